@@ -1,0 +1,300 @@
+//! The bodies of the HTTP API. The command line prints them as they are under `--json`.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Blob,
+    job::{FieldChange, JobSpec},
+    logs::AttemptId,
+    name::Name,
+    run::{RunId, RunKind, State},
+    time::Span,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+    /// The job of an `apply` that is at fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Name>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Apply {
+    pub jobs: BTreeMap<Name, JobSpec>,
+    pub dry_run: bool,
+    /// Deletes the other jobs that have all of these labels.
+    pub prune: Option<BTreeMap<String, String>>,
+}
+
+words! {
+    ChangeKind {
+        Created = "created",
+        Updated = "updated",
+        Unchanged = "unchanged",
+        Deleted = "deleted",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub name: Name,
+    pub change: ChangeKind,
+    pub revision: u32,
+    pub fields: Vec<FieldChange>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobRow {
+    pub name: Name,
+    pub enabled: bool,
+    pub description: Option<String>,
+    pub schedule: Option<String>,
+    pub timezone: String,
+    pub after: Vec<Name>,
+    pub shards: u32,
+    pub revision: u32,
+    pub labels: BTreeMap<String, String>,
+    pub next_fire: Option<Timestamp>,
+    pub updated_at: Timestamp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExecutorRow {
+    pub name: Name,
+    pub leader: bool,
+    pub pid: Option<u32>,
+    /// `active`, `draining`, `drained`, `leaving`, or `offline` for a drained name that is not connected.
+    pub state: String,
+    pub host: Option<String>,
+    pub version: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub slots: u32,
+    pub failover_slots: u32,
+    /// The shards that it owns.
+    pub shards: u32,
+    pub running: u32,
+    /// How far its clock is ahead of ZooKeeper's.
+    pub clock_skew_ms: i64,
+    pub session_timeout: Option<Span>,
+    pub started_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunRow {
+    pub job: Name,
+    pub run: RunId,
+    pub kind: RunKind,
+    pub state: State,
+    pub scheduled_at: Timestamp,
+    pub revision: u32,
+    pub param: Option<String>,
+    /// How many shards are in each state.
+    pub shards: BTreeMap<State, u32>,
+    /// More than 1 when the row stands for a stretch of fires that did not run, ending at `through`.
+    pub fires: u64,
+    pub through: Option<Timestamp>,
+    pub cause: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShardRow {
+    pub shard: u32,
+    pub state: State,
+    pub cause: Option<String>,
+    pub stage: Option<Name>,
+    pub attempt: Option<u32>,
+    pub executor: Option<Name>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunDetail {
+    #[serde(flatten)]
+    pub summary: RunRow,
+    pub shard_states: Vec<ShardRow>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    #[serde(flatten)]
+    pub job: JobRow,
+    /// The run asked for; otherwise the one in progress, or else the newest.
+    pub run: Option<RunDetail>,
+    /// What keeps the job from running, if anything does.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttemptRow {
+    pub id: AttemptId,
+    pub job: Name,
+    pub run: RunId,
+    pub shard: u32,
+    pub stage: Option<Name>,
+    pub attempt: u32,
+    pub executor: Name,
+    pub state: State,
+    pub fence: u64,
+    /// It ran `post_force_stop` for an earlier attempt, and nothing else.
+    pub hook_only: bool,
+    pub exit_code: Option<i32>,
+    pub message: Option<String>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub log_bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RunQuery {
+    pub job: Option<Name>,
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AttemptQuery {
+    pub job: Option<Name>,
+    pub run: Option<RunId>,
+    pub shard: Option<u32>,
+    pub attempt: Option<u32>,
+    pub state: Option<State>,
+    pub older_than: Option<Span>,
+    pub limit: Option<u32>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StatusQuery {
+    pub run: Option<RunId>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogQuery {
+    pub offset: u64,
+}
+
+/// The next unbroken piece of a log. It starts later than asked when something between is missing.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LogPiece {
+    pub offset: u64,
+    pub bytes: Blob,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TriggerRequest {
+    pub param: Option<String>,
+    pub shards: Vec<u32>,
+    /// Runs it although it is disabled.
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RerunRequest {
+    pub run: RunId,
+    #[serde(default)]
+    pub shards: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Accepted {
+    pub job: Name,
+    pub run: RunId,
+    /// The shards that will run, when not all will.
+    pub shards: Option<Vec<u32>>,
+    /// Why the run may not start at once.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct StopRequest {
+    pub run: Option<RunId>,
+    pub shards: Vec<u32>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StopProgress {
+    pub job: Name,
+    /// Asks for the progress of this stop.
+    pub stop: u64,
+    /// Shards that had something to stop. Given only in the answer to the order itself.
+    pub reached: Option<u32>,
+    /// Shards that the stop has yet to bring to rest.
+    pub remaining: u32,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BackfillRequest {
+    /// Both ends are included. A time with no offset is in the job's zone.
+    pub from: String,
+    pub to: String,
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Also runs what has succeeded.
+    #[serde(default)]
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Backfill {
+    pub job: Name,
+    pub stretches: Vec<BackfillStretch>,
+    pub already_succeeded: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BackfillStretch {
+    pub first: Timestamp,
+    pub last: Timestamp,
+    pub fires: u64,
+    /// The shards that run, when not all do.
+    pub shards: Option<Vec<u32>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RevisionRow {
+    pub revision: u32,
+    pub current: bool,
+    pub defined_at: Timestamp,
+    /// Against the revision before.
+    pub fields: Vec<FieldChange>,
+    pub spec: JobSpec,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RollbackRequest {
+    pub revision: u32,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WhyQuery {
+    pub at: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Why {
+    pub job: Name,
+    pub reasons: Vec<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reason {
+    pub fact: String,
+    pub next_step: Option<String>,
+}

@@ -1,0 +1,160 @@
+//! The rules of a job that span more than one value.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Command, EnvValue, Http, JobSpec, Shards};
+use crate::{
+    encode,
+    limits::{JOB_BYTES, PARAM_BYTES, STAGES_PER_JOB},
+    name::Name,
+    time::Span,
+};
+
+/// What is wrong, and under which key of the job.
+#[derive(Debug, PartialEq)]
+pub struct Fault {
+    pub field: &'static str,
+    pub message: String,
+}
+
+#[derive(Default)]
+struct Faults(Vec<Fault>);
+
+impl JobSpec {
+    pub fn faults(&self, name: &Name) -> Vec<Fault> {
+        let mut faults = Faults::default();
+        faults.actions(self);
+        faults.settings(self, name);
+        let size = encode(self).len();
+        if size > JOB_BYTES {
+            faults.add("", format!("the job takes {} KiB, over the limit of 256 KiB", size.div_ceil(1024)));
+        }
+        faults.0
+    }
+
+    /// Why `param` cannot be given to an attempt, if it cannot.
+    pub fn param_fault(param: &str) -> Option<String> {
+        if param.len() > PARAM_BYTES {
+            Some(format!("a parameter of {} bytes is over the limit of 4 KiB", param.len()))
+        } else {
+            param.contains('\0').then(|| "a parameter cannot hold a NUL character".into())
+        }
+    }
+}
+
+impl Faults {
+    fn add(&mut self, field: &'static str, message: impl Into<String>) {
+        self.0.push(Fault { field, message: message.into() });
+    }
+
+    fn when(&mut self, wrong: bool, field: &'static str, message: &str) {
+        if wrong {
+            self.add(field, message);
+        }
+    }
+
+    fn actions(&mut self, job: &JobSpec) {
+        match usize::from(job.command.is_some()) + usize::from(job.http.is_some()) + job.stages.len().min(1) {
+            0 => self.add("", "there is nothing to run; add `command`, `http` or `stages`"),
+            1 => {}
+            _ => self.add("", "keep only one of `command`, `http` and `stages`"),
+        }
+        self.command("command", job.command.as_ref());
+        self.command("hooks", job.hooks.before_force_stop.as_ref());
+        self.command("hooks", job.hooks.post_force_stop.as_ref());
+        self.http("http", job.http.as_ref());
+        self.env("env", &job.env);
+        self.when(job.http.is_some() && job.stdin.is_some(), "stdin", "an `http` job has no input; use `body`");
+        if job.stages.len() > STAGES_PER_JOB {
+            self.add("stages", format!("{} stages are over the limit of {STAGES_PER_JOB}", job.stages.len()));
+        }
+        let mut names = BTreeSet::new();
+        for (index, stage) in (0..).zip(&job.stages) {
+            if !names.insert(&stage.name) {
+                self.add("stages", format!("two stages are named `{}`; rename one", stage.name));
+            }
+            if job.task(index).actions().count() != 1 {
+                self.add("stages", format!("stage `{}` needs exactly one of `command` and `http`", stage.name));
+            }
+            self.command("stages", stage.command.as_ref());
+            self.http("stages", stage.http.as_ref());
+            self.env("stages", &stage.env);
+            self.limit("stages", stage.timeout);
+            self.limit("stages", stage.stall_timeout);
+        }
+    }
+
+    fn settings(&mut self, job: &JobSpec, name: &Name) {
+        self.limit("timeout", job.timeout);
+        self.limit("stall_timeout", job.stall_timeout);
+        self.limit("grace", job.grace);
+        self.limit("max_lateness", job.max_lateness);
+        if let Some(fault) = job.param.as_deref().and_then(JobSpec::param_fault) {
+            self.add("param", fault);
+        }
+        if let Some(Shards::Params(params)) = &job.shards
+            && let Some(fault) = params.iter().find_map(|param| JobSpec::param_fault(param))
+        {
+            self.add("shards", fault);
+        }
+        let pinned = job.shard_count().is_none();
+        self.when(pinned && job.failover == Some(true), "failover", "`each_executor` never fails over; remove this");
+        self.when(job.user.as_deref() == Some(""), "user", "the user is empty; name one, or remove this");
+        let empty_blackout = job.blackout.iter().any(|range| range.times.is_none() && range.dates.is_none());
+        self.when(empty_blackout, "blackout", "each blackout needs `times`, `dates` or both");
+        let mut wanted = job.placement.require.values().chain(job.placement.prefer.values());
+        self.when(wanted.any(|values| values.0.is_empty()), "placement", "a label's list of values is empty");
+        let odd_load = job.placement.load.is_some_and(|load| !(1..=1_000_000).contains(&load));
+        self.when(odd_load, "placement", "`load` runs from 1 to 1000000");
+        if let Some(after) = &job.after {
+            self.when(after.jobs.is_empty(), "after", "name at least one job, or remove this");
+            self.when(after.jobs.contains(name), "after", "a job cannot come after itself");
+            self.limit("after", after.within);
+        }
+    }
+
+    fn limit(&mut self, field: &'static str, limit: Option<Span>) {
+        self.when(limit == Some(Span(0)), field, "a time limit of 0 can never be met; leave it out, or raise it");
+    }
+
+    fn command(&mut self, field: &'static str, command: Option<&Command>) {
+        // The kernel's bound on one argument.
+        const ARGUMENT_BYTES: usize = 128 << 10;
+        let words = match command {
+            None => return,
+            Some(Command::Shell(script)) => std::slice::from_ref(script),
+            Some(Command::Direct(argv)) => argv,
+        };
+        self.when(words.first().is_none_or(|first| first.trim().is_empty()), field, "the command is empty");
+        self.when(words.iter().any(|word| word.contains('\0')), field, "a command cannot hold a NUL character");
+        let too_long = words.iter().any(|word| word.len() >= ARGUMENT_BYTES);
+        self.when(too_long, field, "the command is over the system's limit of 128 KiB; move it to a script");
+    }
+
+    fn env(&mut self, field: &'static str, env: &BTreeMap<String, EnvValue>) {
+        for (name, value) in env {
+            let (EnvValue::Text(text) | EnvValue::File { file: text }) = value;
+            if name.is_empty() || name.contains(['=', '\0']) || text.contains('\0') {
+                self.add(field, format!("{name:?} cannot be a variable: no = in the name, and no NUL anywhere"));
+            } else if name.starts_with("DAPHNIS_") && !["DAPHNIS_SERVER", "DAPHNIS_TOKEN"].contains(&name.as_str()) {
+                self.add(field, format!("`{name}`: names that start with DAPHNIS_ are set by Daphnis; choose another"));
+            }
+        }
+    }
+
+    fn http(&mut self, field: &'static str, http: Option<&Http>) {
+        let Some(http) = http else { return };
+        if !url::Url::parse(&http.url).is_ok_and(|url| ["http", "https"].contains(&url.scheme())) {
+            self.add(field, format!("`{}` is not a URL; start it with http:// or https://", http.url));
+        }
+        if http::Method::from_bytes(http.method().as_bytes()).is_err() {
+            self.add(field, format!("`{}` is not a method; use one such as GET or POST", http.method()));
+        }
+        for (name, value) in &http.headers {
+            let bad_value = matches!(value, EnvValue::Text(text) if http::HeaderValue::try_from(text).is_err());
+            if http::HeaderName::try_from(name).is_err() || bad_value {
+                self.add(field, format!("the header {name:?} has a character that HTTP does not allow"));
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! A job as its author defines it.
+
+mod check;
+mod diff;
+mod task;
+mod values;
+
+use std::collections::BTreeMap;
+
+pub use check::Fault;
+pub use diff::{FieldChange, diff};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+pub use task::{Action, Hooks, Http, Retry, Stage, Task};
+pub use values::{After, Command, EnvValue, LabelValues, Shards};
+
+use crate::{
+    is_default,
+    schedule::{Blackout, Schedule},
+    time::{HOUR, Millis, SECOND, Span, Zone},
+};
+
+words! {
+    /// What happens to a fire that falls due while its shard is busy.
+    Overlap {
+        Skip = "skip",
+        Queue = "queue",
+        Replace = "replace",
+    }
+}
+
+words! {
+    /// Which of the fires that fell due while a shard had no owner still run.
+    CatchUp {
+        Latest = "latest",
+        All = "all",
+    }
+}
+
+/// What to run, when, and in how many shards. One of `command`, `http` and `stages` is required.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobSpec {
+    #[serde(skip_serializing_if = "is_default")]
+    pub description: Option<String>,
+    /// Left out, the job runs on demand only.
+    #[serde(skip_serializing_if = "is_default")]
+    pub schedule: Option<Schedule>,
+    /// The zone of `schedule` and `blackout`. Default: UTC.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timezone: Option<Zone>,
+    /// Jobs whose success starts this one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Option<After>,
+    /// A count, a parameter for each shard, or `each_executor`. Default: 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shards: Option<Shards>,
+    /// A string runs in `/bin/sh -c`; a list runs directly.
+    #[serde(skip_serializing_if = "is_default")]
+    pub command: Option<Command>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub http: Option<Http>,
+    /// Steps that each shard passes through in order, on its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stages: Vec<Stage>,
+    /// Given to every shard as `DAPHNIS_PARAM`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub param: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, EnvValue>,
+    /// Default: where the executor was started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workdir: Option<String>,
+    /// The account to run as. The executor must be root, or that account.
+    #[serde(skip_serializing_if = "is_default")]
+    pub user: Option<String>,
+    /// Text for the command's standard input.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stdin: Option<String>,
+    /// The longest an attempt may run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Span>,
+    /// The longest an attempt may go without output or a new checkpoint.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stall_timeout: Option<Span>,
+    /// From the polite signal to the kill, and the limit for each hook. Default: 10s.
+    #[serde(skip_serializing_if = "is_default")]
+    pub grace: Option<Span>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub retry: Option<Retry>,
+    /// Whether a lost attempt starts again elsewhere. Default: true.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failover: Option<bool>,
+    /// Default: 5.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_failovers: Option<u32>,
+    /// Default: skip.
+    #[serde(skip_serializing_if = "is_default")]
+    pub overlap: Option<Overlap>,
+    /// Default: latest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub catch_up: Option<CatchUp>,
+    /// A scheduled fire that cannot first start by then is missed. Default: 1h.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_lateness: Option<Span>,
+    /// Delays each fire by a stable amount up to this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub jitter: Option<Span>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub blackout: Vec<Blackout>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub placement: Placement,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hooks: Hooks,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// Left out, a new job is enabled and an existing one stays as it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub enabled: Option<bool>,
+}
+
+/// Which executors may own the job's shards. `name` is a label of every executor.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Placement {
+    /// Labels that an executor must have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub require: BTreeMap<String, LabelValues>,
+    /// Labels that an executor must have while any that has them is available.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prefer: BTreeMap<String, LabelValues>,
+    /// The weight of each shard when load is evened. Default: 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub load: Option<u32>,
+}
+
+impl JobSpec {
+    pub fn zone(&self) -> &Zone {
+        static UTC: Zone = Zone::UTC;
+        self.timezone.as_ref().unwrap_or(&UTC)
+    }
+
+    /// The first fire later than `after`.
+    pub fn next_fire(&self, after: Millis) -> Option<Millis> {
+        self.schedule.as_ref()?.next(self.zone(), after)
+    }
+
+    /// The last fire in `(after, through]`.
+    pub fn last_fire(&self, after: Millis, through: Millis) -> Option<Millis> {
+        self.schedule.as_ref()?.last(self.zone(), after, through)
+    }
+
+    /// The number of fires in `first..=last`.
+    pub fn count_fires(&self, first: Millis, last: Millis) -> u64 {
+        self.schedule.as_ref().map_or(0, |schedule| schedule.count(self.zone(), first - 1, last))
+    }
+
+    pub fn is_blacked_out(&self, fire: Millis) -> bool {
+        self.blackout.iter().any(|blackout| blackout.covers(&self.zone().local(fire)))
+    }
+
+    /// `None` for `each_executor`.
+    pub fn shard_count(&self) -> Option<u32> {
+        match &self.shards {
+            None => Some(1),
+            Some(Shards::Count(count)) => Some(*count),
+            Some(Shards::Params(params)) => Some(params.len() as u32),
+            Some(Shards::EachExecutor) => None,
+        }
+    }
+
+    pub fn shard_param(&self, shard: u32) -> Option<&str> {
+        match &self.shards {
+            Some(Shards::Params(params)) => params.get(shard as usize).map(String::as_str),
+            _ => None,
+        }
+    }
+
+    pub fn grace(&self) -> Span {
+        self.grace.unwrap_or(Span(10 * SECOND))
+    }
+
+    pub fn fails_over(&self) -> bool {
+        self.failover.unwrap_or(true) && self.shard_count().is_some()
+    }
+
+    pub fn max_failovers(&self) -> u32 {
+        self.max_failovers.unwrap_or(5)
+    }
+
+    pub fn overlap(&self) -> Overlap {
+        self.overlap.unwrap_or(Overlap::Skip)
+    }
+
+    pub fn catch_up(&self) -> CatchUp {
+        self.catch_up.unwrap_or(CatchUp::Latest)
+    }
+
+    pub fn max_lateness(&self) -> Span {
+        self.max_lateness.unwrap_or(Span(HOUR))
+    }
+}

@@ -1,0 +1,151 @@
+//! What one attempt does: a stage's own settings laid over its job's.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Command, EnvValue, JobSpec};
+use crate::{
+    is_default,
+    name::Name,
+    time::{DAY, Millis, SECOND, Span},
+};
+
+/// One step of a job. Settings left out come from the job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Stage {
+    pub name: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub command: Option<Command>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub http: Option<Http>,
+    /// Added to the job's `env`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, EnvValue>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workdir: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stdin: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout: Option<Span>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stall_timeout: Option<Span>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry: Option<Retry>,
+}
+
+/// A request to send. A status of 400 or more is a failure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Http {
+    /// Default: GET, or POST when there is a body.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub method: Option<String>,
+    pub url: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub headers: BTreeMap<String, EnvValue>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub body: Option<String>,
+}
+
+impl Http {
+    pub fn method(&self) -> String {
+        let default = if self.body.as_ref().is_some_and(|body| !body.is_empty()) { "POST" } else { "GET" };
+        self.method.as_deref().unwrap_or(default).to_uppercase()
+    }
+}
+
+/// Further attempts of a stage that failed or timed out.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    pub times: u32,
+    /// The wait before the first retry. It doubles each time, up to a day. Default: 10s.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backoff: Option<Span>,
+}
+
+impl Retry {
+    /// The wait before the next attempt, or `None` when `spent` retries are all there are.
+    pub fn wait(self, spent: u32) -> Option<Millis> {
+        let first = self.backoff.map_or(10 * SECOND, |backoff| backoff.0);
+        (spent < self.times).then(|| first.saturating_mul(1 << spent.min(40)).min(DAY.max(first)))
+    }
+}
+
+/// Commands that run when an attempt is ended from outside.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hooks {
+    /// Runs while the attempt is still alive.
+    #[serde(skip_serializing_if = "is_default")]
+    pub before_force_stop: Option<Command>,
+    /// Runs once every process of the attempt is gone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub post_force_stop: Option<Command>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action<'a> {
+    Command(&'a Command),
+    Http(&'a Http),
+}
+
+/// The settings in force for one stage.
+#[derive(Clone, Copy, Debug)]
+pub struct Task<'a> {
+    pub job: &'a JobSpec,
+    stage: Option<&'a Stage>,
+}
+
+impl JobSpec {
+    pub fn stage_count(&self) -> u32 {
+        self.stages.len().max(1) as u32
+    }
+
+    pub fn task(&self, stage: u32) -> Task<'_> {
+        Task { job: self, stage: self.stages.get(stage as usize) }
+    }
+}
+
+impl<'a> Task<'a> {
+    pub fn stage_name(self) -> Option<&'a Name> {
+        self.stage.map(|stage| &stage.name)
+    }
+
+    /// A checked job has exactly one.
+    pub fn actions(self) -> impl Iterator<Item = Action<'a>> {
+        let (command, http) = match self.stage {
+            Some(stage) => (&stage.command, &stage.http),
+            None => (&self.job.command, &self.job.http),
+        };
+        command.iter().map(Action::Command).chain(http.iter().map(Action::Http))
+    }
+
+    /// Later entries replace earlier ones.
+    pub fn env(self) -> impl Iterator<Item = (&'a String, &'a EnvValue)> {
+        self.job.env.iter().chain(self.stage.into_iter().flat_map(|stage| &stage.env))
+    }
+
+    pub fn workdir(self) -> Option<&'a str> {
+        self.stage.and_then(|stage| stage.workdir.as_deref()).or(self.job.workdir.as_deref())
+    }
+
+    pub fn stdin(self) -> Option<&'a str> {
+        self.stage.and_then(|stage| stage.stdin.as_deref()).or(self.job.stdin.as_deref())
+    }
+
+    pub fn timeout(self) -> Option<Span> {
+        self.stage.and_then(|stage| stage.timeout).or(self.job.timeout)
+    }
+
+    pub fn stall_timeout(self) -> Option<Span> {
+        self.stage.and_then(|stage| stage.stall_timeout).or(self.job.stall_timeout)
+    }
+
+    pub fn retry(self) -> Option<Retry> {
+        self.stage.and_then(|stage| stage.retry).or(self.job.retry)
+    }
+}

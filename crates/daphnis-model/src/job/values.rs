@@ -1,0 +1,289 @@
+//! Job settings that can be written in more than one form.
+
+use std::{borrow::Cow, fmt, marker::PhantomData};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{
+        self,
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
+    },
+};
+
+use crate::{limits::SHARDS_PER_JOB, name::Name, time::Span};
+
+/// The forms that a setting accepts. Unlike an untagged enum, it keeps the error of the form that was written.
+trait Forms: Sized {
+    const EXPECTED: &'static str;
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E>;
+
+    fn from_list<'de, D: Deserializer<'de>>(_list: D) -> Result<Self, D::Error> {
+        Err(de::Error::custom(format!("expected {}, not a list", Self::EXPECTED)))
+    }
+
+    fn from_map<'de, D: Deserializer<'de>>(_map: D) -> Result<Self, D::Error> {
+        Err(de::Error::custom(format!("expected {}, not a map", Self::EXPECTED)))
+    }
+}
+
+struct FormsVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Forms> de::Visitor<'de> for FormsVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(T::EXPECTED)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        T::from_text(text)
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
+        T::from_text(&number.to_string())
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<T, A::Error> {
+        T::from_list(SeqAccessDeserializer::new(list))
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+        T::from_map(MapAccessDeserializer::new(map))
+    }
+}
+
+macro_rules! in_forms {
+    ($type:ident, $($schema:tt),+) => {
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_any(FormsVisitor(PhantomData))
+            }
+        }
+
+        impl JsonSchema for $type {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"anyOf": [$($schema),+]})
+            }
+        }
+    };
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Command {
+    Shell(String),
+    Direct(Vec<String>),
+}
+
+impl Command {
+    /// The program and its arguments.
+    pub fn argv(&self) -> Vec<String> {
+        match self {
+            Self::Shell(script) => vec!["/bin/sh".into(), "-c".into(), script.clone()],
+            Self::Direct(argv) => argv.clone(),
+        }
+    }
+}
+
+impl Forms for Command {
+    const EXPECTED: &'static str = "a command line or a list of arguments";
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        Ok(Self::Shell(text.into()))
+    }
+
+    fn from_list<'de, D: Deserializer<'de>>(list: D) -> Result<Self, D::Error> {
+        Vec::deserialize(list).map(Self::Direct)
+    }
+}
+
+in_forms!(Command, {"type": "string"}, {"type": "array", "minItems": 1, "items": {"type": ["string", "number", "boolean"]}});
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Shards {
+    Count(u32),
+    Params(Vec<String>),
+    EachExecutor,
+}
+
+impl Shards {
+    fn checked_count<E: de::Error>(count: u64) -> Result<u32, E> {
+        match u32::try_from(count) {
+            Ok(0) => Err(E::custom("a job needs at least one shard")),
+            Ok(count) if count <= SHARDS_PER_JOB => Ok(count),
+            _ => Err(E::custom(format!("{count} shards are over the limit of {SHARDS_PER_JOB} a job"))),
+        }
+    }
+}
+
+impl Serialize for Shards {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Count(count) => count.serialize(serializer),
+            Self::Params(params) => params.serialize(serializer),
+            Self::EachExecutor => serializer.serialize_str("each_executor"),
+        }
+    }
+}
+
+impl Forms for Shards {
+    const EXPECTED: &'static str = "a count, a list such as [north, south], or `each_executor`";
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        match text.trim().parse() {
+            Ok(count) => Self::checked_count(count).map(Self::Count),
+            Err(_) if text.eq_ignore_ascii_case("each_executor") => Ok(Self::EachExecutor),
+            Err(_) => Err(E::custom(format!("expected {}, not `{text}`", Self::EXPECTED))),
+        }
+    }
+
+    fn from_list<'de, D: Deserializer<'de>>(list: D) -> Result<Self, D::Error> {
+        let params = Vec::<String>::deserialize(list)?;
+        Self::checked_count(params.len() as u64).map(|_| Self::Params(params))
+    }
+}
+
+in_forms!(
+    Shards,
+    {"type": "integer", "minimum": 1, "maximum": SHARDS_PER_JOB},
+    {"type": "array", "minItems": 1, "items": {"type": ["string", "number", "boolean"]}},
+    {"const": "each_executor"}
+);
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum EnvValue {
+    Text(String),
+    /// Read on the executor, and masked in logs.
+    File {
+        file: String,
+    },
+}
+
+impl Forms for EnvValue {
+    const EXPECTED: &'static str = "text or {file: PATH}";
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        Ok(Self::Text(text.into()))
+    }
+
+    fn from_map<'de, D: Deserializer<'de>>(map: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct FromFile {
+            file: String,
+        }
+        FromFile::deserialize(map).map(|FromFile { file }| Self::File { file })
+    }
+}
+
+in_forms!(
+    EnvValue,
+    {"type": ["string", "number", "boolean"]},
+    {"type": "object", "properties": {"file": {"type": "string"}}, "required": ["file"], "additionalProperties": false}
+);
+
+/// The values of a label that are accepted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LabelValues(pub Vec<String>);
+
+impl Serialize for LabelValues {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0[..] {
+            [only] => only.serialize(serializer),
+            several => several.serialize(serializer),
+        }
+    }
+}
+
+impl Forms for LabelValues {
+    const EXPECTED: &'static str = "a value or a list of values";
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        Ok(Self(vec![text.into()]))
+    }
+
+    fn from_list<'de, D: Deserializer<'de>>(list: D) -> Result<Self, D::Error> {
+        Vec::deserialize(list).map(Self)
+    }
+}
+
+in_forms!(
+    LabelValues,
+    {"type": ["string", "number", "boolean"]},
+    {"type": "array", "minItems": 1, "items": {"type": ["string", "number", "boolean"]}}
+);
+
+/// The upstream jobs of a job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct After {
+    pub jobs: Vec<Name>,
+    /// One success is enough.
+    pub any: bool,
+    /// How long after the first success the others may take.
+    pub within: Option<Span>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AfterMap {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    all: Option<Vec<Name>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    any: Option<Vec<Name>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    within: Option<Span>,
+}
+
+impl Serialize for After {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let jobs = Some(self.jobs.clone());
+        match (self.any, self.within) {
+            (false, None) => self.jobs.serialize(serializer),
+            (false, within) => AfterMap { all: jobs, any: None, within }.serialize(serializer),
+            (true, within) => AfterMap { all: None, any: jobs, within }.serialize(serializer),
+        }
+    }
+}
+
+impl Forms for After {
+    const EXPECTED: &'static str = "a list of jobs, {all: [...]} or {any: [...]}";
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        Ok(Self { jobs: vec![text.parse().map_err(E::custom)?], any: false, within: None })
+    }
+
+    fn from_list<'de, D: Deserializer<'de>>(list: D) -> Result<Self, D::Error> {
+        Ok(Self { jobs: Vec::deserialize(list)?, any: false, within: None })
+    }
+
+    fn from_map<'de, D: Deserializer<'de>>(map: D) -> Result<Self, D::Error> {
+        match AfterMap::deserialize(map)? {
+            AfterMap { all: Some(jobs), any: None, within } => Ok(Self { jobs, any: false, within }),
+            AfterMap { all: None, any: Some(jobs), within: None } => Ok(Self { jobs, any: true, within: None }),
+            AfterMap { all: None, any: Some(_), .. } => Err(de::Error::custom("`within` goes with `all`; remove it")),
+            _ => Err(de::Error::custom("give one of `all` and `any`")),
+        }
+    }
+}
+
+in_forms!(
+    After,
+    {"type": "string"},
+    {"type": "array", "minItems": 1, "items": {"type": "string"}},
+    {
+        "type": "object",
+        "properties": {
+            "all": {"type": "array", "items": {"type": "string"}},
+            "any": {"type": "array", "items": {"type": "string"}},
+            "within": {"type": "string"}
+        },
+        "additionalProperties": false
+    }
+);

@@ -1,0 +1,139 @@
+//! YAML as a tree that keeps line numbers and the text of every scalar, so `010` and `no` stay as typed.
+
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
+
+use saphyr_parser::{Event, Parser, ScalarStyle};
+
+use super::de::Error;
+use crate::limits::{JOB_FILE_BYTES, JOB_FILE_DEPTH};
+
+/// Aliases may multiply a file, but only up to this.
+const EXPANDED_BYTES: usize = 4 * JOB_FILE_BYTES;
+const NODE_BYTES: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub line: usize,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// Nothing after the colon, `~` or `null`.
+    Null,
+    Text(Rc<str>),
+    List(Rc<[Node]>),
+    Map(Rc<[Entry]>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: Rc<str>,
+    pub line: usize,
+    pub node: Node,
+}
+
+struct Open {
+    line: usize,
+    anchor: usize,
+    is_map: bool,
+    items: Vec<Node>,
+    size_before: usize,
+}
+
+/// The documents of a stream.
+pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
+    let mut documents = Vec::new();
+    let mut open: Vec<Open> = Vec::new();
+    let mut anchors: HashMap<usize, (Node, usize)> = HashMap::new();
+    let mut size = 0;
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event.map_err(|error| syntax_error(text, error.marker().line(), error.info()))?;
+        let line = span.start.line();
+        let (node, anchor, size_before) = match event {
+            Event::Scalar(_, _, _, Some(tag)) if !tag.is_yaml_core_schema() => {
+                return Err(Error::at(line, "a value that starts with ! is a YAML tag; put it in quotes"));
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                let null = style == ScalarStyle::Plain && tag.is_none() && ["", "~", "null"].contains(&&*text);
+                let size_before = size;
+                size += NODE_BYTES + text.len();
+                (Node { line, value: if null { Value::Null } else { Value::Text(text.into()) } }, anchor, size_before)
+            }
+            Event::Alias(anchor) => {
+                let (node, bytes) = anchors.get(&anchor).ok_or_else(|| Error::at(line, "an alias is inside itself"))?;
+                size += bytes;
+                (node.clone(), 0, size)
+            }
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                if open.len() == JOB_FILE_DEPTH {
+                    return Err(Error::at(line, format!("nesting is over the limit of {JOB_FILE_DEPTH} levels")));
+                }
+                let is_map = matches!(event, Event::MappingStart(..));
+                open.push(Open { line, anchor, is_map, items: Vec::new(), size_before: size });
+                size += NODE_BYTES;
+                continue;
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                let Some(Open { line, anchor, is_map, items, size_before }) = open.pop() else { continue };
+                let value = if is_map { Value::Map(entries(items)?.into()) } else { Value::List(items.into()) };
+                (Node { line, value }, anchor, size_before)
+            }
+            _ => continue,
+        };
+        if size > EXPANDED_BYTES {
+            return Err(Error::at(line, "with its aliases written out, the file is over the limit of 128 MiB"));
+        }
+        if anchor != 0 {
+            anchors.insert(anchor, (node.clone(), size - size_before));
+        }
+        open.last_mut().map_or(&mut documents, |parent| &mut parent.items).push(node);
+    }
+    Ok(documents)
+}
+
+/// Pairs up keys and values, and folds in `<<` merges.
+fn entries(items: Vec<Node>) -> Result<Vec<Entry>, Error> {
+    let mut entries = Vec::with_capacity(items.len() / 2);
+    let mut lines: HashMap<Rc<str>, usize> = HashMap::new();
+    let mut merged = Vec::new();
+    let mut items = items.into_iter();
+    while let (Some(Node { line, value }), Some(node)) = (items.next(), items.next()) {
+        let Value::Text(key) = value else {
+            return Err(Error::at(line, "a key must be text; put it in quotes"));
+        };
+        if let Some(first) = lines.insert(key.clone(), line) {
+            return Err(Error::at(
+                line,
+                format!("duplicate name `{key}`, first on line {first}; rename or remove one"),
+            ));
+        }
+        match (&*key, &node.value) {
+            ("<<", Value::List(maps)) => merged.extend(maps.iter().cloned()),
+            ("<<", _) => merged.push(node),
+            _ => entries.push(Entry { key, line, node }),
+        }
+    }
+    let mut taken: HashSet<Rc<str>> = lines.into_keys().collect();
+    for Node { line, value } in merged {
+        let Value::Map(defaults) = value else { return Err(Error::at(line, "`<<` merges maps only")) };
+        entries.extend(defaults.iter().filter(|entry| taken.insert(entry.key.clone())).cloned());
+    }
+    Ok(entries)
+}
+
+fn syntax_error(text: &str, line: usize, info: &str) -> Error {
+    let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let value = source.split_once(": ").map_or("", |(_, value)| value.trim_start());
+    let hint = if source.trim_start_matches(' ').starts_with('\t') {
+        "indent with spaces, not tabs"
+    } else if value.starts_with(['*', '@', '%', '`']) || value.contains(": ") {
+        "put the value in quotes"
+    } else {
+        "check the indentation and quotes here and just above"
+    };
+    Error::at(line, format!("this is not valid YAML ({info}); {hint}"))
+}

@@ -1,0 +1,26 @@
+//! The bounds on what users hand in and on what Daphnis stores.
+
+pub const SHARDS_PER_JOB: u32 = 10_000;
+pub const STAGES_PER_JOB: usize = 64;
+pub const JOB_BYTES: usize = 256 << 10;
+pub const JOBS_PER_NAMESPACE: usize = 100_000;
+pub const JOB_FILE_BYTES: usize = 32 << 20;
+pub const JOB_FILE_DEPTH: usize = 16;
+pub const PARAM_BYTES: usize = 4 << 10;
+pub const CHECKPOINT_BYTES: usize = 4 << 10;
+pub const NAME_CHARS: usize = 128;
+/// Manual, upstream and backfill orders of one job that some shard has yet to finish.
+pub const WAITING_TRIGGERS: usize = 100;
+/// Separate stretches of scheduled fires that may wait on one shard.
+pub const WAITING_STRETCHES: usize = 32;
+pub const BACKFILL_FIRES: usize = 100_000;
+/// Jobs that name one job in `after`. They are all started in one write.
+pub const DEPENDANTS_PER_JOB: usize = 256;
+/// Orders other than stops are refused once a job's control node would pass this.
+pub const CONTROL_BYTES: usize = 512 << 10;
+/// One write to the store. ZooKeeper drops the connection at 1 MiB.
+pub const WRITE_BYTES: usize = 900 << 10;
+/// An attempt's log keeps this much of the start of its output...
+pub const LOG_HEAD_BYTES: u64 = 4 << 20;
+/// ...and this much of the end.
+pub const LOG_TAIL_BYTES: usize = 64 << 10;

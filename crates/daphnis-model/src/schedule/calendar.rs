@@ -1,0 +1,125 @@
+//! Finds and counts the fires of a cron expression.
+
+use std::collections::BTreeSet;
+
+use croner::Cron;
+use jiff::civil::{Date, Weekday};
+
+use crate::time::{DAY, HOUR, Millis, SECOND, Zone, timestamp};
+
+/// No clock change in use skips or repeats more than this.
+const CLOCK_CHANGE: Millis = 2 * HOUR;
+
+/// `L`, `L-2` and `L-2W`.
+#[derive(Debug)]
+pub struct FromMonthEnd {
+    pub days_before: i8,
+    pub nearest_weekday: bool,
+}
+
+impl FromMonthEnd {
+    fn matches(&self, date: Date) -> bool {
+        let last = date.days_in_month();
+        let Ok(target) = Date::new(date.year(), date.month(), last - self.days_before) else { return false };
+        let shift = match target.weekday() {
+            _ if !self.nearest_weekday => 0,
+            Weekday::Saturday if target.day() == 1 => 2,
+            Weekday::Saturday => -1,
+            Weekday::Sunday if target.day() == last => -2,
+            Weekday::Sunday => 1,
+            _ => 0,
+        };
+        date.day() == target.day() + shift
+    }
+}
+
+#[derive(Debug)]
+pub struct Calendar {
+    cron: Cron,
+    from_month_end: Option<FromMonthEnd>,
+    /// The seconds, minutes and hours that match, a bit for each.
+    times: [u64; 3],
+    /// Without this, `croner` would search for 31 February until the year 5000.
+    never: bool,
+}
+
+impl Calendar {
+    pub fn new(
+        cron: Cron,
+        from_month_end: Option<FromMonthEnd>,
+        times: &[BTreeSet<u32>; 3],
+        years: Option<BTreeSet<u32>>,
+    ) -> Self {
+        let times = times.each_ref().map(|values| values.iter().fold(0, |bits, value| bits | 1 << value));
+        let mut calendar = Self { cron, from_month_end, times, never: false };
+        // Any 28 years of one century hold every arrangement of weekdays and leap days.
+        let years = years.unwrap_or_else(|| (2000..2028).collect());
+        let months = years.into_iter().flat_map(|year| (1..=12).map(move |month| (year as i16, month)));
+        let mut dates =
+            months.flat_map(|(year, month)| (1..=31).filter_map(move |day| Date::new(year, month, day).ok()));
+        calendar.never = !dates.any(|date| calendar.fires_on(date));
+        calendar
+    }
+
+    fn fires_on(&self, date: Date) -> bool {
+        let [second, minute, hour] = self.times.map(|bits| bits.trailing_zeros() as i8);
+        self.cron.is_time_matching(&date.at(hour, minute, second, 0)).unwrap_or(false)
+            && self.from_month_end.as_ref().is_none_or(|rule| rule.matches(date))
+    }
+
+    pub fn next(&self, zone: &Zone, after: Millis) -> Option<Millis> {
+        if self.never {
+            return None;
+        }
+        let mut from = zone.local(after - after.rem_euclid(SECOND));
+        loop {
+            let found = self.cron.find_next_occurrence(&from, false).ok()?;
+            if self.from_month_end.as_ref().is_none_or(|rule| rule.matches(found.date())) {
+                return Some(found.timestamp().as_millisecond());
+            }
+            from = zone.local(found.end_of_day().ok()?.timestamp().as_second() * SECOND);
+        }
+    }
+
+    /// Counts by arithmetic where the zone's offset is steady, and one by one just after it changes.
+    pub fn count(&self, zone: &Zone, mut after: Millis, through: Millis) -> u64 {
+        let mut count = 0;
+        let changes = zone.0.following(timestamp(after - CLOCK_CHANGE));
+        for change in changes.map(|change| change.timestamp().as_millisecond()).take_while(|at| *at <= through) {
+            count += self.count_steady(zone, after, change - 1);
+            after = after.max(change - 1);
+            let settled = through.min(change + CLOCK_CHANGE);
+            while let Some(fire) = self.next(zone, after).filter(|fire| *fire <= settled) {
+                count += 1;
+                after = fire;
+            }
+            after = after.max(settled);
+        }
+        count + self.count_steady(zone, after, through)
+    }
+
+    fn count_steady(&self, zone: &Zone, after: Millis, through: Millis) -> u64 {
+        if through <= after {
+            return 0;
+        }
+        let offset = Millis::from(zone.local(through).offset().seconds()) * SECOND;
+        let (start, end) = (after + offset + SECOND, through + offset + SECOND);
+        (start.div_euclid(DAY)..=end.div_euclid(DAY))
+            .map(|day| day * DAY)
+            .filter(|midnight| self.fires_on(Zone::UTC.local(*midnight).date()))
+            .map(|midnight| self.fires_before(end - midnight) - self.fires_before(start - midnight))
+            .sum()
+    }
+
+    /// How many of a day's fires come before this whole second of the day.
+    fn fires_before(&self, time_of_day: Millis) -> u64 {
+        let time = time_of_day.clamp(0, DAY) / SECOND;
+        let (mut before, mut per_unit) = (0, 1);
+        for (bits, value) in self.times.into_iter().zip([time % 60, time / 60 % 60, time / 3600]) {
+            let whole_units = u64::from((bits & ((1 << value) - 1)).count_ones());
+            before = whole_units * per_unit + if bits >> value & 1 == 1 { before } else { 0 };
+            per_unit *= u64::from(bits.count_ones());
+        }
+        before
+    }
+}

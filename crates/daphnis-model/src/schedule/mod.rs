@@ -1,0 +1,105 @@
+//! When a job fires: cron in both dialects, and fixed intervals.
+
+mod blackout;
+mod calendar;
+mod fields;
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+pub use blackout::Blackout;
+use calendar::Calendar;
+
+use crate::time::{Millis, SECOND, Span, Zone};
+
+/// A parsed schedule. Every fire falls on a whole second.
+#[derive(Clone, Debug)]
+pub struct Schedule(Arc<(String, Rule)>);
+
+#[derive(Debug)]
+enum Rule {
+    /// Multiples of the interval since 1970, so that neither an edit nor a restart shifts the fires.
+    Every(Millis),
+    Calendar(Box<Calendar>),
+}
+
+impl Schedule {
+    /// The first fire later than `after`.
+    pub fn next(&self, zone: &Zone, after: Millis) -> Option<Millis> {
+        match &self.0.1 {
+            Rule::Every(interval) => (after.div_euclid(*interval) + 1).checked_mul(*interval),
+            Rule::Calendar(calendar) => calendar.next(zone, after),
+        }
+    }
+
+    /// The fires later than `after`, in order.
+    pub fn fires<'a>(&'a self, zone: &'a Zone, mut after: Millis) -> impl Iterator<Item = Millis> + 'a {
+        std::iter::from_fn(move || self.next(zone, after).inspect(|fire| after = *fire))
+    }
+
+    /// The last fire in `(after, through]`.
+    pub fn last(&self, zone: &Zone, after: Millis, through: Millis) -> Option<Millis> {
+        let next = |after| self.next(zone, after).filter(|fire| *fire <= through);
+        let mut last = next(after)?;
+        let mut none_after = through;
+        // Bisecting with `next` cannot disagree with it about daylight saving.
+        while let Some(later) = next(last) {
+            last = later;
+            let middle = last + (none_after - last) / 2;
+            match next(middle) {
+                Some(fire) => last = fire,
+                None => none_after = middle,
+            }
+        }
+        Some(last)
+    }
+
+    /// How many fires `(after, through]` holds, without visiting each.
+    pub fn count(&self, zone: &Zone, after: Millis, through: Millis) -> u64 {
+        match &self.0.1 {
+            _ if through <= after => 0,
+            Rule::Every(interval) => (through.div_euclid(*interval) - after.div_euclid(*interval)).unsigned_abs(),
+            Rule::Calendar(calendar) => calendar.count(zone, after, through),
+        }
+    }
+}
+
+impl FromStr for Schedule {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let words: Vec<&str> = text.split_whitespace().collect();
+        let calendar = |line: &str| Ok::<_, String>(Rule::Calendar(Box::new(fields::parse(line)?)));
+        let rule = match words.join(" ").to_lowercase().as_str() {
+            "@yearly" | "@annually" => calendar("0 0 1 1 *")?,
+            "@monthly" => calendar("0 0 1 * *")?,
+            "@weekly" => calendar("0 0 * * 0")?,
+            "@daily" | "@midnight" => calendar("0 0 * * *")?,
+            "@hourly" => calendar("0 * * * *")?,
+            lower if lower.starts_with("@every ") => match words[1..].join(" ").parse()? {
+                Span(interval) if interval >= SECOND && interval % SECOND == 0 => Rule::Every(interval),
+                _ => return Err("`@every` takes whole seconds, from `@every 1s` up".into()),
+            },
+            lower if lower.starts_with('@') => {
+                return Err(format!(
+                    "`{text}` is not a schedule; use @yearly, @monthly, @weekly, @daily, @hourly or \"@every 90s\""
+                ));
+            }
+            _ => calendar(text)?,
+        };
+        Ok(Self(Arc::new((words.join(" "), rule))))
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.0)
+    }
+}
+
+impl PartialEq for Schedule {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.0 == other.0.0
+    }
+}
+
+written_as_text!(Schedule, "Crontab (5 fields), Quartz (6 or 7), @daily and the like, or \"@every 90s\"");

@@ -1,0 +1,149 @@
+//! Instants, durations and zones.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
+
+/// Milliseconds: since 1970 for an instant, or a length of time.
+pub type Millis = i64;
+
+pub const SECOND: Millis = 1000;
+pub const MINUTE: Millis = 60 * SECOND;
+pub const HOUR: Millis = 60 * MINUTE;
+pub const DAY: Millis = 24 * HOUR;
+
+/// Clocks that differ by this much or more are reported.
+pub const NOTABLE_SKEW: Millis = 2 * SECOND;
+
+pub fn timestamp(at: Millis) -> Timestamp {
+    Timestamp::from_millisecond(at).unwrap_or(if at < 0 { Timestamp::MIN } else { Timestamp::MAX })
+}
+
+/// Like `2027-01-31T18:30:00Z`.
+pub fn to_the_second(at: Millis) -> String {
+    format!("{:.0}", timestamp(at))
+}
+
+/// Reads a time as users type it. One with no offset is in `zone`.
+pub fn parse_instant(text: &str, zone: &Zone) -> Result<Millis, String> {
+    if let Ok(exact) = text.parse::<Timestamp>() {
+        return Ok(exact.as_millisecond());
+    }
+    let local: jiff::civil::DateTime = text.parse().map_err(|_| {
+        format!("`{text}` is not a time; write it like 2027-01-31T18:30:00Z, \"2027-01-31 18:30\" or 2027-01-31")
+    })?;
+    let exact = zone.0.to_ambiguous_timestamp(local).unambiguous();
+    exact.map(Timestamp::as_millisecond).map_err(|_| {
+        format!("`{text}` is skipped or repeated by a clock change in {zone}; add an offset, such as Z or +01:00")
+    })
+}
+
+/// A length of time, written like `1h30m`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(pub Millis);
+
+impl Span {
+    const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
+
+    pub fn duration(self) -> Duration {
+        Duration::from_millis(self.0.max(0).unsigned_abs())
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.parse::<f64>().is_ok_and(f64::is_finite) {
+            return Err(format!("`{text}` has no unit; write `{text}s` for seconds or `{text}m` for minutes"));
+        }
+        // `1M` is minutes to some people and months to others.
+        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+            return Err(format!("`{text}` could mean minutes or months; write `m` for minutes or `d` for days"));
+        }
+        match humantime::parse_duration(&text.to_lowercase()) {
+            Ok(length) if length > Self::LONGEST => Err(format!("`{text}` is over the limit of 3650d")),
+            Ok(length) => Ok(Self(length.as_millis() as Millis)),
+            Err(_) => Err(format!("`{text}` is not a duration; write it like 500ms, 90s, 1h30m or 7d")),
+        }
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 <= 0 {
+            return f.write_str("0s");
+        }
+        let mut rest = self.0;
+        for (size, unit) in [(DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (SECOND, "s"), (1, "ms")] {
+            if rest >= size {
+                write!(f, "{}{unit}", rest / size)?;
+                rest %= size;
+            }
+        }
+        Ok(())
+    }
+}
+
+written_as_text!(Span, "A duration, like 500ms, 90s or 1h30m");
+
+/// A zone of the IANA database.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Zone(pub(crate) TimeZone);
+
+impl Zone {
+    pub const UTC: Self = Self(TimeZone::UTC);
+
+    pub fn local(&self, at: Millis) -> ZonedDateTime {
+        timestamp(at).to_zoned_datetime(self.0.clone())
+    }
+}
+
+impl FromStr for Zone {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        TimeZone::get(text).ok().filter(|zone| !zone.is_unknown()).map(Self).ok_or_else(|| {
+            let names: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
+            let city = format!("/{}", text.to_lowercase().replace(' ', "_"));
+            let by_city = names.iter().map(String::as_str).find(|name| name.to_lowercase().ends_with(&city));
+            match by_city.or_else(|| crate::suggest(text, names.iter().map(String::as_str))) {
+                Some(name) => format!("`{text}` is not a time zone; did you mean `{name}`?"),
+                None => format!("`{text}` is not a time zone; use a name such as UTC or Asia/Shanghai"),
+            }
+        })
+    }
+}
+
+impl fmt::Display for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.iana_name().unwrap_or("UTC"))
+    }
+}
+
+written_as_text!(Zone, "An IANA time zone, like Asia/Shanghai");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_people_write_them() {
+        for (text, millis) in [("500ms", 500), ("90s", 90_000), ("1h30m", 5_400_000), ("1H 30m", 5_400_000)] {
+            assert_eq!(text.parse(), Ok(Span(millis)));
+            assert_eq!(Span(millis).to_string().parse(), Ok(Span(millis)));
+        }
+        assert!("30".parse::<Span>().unwrap_err().contains("`30s`"));
+        assert!("5M".parse::<Span>().unwrap_err().contains("minutes or months"));
+        assert!("-5s".parse::<Span>().is_err());
+    }
+
+    #[test]
+    fn a_local_time_that_happens_twice_is_refused() {
+        let berlin: Zone = "europe/berlin".parse().unwrap();
+        assert_eq!(to_the_second(parse_instant("2026-07-01 12:00", &berlin).unwrap()), "2026-07-01T10:00:00Z");
+        assert!(parse_instant("2026-10-25 02:30", &berlin).unwrap_err().contains("offset"));
+    }
+}

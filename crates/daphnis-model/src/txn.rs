@@ -1,0 +1,102 @@
+//! Reads and atomic writes of the coordination store, as data. `P` is a `Key`, or a path.
+
+use crate::{journal::Event, layout::Key};
+
+/// Counts the writes of a node, from 0 at its creation.
+pub type Version = i32;
+
+/// An operation with no `Version` accepts any.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Op<P = Key> {
+    Check(P, Option<Version>),
+    Create(P, Vec<u8>, Life),
+    Set(P, Vec<u8>, Option<Version>),
+    Delete(P, Option<Version>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Life {
+    Lasting,
+    /// Gone with the session that made it.
+    Ephemeral,
+    /// Ephemeral, with ten rising digits appended to its name.
+    Numbered,
+}
+
+impl<P> Op<P> {
+    /// Replaces the node at `version`, or with `None` creates it.
+    pub fn put(node: P, data: Vec<u8>, version: Option<Version>) -> Self {
+        if version.is_some() { Self::Set(node, data, version) } else { Self::Create(node, data, Life::Lasting) }
+    }
+
+    pub fn node(&self) -> &P {
+        let (Self::Check(node, _) | Self::Create(node, ..) | Self::Set(node, ..) | Self::Delete(node, _)) = self;
+        node
+    }
+
+    pub fn data(&self) -> &[u8] {
+        match self {
+            Self::Create(_, data, _) | Self::Set(_, data, _) => data,
+            Self::Check(..) | Self::Delete(..) => &[],
+        }
+    }
+
+    pub fn map<Q>(self, convert: impl FnOnce(P) -> Q) -> Op<Q> {
+        match self {
+            Self::Check(node, version) => Op::Check(convert(node), version),
+            Self::Create(node, data, life) => Op::Create(convert(node), data, life),
+            Self::Set(node, data, version) => Op::Set(convert(node), data, version),
+            Self::Delete(node, version) => Op::Delete(convert(node), version),
+        }
+    }
+}
+
+/// All of it is stored, or none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Txn {
+    pub ops: Vec<Op>,
+    pub events: Vec<Event>,
+}
+
+impl From<Vec<Op>> for Txn {
+    fn from(ops: Vec<Op>) -> Self {
+        Self { ops, events: Vec::new() }
+    }
+}
+
+/// Why a transaction is not known to have been stored.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Rejection {
+    /// This node was not as expected. Nothing was stored.
+    #[error("{} changed meanwhile", .0.path())]
+    Conflict(Key),
+    /// Nothing was stored, and trying again soon will not help.
+    #[error("{0}")]
+    Refused(String),
+    /// It may have been stored. A read tells.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Found<P = Key> {
+    Missing,
+    Data(Vec<u8>, Version),
+    Children(Vec<P>),
+}
+
+impl<P> Found<P> {
+    pub fn into_children(self) -> Vec<P> {
+        match self {
+            Self::Children(children) => children,
+            Self::Missing | Self::Data(..) => Vec::new(),
+        }
+    }
+
+    pub fn decode<T: serde::de::DeserializeOwned>(&self) -> Result<Option<(T, Version)>, serde_json::Error> {
+        match self {
+            Self::Data(data, version) => Ok(Some((crate::decode(data)?, *version))),
+            Self::Missing | Self::Children(_) => Ok(None),
+        }
+    }
+}
