@@ -1,0 +1,297 @@
+//! Changes to a job's control node: definitions, triggers and stops.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use daphnis_model::{
+    control::{Control, Period, Resume, Roster, Stop, Trigger},
+    encode,
+    job::JobSpec,
+    journal::{Event, What},
+    layout::Key,
+    limits::{CONTROL_BYTES, WAITING_TRIGGERS},
+    name::{Name, Uid},
+    run::{RunId, RunKind},
+    time::Millis,
+    txn::{Life, Op, Txn, Version},
+};
+
+use crate::Job;
+
+const KEPT_MARKS: usize = 32;
+
+/// Where a new job's fences start, with the version of the node that says so.
+pub type Floor = (u64, Version);
+
+/// A job being changed, and what it takes to store the change.
+#[derive(Clone, Debug)]
+pub struct Edit {
+    pub job: Job,
+    now: Millis,
+    /// The control node as it is stored. A new job has none.
+    stored: Option<Control>,
+    pub(crate) ops: Vec<Op>,
+    pub(crate) events: Vec<Event>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{WAITING_TRIGGERS} runs are already waiting, the limit for a job; try again later, or force-stop them")]
+    TooManyWaiting,
+    #[error("the job's unfinished orders are over the limit of 512 KiB; try again later, or name fewer shards")]
+    TooLarge,
+    #[error("there is no shard {shard}: the job has {count}, numbered from 0")]
+    NoSuchShard { shard: u32, count: u32 },
+    #[error("no executor is eligible, so this `each_executor` job has no shards")]
+    NoShards,
+}
+
+/// What to run, for [`Edit::trigger`].
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub runs: Runs,
+    /// Empty for all.
+    pub shards: Vec<u32>,
+    /// The shards left out have not succeeded.
+    pub partial: bool,
+    pub param: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Runs {
+    Manual,
+    Upstream { scheduled_at: Millis },
+    Backfill { first: Millis, last: Millis },
+    Again { run: RunId, resume: BTreeMap<u32, Resume> },
+}
+
+impl Request {
+    pub fn whole(runs: Runs) -> Self {
+        Self { runs, shards: Vec::new(), partial: false, param: None }
+    }
+}
+
+impl Edit {
+    pub fn of(job: &Job, now: Millis) -> Self {
+        Self { job: job.clone(), now, stored: Some(job.control.clone()), ops: Vec::new(), events: Vec::new() }
+    }
+
+    /// `hosts` are the executors eligible for `spec`.
+    pub fn create(name: Name, uid: Uid, spec: &JobSpec, hosts: &[Name], floor: Floor, now: Millis) -> Self {
+        let enabled = spec.enabled.unwrap_or(true);
+        let control = Control {
+            uid,
+            past: Vec::new(),
+            current: Period { from: now, unsettled: false, revision: 1, enabled, roster: Roster::Count(0) },
+            last_order: 0,
+            triggers: Vec::new(),
+            stops: Vec::new(),
+            extent: 0,
+            floor: floor.0,
+            deleted: false,
+            has_dependants: false,
+            upstream: BTreeMap::new(),
+            marks: Vec::new(),
+        };
+        let job = Job { name, control, version: 0, spec: definition(spec), older: BTreeMap::new() };
+        let ops = vec![Op::Check(Key::Floor, Some(floor.1))];
+        let mut edit = Self { job, now, stored: None, ops, events: Vec::new() };
+        edit.job.control.current.roster = edit.roster(hosts);
+        edit.note(What::Defined { revision: 1, spec: edit.job.spec.clone() });
+        edit.note(What::Switched { enabled });
+        edit
+    }
+
+    /// Makes `spec` the current revision, unless it already is.
+    pub fn revise(&mut self, spec: &JobSpec, hosts: &[Name]) {
+        let new = definition(spec);
+        if new != self.job.spec {
+            let revision = self.job.control.current.revision + 1;
+            if new.after != self.job.spec.after {
+                self.job.control.upstream.clear();
+            }
+            self.job.older.insert(revision - 1, std::mem::replace(&mut self.job.spec, new));
+            let roster = self.roster(hosts);
+            let period = self.open_period();
+            (period.revision, period.roster) = (revision, roster);
+            self.note(What::Defined { revision, spec: self.job.spec.clone() });
+        }
+        if let Some(enabled) = spec.enabled {
+            self.switch(enabled);
+        }
+    }
+
+    pub fn switch(&mut self, enabled: bool) {
+        if self.job.control.current.enabled != enabled {
+            self.open_period().enabled = enabled;
+            self.job.control.upstream.clear();
+            self.note(What::Switched { enabled });
+        }
+    }
+
+    /// Gives an `each_executor` job one shard for each of `hosts`.
+    pub fn set_hosts(&mut self, hosts: &[Name]) {
+        let roster = self.roster(hosts);
+        if !self.job.control.deleted && roster != self.job.control.current.roster {
+            self.open_period().roster = roster;
+        }
+    }
+
+    /// A tombstone and a stop. The name is free once every shard is at rest.
+    pub fn delete(&mut self) -> u64 {
+        let period = self.open_period();
+        (period.enabled, period.roster) = (false, Roster::Count(0));
+        self.job.control.deleted = true;
+        self.job.control.upstream.clear();
+        self.note(What::Deleted {});
+        self.stop(None, Vec::new())
+    }
+
+    /// Never refused. Returns the number of the stop.
+    pub fn stop(&mut self, run: Option<RunId>, shards: Vec<u32>) -> u64 {
+        let control = &mut self.job.control;
+        let only = Some(sorted(shards)).filter(|only| !only.is_empty());
+        let mut through = self.now;
+        let covers_all = run.is_none() && only.is_none();
+        for subsumed in control.stops.extract_if(.., |stop| covers_all || (stop.run == run && stop.only == only)) {
+            through = through.max(subsumed.through);
+        }
+        control.last_order += 1;
+        control.stops.push(Stop { order: control.last_order, through, unsettled: true, run, only });
+        control.last_order
+    }
+
+    /// Returns the first run of the order.
+    pub fn trigger(&mut self, request: Request) -> Result<RunId, Refusal> {
+        let control = &mut self.job.control;
+        let (order, roster) = (control.last_order + 1, control.current.roster.clone());
+        let shards = sorted(request.shards);
+        if let Some(&shard) = shards.last().filter(|shard| **shard >= roster.len()) {
+            return Err(Refusal::NoSuchShard { shard, count: roster.len() });
+        } else if roster.is_empty() {
+            return Err(Refusal::NoShards);
+        } else if control.triggers.len() >= WAITING_TRIGGERS {
+            return Err(Refusal::TooManyWaiting);
+        }
+        let only = Some(shards).filter(|only| !only.is_empty() && only.len() < roster.len() as usize);
+        let starts_afresh = only.is_none() && matches!(request.runs, Runs::Manual | Runs::Upstream { .. });
+        let (run, last, resume) = match request.runs {
+            Runs::Manual => (RunId::new(RunKind::Manual, self.now, order), None, BTreeMap::new()),
+            Runs::Upstream { scheduled_at } => {
+                (RunId::new(RunKind::Upstream, scheduled_at, order), None, BTreeMap::new())
+            }
+            Runs::Backfill { first, last } => {
+                (RunId::new(RunKind::Backfill, first, order), Some(last), BTreeMap::new())
+            }
+            Runs::Again { run, resume } => (run, None, resume),
+        };
+        control.triggers.push(Trigger {
+            order,
+            run,
+            last: last.unwrap_or(run.at),
+            revision: control.current.revision,
+            roster,
+            partial: request.partial && only.is_some(),
+            only: only.clone(),
+            param: request.param.clone(),
+            resume,
+        });
+        if encode(control).len() > CONTROL_BYTES {
+            control.triggers.pop();
+            return Err(Refusal::TooLarge);
+        }
+        control.last_order = order;
+        if starts_afresh {
+            control.upstream.clear();
+        }
+        let facts = self.job.origin(run, order).facts(run);
+        self.note(What::Accepted { run: facts, only, param: request.param, refused: None });
+        Ok(run)
+    }
+
+    /// Leaves a mark by which the writer can tell later whether this edit was stored.
+    pub fn mark(&mut self, mark: u32) {
+        let marks = &mut self.job.control.marks;
+        marks.drain(..marks.len().saturating_sub(KEPT_MARKS - 1));
+        marks.push(mark);
+    }
+
+    pub fn events(&self) -> &[Event] {
+        &self.events
+    }
+
+    pub fn is_changed(&self) -> bool {
+        self.stored.as_ref() != Some(&self.job.control) || !self.ops.is_empty()
+    }
+
+    /// Periods pile up when a job is edited again and again while a shard lags. Past the limit, edits wait.
+    pub fn check_size(&self) -> Result<(), Refusal> {
+        if encode(&self.job.control).len() > CONTROL_BYTES { Err(Refusal::TooLarge) } else { Ok(()) }
+    }
+
+    pub fn into_txn(mut self) -> Txn {
+        let control = &mut self.job.control;
+        control.extent = control.extent.max(control.current.roster.slots().max().map_or(0, |slot| slot + 1));
+        let (control, uid) = (&self.job.control, self.job.control.uid);
+        let (before, after) = (self.stored.as_ref().map(Control::revisions).unwrap_or_default(), control.revisions());
+        // A job made again under the same name could have reached the same control version.
+        let mut ops: Vec<Op> =
+            before.last().map(|revision| Op::Check(Key::Definition(uid, *revision), None)).into_iter().collect();
+        let version = self.stored.as_ref().map(|_| self.job.version);
+        ops.push(Op::put(Key::Control(self.job.name.clone()), encode(control), version));
+        for &revision in after.difference(&before) {
+            ops.push(Op::Create(Key::Definition(uid, revision), encode(self.job.revision(revision)), Life::Lasting));
+        }
+        ops.extend(before.difference(&after).map(|revision| Op::Delete(Key::Definition(uid, *revision), None)));
+        ops.extend(self.ops);
+        Txn { ops, events: self.events }
+    }
+
+    pub(crate) fn note(&mut self, what: What) {
+        self.events.push(self.job.event(self.now, what));
+    }
+
+    /// The period that starts with this edit.
+    fn open_period(&mut self) -> &mut Period {
+        let control = &mut self.job.control;
+        if self.stored.as_ref().is_some_and(|stored| stored.past.len() == control.past.len()) {
+            let next = Period { from: self.now.max(control.current.from), unsettled: true, ..control.current.clone() };
+            control.past.push(std::mem::replace(&mut control.current, next));
+        }
+        &mut control.current
+    }
+
+    fn roster(&self, hosts: &[Name]) -> Roster {
+        if let Some(count) = self.job.spec.shard_count() {
+            return Roster::Count(count);
+        }
+        let control = &self.job.control;
+        let mut known = BTreeMap::new();
+        for roster in control.rosters() {
+            if let Roster::Hosts(hosts) = roster {
+                known.extend(hosts.iter().map(|(slot, name)| (name, *slot)));
+            }
+        }
+        let taken = control.slots();
+        let mut free = (0..).filter(|slot| !taken.contains(slot));
+        let mut given = BTreeSet::new();
+        let hosts = hosts.iter().collect::<BTreeSet<_>>().into_iter().filter_map(|name| {
+            let slot = known.get(name).copied().filter(|slot| given.insert(*slot)).or_else(|| free.next())?;
+            Some((slot, name.clone()))
+        });
+        Roster::Hosts(hosts.collect())
+    }
+}
+
+/// Whether a job is enabled lives in its periods, so switching it makes no revision.
+fn definition(spec: &JobSpec) -> Arc<JobSpec> {
+    Arc::new(JobSpec { enabled: None, ..spec.clone() })
+}
+
+fn sorted(mut shards: Vec<u32>) -> Vec<u32> {
+    shards.sort_unstable();
+    shards.dedup();
+    shards
+}

@@ -1,0 +1,107 @@
+//! A job as the store holds it at one moment.
+
+use std::{collections::BTreeMap, hash::Hasher, sync::Arc};
+
+use daphnis_model::{
+    control::{Control, Roster, Trigger},
+    job::JobSpec,
+    journal::{Event, RunFacts, What},
+    name::Name,
+    run::RunId,
+    time::Millis,
+    txn::Version,
+};
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub name: Name,
+    pub control: Control,
+    pub version: Version,
+    /// The current revision.
+    pub spec: Arc<JobSpec>,
+    pub(crate) older: BTreeMap<u32, Arc<JobSpec>>,
+}
+
+/// The period or trigger that a run comes from.
+#[derive(Clone, Copy)]
+pub struct Origin<'a> {
+    pub revision: u32,
+    pub spec: &'a Arc<JobSpec>,
+    pub roster: &'a Roster,
+    pub trigger: Option<&'a Trigger>,
+}
+
+impl Job {
+    /// `None` until `definition` has every revision that the control node names.
+    pub fn assemble(
+        name: &Name,
+        control: &Control,
+        version: Version,
+        mut definition: impl FnMut(u32) -> Option<Arc<JobSpec>>,
+    ) -> Option<Self> {
+        let revisions = control.revisions().into_iter().map(|revision| Some((revision, definition(revision)?)));
+        let mut older: BTreeMap<_, _> = revisions.collect::<Option<_>>()?;
+        let spec = older.remove(&control.current.revision)?;
+        Some(Self { name: name.clone(), control: control.clone(), version, spec, older })
+    }
+
+    pub fn definition(&self, revision: u32) -> Option<&Arc<JobSpec>> {
+        if revision == self.control.current.revision { Some(&self.spec) } else { self.older.get(&revision) }
+    }
+
+    /// For a revision that the control node names.
+    pub fn revision(&self, revision: u32) -> &Arc<JobSpec> {
+        self.older.get(&revision).unwrap_or(&self.spec)
+    }
+
+    /// Meaningless for a record that is newer than this view of the job, but then no write based on it can commit.
+    pub fn origin(&self, run: RunId, order: u64) -> Origin<'_> {
+        let trigger = self.control.trigger(order);
+        let (revision, roster) = match trigger {
+            Some(trigger) => (trigger.revision, &trigger.roster),
+            None => {
+                let period = self.control.period_of(run.at);
+                (period.revision, &period.roster)
+            }
+        };
+        Origin { revision, spec: self.revision(revision), roster, trigger }
+    }
+
+    /// How long after its scheduled time a fire is due. It is the same on every shard.
+    pub fn jitter(&self, spec: &JobSpec, fire: Millis) -> Millis {
+        let Some(jitter) = spec.jitter.filter(|jitter| jitter.0 > 0) else { return 0 };
+        let mut hash = fnv::FnvHasher::default();
+        hash.write(&fire.to_le_bytes());
+        hash.write(self.name.as_bytes());
+        (hash.finish() % jitter.0.unsigned_abs()) as Millis
+    }
+
+    /// The next fire of this slot that comes after `consumed`, with the revision that it belongs to.
+    pub fn next_fire(&self, slot: u32, consumed: Millis) -> Option<(Millis, &Arc<JobSpec>)> {
+        let periods = self.control.periods();
+        periods.filter(|(period, _)| period.enabled && period.roster.shard(slot).is_some()).find_map(|(period, end)| {
+            let spec = self.revision(period.revision);
+            spec.next_fire(period.from.max(consumed)).filter(|fire| *fire <= end).map(|fire| (fire, spec))
+        })
+    }
+
+    pub fn event(&self, at: Millis, what: What) -> Event {
+        Event { job: self.name.clone(), uid: self.control.uid, at, what }
+    }
+}
+
+impl Origin<'_> {
+    pub fn shard(&self, slot: u32) -> u32 {
+        self.roster.shard(slot).unwrap_or(slot)
+    }
+
+    pub fn facts(&self, id: RunId) -> RunFacts {
+        RunFacts {
+            id,
+            revision: self.revision,
+            shards: self.roster.len(),
+            order: self.trigger.map_or(0, |trigger| trigger.order),
+            participants: self.trigger.filter(|trigger| trigger.only.is_some()).map(Trigger::participants),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! How long an executor can prove that its session has not expired. Times are on a clock that counts suspend.
+//!
+//! An acknowledged write shows that the session was alive, not that ZooKeeper's leader heard of the activity: a
+//! follower passes that on only every half tick. So a renewal counts, from when it was sent, once another that was
+//! sent a tick after its acknowledgement is acknowledged too.
+
+use std::collections::VecDeque;
+
+use daphnis_model::time::{Millis, SECOND};
+
+#[derive(Debug)]
+pub struct Lease {
+    timeout: Millis,
+    /// The session lasts at least `timeout` from here.
+    proven: Millis,
+    /// When each was sent and acknowledged.
+    uncounted: VecDeque<(Millis, Millis)>,
+    in_flight: Option<Millis>,
+    next_renewal: Millis,
+}
+
+impl Lease {
+    /// `connecting` is a time before the session was opened.
+    pub fn new(timeout: Millis, connecting: Millis) -> Self {
+        Self { timeout, proven: connecting, uncounted: VecDeque::new(), in_flight: None, next_renewal: connecting }
+    }
+
+    /// The time between the polite signal, the kill, the warden's kill and the earliest expiry.
+    pub fn margin(&self) -> Millis {
+        (self.timeout / 16).min(1250)
+    }
+
+    /// From here nothing starts, and what runs gets the polite signal.
+    pub fn lapses_at(&self) -> Millis {
+        self.kills_at() - self.margin()
+    }
+
+    pub fn kills_at(&self) -> Millis {
+        self.warden_acts_at() - self.margin()
+    }
+
+    pub fn warden_acts_at(&self) -> Millis {
+        self.proven + self.timeout - self.margin()
+    }
+
+    pub fn interval(&self) -> Millis {
+        (self.timeout / 8).min(2 * SECOND)
+    }
+
+    /// `None` while one is in flight.
+    pub fn next_renewal(&self) -> Option<Millis> {
+        self.in_flight.is_none().then_some(self.next_renewal)
+    }
+
+    pub fn sent(&mut self, now: Millis) {
+        self.in_flight = Some(now);
+    }
+
+    pub fn answered(&mut self, renewed: bool, now: Millis) {
+        // ZooKeeper's default tick is 2 s, and it grants no session shorter than two ticks.
+        let tick = (self.timeout / 4).min(2 * SECOND);
+        let Some(sent) = self.in_flight.take() else { return };
+        self.next_renewal = now + if renewed { self.interval() } else { self.interval() / 8 };
+        if renewed {
+            while let Some((earlier, _)) = self.uncounted.pop_front_if(|(_, acknowledged)| *acknowledged + tick <= sent)
+            {
+                self.proven = self.proven.max(earlier);
+            }
+            self.uncounted.push_back((sent, now));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn renew(lease: &mut Lease, sent: Millis, acknowledged: Millis) {
+        lease.sent(sent);
+        lease.answered(true, acknowledged);
+    }
+
+    #[test]
+    fn a_renewal_counts_from_its_sending_once_one_sent_a_tick_later_is_acknowledged() {
+        let mut lease = Lease::new(30_000, 0);
+        renew(&mut lease, 1000, 9000);
+        renew(&mut lease, 10_000, 10_001);
+        assert_eq!(lease.warden_acts_at(), 28_750);
+        renew(&mut lease, 11_000, 11_001);
+        assert_eq!((lease.lapses_at(), lease.kills_at(), lease.warden_acts_at()), (27_250, 28_500, 29_750));
+    }
+
+    #[test]
+    fn a_failed_renewal_proves_nothing() {
+        let mut lease = Lease::new(30_000, 0);
+        renew(&mut lease, 1000, 1001);
+        lease.sent(4000);
+        lease.answered(false, 4001);
+        assert_eq!(lease.warden_acts_at(), 28_750);
+    }
+}

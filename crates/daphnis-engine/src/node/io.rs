@@ -1,0 +1,204 @@
+//! What a node is told, and what it asks for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use daphnis_model::{
+    Blob,
+    job::JobSpec,
+    layout::Key,
+    logs::AttemptId,
+    name::Name,
+    run::{RunId, StopCause},
+    time::Millis,
+    txn::{Found, Rejection, Txn, Version},
+};
+use serde::de::DeserializeOwned;
+
+use crate::shard::Ending;
+
+const KEYS_PER_READ: usize = 1000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub wall: Millis,
+    /// Never steps, and counts suspend.
+    pub steady: Millis,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    /// The answer to [`Effect::Read`], in its order.
+    Read(Vec<Found>),
+    Committed(u64, Result<(), Rejection>),
+    /// The answer to [`Effect::Renew`]: the store's clock at the write.
+    Renewed(Result<Millis, Rejection>),
+    /// This node may have changed. A watched key is also reported whenever its watch has been set or set again.
+    Changed(Key),
+    Checkpoint(AttemptId, Blob),
+    /// The attempt's own limits have started the stop ladder.
+    Stopping(AttemptId, StopCause),
+    Ended(AttemptId, Ending),
+    /// Finish what is running, then exit.
+    Drain,
+    /// End what is running, then exit.
+    Quit,
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// One at a time. It is tried until it succeeds, and sees every write whose reply came, or failed to, before it.
+    Read(Vec<Key>),
+    Commit(u64, Txn),
+    /// A write to send at once, outside any batch.
+    Renew(Txn),
+    Watch(Key),
+    Unwatch(Key),
+    Start(Box<Launch>),
+    Halt(AttemptId, Halt),
+    /// On the steady clock: when keepers kill their attempts, and when the warden kills the executor.
+    Deadlines {
+        attempts: Millis,
+        executor: Millis,
+    },
+    Notice(String),
+    Exit(Exit),
+}
+
+/// Ways to end an attempt, from the gentlest up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Halt {
+    /// Both hooks, and the grace.
+    Ladder(StopCause),
+    /// The kill at once, then `post_force_stop`.
+    Hurry,
+    /// The lease has lapsed: the polite signal, the kill after this long, and no hooks.
+    Interrupt(Millis),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Drained,
+    /// Drained, and to be started again.
+    Restart,
+    /// Its ephemeral node is gone, so its shards may be running elsewhere.
+    Expelled,
+}
+
+/// All that an attempt is given.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub id: AttemptId,
+    pub job: Name,
+    pub spec: Arc<JobSpec>,
+    pub run: RunId,
+    pub stage: u32,
+    pub shard: u32,
+    pub shard_count: u32,
+    pub shard_param: String,
+    pub param: String,
+    pub attempt: u32,
+    pub checkpoint: Option<Blob>,
+    /// It is already stopped, so only `post_force_stop` runs.
+    pub stopped: Option<StopCause>,
+}
+
+/// Who made a write, and so who hears how it went.
+#[derive(Clone, Debug)]
+pub(super) enum Writer {
+    Shard(Name, u32),
+    Member,
+    Placement,
+    Chore(Name),
+    Fold(daphnis_model::name::Uid),
+}
+
+/// Collects effects, and keeps track of the reads, writes and watches that are outstanding.
+#[derive(Default)]
+pub(super) struct Io {
+    effects: Vec<Effect>,
+    wanted: BTreeSet<Key>,
+    reading: BTreeSet<Key>,
+    writers: BTreeMap<u64, Writer>,
+    last_write: u64,
+    watchers: BTreeMap<Key, u32>,
+    unset_watches: BTreeSet<Key>,
+}
+
+impl Io {
+    pub fn emit(&mut self, effect: Effect) {
+        self.effects.push(effect);
+    }
+
+    pub fn read(&mut self, key: Key) {
+        self.wanted.insert(key);
+    }
+
+    /// Whether an answer for `key` is still to come. While an answer is handed out, whether a newer one is.
+    pub fn is_reading(&self, key: &Key) -> bool {
+        self.wanted.contains(key) || self.reading.contains(key)
+    }
+
+    pub fn is_reading_jobs(&self) -> bool {
+        // Keys sort as they are declared, with the jobs' first.
+        [&self.wanted, &self.reading].iter().any(|keys| keys.first().is_some_and(|key| *key < Key::Records))
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.wanted.is_empty() && self.reading.is_empty() && self.unset_watches.is_empty()
+    }
+
+    pub fn take_read(&mut self) -> BTreeSet<Key> {
+        std::mem::take(&mut self.reading)
+    }
+
+    pub fn commit(&mut self, writer: Writer, txn: Txn) {
+        self.last_write += 1;
+        self.writers.insert(self.last_write, writer);
+        self.emit(Effect::Commit(self.last_write, txn));
+    }
+
+    pub fn take_writer(&mut self, id: u64) -> Option<Writer> {
+        self.writers.remove(&id)
+    }
+
+    pub fn watch(&mut self, key: Key) {
+        let watchers = self.watchers.entry(key.clone()).or_default();
+        *watchers += 1;
+        if *watchers == 1 {
+            self.unset_watches.insert(key.clone());
+            self.emit(Effect::Watch(key));
+        }
+    }
+
+    pub fn watch_is_set(&mut self, key: &Key) {
+        self.unset_watches.remove(key);
+    }
+
+    pub fn unwatch(&mut self, key: Key) {
+        match self.watchers.get_mut(&key) {
+            Some(watchers @ 2..) => *watchers -= 1,
+            Some(_) => {
+                self.watchers.remove(&key);
+                self.unset_watches.remove(&key);
+                self.emit(Effect::Unwatch(key));
+            }
+            None => {}
+        }
+    }
+
+    /// A node that cannot be understood is reported, and harms nothing but what depends on it.
+    pub fn decode<T: DeserializeOwned>(&mut self, key: &Key, found: &Found) -> Result<Option<(T, Version)>, ()> {
+        found.decode().map_err(|error| self.emit(Effect::Notice(format!("cannot read {}: {error}", key.path()))))
+    }
+
+    pub fn flush(&mut self) -> Vec<Effect> {
+        if self.reading.is_empty() && !self.wanted.is_empty() {
+            self.reading = std::iter::from_fn(|| self.wanted.pop_first()).take(KEYS_PER_READ).collect();
+            self.emit(Effect::Read(self.reading.iter().cloned().collect()));
+        }
+        std::mem::take(&mut self.effects)
+    }
+}

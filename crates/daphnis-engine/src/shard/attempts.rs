@@ -1,0 +1,243 @@
+//! Claims attempts, and decides what follows each.
+
+use daphnis_model::{
+    job::JobSpec,
+    journal::AttemptFacts,
+    record::{Attempt, Work},
+    run::{RunId, State, StopCause},
+    time::{MINUTE, Millis, Span},
+};
+
+use super::{
+    Ending, Fate, Pass, Progress, SlotKind, Verdict,
+    intake::{BLACKOUT, allowed_lateness, split},
+};
+
+/// Bounds the size of one write when many waiting runs end without starting.
+const RUNS_PER_STEP: usize = 32;
+/// How long the runs of an `each_executor` shard wait for their executor to come back.
+const ABSENCE: Millis = MINUTE;
+
+impl Pass<'_> {
+    pub(super) fn follow_attempt(&mut self) {
+        let Some(mut work) = self.out.record.work.take_if(|work| work.attempt.is_some()) else { return };
+        let (progress, ending) = match self.at.fate {
+            Fate::Alive(progress) => (progress, None),
+            Fate::Ended(progress, ending) => (progress, Some(ending)),
+            Fate::Vanished => (&Progress::default(), None),
+        };
+        if let Some(checkpoint) = &progress.checkpoint {
+            work.checkpoint = Some(checkpoint.clone()).filter(|checkpoint| !checkpoint.0.is_empty());
+        }
+        if !matches!(self.at.fate, Fate::Alive(_)) {
+            return self.end_attempt(work, ending);
+        }
+        if let Some(cause) = progress.stopping.or(work.stop)
+            && let Some(attempt) = work.attempt.as_mut().filter(|attempt| !attempt.stopping)
+        {
+            attempt.stopping = true;
+            let facts = self.attempt_facts(&work, State::Stopping);
+            self.report(&work, State::Stopping, Some(describe(cause, &work, self.spec(&work))), facts);
+        }
+        self.out.record.work = Some(work);
+    }
+
+    fn end_attempt(&mut self, mut work: Work, ending: Option<&Ending>) {
+        let spec = self.spec(&work);
+        let verdict = ending.map(|ending| ending.verdict);
+        let state = match verdict {
+            Some(Verdict::Succeeded) => State::Succeeded,
+            Some(Verdict::Failed) => State::Failed,
+            Some(Verdict::Stopped(StopCause::Timeout | StopCause::Stalled)) => State::TimedOut,
+            Some(Verdict::Stopped(StopCause::Operator | StopCause::Replaced)) => State::Stopped,
+            Some(Verdict::Stopped(StopCause::Shutdown) | Verdict::Interrupted) | None => State::Lost,
+        };
+        let facts = self.attempt_facts(&work, state);
+        let Some((facts, attempt)) = facts.zip(work.attempt.take()) else { return };
+        let mut cause = match verdict {
+            None => Some(format!("executor {} vanished", attempt.holder.name)),
+            Some(Verdict::Stopped(cause)) => {
+                let remark = ending.and_then(|ending| ending.message.as_ref()).map(|message| format!("; {message}"));
+                Some(describe(cause, &work, spec) + &remark.unwrap_or_default())
+            }
+            Some(_) => ending.and_then(|ending| ending.message.clone()),
+        };
+        let facts = AttemptFacts {
+            ended_at: Some(ending.map_or(self.at.now, |ending| ending.at)),
+            exit_code: ending.and_then(|ending| ending.exit_code),
+            log_bytes: ending.map(|ending| ending.log_bytes),
+            message: cause.clone(),
+            ..facts
+        };
+        work.hook_owed &= !matches!(verdict, Some(Verdict::Stopped(_)));
+        let vanished = verdict.is_none();
+        work.failovers += u32::from(vanished);
+        let out_of_failovers = vanished && work.failovers > spec.max_failovers();
+
+        let outcome = match state {
+            State::Succeeded if work.stage + 1 < spec.stage_count() => {
+                work = Work { stage: work.stage + 1, attempts: 0, retries: 0, ..work };
+                None
+            }
+            State::Lost if attempt.hook_only && out_of_failovers => {
+                cause = Some("force-stopped, but post_force_stop was lost with its executor too often".into());
+                Some(State::Stopped)
+            }
+            State::Lost if work.stop.is_some() => None,
+            State::Lost if spec.fails_over() && out_of_failovers => {
+                cause = cause.map(|cause| format!("{cause}, and max_failovers ({}) is spent", spec.max_failovers()));
+                Some(state)
+            }
+            State::Lost if spec.fails_over() => {
+                work.failing_over = true;
+                None
+            }
+            State::Failed | State::TimedOut | State::Lost => {
+                let wait = spec.task(work.stage).retry().and_then(|retry| retry.wait(work.retries));
+                if let Some(wait) = wait {
+                    work.retries += 1;
+                    work.not_before = self.at.now + wait;
+                    cause = cause.map(|cause| format!("{cause}; retry {} after {}", work.retries, Span(wait)));
+                }
+                wait.is_none().then_some(state)
+            }
+            _ => Some(state),
+        };
+        let between = if work.stop.is_some() { State::Stopping } else { State::Queued };
+        self.report(&work, outcome.unwrap_or(between), cause, Some(facts));
+        self.out.record.work = outcome.is_none().then_some(work);
+    }
+
+    /// Moves on through the queue until a run has an attempt or has to wait.
+    pub(super) fn advance(&mut self) {
+        for _ in 0..RUNS_PER_STEP {
+            let is_new = self.out.record.work.is_none();
+            if is_new {
+                self.out.record.work = self.promote();
+            }
+            self.mark_stop();
+            let Some(mut work) = self.out.record.work.take_if(|work| work.attempt.is_none()) else { return };
+            if let Some((state, cause)) = self.reason_to_drop(&work) {
+                self.report(&work, state, Some(cause), None);
+                continue;
+            }
+            if !self.claim(&mut work) && is_new {
+                self.report(&work, State::Queued, Some("waiting for a slot".into()), None);
+            }
+            self.out.record.work = Some(work);
+            return;
+        }
+        self.wake_at(self.at.now);
+    }
+
+    fn promote(&mut self) -> Option<Work> {
+        let next = *self.out.record.waiting.first()?;
+        if self.at.claimer.is_none() && !self.host_has_left(next.first, next.order) {
+            return None;
+        }
+        let origin = self.at.job.origin(next.first, next.order);
+        self.out.record.waiting.splice(..1, split(origin.spec, next, next.first.at).1);
+        let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.slot)));
+        let resume = resume.cloned().unwrap_or_default();
+        Some(Work {
+            run: next.first,
+            order: next.order,
+            stage: resume.stage,
+            attempts: resume.attempts,
+            retries: 0,
+            failovers: 0,
+            not_before: 0,
+            failing_over: false,
+            hook_owed: false,
+            stop: None,
+            checkpoint: resume.checkpoint,
+            attempt: None,
+        })
+    }
+
+    /// The outcome of queued work that is to get no further attempt.
+    fn reason_to_drop(&mut self, work: &Work) -> Option<(State, String)> {
+        let spec = self.spec(work);
+        let unstarted = work.stage == 0 && work.attempts == 0;
+        if let Some(cause) = work.stop {
+            let stopped = describe(cause, work, spec);
+            if !(work.hook_owed && spec.hooks.post_force_stop.is_some()) {
+                return Some((State::Stopped, stopped));
+            }
+            let remark = "post_force_stop did not run, as its executor has left";
+            return self.host_has_left(work.run, work.order).then(|| (State::Stopped, format!("{stopped}; {remark}")));
+        }
+        if self.host_has_left(work.run, work.order) {
+            return Some((if unstarted { State::Missed } else { State::Lost }, "its executor has left".into()));
+        }
+        if unstarted && work.order == 0 {
+            let deadline = work.run.at + allowed_lateness(spec);
+            if spec.is_blacked_out(work.run.at) {
+                return Some((State::Skipped, BLACKOUT.into()));
+            } else if self.at.now > deadline {
+                return Some((State::Missed, self.too_late(spec)));
+            }
+            self.wake_at(deadline + 1);
+        }
+        None
+    }
+
+    fn host_has_left(&mut self, run: RunId, order: u64) -> bool {
+        let Some(host) = self.at.job.origin(run, order).roster.host(self.at.slot) else { return false };
+        let current = &self.at.job.control.current;
+        let owned_by_host = self.at.claimer.map_or(self.at.owned_since.is_some(), |claimer| claimer.name == *host);
+        if owned_by_host || current.roster.host(self.at.slot) == Some(host) {
+            return false;
+        }
+        let deadline = current.from + ABSENCE;
+        if self.at.now < deadline {
+            self.wake_at(deadline);
+        }
+        self.at.now >= deadline
+    }
+
+    fn claim(&mut self, work: &mut Work) -> bool {
+        let host = self.at.job.origin(work.run, work.order).roster.host(self.at.slot);
+        let Some(claimer) = self.at.claimer.filter(|claimer| host.is_none_or(|host| *host == claimer.name)) else {
+            return false;
+        };
+        let hook_only = work.stop.is_some();
+        let kind = if hook_only {
+            SlotKind::Uncounted
+        } else if self.at.now < work.not_before {
+            self.wake_at(work.not_before);
+            return false;
+        } else if work.failing_over && self.at.room.failover {
+            SlotKind::Failover
+        } else if self.at.room.ordinary {
+            SlotKind::Ordinary
+        } else {
+            self.out.waits_for = Some(if work.failing_over { SlotKind::Failover } else { SlotKind::Ordinary });
+            return false;
+        };
+        work.attempts += u32::from(!hook_only || work.attempts == 0);
+        (work.hook_owed, work.failing_over, work.not_before) = (true, false, 0);
+        work.attempt = Some(Attempt {
+            holder: claimer.clone(),
+            fence: self.out.record.seq + 1,
+            started_at: self.at.now,
+            hook_only,
+            stopping: hook_only,
+        });
+        let state = if hook_only { State::Stopping } else { State::Running };
+        self.report(work, state, None, self.attempt_facts(work, state));
+        self.out.claimed = Some(kind);
+        true
+    }
+}
+
+fn describe(cause: StopCause, work: &Work, spec: &JobSpec) -> String {
+    let task = spec.task(work.stage);
+    match cause {
+        StopCause::Operator => "force-stopped".into(),
+        StopCause::Replaced => "a later fire replaced it".into(),
+        StopCause::Shutdown => "its executor shut down".into(),
+        StopCause::Timeout => format!("it ran past its timeout of {}", task.timeout().unwrap_or_default()),
+        StopCause::Stalled => format!("it stalled: no sign of life for {}", task.stall_timeout().unwrap_or_default()),
+    }
+}

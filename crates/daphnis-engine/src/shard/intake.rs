@@ -1,0 +1,155 @@
+//! Takes fires and triggers into a shard's queue, or records why they do not run.
+
+use daphnis_model::{
+    job::{CatchUp, JobSpec, Overlap},
+    limits::WAITING_STRETCHES,
+    record::Waiting,
+    run::{RunId, State, StopCause},
+    time::Millis,
+};
+
+use super::{Pass, stops::covers};
+
+pub(super) const BLACKOUT: &str = "it fell in a blackout";
+
+impl Pass<'_> {
+    pub(super) fn take_fires(&mut self, until: Millis) {
+        let job = self.at.job;
+        let barrier = job.control.barrier().unwrap_or(Millis::MAX);
+        let owned_since = self.at.owned_since.unwrap_or(Millis::MAX);
+        while let Some((first, spec)) = job.next_fire(self.at.slot, self.out.record.fire)
+            && first <= barrier
+        {
+            let due = self.due_at(spec, first);
+            if due > until {
+                if until == self.at.now {
+                    self.wake_at(due);
+                }
+                return;
+            }
+            let owned = due > owned_since;
+            let horizon = if owned { until } else { until.min(owned_since) };
+            let period_end = job.control.periods().map(|(_, end)| end).find(|end| first <= *end).unwrap_or(first);
+            let surely_due = horizon - spec.jitter.unwrap_or_default().0;
+            let end = period_end.min(barrier);
+            let mut last = spec.last_fire(first, end.min(surely_due)).unwrap_or(first);
+            while spec.jitter.is_some()
+                && let Some(next) =
+                    spec.next_fire(last).filter(|next| *next <= end && self.due_at(spec, *next) <= horizon)
+            {
+                last = next;
+            }
+            self.out.record.fire = last;
+            self.admit(spec, Waiting { first: RunId::fire(first), last, order: 0, latest_only: false }, owned);
+        }
+    }
+
+    /// A stop does not wait out the jitter.
+    fn due_at(&self, spec: &JobSpec, fire: Millis) -> Millis {
+        let (job, run) = (self.at.job, RunId::fire(fire));
+        let stopped = |stop| covers(stop, run, 0, job.origin(run, 0).shard(self.at.slot));
+        if job.control.stops.iter().any(stopped) { fire } else { fire + job.jitter(spec, fire) }
+    }
+
+    fn admit(&mut self, spec: &JobSpec, fires: Waiting, owned: bool) {
+        if fires.first.at == fires.last && spec.is_blacked_out(fires.last) {
+            return self.close(fires, State::Skipped, BLACKOUT);
+        }
+        let record = &mut self.out.record;
+        let overlaps = owned && (record.work.is_some() || record.waiting.iter().any(|waiting| !waiting.latest_only));
+        match (spec.overlap(), spec.catch_up()) {
+            (Overlap::Skip, _) if overlaps => self.close(fires, State::Skipped, "the shard was busy with another run"),
+            (Overlap::Replace, _) if overlaps => {
+                if let Some(work) = record.work.as_mut().filter(|work| work.order == 0) {
+                    work.stop.get_or_insert(StopCause::Replaced);
+                }
+                self.keep_latest(spec, fires, State::Skipped, "a later fire replaced it");
+            }
+            (Overlap::Queue, _) if owned => self.enqueue(spec, fires),
+            (_, CatchUp::All) => self.enqueue(spec, fires),
+            (_, CatchUp::Latest) => {
+                let cause = match self.at.owned_since {
+                    None => "no executor was eligible",
+                    Some(_) if owned => "its executor was held up until a later fire was due",
+                    Some(_) => "the shard had no executor until a later fire was due",
+                };
+                self.keep_latest(spec, fires, State::Missed, cause);
+            }
+        }
+    }
+
+    fn keep_latest(&mut self, spec: &JobSpec, fires: Waiting, state: State, cause: &str) {
+        let superseded: Vec<_> = self.out.record.waiting.extract_if(.., |waiting| waiting.latest_only).collect();
+        let earlier = spec.last_fire(fires.first.at - 1, fires.last - 1).map(|last| Waiting { last, ..fires });
+        for waiting in superseded.into_iter().chain(earlier) {
+            self.close(waiting, state, cause);
+        }
+        self.out.record.waiting.push(Waiting { first: RunId::fire(fires.last), latest_only: true, ..fires });
+    }
+
+    fn enqueue(&mut self, spec: &JobSpec, fires: Waiting) {
+        let control = &self.at.job.control;
+        let waiting = &mut self.out.record.waiting;
+        if let Some(tail) = waiting.last_mut().filter(|tail| tail.order == 0 && !tail.latest_only)
+            && control.period_of(tail.last) == control.period_of(fires.first.at)
+            && spec.next_fire(tail.last) == Some(fires.first.at)
+        {
+            tail.last = fires.last;
+        } else if waiting.iter().filter(|waiting| waiting.order == 0).count() < WAITING_STRETCHES {
+            waiting.push(fires);
+        } else {
+            self.close(fires, State::Skipped, "too many runs were already waiting");
+        }
+    }
+
+    pub(super) fn take_triggers(&mut self) {
+        let record = &mut self.out.record;
+        for trigger in &self.at.job.control.triggers {
+            if trigger.order > record.order && trigger.shard(self.at.slot).is_some() {
+                record.order = trigger.order;
+                let (first, last, order) = (trigger.run, trigger.last, trigger.order);
+                record.waiting.push(Waiting { first, last, order, latest_only: false });
+            }
+        }
+    }
+
+    pub(super) fn expire_waiting(&mut self) {
+        for waiting in std::mem::take(&mut self.out.record.waiting) {
+            if waiting.order != 0 {
+                self.out.record.waiting.push(waiting);
+                continue;
+            }
+            let spec = self.at.job.origin(waiting.first, 0).spec;
+            let (late, rest) = split(spec, waiting, self.at.now - allowed_lateness(spec) - 1);
+            if let Some(late) = late {
+                self.close(late, State::Missed, &self.too_late(spec));
+            }
+            if let Some(rest) = rest {
+                self.wake_at(rest.first.at + allowed_lateness(spec) + 1);
+                self.out.record.waiting.push(rest);
+            }
+        }
+    }
+
+    pub(super) fn too_late(&self, spec: &JobSpec) -> String {
+        let reason = if self.at.owned_since.is_none() { "no executor was eligible" } else { "it could not start" };
+        format!("{reason} within max_lateness ({})", spec.max_lateness())
+    }
+}
+
+pub(super) fn allowed_lateness(spec: &JobSpec) -> Millis {
+    spec.max_lateness().0 + spec.jitter.unwrap_or_default().0
+}
+
+/// The runs of `waiting` up to and including `through`, and those after it.
+pub(super) fn split(spec: &JobSpec, waiting: Waiting, through: Millis) -> (Option<Waiting>, Option<Waiting>) {
+    if through < waiting.first.at {
+        return (None, Some(waiting));
+    }
+    if through >= waiting.last {
+        return (Some(waiting), None);
+    }
+    let last = spec.last_fire(waiting.first.at, through).unwrap_or(waiting.first.at);
+    let rest = spec.next_fire(last).filter(|next| *next <= waiting.last);
+    (Some(Waiting { last, ..waiting }), rest.map(|next| Waiting { first: waiting.first.at(next), ..waiting }))
+}

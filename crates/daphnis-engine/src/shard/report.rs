@@ -1,0 +1,83 @@
+//! Turns a shard's transitions into journal events and receipts.
+
+use daphnis_model::{
+    job::JobSpec,
+    journal::{AttemptFacts, Receipt, Stretch, Transition, What},
+    record::{Waiting, Work},
+    run::{RunId, State},
+};
+
+use super::Pass;
+
+/// Longer stretches of runs with one outcome are recorded as one event.
+const LISTED_RUNS: u64 = 8;
+
+impl<'a> Pass<'a> {
+    pub(super) fn spec(&self, work: &Work) -> &'a JobSpec {
+        self.at.job.origin(work.run, work.order).spec
+    }
+
+    pub(super) fn attempt_facts(&self, work: &Work, state: State) -> Option<AttemptFacts> {
+        work.attempt.as_ref().map(|attempt| AttemptFacts {
+            slot: self.at.slot,
+            fence: attempt.fence,
+            number: work.attempts,
+            stage: self.spec(work).task(work.stage).stage_name().cloned(),
+            executor: attempt.holder.name.clone(),
+            state,
+            started_at: attempt.started_at,
+            ended_at: None,
+            hook_only: attempt.hook_only,
+            exit_code: None,
+            message: None,
+            log_bytes: None,
+        })
+    }
+
+    pub(super) fn report(&mut self, work: &Work, state: State, cause: Option<String>, attempt: Option<AttemptFacts>) {
+        let stage = self.spec(work).task(work.stage).stage_name().cloned();
+        let checkpoint = work.checkpoint.clone().filter(|_| state.is_final() && state != State::Succeeded);
+        self.emit(work.run, work.order, state, |base| Transition { cause, stage, checkpoint, attempt, ..base });
+    }
+
+    /// Gives an outcome to runs that never started.
+    pub(super) fn close(&mut self, runs: Waiting, state: State, cause: &str) {
+        let origin = self.at.job.origin(runs.first, runs.order);
+        let count = if runs.first.at == runs.last { 1 } else { origin.spec.count_fires(runs.first.at, runs.last) };
+        let (stretch, events) =
+            if count > LISTED_RUNS { (Some(Stretch { last: runs.last, count }), 1) } else { (None, count) };
+        // A rerun that never starts leaves the shard where it was, for the next rerun.
+        let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.slot)));
+        for at in std::iter::successors(Some(runs.first.at), |at| origin.spec.next_fire(*at)).take(events as usize) {
+            self.emit(runs.first.at(at), runs.order, state, |base| Transition {
+                cause: Some(cause.into()),
+                stretch,
+                stage: resume.and_then(|resume| origin.spec.task(resume.stage).stage_name().cloned()),
+                checkpoint: resume.and_then(|resume| resume.checkpoint.clone()),
+                ..base
+            });
+        }
+    }
+
+    fn emit(&mut self, run: RunId, order: u64, state: State, complete: impl FnOnce(Transition) -> Transition) {
+        let (job, slot) = (self.at.job, self.at.slot);
+        let origin = job.origin(run, order);
+        self.out.record.seq += 1;
+        let transition = complete(Transition {
+            run: origin.facts(run),
+            shard: origin.shard(slot),
+            seq: self.out.record.seq,
+            state,
+            cause: None,
+            stretch: None,
+            stage: None,
+            checkpoint: None,
+            attempt: None,
+        });
+        if state.is_final() && job.control.has_dependants && origin.trigger.is_none_or(|trigger| !trigger.partial) {
+            let participants = transition.run.participants.unwrap_or(transition.run.shards);
+            self.out.receipts.push(Receipt { job: job.control.uid, run, order, participants, slot, state });
+        }
+        self.out.events.push(job.event(self.at.now, What::Shard(Box::new(transition))));
+    }
+}

@@ -1,0 +1,153 @@
+//! Settles a job's newest orders, and removes what every shard has finished with.
+
+use daphnis_model::{
+    control::{Period, Roster, Trigger},
+    encode,
+    layout::Key,
+    record::Record,
+    time::Millis,
+    txn::{Op, Txn},
+};
+
+use crate::{
+    Job,
+    edit::{Edit, Floor},
+    shard::{self, Fate, Room, Situation, Stored},
+};
+
+const DELETES_PER_WRITE: usize = 2000;
+/// The namespace's floor rises in strides, so that deleting many jobs seldom writes it.
+const FLOOR_STRIDE: u64 = 1000;
+
+/// What was read after the job's control node was.
+pub struct Survey {
+    /// By slot, up to the job's extent.
+    pub records: Vec<Stored>,
+    pub floor: Floor,
+}
+
+pub fn is_needed(job: &Job) -> bool {
+    let control = &job.control;
+    let in_use = control.current.roster.slots().max().map_or(0, |slot| slot + 1);
+    control.deleted
+        || control.extent > in_use
+        || !(control.past.is_empty() && control.triggers.is_empty() && control.stops.is_empty())
+}
+
+/// The next write that tidies the job, if there is one to make now.
+pub fn tidy(job: &Job, survey: &Survey, now: Millis) -> Option<Txn> {
+    let mut edit = Edit::of(job, now);
+    if job.control.barrier().is_some() {
+        settle(&mut edit, survey);
+        return Some(edit.into_txn());
+    }
+    prune(&mut edit, job, survey);
+    remove_records(&mut edit, survey);
+    if edit.is_changed() {
+        return Some(edit.into_txn());
+    }
+    let control = &job.control;
+    (control.deleted && control.extent == 0 && control.revisions().len() == 1).then(|| bury(job, survey))
+}
+
+/// How many shards the stop numbered `order`, or a later one that took its place, has yet to bring to rest.
+pub fn shards_left_by_stop(job: &Job, order: u64, survey: &Survey) -> u32 {
+    let stops = &job.control.stops;
+    let own = stops.iter().find(|stop| stop.order == order);
+    let stops: Vec<_> = own.map_or_else(|| stops.iter().filter(|stop| stop.order > order).collect(), |own| vec![own]);
+    let pending = |slot, record| stops.iter().any(|stop| shard::is_pending(job, stop, slot, record));
+    (0..).zip(&survey.records).filter(|(slot, (record, _))| pending(*slot, record)).count() as u32
+}
+
+/// Does a leader's duty to the job's shards. Right only if no executor was registered after the survey was read.
+pub fn tend_without_executors(job: &Job, survey: &Survey, now: Millis) -> Vec<Txn> {
+    let tend = |slot: u32| {
+        let (record, version) = survey.records.get(slot as usize)?;
+        let (owned_since, claimer, room, fate) = (None, None, Room::default(), Fate::Vanished);
+        let mut step = shard::step(record, &Situation { job, slot, now, owned_since, claimer, room, fate });
+        (step.record != *record).then(|| step.txn(job, slot, *version))
+    };
+    job.control.slots().into_iter().filter_map(tend).collect()
+}
+
+/// An order takes effect after the last fire that any shard consumed without knowing of it. So whatever the
+/// clocks say, a fire runs on all of its shards or on none, and a stop reaches all that started before it.
+fn settle(edit: &mut Edit, survey: &Survey) {
+    let consumed = survey.records.iter().map(|(record, _)| record.fire).max().unwrap_or_default();
+    let control = &mut edit.job.control;
+    for period in control.past.iter_mut().chain([&mut control.current]).filter(|period| period.unsettled) {
+        (period.from, period.unsettled) = (period.from.max(consumed), false);
+    }
+    let started = if control.deleted { control.current.from } else { consumed };
+    for stop in control.stops.iter_mut().filter(|stop| stop.unsettled) {
+        (stop.through, stop.unsettled) = (stop.through.max(consumed).max(started), false);
+    }
+}
+
+fn prune(edit: &mut Edit, job: &Job, survey: &Survey) {
+    let all = |roster: &Roster, done: &dyn Fn(u32, &Record) -> bool| {
+        roster.slots().all(|slot| survey.records.get(slot as usize).is_some_and(|(record, _)| done(slot, record)))
+    };
+    let held = |record: &Record| {
+        let work = record.work.iter().map(|work| (work.run.at, work.order));
+        work.chain(record.waiting.iter().map(|waiting| (waiting.first.at, waiting.order))).collect::<Vec<_>>()
+    };
+    let period_is_done = |period: &Period, end: Millis| {
+        let spec = job.revision(period.revision);
+        all(&period.roster, &|_, record| {
+            let has_fires =
+                period.enabled && spec.next_fire(period.from.max(record.fire)).is_some_and(|fire| fire <= end);
+            !has_fires && !held(record).iter().any(|(at, order)| *order == 0 && period.from < *at && *at <= end)
+        })
+    };
+    let trigger_is_done = |trigger: &Trigger| {
+        all(&trigger.roster, &|slot, record| {
+            trigger.shard(slot).is_none()
+                || (record.order >= trigger.order && !held(record).iter().any(|(_, order)| *order == trigger.order))
+        })
+    };
+
+    let control = &mut edit.job.control;
+    control.past.clear();
+    for (period, end) in job.control.periods().take(job.control.past.len()) {
+        if !period_is_done(period, end) {
+            control.past.push(period.clone());
+        } else if control.past.last().is_some_and(|before| !before.roster.is_empty()) {
+            // An empty period stays in its place, to mark where the unfinished one before it ends.
+            control.past.push(Period { enabled: false, roster: Roster::Count(0), ..*period });
+        }
+    }
+    control.triggers.retain(|trigger| !trigger_is_done(trigger));
+    control.stops.retain(|stop| {
+        (0..).zip(&survey.records).any(|(slot, (record, _))| shard::is_pending(job, stop, slot, record))
+    });
+}
+
+fn remove_records(edit: &mut Edit, survey: &Survey) {
+    let control = &mut edit.job.control;
+    let in_use = control.slots();
+    control.extent = in_use.last().map_or(0, |slot| slot + 1);
+    for (slot, (record, version)) in (0..).zip(&survey.records) {
+        if in_use.contains(&slot) || version.is_none() {
+            continue;
+        }
+        if edit.ops.len() < DELETES_PER_WRITE {
+            control.floor = control.floor.max(record.seq);
+            edit.ops.push(Op::Delete(Key::Record(control.uid, slot), *version));
+        } else {
+            control.extent = control.extent.max(slot + 1);
+        }
+    }
+}
+
+fn bury(job: &Job, survey: &Survey) -> Txn {
+    let (control, (floor, floor_version)) = (&job.control, survey.floor);
+    let mut ops = vec![
+        Op::Delete(Key::Control(job.name.clone()), Some(job.version)),
+        Op::Delete(Key::Definition(control.uid, control.current.revision), None),
+    ];
+    if control.floor > floor {
+        ops.push(Op::Set(Key::Floor, encode(&control.floor.next_multiple_of(FLOOR_STRIDE)), Some(floor_version)));
+    }
+    ops.into()
+}
