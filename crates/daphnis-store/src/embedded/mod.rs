@@ -1,0 +1,215 @@
+//! The store of `daphnis up`: a tree in memory, written to one file before any change is seen or acknowledged.
+
+mod tree;
+
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use async_trait::async_trait;
+use daphnis_model::txn::{Found, Op, Version};
+use redb::{Database, ReadableTable, TableDefinition};
+use tokio::sync::{mpsc, watch};
+use tree::{Change, Node, Tree};
+
+use crate::{Connector, Error, Read, Store, Watch, WriteError, Written, check_size, namespace::Format};
+
+const NODES: TableDefinition<&str, (Version, &[u8])> = TableDefinition::new("nodes");
+/// Sessions here never expire. This only sets how soon the warden takes the process for frozen.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Ephemeral nodes are never written to the file, so none is left after a crash.
+#[derive(Clone)]
+pub struct Embedded(Arc<Mutex<Shared>>);
+
+struct Shared {
+    database: Database,
+    tree: Tree,
+    watchers: Vec<Watcher>,
+    last_session: u64,
+    /// Set when the file could not be written. What it holds is then unknown until it is opened again.
+    broken: watch::Sender<bool>,
+}
+
+struct Watcher {
+    path: String,
+    recursive: bool,
+    changes: mpsc::UnboundedSender<String>,
+}
+
+struct Session {
+    store: Embedded,
+    id: u64,
+    closed: watch::Sender<bool>,
+    broken: watch::Receiver<bool>,
+}
+
+impl Embedded {
+    pub fn open(file: &Path) -> Result<Self, Error> {
+        let unusable = |error: redb::Error| Error::Unusable(format!("cannot open {}: {error}", file.display()));
+        let database =
+            Database::builder().set_cache_size(1 << 20).create(file).map_err(|error| unusable(error.into()))?;
+        let tree = load(&database).map_err(unusable)?;
+        Format::check(tree.get("").map_or(&[], |root| &root.data))?;
+        let broken = watch::Sender::new(false);
+        Ok(Self(Arc::new(Mutex::new(Shared { database, tree, watchers: Vec::new(), last_session: 0, broken }))))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Shared> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The lock is held while the disk is written, so it is never taken on the runtime's own threads.
+    async fn with<T: Send + 'static>(&self, work: impl FnOnce(&mut Shared) -> T + Send + 'static) -> Result<T, Error> {
+        let store = self.clone();
+        tokio::task::spawn_blocking(move || work(&mut store.lock())).await.map_err(|_| Error::Ended)
+    }
+}
+
+fn load(database: &Database) -> Result<Tree, redb::Error> {
+    let mut tree = Tree::default();
+    let transaction = database.begin_write()?;
+    {
+        let mut table = transaction.open_table(NODES)?;
+        if table.get("")?.is_none() {
+            table.insert("", (0, &Format::current()[..]))?;
+        }
+        for row in table.iter()? {
+            let (path, value) = row?;
+            let (version, data) = value.value();
+            tree.put(path.value(), Some(Node { data: data.to_vec(), version, owner: None }));
+        }
+    }
+    transaction.commit()?;
+    Ok(tree)
+}
+
+impl Shared {
+    fn write(&mut self, ops: &[Op<String>], session: u64) -> Result<(), WriteError> {
+        let changes = self.tree.apply(ops, session).map_err(WriteError::Conflict)?;
+        if let Err(error) = self.persist(&changes) {
+            self.tree.undo(changes);
+            self.broken.send_replace(true);
+            tracing::error!("cannot write the embedded store: {error}");
+            return Err(WriteError::Unknown(format!("cannot write the embedded store: {error}")));
+        }
+        self.watchers.retain(|Watcher { path: watched, recursive, changes: sender }| {
+            let mut reported = changes.iter().filter_map(|(path, before)| {
+                let below = path.strip_prefix(watched).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+                if *recursive || below.is_empty() {
+                    return Some(path);
+                }
+                let came_or_went = before.is_none() || self.tree.get(path).is_none();
+                (came_or_went && below.rfind('/') == Some(0)).then_some(watched)
+            });
+            !sender.is_closed() && reported.all(|path| sender.send(path.clone()).is_ok())
+        });
+        Ok(())
+    }
+
+    fn persist(&self, changes: &[Change]) -> Result<(), redb::Error> {
+        let lasting = changes
+            .iter()
+            .filter(|(path, before)| before.iter().chain(self.tree.get(path)).any(|node| node.owner.is_none()));
+        let paths: BTreeSet<&str> = lasting.map(|(path, _)| path.as_str()).collect();
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let transaction = self.database.begin_write()?;
+        let mut table = transaction.open_table(NODES)?;
+        for path in paths {
+            match self.tree.get(path).filter(|node| node.owner.is_none()) {
+                Some(node) => table.insert(path, (node.version, &node.data[..]))?,
+                None => table.remove(path)?,
+            };
+        }
+        drop(table);
+        Ok(transaction.commit()?)
+    }
+}
+
+#[async_trait]
+impl Connector for Embedded {
+    async fn connect(&self) -> Result<Arc<dyn Store>, Error> {
+        let (id, broken) = self
+            .with(|shared| {
+                shared.last_session += 1;
+                (shared.last_session, shared.broken.subscribe())
+            })
+            .await?;
+        if *broken.borrow() {
+            return Err(Error::Unusable("the embedded store could not be written; check the disk".into()));
+        }
+        Ok(Arc::new(Session { store: self.clone(), id, closed: watch::Sender::new(false), broken }))
+    }
+}
+
+impl Session {
+    fn check_open(&self) -> Result<(), Error> {
+        if *self.closed.borrow() || *self.broken.borrow() { Err(Error::Ended) } else { Ok(()) }
+    }
+}
+
+#[async_trait]
+impl Store for Session {
+    async fn read(&self, reads: &[Read]) -> Result<Vec<Found<String>>, Error> {
+        self.check_open()?;
+        let reads = reads.to_vec();
+        self.store.with(move |shared| reads.iter().map(|read| shared.tree.read(read)).collect()).await
+    }
+
+    async fn write(&self, ops: &[Op<String>]) -> Result<Written, WriteError> {
+        let unknown = |error: Error| WriteError::Unknown(error.to_string());
+        check_size(ops)?;
+        self.check_open().map_err(unknown)?;
+        let sets = ops.iter().any(|op| matches!(op, Op::Set(..)));
+        let (ops, session) = (ops.to_vec(), self.id);
+        self.store.with(move |shared| shared.write(&ops, session)).await.map_err(unknown)??;
+        let time = SystemTime::UNIX_EPOCH.elapsed().ok().filter(|_| sets);
+        Ok(Written { time: time.map(|time| time.as_millis() as i64) })
+    }
+
+    fn watch(&self, path: String, recursive: bool, changed: Box<dyn Fn(&str) + Send + Sync>) -> Watch {
+        let (changes, mut received) = mpsc::unbounded_channel();
+        let (store, watcher) = (self.store.clone(), Watcher { path: path.clone(), recursive, changes });
+        let task = tokio::spawn(async move {
+            if store.with(|shared| shared.watchers.push(watcher)).await.is_ok() {
+                changed(&path);
+            }
+            drop(store);
+            while let Some(path) = received.recv().await {
+                changed(&path);
+            }
+        });
+        Watch(task.abort_handle())
+    }
+
+    fn session_timeout(&self) -> Duration {
+        SESSION_TIMEOUT
+    }
+
+    async fn ended(&self) {
+        let (mut closed, mut broken) = (self.closed.subscribe(), self.broken.clone());
+        tokio::select! {
+            _ = closed.wait_for(|closed| *closed) => {}
+            _ = broken.wait_for(|broken| *broken) => {}
+        }
+    }
+
+    async fn close(&self) {
+        self.closed.send_replace(true);
+        let session = self.id;
+        // Deleting ephemerals touches no disk, and so cannot fail.
+        _ = self
+            .store
+            .with(move |shared| {
+                let deletes: Vec<_> =
+                    shared.tree.ephemerals(session).into_iter().map(|path| Op::Delete(path, None)).collect();
+                shared.write(&deletes, session)
+            })
+            .await;
+    }
+}

@@ -1,0 +1,143 @@
+//! One namespace of a store, by typed keys.
+
+use std::{sync::Arc, time::Duration};
+
+use daphnis_model::{
+    STORE_FORMAT, decode, encode,
+    layout::{Key, escape, unescape},
+    name::Name,
+    txn::{Found, Life, Op, Rejection, Txn, Version},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Error, Read, Store, Watch, WriteError, Written, batch::Batcher};
+
+const READ_RETRY: Duration = Duration::from_millis(100);
+
+/// The data of the root and of each namespace's node.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Format {
+    format: u32,
+}
+
+impl Format {
+    pub fn current() -> Vec<u8> {
+        encode(&Self { format: STORE_FORMAT })
+    }
+
+    pub fn check(data: &[u8]) -> Result<(), Error> {
+        match decode(data) {
+            Ok(Self { format: STORE_FORMAT }) => Ok(()),
+            Ok(Self { format }) => Err(Error::Unusable(format!(
+                "the store has format {format}, and this version of Daphnis reads format {STORE_FORMAT}; upgrade Daphnis"
+            ))),
+            Err(_) => Err(Error::Unusable("the store holds data that Daphnis did not write".into())),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Namespace {
+    pub name: Name,
+    pub store: Arc<dyn Store>,
+    root: Arc<str>,
+    batcher: Batcher,
+}
+
+impl Namespace {
+    pub async fn list(store: &dyn Store) -> Result<Vec<Name>, Error> {
+        let children = store.read(&[Read::Children(String::new())]).await?.into_iter().flat_map(Found::into_children);
+        Ok(children.filter_map(|child| unescape(&child)).collect())
+    }
+
+    /// `None` if there is no such namespace.
+    pub async fn find(store: &Arc<dyn Store>, name: &Name) -> Result<Option<Self>, Error> {
+        let root: Arc<str> = format!("/{}", escape(name)).into();
+        let Some(Found::Data(data, _)) = store.read(&[Read::Data(root.to_string())]).await?.pop() else {
+            return Ok(None);
+        };
+        Format::check(&data)?;
+        let batcher = Batcher::start(store.clone(), root.clone());
+        Ok(Some(Self { name: name.clone(), store: store.clone(), root, batcher }))
+    }
+
+    /// Creates the namespace if it is missing.
+    pub async fn open(store: &Arc<dyn Store>, name: &Name) -> Result<Self, Error> {
+        loop {
+            if let Some(namespace) = Self::find(store, name).await? {
+                return Ok(namespace);
+            }
+            let root = format!("/{}", escape(name));
+            let below = Key::skeleton().map(|(key, data)| (format!("{root}{}", key.path()), data.to_vec()));
+            let nodes = [(root.clone(), Format::current())].into_iter().chain(below);
+            match store
+                .write(&nodes.map(|(path, data)| Op::Create(path, data, Life::Lasting)).collect::<Vec<_>>())
+                .await
+            {
+                Ok(_) | Err(WriteError::Conflict(_)) => {}
+                Err(WriteError::Unknown(reason)) => return Err(Error::Unavailable(reason)),
+                Err(WriteError::Refused(reason)) => return Err(Error::Unusable(reason)),
+            }
+        }
+    }
+
+    pub fn path(&self, key: &Key) -> String {
+        format!("{}{}", self.root, key.path())
+    }
+
+    /// Waits out a lost connection, for as long as the session lasts.
+    pub async fn read(&self, keys: &[Key]) -> Result<Vec<Found>, Error> {
+        let read =
+            |key: &Key| if key.is_folder() { Read::Children(self.path(key)) } else { Read::Data(self.path(key)) };
+        let reads: Vec<Read> = keys.iter().map(read).collect();
+        let answers = loop {
+            match self.store.read(&reads).await {
+                Err(Error::Unavailable(_)) => tokio::time::sleep(READ_RETRY).await,
+                answers => break answers?,
+            }
+        };
+        let typed = keys.iter().zip(answers).map(|(key, found)| match found {
+            Found::Missing => Found::Missing,
+            Found::Data(data, version) => Found::Data(data, version),
+            Found::Children(names) => Found::Children(names.iter().filter_map(|name| key.child(name)).collect()),
+        });
+        Ok(typed.collect())
+    }
+
+    pub async fn children(&self, folder: Key) -> Result<Vec<Key>, Error> {
+        Ok(self.read(&[folder]).await?.into_iter().flat_map(Found::into_children).collect())
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<Option<(T, Version)>, Error> {
+        Ok(self.get_all(&[key]).await?.pop().flatten())
+    }
+
+    pub async fn get_all<T: DeserializeOwned>(&self, keys: &[Key]) -> Result<Vec<Option<(T, Version)>>, Error> {
+        let decode = |(key, found): (&Key, Found)| {
+            found.decode().map_err(|error| Error::Unusable(format!("cannot read {}: {error}", self.path(key))))
+        };
+        keys.iter().zip(self.read(keys).await?).map(decode).collect()
+    }
+
+    /// Sends `txn` with whatever else is ready. It is queued at once, whether or not the answer is awaited.
+    pub fn commit(&self, txn: Txn) -> impl Future<Output = Result<(), Rejection>> + Send + use<> {
+        self.batcher.commit(txn)
+    }
+
+    /// Sends `ops` on their own, ahead of any batch.
+    pub async fn write_now(&self, ops: Vec<Op>) -> Result<Written, Rejection> {
+        let paths: Vec<_> = ops.iter().cloned().map(|op| op.map(|key| self.path(&key))).collect();
+        self.store.write(&paths).await.map_err(|error| match error {
+            WriteError::Conflict(index) if index < ops.len() => Rejection::Conflict(ops[index].node().clone()),
+            WriteError::Refused(reason) => Rejection::Refused(reason),
+            other => Rejection::Unknown(other.to_string()),
+        })
+    }
+
+    /// See [`Store::watch`]. The watch of a folder covers all that is below it.
+    pub fn watch(&self, key: &Key, changed: impl Fn(Key) + Send + Sync + 'static) -> Watch {
+        let root = self.root.clone();
+        let typed = move |path: &str| path.strip_prefix(&*root).and_then(Key::from_path).into_iter().for_each(&changed);
+        self.store.watch(self.path(key), key.is_folder(), Box::new(typed))
+    }
+}
