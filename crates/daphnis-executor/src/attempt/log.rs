@@ -1,0 +1,150 @@
+//! An attempt's log: the start of its output as it comes, then the end, with what lies between counted.
+
+use std::{
+    collections::VecDeque,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use daphnis_engine::{node::Launch, shard::Verdict};
+use daphnis_model::{
+    limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES},
+    logs::{AttemptId, Chunk},
+    time::Span,
+};
+use tokio::time::Instant;
+
+use super::{Services, mask::Mask};
+use crate::{echo::Lines, process::Output, spool::Spool};
+
+pub struct Log {
+    attempt: AttemptId,
+    spool: Spool,
+    state: Mutex<State>,
+}
+
+struct State {
+    mask: Option<Mask>,
+    echo: Option<Lines>,
+    /// How much has been given to the spool.
+    length: u64,
+    tail: VecDeque<u8>,
+    left_out: u64,
+    is_mid_line: bool,
+    last_activity: Instant,
+}
+
+impl Log {
+    pub fn new(services: &Services, launch: &Launch, secrets: &[String]) -> Self {
+        let state = State {
+            mask: Mask::new(secrets),
+            echo: services.echo.as_ref().map(|echo| echo.lines(format!("{}[{}]", launch.job, launch.shard))),
+            length: 0,
+            tail: VecDeque::new(),
+            left_out: 0,
+            is_mid_line: false,
+            last_activity: Instant::now(),
+        };
+        Self { attempt: launch.id, spool: services.spool.clone(), state: Mutex::new(state) }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn last_activity(&self) -> Instant {
+        self.state().last_activity
+    }
+
+    pub fn touch(&self) {
+        self.state().last_activity = Instant::now();
+    }
+
+    pub fn masked(&self, text: &str) -> String {
+        self.state()
+            .mask
+            .as_ref()
+            .map_or(text.into(), |mask| String::from_utf8_lossy(&mask.whole(text.as_bytes())).into())
+    }
+
+    /// A line from Daphnis itself.
+    pub async fn note(&self, text: &str) {
+        let chunk = {
+            let mut state = self.state();
+            let line = format!("{}[daphnis] {text}\n", if state.is_mid_line { "\n" } else { "" });
+            state.append(self.attempt, line.as_bytes())
+        };
+        self.send(chunk).await;
+    }
+
+    /// Returns the log's length.
+    pub async fn finish(&self, verdict: Verdict, took: Span) -> u64 {
+        let (chunks, length) = {
+            let mut state = self.state();
+            let held = state.mask.as_mut().map(Mask::finish).unwrap_or_default();
+            let last_of_head = state.append(self.attempt, &held);
+            let mut end = Vec::new();
+            if state.left_out > 0 {
+                end.extend(
+                    format!("\n[daphnis] truncated: {} bytes of output are left out here\n", state.left_out).bytes(),
+                );
+            }
+            end.extend(std::mem::take(&mut state.tail));
+            if let Some(echo) = &mut state.echo {
+                echo.end_line();
+                let outcome = match verdict {
+                    Verdict::Succeeded => "succeeded",
+                    Verdict::Failed => "failed",
+                    Verdict::Stopped(_) => "stopped",
+                    Verdict::Interrupted => "lost",
+                };
+                echo.write(format!("-- {outcome} in {took}\n").as_bytes());
+            }
+            ([last_of_head, state.chunk(self.attempt, &end)], state.length)
+        };
+        self.send(chunks.concat()).await;
+        length
+    }
+
+    async fn send(&self, chunk: Vec<u8>) {
+        if !chunk.is_empty() {
+            self.spool.push(chunk).await;
+        }
+    }
+}
+
+impl Output for Log {
+    async fn write(&self, bytes: &[u8]) {
+        let chunk = {
+            let mut state = self.state();
+            state.last_activity = Instant::now();
+            let masked = state.mask.as_mut().map(|mask| mask.push(bytes));
+            state.append(self.attempt, masked.as_deref().unwrap_or(bytes))
+        };
+        self.send(chunk).await;
+    }
+}
+
+impl State {
+    /// Returns what is to be spooled now.
+    fn append(&mut self, attempt: AttemptId, bytes: &[u8]) -> Vec<u8> {
+        self.is_mid_line = bytes.last().map_or(self.is_mid_line, |last| *last != b'\n');
+        let (head, rest) = bytes.split_at(bytes.len().min(LOG_HEAD_BYTES.saturating_sub(self.length) as usize));
+        if let Some(echo) = &mut self.echo {
+            echo.write(head);
+        }
+        self.tail.extend(rest);
+        let excess = self.tail.len().saturating_sub(LOG_TAIL_BYTES);
+        self.tail.drain(..excess);
+        self.left_out += excess as u64;
+        self.chunk(attempt, head)
+    }
+
+    fn chunk(&mut self, attempt: AttemptId, bytes: &[u8]) -> Vec<u8> {
+        let mut chunk = Vec::new();
+        if !bytes.is_empty() {
+            Chunk { attempt, offset: self.length, bytes }.write(&mut chunk);
+            self.length += bytes.len() as u64;
+        }
+        chunk
+    }
+}

@@ -1,0 +1,153 @@
+//! Runs one attempt from its start to its last hook.
+
+mod body;
+mod checkpoint;
+mod http;
+mod ladder;
+mod log;
+mod mask;
+mod setting;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+pub use body::{Body, Outcome, Remote, Signal};
+use checkpoint::Checkpoint;
+use daphnis_engine::{
+    node::{Halt, Input, Launch},
+    shard::{Ending, Verdict},
+};
+use daphnis_model::{
+    job::{Action, Command},
+    name::Name,
+    run::StopCause,
+    time::Span,
+};
+use log::Log;
+use setting::Setting;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{clock, echo::Echo, process::Keepers, spool::Spool};
+
+/// Leaves time to store a checkpoint within a second of its being written.
+const CHECKPOINT_POLL: Duration = Duration::from_millis(400);
+const MESSAGE_CHARS: usize = 1000;
+
+/// What all attempts of an executor share.
+pub struct Services {
+    pub namespace: Name,
+    pub executor: Name,
+    pub scratch: PathBuf,
+    pub keepers: Keepers,
+    pub spool: Spool,
+    pub echo: Option<Echo>,
+    pub inputs: mpsc::UnboundedSender<Input>,
+}
+
+struct Attempt<'a> {
+    services: &'a Services,
+    launch: &'a Launch,
+    setting: Setting,
+    checkpoint: Checkpoint,
+    log: Arc<Log>,
+    halts: watch::Receiver<Option<Halt>>,
+}
+
+pub async fn run(services: Arc<Services>, launch: Box<Launch>, halts: watch::Receiver<Option<Halt>>) {
+    let started = Instant::now();
+    let prepared = Setting::prepare(&services, &launch).await.and_then(|setting| {
+        let checkpoint = Checkpoint::create(&services.scratch, &launch, setting.account.as_ref())?;
+        Ok((setting, checkpoint))
+    });
+    let secrets = prepared.as_ref().map_or(&[][..], |(setting, _)| &setting.secrets);
+    let log = Arc::new(Log::new(&services, &launch, secrets));
+    let outcome = match prepared {
+        Ok((setting, checkpoint)) => {
+            let mut attempt =
+                Attempt { services: &services, launch: &launch, setting, checkpoint, log: log.clone(), halts };
+            let outcome = attempt.run().await;
+            attempt.store_checkpoint(outcome.verdict == Verdict::Succeeded).await;
+            outcome
+        }
+        Err(error) => Outcome {
+            verdict: launch.stopped.map_or(Verdict::Failed, Verdict::Stopped),
+            ..Outcome::failure(format!("{error:#}"))
+        },
+    };
+    let at = clock::now().wall;
+    let Outcome { verdict, exit_code, message } = outcome;
+    let message = message.map(|message| log.masked(&message).chars().take(MESSAGE_CHARS).collect::<String>());
+    if let Some(message) = message.as_ref().filter(|_| verdict != Verdict::Succeeded) {
+        log.note(message).await;
+    }
+    let log_bytes = log.finish(verdict, Span(started.elapsed().as_millis() as i64)).await;
+    _ = services.inputs.send(Input::Ended(launch.id, Ending { at, verdict, exit_code, message, log_bytes }));
+}
+
+impl Attempt<'_> {
+    async fn run(&mut self) -> Outcome {
+        let task = self.launch.spec.task(self.launch.stage);
+        let early_halt = self.launch.stopped.map(Halt::Ladder).or(*self.halts.borrow_and_update());
+        if let Some(halt) = early_halt {
+            return self.stop(None, halt).await;
+        }
+        let body = match task.actions().next() {
+            Some(Action::Command(command)) => self.start_command(command, task.stdin(), None),
+            Some(Action::Http(request)) => http::start(request, &self.setting, self.log.clone()),
+            None => return Outcome::failure("there is nothing to run".into()),
+        };
+        let timeout = task.timeout().map(|timeout| Instant::now() + timeout.duration());
+        let halt = loop {
+            let stall = task.stall_timeout().map(|limit| self.log.last_activity() + limit.duration());
+            let (deadline, cause) = [(timeout, StopCause::Timeout), (stall, StopCause::Stalled)]
+                .into_iter()
+                .filter_map(|(at, cause)| Some((at?, cause)))
+                .min()
+                .unzip();
+            if let Some(cause) = cause.filter(|_| deadline <= Some(Instant::now())) {
+                break Halt::Ladder(cause);
+            }
+            tokio::select! {
+                biased;
+                outcome = body.exited() => return self.end_leftovers(&body, outcome).await,
+                halt = next_halt(&mut self.halts) => break halt,
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
+                () = sleep(CHECKPOINT_POLL) => {}
+            }
+            self.store_checkpoint(false).await;
+        };
+        self.stop(Some(&body), halt).await
+    }
+
+    fn start_command(&self, command: &Command, stdin: Option<&str>, cause: Option<StopCause>) -> Body {
+        let mut spawn = self.setting.spawn(command);
+        spawn.env.extend(self.setting.variables());
+        spawn.env.push(("DAPHNIS_CHECKPOINT".into(), self.checkpoint.path()));
+        spawn.env.extend(cause.map(|cause| ("DAPHNIS_STOP_CAUSE".into(), cause.to_string())));
+        spawn.stdin = stdin.map(Into::into);
+        self.services.keepers.spawn(spawn, self.log.clone())
+    }
+
+    /// An empty file counts only after a success: otherwise it may have been caught half rewritten.
+    async fn store_checkpoint(&mut self, may_be_empty: bool) {
+        match self.checkpoint.take_change(may_be_empty) {
+            Ok(Some(data)) => {
+                self.log.touch();
+                _ = self.services.inputs.send(Input::Checkpoint(self.launch.id, data));
+            }
+            Ok(None) => {}
+            Err(problem) => self.log.note(problem).await,
+        }
+    }
+}
+
+async fn next_halt(halts: &mut watch::Receiver<Option<Halt>>) -> Halt {
+    while halts.changed().await.is_ok() {
+        if let Some(halt) = *halts.borrow_and_update() {
+            return halt;
+        }
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,114 @@
+//! What an attempt is given: its variables, its account, and the values that come from files.
+
+use std::{collections::BTreeMap, ffi::CString};
+
+use anyhow::{Context, Result, bail, ensure};
+use daphnis_engine::node::Launch;
+use daphnis_model::{
+    job::{Action, Command, EnvValue},
+    time::to_the_second,
+};
+use nix::unistd::{Uid, User, getgrouplist};
+use tokio::io::AsyncReadExt;
+
+use super::Services;
+use crate::process::{Account, Spawn};
+
+const VALUE_BYTES: u64 = 64 << 10;
+
+pub struct Setting {
+    /// By their names after `DAPHNIS_`.
+    pub facts: Vec<(&'static str, String)>,
+    pub headers: Vec<(String, String)>,
+    pub secrets: Vec<String>,
+    pub account: Option<Account>,
+    env: BTreeMap<String, String>,
+    workdir: Option<String>,
+}
+
+impl Setting {
+    pub async fn prepare(services: &Services, launch: &Launch) -> Result<Self> {
+        let task = launch.spec.task(launch.stage);
+        let mut setting = Self {
+            facts: vec![
+                ("NAMESPACE", services.namespace.to_string()),
+                ("JOB", launch.job.to_string()),
+                ("RUN", launch.run.to_string()),
+                ("STAGE", task.stage_name().map(ToString::to_string).unwrap_or_default()),
+                ("EXECUTOR", services.executor.to_string()),
+                ("SHARD", launch.shard.to_string()),
+                ("SHARD_COUNT", launch.shard_count.to_string()),
+                ("SHARD_PARAM", launch.shard_param.clone()),
+                ("PARAM", launch.param.clone()),
+                ("SCHEDULED_AT", to_the_second(launch.run.at)),
+                ("ATTEMPT", launch.attempt.to_string()),
+                ("FENCE", launch.id.fence.to_string()),
+            ],
+            headers: Vec::new(),
+            secrets: Vec::new(),
+            account: None,
+            env: BTreeMap::new(),
+            workdir: task.workdir().map(Into::into),
+        };
+        if let Some(user) = launch.spec.user.clone() {
+            // The look-up may ask a directory server.
+            let (account, env) = tokio::task::spawn_blocking(move || look_up(&user)).await??;
+            (setting.account, setting.env) = (account, env);
+        }
+        for (name, value) in task.env() {
+            let value = setting.resolve(value).await.with_context(|| format!("env {name}"))?;
+            setting.env.insert(name.clone(), value);
+        }
+        if let Some(Action::Http(request)) = task.actions().next() {
+            for (name, value) in &request.headers {
+                let value = setting.resolve(value).await.with_context(|| format!("header {name}"))?;
+                setting.headers.push((name.clone(), value));
+            }
+        }
+        Ok(setting)
+    }
+
+    pub fn spawn(&self, command: &Command) -> Spawn {
+        let env = self.env.clone().into_iter().collect();
+        Spawn { argv: command.argv(), env, workdir: self.workdir.clone(), account: self.account.clone(), stdin: None }
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = (String, String)> {
+        self.facts.iter().map(|(name, value)| (format!("DAPHNIS_{name}"), value.clone()))
+    }
+
+    async fn resolve(&mut self, value: &EnvValue) -> Result<String> {
+        let path = match value {
+            EnvValue::Text(text) => return Ok(text.clone()),
+            EnvValue::File { file } => file,
+        };
+        let mut text = String::new();
+        let read = async {
+            // Opening a pipe that nobody writes to would block beyond the reach of a stop.
+            ensure!(tokio::fs::metadata(path).await?.is_file(), "it is not a regular file");
+            let size = tokio::fs::File::open(path).await?.take(VALUE_BYTES + 1).read_to_string(&mut text).await?;
+            ensure!(size as u64 <= VALUE_BYTES, "it is over the limit of 64 KiB");
+            Ok(())
+        };
+        read.await.with_context(|| format!("cannot read {path}"))?;
+        let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned();
+        self.secrets.push(text.clone());
+        Ok(text)
+    }
+}
+
+/// The account to switch to, unless it is the executor's own, and the variables that go with it.
+fn look_up(name: &str) -> Result<(Option<Account>, BTreeMap<String, String>)> {
+    let found = name.parse().map_or_else(|_| User::from_name(name), |uid| User::from_uid(Uid::from_raw(uid)));
+    let user = found?.with_context(|| format!("there is no user `{name}` on this host"))?;
+    let home = user.dir.to_string_lossy().into_owned();
+    let env = [("HOME", home), ("USER", user.name.clone()), ("LOGNAME", user.name.clone())];
+    let env = env.map(|(name, value)| (name.into(), value)).into();
+    if user.uid == Uid::effective() {
+        return Ok((None, env));
+    } else if !Uid::effective().is_root() {
+        bail!("cannot run as `{name}`: the executor is not root");
+    }
+    let groups = getgrouplist(&CString::new(user.name)?, user.gid)?.into_iter().map(Into::into).collect();
+    Ok((Some(Account { uid: user.uid.into(), gid: user.gid.into(), groups }), env))
+}

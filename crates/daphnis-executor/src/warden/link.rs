@@ -1,0 +1,122 @@
+//! The line between an executor and its warden, and the signals that both heed.
+
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result};
+use daphnis_model::{name::Uid, time::Millis};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    net::{UnixStream, unix::OwnedReadHalf},
+    signal::unix::{Signal, SignalKind, signal},
+    sync::mpsc,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// Sent before registering, so that the warden knows of a node whose creation was never confirmed.
+    Joining(Uid),
+    /// With no later report by then, on the steady clock, the executor is frozen.
+    Deadline(Millis),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Order {
+    Drain,
+    Quit,
+}
+
+/// Sends lines of JSON without ever waiting for the other side.
+pub struct Sender<T>(mpsc::UnboundedSender<T>);
+
+pub type Reporter = Sender<Report>;
+
+pub struct Receiver(Lines<BufReader<OwnedReadHalf>>);
+
+pub fn open<T: Serialize + Send + 'static>(socket: std::os::unix::net::UnixStream) -> Result<(Sender<T>, Receiver)> {
+    socket.set_nonblocking(true)?;
+    let (reader, mut writer) = UnixStream::from_std(socket)?.into_split();
+    let (sender, mut queue) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        while let Some(line) = queue.recv().await.map(|message| daphnis_model::encode(&message)) {
+            writer.write_all(&[&line[..], b"\n"].concat()).await?;
+        }
+        std::io::Result::Ok(())
+    });
+    Ok((Sender(sender), Receiver(BufReader::new(reader).lines())))
+}
+
+impl<T> Sender<T> {
+    pub fn send(&self, message: T) {
+        // That the other side is gone is learnt from reading.
+        _ = self.0.send(message);
+    }
+}
+
+impl Receiver {
+    /// `None` once the other side is gone. A restarted executor may be of a later version, and say more.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
+        loop {
+            if let Ok(message) = daphnis_model::decode(self.0.next_line().await.ok()??.as_bytes()) {
+                return Some(message);
+            }
+        }
+    }
+}
+
+/// The first signal drains, and the next quits.
+pub struct Signals {
+    sources: [Signal; 3],
+    is_draining: bool,
+}
+
+impl Signals {
+    pub fn new() -> Result<Self> {
+        let sources =
+            [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
+        Ok(Self { sources, is_draining: false })
+    }
+
+    pub async fn next(&mut self) -> Order {
+        let [terminate, interrupt, hangup] = &mut self.sources;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            // A closing terminal may send this twice.
+            _ = hangup.recv() => return Order::Drain,
+        }
+        if std::mem::replace(&mut self.is_draining, true) { Order::Quit } else { Order::Drain }
+    }
+}
+
+/// The executor's end.
+pub struct Link {
+    reporter: Reporter,
+    orders: Option<Receiver>,
+    /// Counted apart from the warden's orders, so that one signal sent to both processes is one signal.
+    signals: Signals,
+}
+
+impl Link {
+    pub fn open() -> Result<Self> {
+        let socket = std::io::stdin().as_fd().try_clone_to_owned()?.into();
+        let (reporter, orders) = open(socket).context("there is no warden")?;
+        Ok(Self { reporter, orders: Some(orders), signals: Signals::new()? })
+    }
+
+    pub fn reporter(&self) -> Reporter {
+        Sender(self.reporter.0.clone())
+    }
+
+    pub async fn next_order(&mut self) -> Order {
+        let Some(orders) = &mut self.orders else { return self.signals.next().await };
+        tokio::select! {
+            order = self.signals.next() => order,
+            order = orders.next() => order.unwrap_or_else(|| {
+                tracing::error!("the warden is gone; ending all attempts");
+                self.orders = None;
+                Order::Quit
+            }),
+        }
+    }
+}
