@@ -1,0 +1,149 @@
+//! The server's session with the store, renewed whenever it ends, and the namespaces open on it.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use daphnis_model::{
+    encode,
+    fleet::Server,
+    layout::Key,
+    name::Name,
+    txn::{Life, Op, Rejection},
+};
+use daphnis_store::{Connector, Error as StoreError, Namespace, Store, new_uid};
+use tokio::sync::{Mutex, Notify, watch};
+
+use crate::{
+    error::{Error, Result},
+    history::History,
+    space::Space,
+};
+
+const RETRY: Duration = Duration::from_millis(500);
+/// A request waits this long for a session that is being opened.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Cluster {
+    connector: Arc<dyn Connector>,
+    history: History,
+    url: String,
+    /// The session, or why there is none.
+    session: watch::Sender<std::result::Result<Arc<Session>, String>>,
+}
+
+struct Session {
+    store: Arc<dyn Store>,
+    spaces: Mutex<BTreeMap<Name, Arc<Space>>>,
+}
+
+impl Cluster {
+    pub fn new(connector: Arc<dyn Connector>, history: History, url: String) -> Self {
+        Self { connector, history, url, session: watch::Sender::new(Err("the server is starting".into())) }
+    }
+
+    /// Returns only with a fault in the set-up, found before any session worked.
+    pub async fn keep_connected(&self) -> StoreError {
+        let (mut has_worked, mut reported) = (false, String::new());
+        loop {
+            let error = match self.connector.connect().await {
+                Ok(store) => {
+                    let session = Arc::new(Session { store: store.clone(), spaces: Mutex::default() });
+                    let error = tokio::select! {
+                        Err(error) = self.follow_namespaces(&session) => error,
+                        () = store.ended() => StoreError::Ended,
+                    };
+                    if self.session.send_replace(Err(error.to_string())).is_ok() {
+                        (has_worked, reported) = (true, String::new());
+                    }
+                    store.close().await;
+                    error
+                }
+                Err(error) => error,
+            };
+            if matches!(error, StoreError::Unusable(_)) && !has_worked {
+                return error;
+            }
+            _ = self.session.send_replace(Err(error.to_string()));
+            if reported != error.to_string() {
+                reported = error.to_string();
+                tracing::warn!("not ready: {error}. Trying until it answers");
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    async fn follow_namespaces(&self, session: &Arc<Session>) -> std::result::Result<(), StoreError> {
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        let _watch = session.store.watch(String::new(), false, Box::new(move |_| notify.notify_one()));
+        self.open(session, &Name::default_namespace(), true).await?;
+        loop {
+            changed.notified().await;
+            let names = match Namespace::list(&*session.store).await {
+                // The watch reports again once the connection is back.
+                Err(StoreError::Unavailable(_)) => continue,
+                names => names?,
+            };
+            for name in names {
+                self.open(session, &name, false).await?;
+            }
+            if self.session.send_replace(Ok(session.clone())).is_err() {
+                tracing::info!("serving on {}", self.url);
+            }
+        }
+    }
+
+    async fn open(
+        &self,
+        session: &Session,
+        name: &Name,
+        create: bool,
+    ) -> std::result::Result<Option<Arc<Space>>, StoreError> {
+        let mut spaces = session.spaces.lock().await;
+        if let Some(space) = spaces.get(name) {
+            return Ok(Some(space.clone()));
+        }
+        let found = if create {
+            Some(Namespace::open(&session.store, name).await?)
+        } else {
+            Namespace::find(&session.store, name).await?
+        };
+        let Some(namespace) = found else { return Ok(None) };
+        let advert = Op::Create(Key::Server(new_uid()), encode(&Server { url: self.url.clone() }), Life::Ephemeral);
+        if let Err(Rejection::Unknown(reason)) = namespace.write_now(vec![advert]).await {
+            return Err(StoreError::Unavailable(reason));
+        }
+        Ok(Some(spaces.entry(name.clone()).or_insert(Space::start(namespace, self.history.clone())).clone()))
+    }
+
+    async fn session(&self) -> Result<Arc<Session>> {
+        _ = tokio::time::timeout(PATIENCE, self.session.subscribe().wait_for(|session| session.is_ok())).await;
+        self.session.borrow().clone().map_err(|reason| Error::unavailable(format!("the server is not ready: {reason}")))
+    }
+
+    pub async fn space(&self, name: &Name, create: bool) -> Result<Arc<Space>> {
+        self.open(&*self.session().await?, name, create).await?.ok_or_else(|| {
+            Error::not_found(format!("there is no namespace `{name}`; check --namespace, or apply a job to create it"))
+        })
+    }
+
+    /// Whether the store answers now.
+    pub async fn check(&self) -> Result<()> {
+        let session = self.session.borrow().clone().map_err(Error::unavailable)?;
+        match tokio::time::timeout(PATIENCE, Namespace::list(&*session.store)).await {
+            Ok(listed) => Ok(listed.map(drop)?),
+            Err(_) => Err(Error::unavailable("the store does not answer")),
+        }
+    }
+
+    /// Moves what the journals still hold, then ends the session.
+    pub async fn close(&self) {
+        let Ok(session) = self.session.send_replace(Err("the server is stopping".into())) else { return };
+        _ = tokio::time::timeout(PATIENCE, async {
+            for space in session.spaces.lock().await.values() {
+                space.catch_up().await;
+            }
+        })
+        .await;
+        session.store.close().await;
+    }
+}

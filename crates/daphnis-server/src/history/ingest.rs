@@ -1,0 +1,104 @@
+//! Writes journal events into history. Each statement gives the same rows however often and late it runs.
+
+use anyhow::Result;
+use daphnis_model::{
+    journal::{Event, RunFacts, Transition, What},
+    name::Name,
+    run::{RunKind, State},
+};
+
+use super::{
+    History,
+    database::{Statement, params},
+};
+
+const REVISION: &str = "INSERT INTO revisions VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING";
+const SWITCH: &str = "INSERT INTO switches VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+const RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO NOTHING";
+const ACCEPTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+    ON CONFLICT (namespace, uid, run) DO UPDATE SET begun_at = excluded.begun_at, param = excluded.param";
+const SHARD: &str = "INSERT INTO shards VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
+    ON CONFLICT (namespace, uid, run, shard) DO UPDATE SET ord = excluded.ord, seq = excluded.seq, at = excluded.at,
+        state = excluded.state, cause = excluded.cause, stage = excluded.stage, checkpoint = excluded.checkpoint
+    WHERE (excluded.ord, excluded.seq) > (shards.ord, shards.seq)";
+const STRETCH: &str =
+    "INSERT INTO stretches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO NOTHING";
+const ATTEMPT: &str = "INSERT INTO attempts
+    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)
+    ON CONFLICT (namespace, uid, run, shard, fence) DO UPDATE SET seq = excluded.seq, state = excluded.state,
+        exit_code = excluded.exit_code, message = excluded.message, ended_at = excluded.ended_at,
+        log_bytes = excluded.log_bytes
+    WHERE excluded.seq > attempts.seq";
+
+impl History {
+    pub async fn ingest(&self, namespace: &Name, events: &[Event]) -> Result<()> {
+        let mut statements = Vec::new();
+        for event in events {
+            Rows { namespace, event, statements: &mut statements }.add();
+        }
+        self.0.write(statements).await.map(drop)
+    }
+}
+
+struct Rows<'a> {
+    namespace: &'a Name,
+    event: &'a Event,
+    statements: &'a mut Vec<Statement>,
+}
+
+impl Rows<'_> {
+    fn add(&mut self) {
+        let (namespace, Event { uid, at, what, .. }) = (self.namespace, self.event);
+        match what {
+            What::Defined { revision, spec } => {
+                let spec = String::from_utf8_lossy(&daphnis_model::encode(spec)).into_owned();
+                self.statements.push((REVISION, params![namespace, uid, revision, at, spec]));
+            }
+            What::Switched { enabled } => {
+                self.statements
+                    .push((SWITCH, params![namespace, uid, at, if *enabled { "enabled" } else { "disabled" }]));
+            }
+            What::Deleted {} => self.statements.push((SWITCH, params![namespace, uid, at, "deleted"])),
+            What::Accepted { run, only, param, refused } => {
+                self.run(if run.order == run.id.number { ACCEPTED_RUN } else { RUN }, run, param.as_deref());
+                let state = if refused.is_some() { State::Missed } else { State::Queued };
+                for shard in only.clone().unwrap_or_else(|| (0..run.shards).collect()) {
+                    let nothing = None::<&str>;
+                    let row =
+                        params![namespace, uid, run.id, shard, run.order, 0, at, state, refused, nothing, nothing];
+                    self.statements.push((SHARD, row));
+                }
+            }
+            What::Shard(transition) => self.transition(transition),
+        }
+    }
+
+    fn run(&mut self, sql: &'static str, run: &RunFacts, param: Option<&str>) {
+        let Event { job, uid, at, .. } = self.event;
+        let begun_at = if run.id.kind == RunKind::Scheduled { run.id.at } else { *at };
+        // A rerun's participants are not the run's.
+        let participants = run.participants.filter(|_| run.order == run.id.number);
+        let row = params![self.namespace, uid, run.id, job, begun_at, run.revision, run.shards, participants, param];
+        self.statements.push((sql, row));
+    }
+
+    fn transition(&mut self, transition: &Transition) {
+        let (namespace, Event { job, uid, at, .. }) = (self.namespace, self.event);
+        let Transition { run, shard, seq, state, cause, stretch, stage, checkpoint, attempt } = transition;
+        self.run(RUN, run, None);
+        let (id, order) = (run.id, run.order);
+        self.statements
+            .push((SHARD, params![namespace, uid, id, shard, order, seq, at, state, cause, stage, checkpoint]));
+        if let Some(stretch) = stretch {
+            let row =
+                params![namespace, uid, id.number, stretch.last, shard, id.at, id, stretch.count, at, state, cause];
+            self.statements.push((STRETCH, row));
+        }
+        if let Some(attempt) = attempt {
+            let mut row = params![namespace, uid, id, shard, attempt.fence, attempt.slot, job, seq, attempt.number];
+            row.extend(params![attempt.stage, attempt.executor, attempt.state, attempt.hook_only, attempt.exit_code]);
+            row.extend(params![attempt.message, attempt.started_at, attempt.ended_at, attempt.log_bytes]);
+            self.statements.push((ATTEMPT, row));
+        }
+    }
+}

@@ -1,0 +1,55 @@
+use anyhow::Result;
+use daphnis_model::{
+    Blob,
+    api::LogPiece,
+    logs::{AttemptId, Chunk},
+    name::Name,
+};
+use serde::Deserialize;
+
+use super::{History, database::params};
+
+/// A chunk has at most some 64 KiB.
+const CHUNKS_PER_PIECE: u32 = 256;
+
+impl History {
+    pub async fn store_logs(&self, namespace: &Name, stream: &[u8]) -> Result<()> {
+        let mut joined: Vec<(AttemptId, u64, Vec<u8>)> = Vec::new();
+        for Chunk { attempt, offset, bytes } in Chunk::read_all(stream) {
+            match joined.last_mut() {
+                Some((last, start, text))
+                    if *last == attempt && *start + text.len() as u64 == offset && text.len() < 32 << 10 =>
+                {
+                    text.extend(bytes)
+                }
+                _ => joined.push((attempt, offset, bytes.to_vec())),
+            }
+        }
+        let sql = "INSERT INTO logs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
+        let rows = joined
+            .into_iter()
+            .map(|(id, start, bytes)| (sql, params![namespace, id.job, id.slot, id.fence, start, bytes[..]]));
+        self.0.write(rows.collect()).await.map(drop)
+    }
+
+    /// `offset` is 0, or where an earlier piece ended.
+    pub async fn log(&self, namespace: &Name, id: AttemptId, offset: u64) -> Result<LogPiece> {
+        #[derive(Deserialize)]
+        struct Row {
+            start: u64,
+            bytes: Blob,
+        }
+        let sql = "SELECT start, bytes FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4 AND start >= ?5
+            ORDER BY start LIMIT ?6";
+        let rows: Vec<Row> =
+            self.0.query(sql, params![namespace, id.job, id.slot, id.fence, offset, CHUNKS_PER_PIECE]).await?;
+        let mut piece = LogPiece { offset: rows.first().map_or(offset, |row| row.start), bytes: Blob::default() };
+        for row in rows {
+            if row.start != piece.offset + piece.bytes.0.len() as u64 {
+                break;
+            }
+            piece.bytes.0.extend(row.bytes.0);
+        }
+        Ok(piece)
+    }
+}

@@ -1,0 +1,223 @@
+//! Runs, with the state of each worked out from its shards.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use daphnis_model::{
+    Blob,
+    api::{AttemptRow, RunDetail, RunRow, ShardRow},
+    name::{Name, Uid},
+    run::{RunId, RunKind, State},
+    time::{Millis, SECOND, timestamp},
+};
+use serde::Deserialize;
+
+use super::{Filter, History, database::params};
+
+#[derive(Deserialize)]
+struct Run {
+    uid: Uid,
+    run: RunId,
+    job: Name,
+    revision: u32,
+    shards: u32,
+    participants: Option<u32>,
+    param: Option<String>,
+}
+
+/// Shards of one run that are in one state.
+#[derive(Deserialize)]
+struct Group {
+    state: State,
+    shards: u32,
+    cause: Option<String>,
+    at: Millis,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct PastShard {
+    pub shard: u32,
+    pub state: State,
+    pub cause: Option<String>,
+    pub stage: Option<Name>,
+    pub checkpoint: Option<Blob>,
+    at: Millis,
+}
+
+pub struct PastRun {
+    pub summary: RunRow,
+    /// The number of shards that the job had.
+    pub shard_count: u32,
+    /// Those that take part, by number.
+    pub shards: Vec<PastShard>,
+    /// Oldest first.
+    pub attempts: Vec<AttemptRow>,
+}
+
+impl History {
+    /// Newest first. `uid` leaves out earlier jobs of the same name.
+    pub async fn runs(
+        &self,
+        namespace: &Name,
+        job: Option<&Name>,
+        uid: Option<Uid>,
+        limit: u32,
+    ) -> Result<Vec<RunRow>> {
+        let filter = Filter::default().and("namespace =", Some(namespace)).and("job =", job).and("+uid =", uid);
+        let sql =
+            format!("SELECT * FROM runs WHERE {} ORDER BY begun_at DESC, job, run DESC LIMIT {limit}", filter.clause());
+        let mut rows = Vec::new();
+        for run in self.0.query::<Run>(sql, filter.values).await? {
+            rows.push(self.summarise(namespace, &run).await?);
+        }
+        Ok(rows)
+    }
+
+    pub async fn last_run_before(&self, namespace: &Name, job: &Name, uid: Uid, time: Millis) -> Result<Option<RunId>> {
+        let sql = "SELECT * FROM runs WHERE namespace = ?1 AND job = ?2 AND +uid = ?3 AND begun_at <= ?4
+            ORDER BY begun_at DESC LIMIT 1";
+        Ok(self.0.query::<Run>(sql, params![namespace, job, uid, time]).await?.pop().map(|run| run.run))
+    }
+
+    /// Also finds a run that is known only as part of a stretch.
+    pub async fn run(&self, namespace: &Name, uid: Uid, id: RunId) -> Result<Option<PastRun>> {
+        let sql = "SELECT * FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = coalesce(
+            (SELECT run FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = ?3),
+            (SELECT run FROM stretches WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at <= ?5 LIMIT 1))";
+        let Some(run) = self.0.query::<Run>(sql, params![namespace, uid, id, id.number, id.at]).await?.pop() else {
+            return Ok(None);
+        };
+        let run = Run { run: id, ..run };
+        let sql = format!("SELECT * FROM ({SHARDS_OF_RUN}) AS shards");
+        let known: Vec<PastShard> = self.0.query(sql, params![namespace, uid, id, id.number, id.at]).await?;
+        let mut shards: BTreeMap<u32, PastShard> = known.into_iter().map(|shard| (shard.shard, shard)).collect();
+        for shard in (0..run.shards).filter(|_| run.participants.is_none()) {
+            let unheard =
+                PastShard { shard, state: State::Queued, cause: None, stage: None, checkpoint: None, at: id.at };
+            shards.entry(shard).or_insert(unheard);
+        }
+        let mut summary = self.summarise(namespace, &run).await?;
+        // The journal may have moved on between the queries, and the parts must agree.
+        let groups = shards.values().map(|shard| Group {
+            state: shard.state,
+            shards: 1,
+            cause: shard.cause.clone(),
+            at: shard.at,
+        });
+        set_states(&mut summary, &run, &groups.collect::<Vec<_>>());
+        let attempts = self.attempts_of_run(namespace, uid, id).await?;
+        Ok(Some(PastRun { summary, shard_count: run.shards, shards: shards.into_values().collect(), attempts }))
+    }
+
+    async fn summarise(&self, namespace: &Name, run: &Run) -> Result<RunRow> {
+        #[derive(Deserialize)]
+        struct Extra {
+            started_at: Option<Millis>,
+            stretched: u32,
+            fires: Option<u64>,
+            through: Option<Millis>,
+        }
+        let keys = || params![namespace, run.uid, run.run, run.run.number, run.run.at];
+        let sql = format!(
+            "SELECT state, count(*) AS shards, min(cause) AS cause, max(at) AS at FROM ({SHARDS_OF_RUN}) AS shards GROUP BY state"
+        );
+        let groups: Vec<Group> = self.0.query(sql, keys()).await?;
+        let sql = "SELECT (SELECT min(started_at) FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3) AS started_at,
+                count(*) AS stretched, min(fires) AS fires, min(last_at) AS through
+            FROM stretches WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at = ?5";
+        let extra = self.0.query::<Extra>(sql, keys()).await?.pop();
+        let started_at = extra.as_ref().and_then(|extra| extra.started_at);
+        let stretch =
+            extra.filter(|extra| started_at.is_none() && extra.stretched == run.participants.unwrap_or(run.shards));
+        let mut row = RunRow {
+            job: run.job.clone(),
+            run: run.run,
+            kind: run.run.kind,
+            state: State::Queued,
+            scheduled_at: timestamp(run.run.at),
+            revision: run.revision,
+            param: run.param.clone(),
+            shards: BTreeMap::new(),
+            fires: stretch.as_ref().and_then(|stretch| stretch.fires).unwrap_or(1),
+            through: stretch.and_then(|stretch| stretch.through).map(timestamp),
+            cause: None,
+            started_at: started_at.map(timestamp),
+            ended_at: None,
+        };
+        set_states(&mut row, run, &groups);
+        Ok(row)
+    }
+
+    /// What has succeeded of the fires from `from` to `to`, on schedule or in a backfill: by the time of the fire
+    /// and the number of shards that the job then had.
+    pub async fn successes(
+        &self,
+        namespace: &Name,
+        uid: Uid,
+        from: Millis,
+        to: Millis,
+    ) -> Result<BTreeMap<(Millis, u32), BTreeSet<u32>>> {
+        #[derive(Deserialize)]
+        struct Row {
+            run: RunId,
+            succeeded: String,
+            shards: u32,
+        }
+        // A run's id starts with its time, so ids sort by time.
+        let sql = "SELECT run, string_agg(CAST(shard AS TEXT), ',') AS succeeded, max(runs.shards) AS shards
+            FROM shards JOIN runs USING (namespace, uid, run)
+            WHERE namespace = ?1 AND uid = ?2 AND run >= ?3 AND run < ?4 AND state = 'succeeded' GROUP BY run";
+        let rows: Vec<Row> =
+            self.0.query(sql, params![namespace, uid, RunId::fire(from), RunId::fire(to + SECOND)]).await?;
+        let mut successes: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
+        for row in rows.into_iter().filter(|row| matches!(row.run.kind, RunKind::Scheduled | RunKind::Backfill)) {
+            let shards = row.succeeded.split(',').filter_map(|shard| shard.parse::<u32>().ok());
+            successes.entry((row.run.at, row.shards)).or_default().extend(shards);
+        }
+        Ok(successes)
+    }
+}
+
+/// A shard's own row, or else the stretch that covers the run.
+const SHARDS_OF_RUN: &str = "
+    SELECT shard, state, cause, stage, checkpoint, at FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3
+    UNION ALL
+    SELECT shard, state, cause, NULL, NULL, at FROM stretches
+    WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at <= ?5 AND NOT EXISTS (
+        SELECT 1 FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = stretches.shard)";
+
+fn set_states(row: &mut RunRow, run: &Run, groups: &[Group]) {
+    row.shards.clear();
+    for group in groups {
+        *row.shards.entry(group.state).or_default() += group.shards;
+    }
+    let unheard = run.participants.unwrap_or(run.shards).saturating_sub(row.shards.values().sum());
+    if unheard > 0 {
+        *row.shards.entry(State::Queued).or_default() += unheard;
+    }
+    row.state = State::of_run(row.shards.keys().copied());
+    row.cause = groups.iter().filter(|group| group.state == row.state).find_map(|group| group.cause.clone());
+    row.ended_at = groups.iter().map(|group| group.at).max().filter(|_| row.state.is_final()).map(timestamp);
+}
+
+impl PastRun {
+    pub fn detail(self) -> RunDetail {
+        let latest: BTreeMap<u32, &AttemptRow> = self.attempts.iter().map(|attempt| (attempt.shard, attempt)).collect();
+        let shard_states = self.shards.into_iter().map(|PastShard { shard, state, cause, stage, at, .. }| {
+            let attempt = latest.get(&shard);
+            ShardRow {
+                shard,
+                state,
+                cause,
+                stage,
+                attempt: attempt.map(|attempt| attempt.attempt),
+                executor: attempt.map(|attempt| attempt.executor.clone()),
+                started_at: attempt.map(|attempt| attempt.started_at),
+                ended_at: state
+                    .is_final()
+                    .then(|| attempt.and_then(|attempt| attempt.ended_at).unwrap_or(timestamp(at))),
+            }
+        });
+        RunDetail { summary: self.summary, shard_states: shard_states.collect() }
+    }
+}

@@ -1,0 +1,243 @@
+//! Creates, changes and deletes jobs. Everything is checked before anything is written.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use daphnis_engine::{
+    Job,
+    edit::{Edit, Floor},
+    eligibility::Fleet,
+};
+use daphnis_model::{
+    api::{Apply, Change, ChangeKind, RevisionRow},
+    job::{JobSpec, diff},
+    jobfile::{describe, find_cycle},
+    limits::{DEPENDANTS_PER_JOB, JOBS_PER_NAMESPACE},
+    name::Name,
+    suggest,
+    time::timestamp,
+};
+use daphnis_store::new_uid;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::Space;
+use crate::{
+    error::{Error, Result},
+    now,
+};
+
+const JOBS_AT_ONCE: usize = 512;
+/// How long a job waits for its deleted namesake to be gone.
+const NAME_WAIT: Duration = Duration::from_secs(30);
+const NAME_POLL: Duration = Duration::from_millis(100);
+
+/// For each job, those that come after it.
+type Dependants<'a> = BTreeMap<&'a Name, Vec<&'a Name>>;
+
+impl Space {
+    pub async fn apply(&self, request: &Apply) -> Result<Vec<Change>> {
+        let is_pruned = |job: &Job| {
+            let has_labels =
+                |labels: &BTreeMap<_, _>| labels.iter().all(|(key, value)| job.spec.labels.get(key) == Some(value));
+            !request.jobs.contains_key(&job.name) && request.prune.as_ref().is_some_and(has_labels)
+        };
+        self.change_jobs(&request.jobs, is_pruned, request.dry_run).await
+    }
+
+    pub async fn delete(&self, name: &Name) -> Result<Change> {
+        let deleted = self.change_jobs(&BTreeMap::new(), |job| job.name == *name, false).await?.pop();
+        match deleted {
+            Some(change) => Ok(change),
+            None => Err(self.no_such_job(name).await),
+        }
+    }
+
+    pub async fn switch(&self, name: &Name, enabled: bool) -> Result<Change> {
+        self.edit(name, |edit| {
+            let before = exported(&edit.job);
+            edit.switch(enabled);
+            // Disabling is a way to stop trouble, so it is never refused.
+            if enabled {
+                edit.check_size()?;
+            }
+            Ok(change(Some(&before), &edit.job))
+        })
+        .await
+    }
+
+    /// Newest first.
+    pub async fn revisions(&self, name: &Name) -> Result<Vec<RevisionRow>> {
+        let job = self.job(name).await?;
+        self.catch_up().await;
+        let revisions = self.history.revisions(self.name(), job.control.uid).await?;
+        let earlier = [None].into_iter().chain(revisions.iter().map(Some));
+        let rows = revisions.iter().zip(earlier).map(|(revision, earlier)| RevisionRow {
+            revision: revision.number,
+            current: revision.number == job.control.current.revision,
+            defined_at: timestamp(revision.at),
+            fields: earlier.map(|earlier| diff(&earlier.spec, &revision.spec)).unwrap_or_default(),
+            spec: revision.spec.clone(),
+        });
+        Ok(rows.collect::<Vec<_>>().into_iter().rev().collect())
+    }
+
+    /// Makes a new revision that is a copy of an old one.
+    pub async fn rollback(&self, name: &Name, revision: u32) -> Result<Vec<Change>> {
+        let Some(old) = self.revisions(name).await?.into_iter().find(|row| row.revision == revision) else {
+            return Err(Error::not_found(format!(
+                "job `{name}` has no revision {revision}; `daphnis revisions` lists them"
+            )));
+        };
+        self.change_jobs(&[(name.clone(), old.spec)].into(), |_| false, false).await
+    }
+
+    async fn change_jobs(
+        &self,
+        wanted: &BTreeMap<Name, JobSpec>,
+        is_deleted: impl Fn(&Job) -> bool,
+        dry_run: bool,
+    ) -> Result<Vec<Change>> {
+        check_each(wanted)?;
+        let _graph = self.graph.lock().await;
+        let (dying, existing): (BTreeMap<_, _>, _) =
+            self.all_jobs().await?.into_iter().partition(|(_, job)| job.control.deleted);
+        let (doomed, kept): (Vec<&Job>, Vec<&Job>) = existing.values().partition(|job| is_deleted(job));
+        let specs = kept.iter().map(|job| (&job.name, &*job.spec)).chain(wanted).collect();
+        let dependants = check_graph(&specs, &doomed)?;
+        if !dry_run {
+            for name in dying.keys().filter(|name| wanted.contains_key(*name)) {
+                self.await_name(name).await?;
+            }
+        }
+        let fleet = self.fleet().await?;
+        let mut changes = Vec::new();
+        if dry_run {
+            for (name, spec) in wanted {
+                changes.push(define(name, existing.get(name), spec, &fleet, (0, 0))?.1);
+            }
+        } else {
+            // Receipts start before there is a dependant that could miss one.
+            for job in kept.iter().filter(|job| job.control.has_dependants != dependants.contains_key(&job.name)) {
+                self.edit(&job.name, |edit| {
+                    edit.job.control.has_dependants = !job.control.has_dependants;
+                    Ok(())
+                })
+                .await?;
+            }
+            let floor = self.floor().await?;
+            let writes = wanted.iter().map(|(name, spec)| {
+                let (fleet, has_dependants) = (&fleet, dependants.contains_key(name));
+                self.write(name, existing.get(name).cloned(), floor, move |job, floor| {
+                    let (mut edit, change) = define(name, job, spec, fleet, floor)?;
+                    edit.job.control.has_dependants = has_dependants;
+                    Ok((edit, change))
+                })
+            });
+            changes = stream::iter(writes.collect::<Vec<_>>()).buffered(JOBS_AT_ONCE).try_collect().await?;
+            let deletes = doomed.iter().map(|job| self.edit(&job.name, |edit| Ok(edit.delete())));
+            stream::iter(deletes.collect::<Vec<_>>()).buffered(JOBS_AT_ONCE).try_collect::<Vec<_>>().await?;
+        }
+        changes.extend(doomed.iter().map(|job| Change { change: ChangeKind::Deleted, ..change(None, job) }));
+        Ok(changes)
+    }
+
+    async fn await_name(&self, name: &Name) -> Result<()> {
+        let started = Instant::now();
+        while self.find_job(name).await?.is_some_and(|job| job.control.deleted) {
+            if started.elapsed() > NAME_WAIT {
+                return Err(still_deleting(name));
+            }
+            self.tidy(name).await?;
+            tokio::time::sleep(NAME_POLL).await;
+        }
+        Ok(())
+    }
+}
+
+/// Checks jobs for a namespace that has no others.
+pub fn check_alone(jobs: &BTreeMap<Name, JobSpec>) -> Result<()> {
+    check_each(jobs)?;
+    check_graph(&jobs.iter().collect(), &[]).map(drop)
+}
+
+fn check_each(jobs: &BTreeMap<Name, JobSpec>) -> Result<()> {
+    jobs.iter().try_for_each(|(name, spec)| match spec.faults(name).first() {
+        Some(fault) => Err(Error::invalid(describe(name, fault.field, &fault.message)).about(name)),
+        None => Ok(()),
+    })
+}
+
+fn still_deleting(name: &Name) -> Error {
+    let problem =
+        format!("job `{name}` was deleted, and its shards have not all stopped yet; apply again once they have");
+    Error::conflict(problem).about(name)
+}
+
+fn define(name: &Name, job: Option<&Job>, spec: &JobSpec, fleet: &Fleet, floor: Floor) -> Result<(Edit, Change)> {
+    let hosts = if spec.shard_count().is_none() { fleet.hosts(&spec.placement) } else { Vec::new() };
+    let edit = match job {
+        None => Edit::create(name.clone(), new_uid(), spec, &hosts, floor, now()),
+        Some(job) if job.control.deleted => return Err(still_deleting(name)),
+        Some(job) => {
+            let mut edit = Edit::of(job, now());
+            edit.revise(spec, &hosts);
+            edit.check_size()?;
+            edit
+        }
+    };
+    let change = change(job.map(exported).as_ref(), &edit.job);
+    Ok((edit, change))
+}
+
+/// The job as a file would give it.
+pub(super) fn exported(job: &Job) -> JobSpec {
+    JobSpec { enabled: Some(job.control.current.enabled), ..JobSpec::clone(&job.spec) }
+}
+
+fn change(before: Option<&JobSpec>, job: &Job) -> Change {
+    let after = before.map(|_| exported(job));
+    let fields =
+        before.zip(after.as_ref()).filter(|(old, new)| old != new).map(|(old, new)| diff(old, new)).unwrap_or_default();
+    let change = match before {
+        None => ChangeKind::Created,
+        Some(_) if fields.is_empty() => ChangeKind::Unchanged,
+        Some(_) => ChangeKind::Updated,
+    };
+    Change { name: job.name.clone(), change, revision: job.control.current.revision, fields }
+}
+
+/// Checks the namespace as it would be, with `specs` in it and `doomed` gone.
+fn check_graph<'a>(specs: &BTreeMap<&'a Name, &'a JobSpec>, doomed: &[&Job]) -> Result<Dependants<'a>> {
+    if specs.len() > JOBS_PER_NAMESPACE {
+        return Err(Error::invalid(format!(
+            "{} jobs are over the limit of {JOBS_PER_NAMESPACE} a namespace",
+            specs.len()
+        )));
+    }
+    let upstream: BTreeMap<&Name, &[Name]> =
+        specs.iter().filter_map(|(name, spec)| Some((*name, &spec.after.as_ref()?.jobs[..]))).collect();
+    let mut dependants = Dependants::new();
+    for (&name, other) in upstream.iter().flat_map(|(name, jobs)| jobs.iter().map(move |other| (name, other))) {
+        let refuse = |problem: String| Err(Error::invalid(describe(name, "after", &problem)).about(name));
+        if !specs.contains_key(other) {
+            return refuse(match suggest(other, specs.keys().filter(|job| **job != name).map(|job| &***job)) {
+                _ if doomed.iter().any(|job| job.name == *other) => {
+                    format!("`{other}` would be deleted; change or delete `{name}` first")
+                }
+                Some(likely) => format!("there is no job `{other}`; did you mean `{likely}`?"),
+                None => format!("there is no job `{other}`; apply it first, or with this one"),
+            });
+        }
+        let jobs = dependants.entry(other).or_default();
+        jobs.push(name);
+        if jobs.len() > DEPENDANTS_PER_JOB {
+            return refuse(format!("more jobs come after `{other}` than the limit of {DEPENDANTS_PER_JOB}"));
+        }
+    }
+    match find_cycle(&upstream) {
+        Some((name, problem)) => Err(Error::invalid(problem).about(&name)),
+        None => Ok(dependants),
+    }
+}

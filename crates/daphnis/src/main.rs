@@ -1,0 +1,75 @@
+//! The one binary: the command line, and the wiring of each kind of process.
+
+mod cli;
+mod client;
+mod files;
+mod local;
+mod offline;
+mod output;
+mod remote;
+mod serve;
+
+use std::{io::IsTerminal, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+use cli::{Cli, Command};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
+
+fn main() -> ExitCode {
+    let result = if std::env::args_os().nth(1).is_some_and(|command| command == daphnis_executor::NURSERY_COMMAND) {
+        daphnis_executor::run_nursery().map(|()| ExitCode::SUCCESS)
+    } else {
+        run(Cli::parse())
+    };
+    result.unwrap_or_else(|error| {
+        // Whoever read the output has seen enough, as `head` does.
+        if error.downcast_ref::<output::Closed>().is_some() {
+            return ExitCode::SUCCESS;
+        }
+        for line in format!("{error:#}").lines() {
+            output::advise(format!("error: {line}"));
+        }
+        ExitCode::from(if error.downcast_ref::<cli::Usage>().is_some() { 2 } else { 1 })
+    })
+}
+
+fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
+    start_logging();
+    let is_server = matches!(command, Command::Server(_))
+        || (matches!(command, Command::Up(_)) && daphnis_executor::warden::is_supervised());
+    let mut builder = if is_server {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(async {
+        match command {
+            Command::Up(arguments) => serve::up(&global, arguments).await,
+            Command::Server(arguments) => serve::server(arguments).await,
+            Command::Executor(arguments) => serve::executor(&global, arguments).await,
+            Command::Offline(command) => offline::run(&global, command).map(|()| ExitCode::SUCCESS),
+            Command::Remote(command) => remote::run(&global, command).await,
+        }
+    });
+    // A thread stuck on a dead disk or name server must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+fn start_logging() {
+    let level = std::env::var("DAPHNIS_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
+    // The ZooKeeper client logs every try at a connection, and Daphnis says once what that means.
+    let others = if level > LevelFilter::INFO { LevelFilter::INFO } else { LevelFilter::OFF };
+    let format =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let format = format.with_ansi(std::io::stderr().is_terminal());
+    tracing_subscriber::registry()
+        .with(format)
+        .with(Targets::new().with_target("daphnis", level).with_default(others))
+        .init();
+}

@@ -1,0 +1,76 @@
+//! Results go to standard output and advice to standard error.
+
+use std::{fmt::Display, io::Write};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use daphnis_model::time::{MINUTE, SECOND, Span};
+use jiff::Timestamp;
+use serde::Serialize;
+
+/// Standard output was closed by its reader.
+#[derive(Debug)]
+pub struct Closed;
+
+impl Display for Closed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("standard output is closed")
+    }
+}
+
+impl std::error::Error for Closed {}
+
+pub fn write(bytes: &[u8]) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Err(Closed.into()),
+        result => Ok(result?),
+    }
+}
+
+pub fn print(line: impl Display) -> Result<()> {
+    write(format!("{}\n", plain(&line)).as_bytes())
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    write((serde_json::to_string_pretty(value)? + "\n").as_bytes())
+}
+
+pub fn advise(line: impl Display) {
+    // There is nowhere left to report that this failed.
+    _ = writeln!(std::io::stderr(), "{}", plain(&line));
+}
+
+/// Users' text must not steer the terminal, or break a table's rows.
+fn plain(text: &impl Display) -> String {
+    text.to_string().replace(char::is_control, " ")
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    write((table.trim_fmt() + "\n").as_bytes())
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+pub fn time(at: Option<Timestamp>) -> String {
+    or_dash(at.map(|at| format!("{at:.0}")))
+}
+
+/// How long something took, or has taken so far.
+pub fn elapsed(started: Option<Timestamp>, ended: Option<Timestamp>) -> String {
+    or_dash(started.map(|started| {
+        match ended.unwrap_or_else(Timestamp::now).as_millisecond() - started.as_millisecond() {
+            millis @ ..SECOND => format!("{}ms", millis.max(0)),
+            millis @ ..MINUTE => format!("{:.1}s", millis as f64 / 1000.0),
+            millis => Span(millis / SECOND * SECOND).to_string(),
+        }
+    }))
+}

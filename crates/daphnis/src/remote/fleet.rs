@@ -1,0 +1,85 @@
+//! Commands about executors.
+
+use anyhow::Result;
+use daphnis_model::{
+    api::ExecutorRow,
+    count,
+    layout::escape,
+    name::Name,
+    time::{NOTABLE_SKEW, SECOND, Span},
+};
+use serde_json::json;
+
+use super::{
+    Session,
+    progress::{Poll, wait},
+};
+use crate::output::{self, or_dash};
+
+impl Session {
+    pub async fn executors(&self) -> Result<()> {
+        let rows: Vec<ExecutorRow> = self.client.get("/executors").await?;
+        let header = ["NAME", "STATE", "LEADER", "SHARDS", "RUNNING", "SLOTS", "HOST", "PID", "VERSION", "LABELS"];
+        self.list(&rows, "No executor is connected. Start one with `daphnis executor`.", header, |row| {
+            [
+                row.name.to_string(),
+                row.state.clone(),
+                if row.leader { "yes".into() } else { String::new() },
+                row.shards.to_string(),
+                row.running.to_string(),
+                format!("{}+{}", row.slots, row.failover_slots),
+                or_dash(row.host.as_ref()),
+                or_dash(row.pid),
+                or_dash(row.version.as_ref()),
+                row.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","),
+            ]
+        })?;
+        for row in rows.iter().filter(|row| row.clock_skew_ms.abs() >= NOTABLE_SKEW) {
+            let (amount, side) = (
+                Span(row.clock_skew_ms.abs() / SECOND * SECOND),
+                if row.clock_skew_ms > 0 { "ahead of" } else { "behind" },
+            );
+            output::advise(format!("note: clock skew: `{}` is {amount} {side} ZooKeeper", row.name));
+        }
+        Ok(())
+    }
+
+    pub async fn order_executor(&self, name: &Name, order: &str, effect: &str) -> Result<()> {
+        self.send_order(name, order).await?;
+        self.confirm(name, order, effect)
+    }
+
+    async fn send_order(&self, name: &Name, order: &str) -> Result<()> {
+        self.client.post(&format!("/executors/{}/{order}", escape(name)), &()).await
+    }
+
+    fn confirm(&self, name: &Name, order: &str, effect: &str) -> Result<()> {
+        self.show(&json!({"name": name, "order": order}), |_| output::print(format!("{name} {effect}")))
+    }
+
+    pub async fn drain(&self, name: &Name, waits: bool) -> Result<()> {
+        self.send_order(name, "drain").await?;
+        if !waits {
+            return self.confirm(name, "drain", "takes no new work");
+        }
+        wait(async || {
+            let rows: Vec<ExecutorRow> = self.client.get("/executors").await?;
+            match rows.into_iter().find(|row| row.name == *name) {
+                Some(row) if ["drained", "offline"].contains(&&*row.state) => Ok(Poll::Done(())),
+                Some(row) if row.state != "active" => {
+                    Ok(Poll::Pending(format!("{name}: waiting for {}", count(row.running, "attempt"))))
+                }
+                _ => anyhow::bail!("somebody has undrained `{name}`"),
+            }
+        })
+        .await?;
+        self.confirm(name, "drain", "is drained")
+    }
+
+    pub async fn rebalance(&self) -> Result<()> {
+        self.client.post::<()>("/rebalance", &()).await?;
+        self.show(&json!({"order": "rebalance"}), |_| {
+            output::print("The leader is evening the load. Running attempts stay where they are.")
+        })
+    }
+}

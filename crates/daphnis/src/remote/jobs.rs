@@ -1,0 +1,143 @@
+//! Commands about what jobs there are.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use daphnis_model::{
+    api::{Apply, Change, ChangeKind, JobRow, RevisionRow, RollbackRequest},
+    job::FieldChange,
+    jobfile::JobFile,
+    name::Name,
+};
+
+use super::Session;
+use crate::{
+    cli,
+    client::job_path,
+    files::Jobs,
+    output::{self, or_dash},
+};
+
+/// Like "2 created, 1 unchanged".
+pub fn summarise(changes: &[Change]) -> String {
+    let mut counts = BTreeMap::new();
+    changes.iter().for_each(|change| *counts.entry(change.change).or_insert(0) += 1);
+    counts.into_iter().map(|(kind, count)| format!("{count} {kind}")).collect::<Vec<_>>().join(", ")
+}
+
+fn describe(FieldChange { field, old, new }: &FieldChange) -> String {
+    match (old, new) {
+        (Some(old), Some(new)) => format!("~ {field}: {old} -> {new}"),
+        (Some(old), None) => format!("- {field}: {old}"),
+        (None, new) => format!("+ {field}: {}", or_dash(new.as_ref())),
+    }
+}
+
+impl Session {
+    pub async fn apply(&self, jobs: Jobs, arguments: cli::Apply) -> Result<()> {
+        let prune = arguments.prune.then(|| arguments.selector.into_iter().collect());
+        let request = Apply { jobs: jobs.file.jobs, dry_run: arguments.dry_run, prune };
+        let changes = self.client.apply(&request, &jobs.origins).await?;
+        self.show_changes(&changes)?;
+        let (place, summary) =
+            (self.client.place(), if changes.is_empty() { "no jobs".into() } else { summarise(&changes) });
+        output::advise(match arguments.dry_run {
+            true => format!("Dry run, so nothing has changed. In {place} it would be: {summary}."),
+            false => format!("In {place}: {summary}."),
+        });
+        Ok(())
+    }
+
+    fn show_changes(&self, changes: &[Change]) -> Result<()> {
+        self.show(&changes, |changes| {
+            changes.iter().try_for_each(|Change { name, change, revision, fields }| {
+                let revision =
+                    if *change == ChangeKind::Updated { format!(" (revision {revision})") } else { String::new() };
+                output::print(format!("{change:9}  {name}{revision}"))?;
+                fields.iter().try_for_each(|field| output::print(format!("{:11}{}", "", describe(field))))
+            })
+        })
+    }
+
+    pub async fn export(&self, names: Vec<Name>) -> Result<()> {
+        let mut file = if names.is_empty() { self.client.get("/export").await? } else { JobFile::default() };
+        for name in names {
+            file.jobs.insert(name.clone(), self.client.get(&job_path(&name, "")).await?);
+        }
+        self.show(&file, |file| output::write(file.to_yaml()?.as_bytes()))
+    }
+
+    pub async fn delete(&self, job: &Name, wait: bool) -> Result<()> {
+        let change: Change = self.client.delete(&job_path(job, "")).await?;
+        if wait {
+            // No stop has the number 0, so this stands for all that the job has.
+            self.await_stop(job, 0).await?;
+        }
+        self.show_changes(&[change])
+    }
+
+    /// `action` is `enable` or `disable`. One wrong name does not keep the other jobs from being switched.
+    pub async fn switch(&self, jobs: &[Name], action: &str) -> Result<()> {
+        let (mut changes, mut problems) = (Vec::new(), Vec::new());
+        for job in jobs {
+            match self.client.post::<Change>(&job_path(job, &format!("/{action}")), &()).await {
+                Ok(change) => changes.push(change),
+                Err(error) => problems.push(format!("{error:#}")),
+            }
+        }
+        self.show(&changes, |changes| {
+            let already = |change: &Change| if change.change == ChangeKind::Unchanged { "was already" } else { "is" };
+            changes
+                .iter()
+                .try_for_each(|change| output::print(format!("{} {} {action}d", change.name, already(change))))
+        })?;
+        problems.dedup();
+        if problems.is_empty() { Ok(()) } else { Err(anyhow!(problems.join("\n"))) }
+    }
+
+    pub async fn revisions(&self, job: &Name) -> Result<()> {
+        let rows: Vec<RevisionRow> = self.client.get(&job_path(job, "/revisions")).await?;
+        self.show(&rows, |rows| {
+            let lines = rows.iter().flat_map(|row| {
+                let mut changes = row.fields.iter().map(describe);
+                let number = format!("{}{}", row.revision, if row.current { " (current)" } else { "" });
+                let first = [number, output::time(Some(row.defined_at)), changes.next().unwrap_or("created".into())];
+                [first].into_iter().chain(changes.map(|change| [String::new(), String::new(), change]))
+            });
+            output::table(["REVISION", "DEFINED", "CHANGES"], lines)
+        })
+    }
+
+    pub async fn rollback(&self, job: &Name, revision: u32) -> Result<()> {
+        self.show_changes(
+            &self.client.post::<Vec<Change>>(&job_path(job, "/rollback"), &RollbackRequest { revision }).await?,
+        )
+    }
+
+    pub async fn jobs(&self) -> Result<()> {
+        let rows: Vec<JobRow> = self.client.get("/jobs").await?;
+        let header = ["NAME", "ENABLED", "SHARDS", "SCHEDULE", "NEXT FIRE", "DESCRIPTION"];
+        self.list(&rows, "There are no jobs. Add some with `daphnis apply -f JOBS`.", header, |job| {
+            let enabled = if job.enabled { "yes" } else { "no" };
+            let description = job.description.as_deref().and_then(|text| text.lines().next()).unwrap_or_default();
+            [
+                job.name.to_string(),
+                enabled.into(),
+                job.shards.to_string(),
+                when(job),
+                output::time(job.next_fire),
+                description.into(),
+            ]
+        })
+    }
+}
+
+/// What starts the job.
+pub fn when(job: &JobRow) -> String {
+    let zone = if job.timezone == "UTC" { String::new() } else { format!(" ({})", job.timezone) };
+    let schedule = job.schedule.iter().map(|schedule| format!("{schedule}{zone}"));
+    let after = (!job.after.is_empty())
+        .then(|| format!("after {}", job.after.iter().map(|name| &**name).collect::<Vec<_>>().join(", ")));
+    let starts: Vec<String> = schedule.chain(after).collect();
+    if starts.is_empty() { "on demand".into() } else { starts.join("; ") }
+}

@@ -1,0 +1,182 @@
+//! `daphnis logs`.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use daphnis_model::{
+    api::{AttemptQuery, AttemptRow, LogPiece, LogQuery, Status, StatusQuery},
+    logs::AttemptId,
+    run::RunId,
+};
+use serde::Serialize;
+
+use super::Session;
+use crate::{
+    cli::Logs,
+    client::{job_path, may_pass},
+    output,
+};
+
+const POLL: Duration = Duration::from_millis(200);
+/// An outcome can reach the server before the last of its log does.
+const LATE_LOG: Duration = Duration::from_secs(3);
+const MOST_ATTEMPTS: u32 = 100_000;
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    #[serde(flatten)]
+    attempt: &'a AttemptRow,
+    text: String,
+}
+
+#[derive(Default)]
+struct Printer {
+    /// How far each attempt has been read, and whether that is all there will be.
+    read: BTreeMap<AttemptId, (u64, bool)>,
+    last: Option<AttemptId>,
+    has_headers: bool,
+    is_mid_line: bool,
+    entries: Vec<serde_json::Value>,
+    /// When the first log was found to be shorter than its attempt says.
+    short_since: Option<Instant>,
+}
+
+impl Session {
+    pub async fn logs(&self, arguments: &Logs) -> Result<()> {
+        let mut printer = Printer::default();
+        let mut run = arguments.run;
+        loop {
+            match self.print_more(arguments, &mut run, &mut printer).await {
+                Ok(true) => break,
+                Ok(false) => {}
+                Err(error) if arguments.follow && run.is_some() && may_pass(&error) => {}
+                Err(error) => return Err(error),
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        if printer.read.is_empty() {
+            let job = arguments.job.in_shell();
+            bail!("there is no such attempt; see `daphnis attempts {job}` and `daphnis why {job}`");
+        }
+        if self.json && !arguments.follow { output::json(&printer.entries) } else { Ok(()) }
+    }
+
+    /// Returns whether all is printed.
+    async fn print_more(&self, arguments: &Logs, run: &mut Option<RunId>, printer: &mut Printer) -> Result<bool> {
+        let Logs { job, shard, attempt, follow, .. } = arguments;
+        let query = |run, limit| AttemptQuery {
+            job: Some(job.clone()),
+            run,
+            shard: *shard,
+            attempt: *attempt,
+            limit: Some(limit),
+            ..AttemptQuery::default()
+        };
+        if run.is_none() {
+            *run = self
+                .client
+                .query::<Vec<AttemptRow>>("/attempts", &query(None, 1))
+                .await?
+                .pop()
+                .map(|newest| newest.run);
+        }
+        if run.is_none() {
+            return Ok(!follow);
+        }
+        let mut is_over = true;
+        if *follow {
+            let status: Status = self.client.query(&job_path(job, "/status"), &StatusQuery { run: *run }).await?;
+            let mut shards = status
+                .run
+                .iter()
+                .flat_map(|run| &run.shard_states)
+                .filter(|row| shard.is_none_or(|shard| shard == row.shard));
+            printer.has_headers |= shards.clone().count() > 1;
+            is_over = shards.all(|row| row.state.is_final());
+        }
+        let mut attempts: Vec<AttemptRow> = self.client.query("/attempts", &query(*run, MOST_ATTEMPTS)).await?;
+        attempts.sort_by_key(|row| (row.shard, row.fence));
+        printer.has_headers |= attempts.len() > 1;
+        for attempt in &attempts {
+            let (mut offset, is_complete) = printer.read.get(&attempt.id).copied().unwrap_or_default();
+            if is_complete {
+                continue;
+            }
+            let mut text = self.read_log(attempt, &mut offset).await?;
+            while !follow
+                && attempt.log_bytes > Some(offset)
+                && printer.short_since.get_or_insert_with(Instant::now).elapsed() < LATE_LOG
+            {
+                tokio::time::sleep(POLL / 4).await;
+                text.extend(self.read_log(attempt, &mut offset).await?);
+            }
+            let is_short = attempt.log_bytes > Some(offset);
+            let may_come =
+                is_short && (!is_over || printer.short_since.get_or_insert_with(Instant::now).elapsed() < LATE_LOG);
+            let is_complete = attempt.state.is_final() && !may_come;
+            if is_complete && is_short {
+                let missing = attempt.log_bytes.unwrap_or_default() - offset;
+                text.extend(
+                    format!(
+                        "\n[daphnis] the last {missing} bytes have not reached the server from {}\n",
+                        attempt.executor
+                    )
+                    .bytes(),
+                );
+            } else if is_complete && attempt.log_bytes.is_none() {
+                text.extend(
+                    format!("[daphnis] {} vanished, so the end of this log may be missing\n", attempt.executor).bytes(),
+                );
+            }
+            is_over &= !(*follow && may_come);
+            printer.read.insert(attempt.id, (offset, is_complete));
+            printer.print(attempt, &text, self.json, *follow)?;
+        }
+        Ok(is_over)
+    }
+
+    async fn read_log(&self, attempt: &AttemptRow, offset: &mut u64) -> Result<Vec<u8>> {
+        let mut text = Vec::new();
+        while attempt.log_bytes.is_none_or(|length| *offset < length) {
+            let piece: LogPiece =
+                self.client.query(&format!("/attempts/{}/log", attempt.id), &LogQuery { offset: *offset }).await?;
+            if piece.bytes.0.is_empty() {
+                break;
+            } else if piece.offset > *offset {
+                text.extend(format!("\n[daphnis] {} bytes are missing here\n", piece.offset - *offset).bytes());
+            }
+            *offset = piece.offset + piece.bytes.0.len() as u64;
+            text.extend(piece.bytes.0);
+        }
+        Ok(text)
+    }
+}
+
+impl Printer {
+    fn print(&mut self, attempt: &AttemptRow, text: &[u8], json: bool, follow: bool) -> Result<()> {
+        if follow && text.is_empty() {
+            return Ok(());
+        } else if json {
+            let entry = serde_json::to_value(Entry { attempt, text: String::from_utf8_lossy(text).into() })?;
+            if follow {
+                return output::write(format!("{entry}\n").as_bytes());
+            }
+            self.entries.push(entry);
+            return Ok(());
+        }
+        if self.last.replace(attempt.id) != Some(attempt.id) && self.has_headers {
+            let AttemptRow { shard, stage, attempt, executor, hook_only, .. } = attempt;
+            let stage = stage.as_ref().map(|stage| format!(", stage {stage}")).unwrap_or_default();
+            let hook = if *hook_only { "the hook after " } else { "" };
+            let line_end = if std::mem::take(&mut self.is_mid_line) { "\n" } else { "" };
+            output::write(
+                format!("{line_end}==> shard {shard}{stage}, {hook}attempt {attempt}, on {executor} <==\n").as_bytes(),
+            )?;
+        }
+        self.is_mid_line = text.last().map_or(self.is_mid_line, |last| *last != b'\n');
+        output::write(text)
+    }
+}

@@ -1,0 +1,98 @@
+//! Commands that start and stop runs.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use daphnis_model::{
+    api::{Accepted, Backfill, BackfillRequest, Status, StatusQuery, StopProgress, StopRequest},
+    count,
+    name::Name,
+    run::State,
+};
+use serde::Serialize;
+
+use super::{
+    Session, note_all,
+    progress::{Poll, wait},
+    runs::{print_run, tally},
+};
+use crate::{client::job_path, output};
+
+impl Session {
+    /// `route` is that of a trigger or of a rerun.
+    pub async fn start(&self, job: &Name, route: &str, request: &impl Serialize, waits: bool) -> Result<ExitCode> {
+        let accepted: Accepted = self.client.post(&job_path(job, route), request).await?;
+        let run = accepted.run;
+        note_all(&accepted.notes);
+        if !waits {
+            self.show(&accepted, |_| output::print(run))?;
+            output::advise(format!("Queued. Follow it with `daphnis status {} --run {run}`.", job.in_shell()));
+            return Ok(ExitCode::SUCCESS);
+        }
+        let (detail, states) = wait(async || {
+            let status: Status = self.client.query(&job_path(job, "/status"), &StatusQuery { run: Some(run) }).await?;
+            let Some(detail) = status.run else { return Ok(Poll::Pending(format!("{job} {run}: queued"))) };
+            let ours = detail
+                .shard_states
+                .iter()
+                .filter(|row| accepted.shards.as_ref().is_none_or(|only| only.binary_search(&row.shard).is_ok()));
+            let states: Vec<State> = ours.map(|row| row.state).collect();
+            let is_done = states.iter().all(|state| state.is_final());
+            Ok(if is_done {
+                Poll::Done((detail, states))
+            } else {
+                Poll::Pending(format!("{job} {run}: {}", tally(&detail.summary)))
+            })
+        })
+        .await?;
+        // A reader that has gone away must not turn a failed run into exit status 0.
+        let shown = self.show(&detail, print_run);
+        if State::of_run(states) == State::Succeeded {
+            return shown.map(|()| ExitCode::SUCCESS);
+        }
+        output::advise(format!("See what it wrote with `daphnis logs {} --run {run}`.", job.in_shell()));
+        Ok(ExitCode::FAILURE)
+    }
+
+    pub async fn force_stop(&self, job: &Name, request: &StopRequest, waits: bool) -> Result<()> {
+        let mut progress: StopProgress = self.client.post(&job_path(job, "/force-stop"), request).await?;
+        note_all(&progress.notes);
+        if waits && progress.remaining > 0 {
+            progress = StopProgress { reached: progress.reached, ..self.await_stop(job, progress.stop).await? };
+        }
+        self.show(&progress, |progress| match (progress.reached.unwrap_or(0), progress.remaining) {
+            (0, 0) => output::print(format!("{job}: nothing was running or waiting")),
+            (reached, 0) => output::print(format!("{job}: stopped {}", count(reached, "shard"))),
+            (_, remaining) => output::print(format!("{job}: stopping {}", count(remaining, "shard"))),
+        })
+    }
+
+    pub(super) async fn await_stop(&self, job: &Name, stop: u64) -> Result<StopProgress> {
+        wait(async || {
+            let progress: StopProgress = self.client.get(&job_path(job, &format!("/stops/{stop}"))).await?;
+            let notes: String = progress.notes.iter().map(|note| format!("; {note}")).collect();
+            Ok(match progress.remaining {
+                0 => Poll::Done(progress),
+                remaining => Poll::Pending(format!("{job}: stopping {}{notes}", count(remaining, "shard"))),
+            })
+        })
+        .await
+    }
+
+    pub async fn backfill(&self, job: &Name, request: &BackfillRequest) -> Result<()> {
+        let plan: Backfill = self.client.post(&job_path(job, "/backfill"), request).await?;
+        self.show(&plan, |plan| {
+            let rows = plan.stretches.iter().map(|stretch| {
+                let shards =
+                    stretch.shards.as_ref().map(|only| only.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+                let (first, last) = (output::time(Some(stretch.first)), output::time(Some(stretch.last)));
+                [first, last, stretch.fires.to_string(), shards.unwrap_or("all".into())]
+            });
+            if plan.stretches.is_empty() { Ok(()) } else { output::table(["FIRST", "LAST", "FIRES", "SHARDS"], rows) }
+        })?;
+        let fires = count(plan.stretches.iter().map(|stretch| stretch.fires).sum::<u64>(), "fire");
+        let verb = if request.dry_run { "Would run" } else { "Queued" };
+        output::advise(format!("{verb} {fires}; left out {} that had succeeded.", plan.already_succeeded));
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! Commands that report on runs.
+
+use anyhow::Result;
+use daphnis_model::{
+    api::{AttemptQuery, AttemptRow, RunDetail, RunQuery, RunRow, Status, StatusQuery, Why, WhyQuery},
+    count,
+    name::Name,
+    run::{RunId, State},
+};
+
+use super::{Session, jobs::when, note_all};
+use crate::{
+    client::job_path,
+    output::{self, elapsed, or_dash},
+};
+
+/// Like "2 running, 1 succeeded".
+pub fn tally(run: &RunRow) -> String {
+    run.shards.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+}
+
+fn remark(run: &RunRow) -> String {
+    let stretch = run.through.map(|through| format!("{} through {through:.0}: ", count(run.fires, "fire")));
+    stretch.unwrap_or_default() + run.cause.as_deref().unwrap_or_default()
+}
+
+pub fn print_run(RunDetail { summary, shard_states }: &RunDetail) -> Result<()> {
+    output::print(format!("Run {} ({}): {}", summary.run, summary.kind, summary.state))?;
+    let rows = shard_states.iter().map(|row| {
+        [
+            row.shard.to_string(),
+            row.state.to_string(),
+            or_dash(row.stage.as_ref()),
+            or_dash(row.attempt),
+            or_dash(row.executor.as_ref()),
+            output::time(row.started_at),
+            elapsed(row.started_at.filter(|_| row.state != State::Queued), row.ended_at),
+            row.cause.clone().unwrap_or_default(),
+        ]
+    });
+    output::table(["SHARD", "STATE", "STAGE", "ATTEMPT", "EXECUTOR", "STARTED", "TOOK", "NOTE"], rows)
+}
+
+impl Session {
+    pub async fn runs(&self, query: &RunQuery) -> Result<()> {
+        let rows: Vec<RunRow> = self.client.query("/runs", query).await?;
+        self.list(&rows, "There are no runs yet.", ["JOB", "RUN", "STATE", "SHARDS", "TOOK", "NOTE"], |run| {
+            let took = elapsed(run.started_at, run.ended_at);
+            [run.job.to_string(), run.run.to_string(), run.state.to_string(), tally(run), took, remark(run)]
+        })
+    }
+
+    pub async fn attempts(&self, query: &AttemptQuery) -> Result<()> {
+        let rows: Vec<AttemptRow> = self.client.query("/attempts", query).await?;
+        let header = ["JOB", "RUN", "SHARD", "STAGE", "ATTEMPT", "EXECUTOR", "STATE", "STARTED", "TOOK", "NOTE"];
+        self.list(&rows, "There are no such attempts.", header, |row| {
+            [
+                row.job.to_string(),
+                row.run.to_string(),
+                row.shard.to_string(),
+                or_dash(row.stage.as_ref()),
+                format!("{}{}", row.attempt, if row.hook_only { " (hook)" } else { "" }),
+                row.executor.to_string(),
+                row.state.to_string(),
+                output::time(Some(row.started_at)),
+                elapsed(Some(row.started_at), row.ended_at),
+                row.message.clone().unwrap_or_default(),
+            ]
+        })
+    }
+
+    pub async fn status(&self, job: &Name, run: Option<RunId>) -> Result<()> {
+        let status: Status = self.client.query(&job_path(job, "/status"), &StatusQuery { run }).await?;
+        note_all(&status.notes);
+        self.show(&status, |Status { job, run, .. }| {
+            let state = if job.enabled { "enabled" } else { "disabled" };
+            output::print(format!(
+                "Job {}: {state}, revision {}, {}",
+                job.name,
+                job.revision,
+                count(job.shards, "shard")
+            ))?;
+            let next = job.next_fire.map(|fire| format!("; next at {fire:.0}")).unwrap_or_default();
+            output::print(format!("Runs: {}{next}", when(job)))?;
+            output::print("")?;
+            run.as_ref().map_or_else(|| output::print("It has not run yet."), print_run)
+        })
+    }
+
+    pub async fn why(&self, job: &Name, at: Option<String>) -> Result<()> {
+        let why: Why = self.client.query(&job_path(job, "/why"), &WhyQuery { at }).await?;
+        self.show(&why, |why| {
+            why.reasons.iter().try_for_each(|reason| {
+                output::print(&reason.fact)?;
+                reason.next_step.iter().try_for_each(|step| output::print(format!("  Next: {step}")))
+            })
+        })
+    }
+}

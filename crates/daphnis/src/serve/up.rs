@@ -1,0 +1,113 @@
+//! `daphnis up`: a warden, and one child that holds the server, an executor and the embedded store.
+
+use std::{collections::BTreeMap, path::Path, process::ExitCode, sync::Arc};
+
+use anyhow::{Context, Result};
+use daphnis_executor::warden;
+use daphnis_model::{api::Apply, decode, encode, job::JobSpec, name::Name};
+use daphnis_server::ADMIN_TOKEN_FILE;
+use daphnis_store::{Embedded, Secret};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use crate::{
+    cli::{Global, Up},
+    client::Client,
+    files,
+    local::{self, Pointer},
+    output,
+};
+
+/// What the warden read from `-f`. Standard input can be read only once, and a restarted child must not undo edits.
+#[derive(Serialize, Deserialize)]
+struct Handover {
+    namespace: Name,
+    jobs: BTreeMap<Name, JobSpec>,
+    origins: BTreeMap<Name, String>,
+}
+
+const HANDOVER_FILE: &str = "start.json";
+
+pub async fn up(global: &Global, arguments: Up) -> Result<ExitCode> {
+    if warden::is_supervised() {
+        return run(arguments).await;
+    }
+    let jobs = files::read_jobs(&arguments.files, global)?;
+    drop(daphnis_server::listen(&arguments.serving.listen).await?);
+    let data_dir = local::data_dir(arguments.data_dir.as_deref(), "up")?;
+    let _lock = local::lock(&data_dir)?;
+    let origins = jobs.origins.into_iter().map(|(name, origin)| (name, origin.to_string())).collect();
+    hand_over(&data_dir, &Handover { namespace: jobs.namespace, jobs: jobs.file.jobs, origins })?;
+    warden::supervise(None).await
+}
+
+fn hand_over(data_dir: &Path, handover: &Handover) -> Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
+    std::io::Write::write_all(&mut file, &encode(handover))?;
+    file.persist(data_dir.join(HANDOVER_FILE))
+        .map(drop)
+        .with_context(|| format!("cannot write to {}", data_dir.display()))
+}
+
+async fn run(arguments: Up) -> Result<ExitCode> {
+    let Up { serving, capacity, data_dir, quiet, .. } = arguments;
+    let data_dir = local::data_dir(data_dir.as_deref(), "up")?;
+    let handover: Handover = decode(&std::fs::read(data_dir.join(HANDOVER_FILE))?)?;
+    let namespace = handover.namespace.clone();
+    let connector = Arc::new(Embedded::open(&data_dir.join("store.redb"))?);
+    // It only signs the logs that this process sends to itself.
+    let secret = Secret::generate()?;
+    let listener = daphnis_server::listen(&serving.listen).await?;
+    let address = listener.local_addr()?;
+    let url = daphnis_server::url_of(address, if address.is_ipv4() { "127.0.0.1" } else { "[::1]" });
+    let executor = super::executor_options(capacity, connector.clone(), namespace.clone(), &secret, data_dir.clone())?;
+    let pointer = Pointer { url: url.clone(), token_file: data_dir.join(ADMIN_TOKEN_FILE) };
+    let server = daphnis_server::Options {
+        connector,
+        secret,
+        listener,
+        url,
+        data_dir: data_dir.clone(),
+        retention: serving.retention,
+    };
+
+    let finished = Notify::new();
+    let work = async {
+        let result = async {
+            let token = std::fs::read_to_string(&pointer.token_file)?;
+            apply(&Client::new(pointer.url.clone(), Some(token), namespace.clone())?, handover).await?;
+            hand_over(
+                &data_dir,
+                &Handover { namespace: namespace.clone(), jobs: BTreeMap::new(), origins: BTreeMap::new() },
+            )?;
+            let _published =
+                pointer.publish().inspect_err(|error| tracing::warn!("clients will need DAPHNIS_SERVER: {error:#}"));
+            let flag = if namespace == Name::default_namespace() {
+                String::new()
+            } else {
+                format!(" --namespace {namespace}")
+            };
+            output::advise(format!(
+                "Daphnis is up at {}, with its data in {}. Ctrl-C stops it.",
+                pointer.url,
+                data_dir.display()
+            ));
+            output::advise(format!("In another terminal, try `daphnis jobs{flag}` and `daphnis runs{flag}`."));
+            tokio::spawn(daphnis_executor::run(daphnis_executor::Options { echo: !quiet, ..executor })).await?
+        };
+        let result = result.await;
+        finished.notify_one();
+        anyhow::Ok(result)
+    };
+    // The server comes first, as it writes the token before it first waits.
+    let ((), exit) = tokio::try_join!(biased; daphnis_server::run(server, finished.notified()), work)?;
+    exit.map(warden::exit_code)
+}
+
+async fn apply(client: &Client, Handover { jobs, origins, .. }: Handover) -> Result<()> {
+    let changes = client.apply(&Apply { jobs, ..Apply::default() }, &origins).await?;
+    if !changes.is_empty() {
+        output::advise(format!("Jobs: {}.", crate::remote::summarise(&changes)));
+    }
+    Ok(())
+}
