@@ -1,0 +1,61 @@
+package io.daphnis.conformance;
+
+import io.daphnis.worker.Context;
+import io.daphnis.worker.Worker;
+import java.time.Duration;
+
+/** The handlers that the cross-language suite expects of every SDK. */
+public final class ConformanceWorker {
+    private ConformanceWorker() {}
+
+    public static void main(String[] args) {
+        Worker worker = new Worker();
+        worker.handler("noop", context -> null);
+        worker.handler("echo", ConformanceWorker::echo);
+        worker.handler("fail", context -> {
+            throw new IllegalStateException("boom");
+        });
+        worker.handler("resume", ConformanceWorker::resume);
+        worker.handler("reschedule", ConformanceWorker::reschedule);
+        worker.handler("behave", Behave::handle).beforeForceStop(Behave::before).postForceStop(Behave::post);
+        worker.serve();
+    }
+
+    private static String echo(Context context) throws InterruptedException {
+        context.log("first from " + context.shard());
+        context.sleep(Duration.ofMillis(200));
+        context.log("second from " + context.shard());
+        return String.join(
+                "|",
+                context.namespace(),
+                context.job(),
+                context.run(),
+                context.stage(),
+                context.executor(),
+                String.valueOf(context.shard()),
+                String.valueOf(context.shardCount()),
+                context.shardParam(),
+                context.param(),
+                context.scheduledAt().toString(),
+                String.valueOf(context.attempt()),
+                String.valueOf(context.fence()));
+    }
+
+    private static String resume(Context context) {
+        if (context.attempt() == 1) {
+            context.saveCheckpoint(new byte[] {(byte) 0xff, 0x00, 0x61});
+            throw new IllegalStateException("the first attempt fails");
+        }
+        StringBuilder hex = new StringBuilder();
+        for (byte value : context.checkpoint().orElse(new byte[0])) {
+            hex.append(String.format("%02x", value));
+        }
+        return hex.toString();
+    }
+
+    private static String reschedule(Context context) throws Exception {
+        context.alarm("critical", "rescheduled", context.param());
+        context.setSchedule(context.job(), context.param());
+        return null;
+    }
+}

@@ -1,0 +1,110 @@
+package io.daphnis.tests;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.util.Arrays;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+class ProtocolIT extends WorkerTestBase {
+    @BeforeEach
+    void start() throws Exception {
+        launch("-jar", "../conformance/target/daphnis-conformance.jar");
+        executor.hello();
+    }
+
+    @Test
+    void aHandlerGetsEveryFieldAndUnknownMessagesAreIgnored() throws Exception {
+        executor.send("type", "from_the_future");
+        executor.cancel(999);
+        assertEquals(
+                "ok: ns|settle|r1|load|e1|1|3|北|a \"b\"|2027-01-31T18:30:00Z|1|9007199254740993",
+                executor.call("echo", "stage", "load", "shard_param", "北", "param", "a \"b\""));
+        assertEquals("first from 1\nsecond from 1\n", executor.lastLog());
+        assertEquals(0, executor.shutDown());
+    }
+
+    @Test
+    void aFailureHasItsMessageAndLogsItsTrace() throws Exception {
+        assertEquals("failed: boom", executor.call("fail"));
+        assertContains("IllegalStateException: boom\n\tat io.daphnis.conformance", executor.lastLog());
+        assertEquals(
+                "failed: unknown handler 'nope'; this worker has [behave, echo, fail, noop, reschedule, resume]",
+                executor.call("nope"));
+    }
+
+    @Test
+    void aCheckpointIsBytes() throws Exception {
+        assertContains("failed", executor.call("resume"));
+        JsonElement saved = executor.next("checkpoint").get("data");
+        assertEquals("ok: ff0061", executor.call("resume", "attempt", 2, "checkpoint", saved));
+    }
+
+    @Test
+    void eachChangeOfScheduleGetsItsOwnReply() throws Exception {
+        long good = executor.run("reschedule", "param", "@daily");
+        assertEquals(
+                StandIn.object(
+                        "type", "alarm", "id", good, "level", "critical", "title", "rescheduled", "message", "@daily"),
+                executor.next("alarm"));
+        JsonObject first = executor.next("set_schedule");
+        assertEquals(
+                "settle @daily",
+                first.get("job").getAsString() + " " + first.get("schedule").getAsString());
+        long bad = executor.run("reschedule", "param", "never");
+        executor.reply(executor.next("set_schedule"), "not a schedule");
+        assertEquals("failed: not a schedule", executor.done(bad));
+        executor.reply(first, null);
+        assertEquals("ok", executor.done(good));
+    }
+
+    @Test
+    void aStopClimbsTheLadder() throws Exception {
+        long run = executor.run("behave", "shard_param", "heed");
+        executor.awaitEvent("start");
+        assertEquals("ok", executor.hook("before_force_stop", "behave", run, "timeout"));
+        executor.cancel(run);
+        executor.done(run);
+        assertEquals("ok", executor.hook("post_force_stop", "behave", run, "timeout"));
+        assertEquals("released\n", executor.lastLog());
+        assertEquals(Arrays.asList("start", "before", "end", "post"), executor.ledger(0));
+        assertEquals(Arrays.asList("-", "timeout", "-", "timeout"), executor.ledger(6));
+        assertEquals("ok", executor.hook("post_force_stop", "noop", null, "timeout"));
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"spin", "read", "thread"})
+    void codeThatStillRunsHoldsBackDoneButNotTheExitAtTheEndOfInput(String behaviour) throws Exception {
+        long run = executor.run("behave", "shard_param", behaviour);
+        executor.awaitEvent("start");
+        executor.cancel(run);
+        assertContains("ok", executor.call("echo"));
+        assertFalse(executor.sawDone(run));
+        executor.endInput();
+        assertEquals(1, executor.exitStatus());
+    }
+
+    @Test
+    void aCrashEndsTheProcess() throws Exception {
+        executor.run("behave", "shard_param", "crash");
+        assertEquals(3, executor.exitStatus());
+    }
+
+    @Test
+    void cancelsThatRaceWithTheirCallsLeaveOtherCallsAlone() throws Exception {
+        long bystander = executor.run("behave", "shard_param", "ticks");
+        for (int round = 0; round < 2000; round++) {
+            long run = executor.run("noop");
+            executor.cancel(run);
+            executor.done(run);
+            assertEquals("ok", executor.hook("post_force_stop", "noop", run, "operator"));
+        }
+        assertEquals("ok", executor.done(bystander));
+        assertEquals(0, executor.shutDown());
+    }
+}

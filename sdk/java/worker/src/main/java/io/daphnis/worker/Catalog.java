@@ -1,0 +1,10 @@
+package io.daphnis.worker;
+
+/** Where a worker's handlers come from. */
+interface Catalog {
+    /** Called on the call's own thread, so it may block. An exception fails the call. */
+    Registration find(String job, String handler) throws Exception;
+
+    /** Called on the thread that reads the channel, so it must not block. */
+    default void jobChanged(String job, String handler, boolean enabled) {}
+}

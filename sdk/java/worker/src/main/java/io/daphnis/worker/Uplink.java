@@ -1,0 +1,11 @@
+package io.daphnis.worker;
+
+import com.google.gson.JsonObject;
+
+/** The way to the executor, or to a unit test that stands in for it. */
+interface Uplink {
+    /** Blocks while the executor is behind. An interrupt neither ends the wait nor is lost. */
+    void send(JsonObject message);
+
+    void setSchedule(String job, String schedule) throws ScheduleException, InterruptedException;
+}
