@@ -63,6 +63,33 @@ pub enum Command {
     Offline(Offline),
     #[command(flatten)]
     Remote(Remote),
+    /// Prove failover on a scratch fleet, with real faults
+    Drill(Drill),
+}
+
+#[derive(Args)]
+pub struct Drill {
+    /// Which to run; --list shows them [default: all but `random`]
+    #[arg(value_name = "SCENARIO", ignore_case = true, hide_possible_values = true)]
+    pub scenarios: Vec<daphnis_drill::Scenario>,
+    /// List the scenarios
+    #[arg(long)]
+    pub list: bool,
+    /// Drill on this ZooKeeper, under a scratch node [default: three servers of the drill's own]
+    #[arg(long, value_name = "HOSTS")]
+    pub zookeeper: Option<String>,
+    /// Where the report goes
+    #[arg(long, default_value = "drill-report.html", value_name = "FILE.html")]
+    pub report: PathBuf,
+    /// The executors' [default: 30s, and 6s where a scenario waits for it to run out]
+    #[arg(long, value_parser = session_timeout, value_name = "DURATION")]
+    pub session_timeout: Option<Span>,
+    /// The seed of `random` [default: a new one]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// How long `random` goes on
+    #[arg(long, default_value = "2m", value_name = "DURATION")]
+    pub duration: Span,
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 mod cli;
 mod client;
+mod drill;
 mod files;
 mod local;
 mod offline;
@@ -14,16 +15,21 @@ use std::{io::IsTerminal, process::ExitCode};
 use anyhow::Result;
 use clap::Parser;
 use cli::{Cli, Command};
+use daphnis_testbed::witness;
 use tracing_subscriber::{
     filter::{LevelFilter, Targets},
     prelude::*,
 };
 
 fn main() -> ExitCode {
-    let result = if std::env::args_os().nth(1).is_some_and(|command| command == daphnis_executor::NURSERY_COMMAND) {
-        daphnis_executor::run_nursery().map(|()| ExitCode::SUCCESS)
-    } else {
-        run(Cli::parse())
+    // These two are started by Daphnis itself, and must stay free of threads and quick to start.
+    let result = match std::env::args_os().nth(1).as_ref().and_then(|command| command.to_str()) {
+        Some(daphnis_executor::NURSERY_COMMAND) => daphnis_executor::run_nursery().map(|()| ExitCode::SUCCESS),
+        Some(witness::COMMAND) => {
+            let arguments = std::env::args_os().skip(2).map(|argument| argument.to_string_lossy().into());
+            witness::run(&arguments.collect::<Vec<_>>()).map(|()| ExitCode::SUCCESS)
+        }
+        _ => run(Cli::parse()),
     };
     result.unwrap_or_else(|error| {
         // Whoever read the output has seen enough, as `head` does.
@@ -53,6 +59,7 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
             Command::Server(arguments) => serve::server(arguments).await,
             Command::Executor(arguments) => serve::executor(&global, arguments).await,
             Command::Offline(command) => offline::run(&global, command).map(|()| ExitCode::SUCCESS),
+            Command::Drill(arguments) => drill::run(&global, arguments).await,
             Command::Remote(command) => remote::run(&global, command).await,
         }
     });

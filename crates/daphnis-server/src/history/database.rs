@@ -43,7 +43,8 @@ macro_rules! param_as {
 }
 
 param_as!(Text, ToString::to_string; str, String, Name, Uid, RunId, RunKind, State, Blob);
-param_as!(Integer, |number: &Self| i64::from(*number); i64, i32, u32, bool);
+param_as!(Integer, |number: &Self| i64::from(*number); i32, u32, bool);
+param_as!(Integer, |number: &Self| *number; i64);
 param_as!(Integer, |number: &Self| i64::try_from(*number).unwrap_or(i64::MAX); u64);
 param_as!(Blob, <[u8]>::to_vec; [u8]);
 
@@ -112,7 +113,7 @@ impl Database {
         let sql = sql.into();
         with(&self.reader, move |connection| {
             let mut statement = connection.prepare_cached(&sql)?;
-            let columns: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+            let columns: Vec<String> = statement.column_names().map(Into::into).collect();
             let rows = statement.query_and_then(params_from_iter(values), |row| {
                 let fields =
                     columns.iter().enumerate().map(|(index, name)| Ok((name.clone(), json(row.get_ref(index)?))));

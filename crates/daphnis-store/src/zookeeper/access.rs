@@ -24,7 +24,7 @@ pub(super) struct Access {
     lists: Mutex<HashMap<String, Arc<[zk::Acl]>>>,
 }
 
-fn entry(secret: &Secret) -> zk::Acl {
+pub(super) fn entry(secret: &Secret) -> zk::Acl {
     let credentials = secret.credentials();
     let user = credentials.split(':').next().unwrap_or_default();
     let id = format!("{user}:{}", BASE64_STANDARD.encode(Sha1::digest(&credentials)));

@@ -1,6 +1,7 @@
 //! The store on ZooKeeper, under `/daphnis`.
 
 mod access;
+mod scratch;
 mod watch;
 
 use std::{
@@ -18,6 +19,7 @@ use daphnis_model::{
     name::Name,
     txn::{Found, Life, Op},
 };
+pub use scratch::ScratchRoot;
 use zookeeper_client as zk;
 
 use crate::{Connector, Error, Read, Secret, Store, Watch, WriteError, Written, check_size};
@@ -42,7 +44,7 @@ pub struct ZooKeeperOptions {
 /// Taken out to close the session, which ends when the last clone of the client is dropped.
 type SharedClient = Arc<Mutex<Option<zk::Client>>>;
 
-pub struct ZooKeeper {
+struct ZooKeeper {
     client: SharedClient,
     state: zk::StateWatcher,
     session_timeout: Duration,
@@ -52,31 +54,36 @@ pub struct ZooKeeper {
     synced_writes: AtomicU64,
 }
 
-#[async_trait]
-impl Connector for ZooKeeperOptions {
-    async fn connect(&self) -> Result<Arc<dyn Store>, Error> {
+impl ZooKeeperOptions {
+    fn unreachable(&self) -> Error {
+        let hosts = &self.hosts;
+        Error::Unavailable(format!("cannot reach ZooKeeper at {hosts}; check --zookeeper, and that it is running"))
+    }
+
+    async fn open_session(&self) -> Result<zk::Client, Error> {
         let connector = zk::Client::connector()
             .with_session_timeout(self.session_timeout)
             .with_connection_timeout(SILENCE.min(self.session_timeout * 2 / 5))
             .with_auth("digest", self.secret.credentials().as_bytes())
             .with_fail_eagerly();
-        let unreachable = || {
-            let hosts = &self.hosts;
-            Error::Unavailable(format!("cannot reach ZooKeeper at {hosts}; check --zookeeper, and that it is running"))
-        };
-        let client = match tokio::time::timeout(CONNECT_WAIT, connector.connect(&self.hosts)).await {
-            Ok(Ok(client)) => client,
+        match tokio::time::timeout(CONNECT_WAIT, connector.connect(&self.hosts)).await {
+            Ok(Ok(client)) => Ok(client),
             Ok(Err(zk::Error::BadArguments(reason))) => {
-                return Err(Error::Unusable(format!(
-                    "--zookeeper {}: {reason}; write it like zk1:2181,zk2:2181",
-                    self.hosts
-                )));
+                Err(Error::Unusable(format!("--zookeeper {}: {reason}; write it like zk1:2181,zk2:2181", self.hosts)))
             }
-            Ok(Err(error @ zk::Error::AuthFailed)) => return Err(read_error(error)),
-            Ok(Err(_)) | Err(_) => return Err(unreachable()),
-        };
-        let access =
-            tokio::time::timeout(CONNECT_WAIT, Access::establish(&client, self)).await.map_err(|_| unreachable())??;
+            Ok(Err(error @ zk::Error::AuthFailed)) => Err(read_error(error)),
+            Ok(Err(_)) | Err(_) => Err(self.unreachable()),
+        }
+    }
+}
+
+#[async_trait]
+impl Connector for ZooKeeperOptions {
+    async fn connect(&self) -> Result<Arc<dyn Store>, Error> {
+        let client = self.open_session().await?;
+        let access = tokio::time::timeout(CONNECT_WAIT, Access::establish(&client, self))
+            .await
+            .map_err(|_| self.unreachable())??;
         Ok(Arc::new(ZooKeeper {
             state: client.state_watcher(),
             session_timeout: client.session_timeout(),

@@ -1,0 +1,246 @@
+//! What each scenario does to the fleet.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use daphnis_model::time::{Millis, SECOND, Span};
+use daphnis_testbed::{Ensemble, LinkState, now, process::Signal, wait_for};
+
+use crate::{
+    random,
+    rig::{Rig, mend},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Scenario {
+    /// An executor's process is killed. Its warden frees its shards at once
+    ExecutorCrash,
+    /// Every process of a host dies. Its shards move when its session expires
+    HostLoss,
+    /// The same, to the host of the leader
+    LeaderLoss,
+    /// An executor that has just taken over shards crashes too
+    SecondFailover,
+    /// An executor is frozen, and its attempts are not
+    Freeze,
+    /// An executor is cut off from ZooKeeper for longer than its session lasts
+    Partition,
+    /// ZooKeeper's replies to writes of shard records are lost
+    LostReplies,
+    /// A job is force-stopped while a dead host's shards have no owner
+    ForceStopDuringFailover,
+    /// Each executor in turn is drained and started again
+    RollingRestart,
+    /// The server is killed, and an executor crashes while it is down
+    ServerOutage,
+    /// ZooKeeper's leader is killed
+    ZookeeperLeaderKill,
+    /// ZooKeeper's leader hangs
+    ZookeeperLeaderHang,
+    /// A ZooKeeper follower is cut off from its leader, with an executor that can reach no other server
+    ZookeeperFollowerCut,
+    /// Each ZooKeeper server in turn is restarted
+    ZookeeperRollingRestart,
+    /// Every ZooKeeper server is killed and restarted
+    ZookeeperRestart,
+    /// A seeded mix of these faults, overlapping, for --duration. Not in the default set
+    Random,
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value().map_or(Ok(()), |value| f.pad(value.get_name()))
+    }
+}
+
+impl Scenario {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::value_variants().iter().copied()
+    }
+
+    pub fn description(self) -> String {
+        self.to_possible_value().and_then(|value| Some(value.get_help()?.to_string())).unwrap_or_default()
+    }
+
+    pub fn harms_zookeeper(self) -> bool {
+        self.to_string().starts_with("zookeeper")
+    }
+
+    /// The default, unless the scenario has to wait for a session to expire.
+    pub fn session_timeout(self) -> Span {
+        use Scenario::*;
+        let expires = [HostLoss, LeaderLoss, Freeze, Partition, ForceStopDuringFailover, ZookeeperFollowerCut, Random];
+        Span(if expires.contains(&self) { 6 } else { 30 } * SECOND)
+    }
+
+    pub(crate) fn executors(self) -> u32 {
+        if self == Self::Random { 5 } else { 3 }
+    }
+
+    /// What the two jobs run, as YAML. `binary` is a quoted path.
+    pub(crate) fn actions(self, binary: &str) -> (String, String) {
+        let hook = r#"'"$WITNESS" witness note hook "$DAPHNIS_STOP_CAUSE"'"#;
+        let long = format!("command: [{binary}, witness, work, never, deaf], hooks: {{post_force_stop: {hook}}}");
+        (format!("command: [{binary}, witness, work, 100ms]"), long)
+    }
+
+    pub(crate) async fn act(self, rig: &mut Rig<'_>) -> Result<()> {
+        let before = rig.long_spells();
+        let victim = &if self == Self::LeaderLoss { rig.fleet.leader().await? } else { rig.follower().await? };
+        match self {
+            Self::ExecutorCrash => {
+                let at = rig.crash(victim)?;
+                rig.expect_failover(victim, at, &before, false).await
+            }
+            Self::HostLoss | Self::LeaderLoss => {
+                let at = rig.mark(format!("the host of {victim} dies"), &[victim]);
+                rig.fleet.kill_host(victim)?;
+                rig.expect_failover(victim, at, &before, true).await?;
+                rig.fleet.relaunch(victim).await
+            }
+            Self::SecondFailover => {
+                let at = rig.crash(victim)?;
+                rig.expect_failover(victim, at, &before, false).await?;
+                let between = rig.long_spells();
+                let heir = &between.iter().find(|spell| spell.start.at >= at).context("no shard moved")?.start.executor;
+                let at = rig.crash(heir)?;
+                rig.expect_failover(heir, at, &between, false).await
+            }
+            Self::Freeze => {
+                let at = rig.mark(format!("{victim} is frozen"), &[victim]);
+                rig.fleet.signal_executor(victim, Signal::SIGSTOP)?;
+                rig.expect_failover(victim, at, &before, true).await
+            }
+            Self::Partition => {
+                let at = rig.mark(format!("{victim} is cut off"), &[victim]);
+                rig.fleet.set_links(victim, LinkState::Cut);
+                rig.expect_failover(victim, at, &before, true).await?;
+                rig.finding.note("the link is back".into());
+                rig.fleet.set_links(victim, LinkState::Open);
+                Ok(())
+            }
+            Self::LostReplies => {
+                lose_replies(rig).await?;
+                rig.expect_undisturbed(&before).await
+            }
+            Self::ForceStopDuringFailover => {
+                rig.mark(format!("the host of {victim} dies"), &[victim]);
+                rig.fleet.kill_host(victim)?;
+                rig.stop_long().await?;
+                let is_same = rig
+                    .long_spells()
+                    .iter()
+                    .zip(&before)
+                    .all(|(after, before)| after.start.fence == before.start.fence);
+                ensure!(is_same, "a stopped shard was failed over");
+                rig.fleet.relaunch(victim).await?;
+                rig.start_long().await
+            }
+            Self::RollingRestart => {
+                for name in rig.fleet.names() {
+                    rig.mark(format!("SIGTERM to {name}"), &[]);
+                    rig.fleet.warden(&name)?.signal(Signal::SIGTERM);
+                    ensure!(rig.fleet.await_exit(&name).await?.success(), "{name} did not exit cleanly");
+                    rig.fleet.relaunch(&name).await?;
+                    rig.fleet.await_joined(&name).await?;
+                }
+                Ok(())
+            }
+            Self::ServerOutage => {
+                let down = rig.mark("the server is killed".into(), &[]);
+                rig.fleet.kill_server();
+                rig.await_ticks_after(down + SECOND).await?;
+                let at = rig.crash(victim)?;
+                rig.expect_failover(victim, at, &before, false).await?;
+                rig.await_ticks_after(now()).await?;
+                rig.finding.note("the server is back".into());
+                rig.fleet.start_server().await
+            }
+            Self::ZookeeperFollowerCut => {
+                let at = cut_off_follower(rig, victim).await?;
+                rig.expect_failover(victim, at, &before, true).await?;
+                rig.finding.note("the follower is back".into());
+                rig.fleet.set_links(victim, LinkState::Open);
+                mend(ensemble(rig)?)
+            }
+            Self::ZookeeperLeaderKill
+            | Self::ZookeeperLeaderHang
+            | Self::ZookeeperRollingRestart
+            | Self::ZookeeperRestart => {
+                self.harm_zookeeper(rig).await?;
+                rig.await_ticks_after(now()).await?;
+                mend(ensemble(rig)?)?;
+                // With a shorter session than the default, ending the attempts is the right thing to do.
+                if rig.finding.session_timeout < self.session_timeout() {
+                    Ok(())
+                } else {
+                    rig.expect_undisturbed(&before).await
+                }
+            }
+            Self::Random => random::act(rig).await,
+        }
+    }
+
+    async fn harm_zookeeper(self, rig: &mut Rig<'_>) -> Result<()> {
+        let (leader, size) = (ensemble(rig)?.leader().await?, ensemble(rig)?.size());
+        let names = rig.fleet.names();
+        let is_short = rig.finding.session_timeout < self.session_timeout();
+        let victims: Vec<&str> = names.iter().map(String::as_str).filter(|_| is_short).collect();
+        match self {
+            Self::ZookeeperLeaderKill => {
+                rig.mark("ZooKeeper's leader is killed".into(), &victims);
+                ensemble(rig)?.kill(leader);
+            }
+            Self::ZookeeperLeaderHang => {
+                rig.mark("ZooKeeper's leader hangs".into(), &victims);
+                ensemble(rig)?.set_frozen(leader, true);
+            }
+            Self::ZookeeperRollingRestart => {
+                for server in 0..size {
+                    rig.mark(format!("ZooKeeper server {} restarts", server + 1), &victims);
+                    ensemble(rig)?.kill(server);
+                    ensemble(rig)?.launch(server)?;
+                    ensemble(rig)?.await_serving().await?;
+                }
+            }
+            _ => {
+                rig.mark("every ZooKeeper server restarts".into(), &victims);
+                let ensemble = ensemble(rig)?;
+                (0..size).for_each(|server| ensemble.kill(server));
+                mend(ensemble)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn ensemble<'a>(rig: &'a mut Rig<'_>) -> Result<&'a mut Ensemble> {
+    rig.ensemble.as_deref_mut().context("the drill has no ensemble of its own")
+}
+
+async fn lose_replies(rig: &mut Rig<'_>) -> Result<()> {
+    const LOSSES: u32 = 20;
+    let names = rig.fleet.names();
+    rig.mark("replies are being lost".into(), &[]);
+    names.iter().for_each(|name| rig.fleet.set_links(name, LinkState::LosingReplies { about: "/shards/", every: 3 }));
+    let lost = || names.iter().flat_map(|name| rig.fleet.links(name)).map(|link| link.lost_replies()).sum::<u32>();
+    wait_for("replies to be lost", async || (lost() >= LOSSES).then_some(())).await?;
+    names.iter().for_each(|name| rig.fleet.set_links(name, LinkState::Open));
+    rig.finding.note(format!("{} were lost", lost()));
+    Ok(())
+}
+
+/// The follower goes on answering pings for a while, so the victim's connection looks sound although it is not.
+async fn cut_off_follower(rig: &mut Rig<'_>, victim: &str) -> Result<Millis> {
+    let follower = (ensemble(rig)?.leader().await? + 1) % ensemble(rig)?.size();
+    for name in rig.fleet.names() {
+        for (server, link) in rig.fleet.links(&name).iter().enumerate() {
+            link.set(if (name == victim) == (server == follower) { LinkState::Open } else { LinkState::Closed });
+        }
+    }
+    rig.await_ticks_after(now() + SECOND).await?;
+    let at = rig.mark(format!("the ZooKeeper follower of {victim} is cut off"), &[victim]);
+    ensemble(rig)?.set_isolated(follower, true);
+    Ok(at)
+}

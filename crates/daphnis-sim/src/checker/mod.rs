@@ -1,0 +1,328 @@
+//! Holds a history to the promises. It shares no decision with the engine: it sees which processes ran, what was
+//! ordered and what was recorded, and works out for itself what was due.
+
+mod dues;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use daphnis_engine::{node::Launch, shard::Verdict};
+use daphnis_model::{
+    control::Stop,
+    job::JobSpec,
+    journal::{Event, Transition, What},
+    layout::Key,
+    logs::AttemptId,
+    name::{Name, Uid},
+    run::{RunId, RunKind, State},
+    time::{Millis, SECOND},
+    txn::Txn,
+};
+use dues::Timeline;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Promise {
+    NeverTwice,
+    NeverLost,
+    StaysFinished,
+    FailsOverAtOnce,
+    StopMeansStopped,
+    Heals,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violation {
+    pub promise: Promise,
+    pub detail: String,
+}
+
+/// A holder that is frozen or cut off hears of a stop late, but loses its lease within the longest session timeout.
+const STOP_BOUND: Millis = 10 * SECOND;
+
+/// A shard of a run of a job.
+type Part = (Uid, RunId, u32);
+
+/// All that is known of one shard of one run, since it was last ordered.
+#[derive(Default)]
+struct Account {
+    outcome: Option<State>,
+    /// The revision, and the number of shards.
+    shape: (u32, u32),
+    /// When a stop first covered it.
+    stopped_at: Option<Millis>,
+    /// The executor and the id of the attempt that the record shows.
+    claim: Option<(Name, AttemptId)>,
+    is_queued_after_loss: bool,
+    /// Stages whose process really started, and really succeeded.
+    started: Vec<u32>,
+    succeeded: Vec<u32>,
+    stages_recorded: u32,
+    is_hook_owed: bool,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    jobs: BTreeMap<Uid, Timeline>,
+    accounts: BTreeMap<Part, Account>,
+    processes: BTreeMap<AttemptId, (Name, Part, u32)>,
+    fences: BTreeMap<(Name, u32), u64>,
+    /// When each shard of each job last had an outcome.
+    last_outcome: BTreeMap<(Uid, u32), Millis>,
+    now: Millis,
+    violation: Option<Violation>,
+    pub outcomes: u64,
+}
+
+impl Checker {
+    pub fn expect(&mut self, promise: Promise, holds: bool, detail: impl FnOnce() -> String) {
+        if !holds && self.violation.is_none() {
+            self.violation = Some(Violation { promise, detail: detail() });
+        }
+    }
+
+    pub fn verdict(&mut self) -> Result<(), Violation> {
+        self.violation.take().map_or(Ok(()), Err)
+    }
+
+    pub fn on_start(&mut self, launch: &Launch) {
+        let (id, part) = (launch.id, (launch.id.job, launch.run, launch.shard));
+        let twin = self
+            .processes
+            .iter()
+            .find(|(other, (job, ..))| *job == launch.job && other.slot == id.slot)
+            .map(|(other, _)| *other);
+        self.expect(Promise::NeverTwice, twin.is_none(), || format!("{id} started beside {twin:?}"));
+        let fence = self.fences.insert((launch.job.clone(), id.slot), id.fence);
+        self.expect(Promise::NeverTwice, fence < Some(id.fence), || {
+            format!("the fence of {id} is not above {fence:?}")
+        });
+        self.processes.insert(id, (launch.job.clone(), part, launch.stage));
+
+        let account = self.accounts.entry(part).or_default();
+        let (outcome, is_repeat) = (account.outcome, account.started.contains(&launch.stage));
+        let is_in_order = launch.stage == account.stages_recorded;
+        if launch.stopped.is_none() {
+            account.started.push(launch.stage);
+            account.is_hook_owed = launch.spec.hooks.post_force_stop.is_some();
+            let at_most_once = launch.spec.failover == Some(false) && launch.spec.retry.is_none();
+            self.expect(Promise::StaysFinished, !(at_most_once && is_repeat), || {
+                format!("{id} repeats an at-most-once stage")
+            });
+            self.expect(Promise::StaysFinished, is_in_order, || {
+                format!("{id} runs stage {} out of turn", launch.stage)
+            });
+        }
+        self.expect(Promise::StaysFinished, outcome.is_none(), || {
+            format!("{id} started after {part:?} was {outcome:?}")
+        });
+    }
+
+    /// `ending` is `None` if the process died with its executor.
+    pub fn on_exit(&mut self, id: AttemptId, ending: Option<(Verdict, bool)>) {
+        let Some((_, part, stage)) = self.processes.remove(&id) else { return };
+        let account = self.accounts.entry(part).or_default();
+        match ending {
+            Some((Verdict::Succeeded, _)) => account.succeeded.push(stage),
+            Some((Verdict::Stopped(_), true)) => account.is_hook_owed = false,
+            _ => {}
+        }
+    }
+
+    pub fn on_commit(&mut self, txn: &Txn, now: Millis) {
+        self.now = now;
+        for event in &txn.events {
+            if let What::Defined { revision, spec } = &event.what {
+                let timeline = self.jobs.entry(event.uid).or_insert_with(|| Timeline::new(event.job.clone()));
+                timeline.revisions.insert(*revision, spec.clone());
+            }
+        }
+        for op in txn.ops.iter().filter(|op| matches!(op.node(), Key::Control(_))) {
+            let Ok(control) = daphnis_model::decode::<daphnis_model::control::Control>(op.data()) else { continue };
+            let Some((orders, stops)) = self.jobs.get_mut(&control.uid).map(|job| job.learn(&control)) else {
+                continue;
+            };
+            for (run, shard) in orders {
+                self.accounts.insert((control.uid, run, shard), Account::default());
+            }
+            stops.iter().for_each(|stop| self.on_stop(control.uid, stop));
+        }
+        for event in &txn.events {
+            match &event.what {
+                What::Shard(transition) => self.on_transition(event, transition),
+                What::Accepted { run, refused: None, .. }
+                    if run.id.kind == RunKind::Upstream && run.order == run.id.number =>
+                {
+                    self.on_upstream_run(event, run.id);
+                }
+                _ => {}
+            }
+        }
+        let is_overdue = |part| {
+            self.accounts.get(part).and_then(|account| account.stopped_at).is_some_and(|at| at + STOP_BOUND < now)
+        };
+        let survivor = self
+            .processes
+            .iter()
+            .find(|(id, (_, part, _))| is_overdue(part) && !self.is_hook(**id, part))
+            .map(|(id, _)| *id);
+        self.expect(Promise::StopMeansStopped, survivor.is_none(), || format!("{survivor:?} outlives its stop"));
+    }
+
+    fn is_hook(&self, id: AttemptId, part: &Part) -> bool {
+        self.jobs.get(&part.0).is_some_and(|job| job.hook_attempts.contains(&id))
+    }
+
+    /// It covers what is known to be under way, whatever its scheduled time, and fires up to its own time.
+    fn on_stop(&mut self, job: Uid, stop: &Stop) {
+        for ((_, run, shard), account) in self.accounts.iter_mut().filter(|((uid, ..), _)| *uid == job) {
+            if account.outcome.is_none() && dues::is_named(stop, *run, *shard) {
+                account.stopped_at.get_or_insert(self.now);
+            }
+        }
+    }
+
+    fn spec(&self, job: Uid, revision: u32) -> Arc<JobSpec> {
+        self.jobs.get(&job).and_then(|job| job.revisions.get(&revision)).cloned().unwrap_or_default()
+    }
+
+    fn on_transition(&mut self, event: &Event, transition: &Transition) {
+        let Transition { run, shard, state, attempt, stretch, cause, .. } = transition;
+        let (spec, part) = (self.spec(event.uid, run.revision), (event.uid, run.id, *shard));
+        let is_cut_off = run.order == 0 && self.jobs.get(&event.uid).is_some_and(|job| job.is_cut_off(run.id, *shard));
+        let account = self.accounts.entry(part).or_default();
+        let (earlier, is_stopped) = (account.outcome, is_cut_off || account.stopped_at.is_some());
+        account.shape = (run.revision, run.shards);
+        account.is_queued_after_loss =
+            *state == State::Queued && attempt.as_ref().is_some_and(|attempt| attempt.state == State::Lost);
+        account.claim = None;
+        if let Some(attempt) = attempt {
+            let id = AttemptId { job: event.uid, slot: attempt.slot, fence: attempt.fence };
+            account.claim = (!attempt.state.is_final()).then(|| (attempt.executor.clone(), id));
+            let is_true = attempt.state != State::Succeeded || account.succeeded.contains(&account.stages_recorded);
+            account.stages_recorded += u32::from(attempt.state == State::Succeeded);
+            self.expect(Promise::NeverLost, is_true, || format!("{id} is recorded as a success, and was none"));
+            self.expect(Promise::StopMeansStopped, !(*state == State::Running && is_stopped), || {
+                format!("{id} was claimed after its stop")
+            });
+            let is_alive = attempt.state.is_final() && self.processes.contains_key(&id);
+            self.expect(Promise::NeverTwice, !is_alive, || {
+                format!("{id} is recorded as {}, and still runs", attempt.state)
+            });
+            self.jobs.entry(event.uid).and_modify(|job| job.hook_attempts.extend(attempt.hook_only.then_some(id)));
+        }
+        self.expect(Promise::StaysFinished, earlier.is_none(), || {
+            format!("{part:?} was {earlier:?}, and is now {state}")
+        });
+        if !state.is_final() {
+            return;
+        }
+        let account = &self.accounts[&part];
+        let is_excused = cause.as_ref().is_some_and(|cause| cause.contains("post_force_stop"));
+        let (is_hook_owed, is_whole) = (account.is_hook_owed, account.stages_recorded == spec.stage_count());
+        self.expect(Promise::StopMeansStopped, *state != State::Stopped || !is_hook_owed || is_excused, || {
+            format!("{part:?} is stopped, with no hook")
+        });
+        self.expect(Promise::NeverLost, *state != State::Succeeded || is_whole, || {
+            format!("{part:?} succeeded, with stages to go")
+        });
+
+        let fires = dues::fires(&spec, run.id.at, stretch.map_or(run.id.at, |stretch| stretch.last));
+        let count = stretch.map_or(1, |stretch| stretch.count);
+        self.expect(Promise::NeverLost, fires.len() as u64 == count, || {
+            format!("{part:?} counts {count} fires in {fires:?}")
+        });
+        for at in fires {
+            let earlier = self.accounts.entry((event.uid, run.id.at(at), *shard)).or_default().outcome.replace(*state);
+            self.expect(Promise::StaysFinished, earlier.is_none(), || format!("{part:?} at {at} has a second outcome"));
+            self.outcomes += 1;
+        }
+        if run.order == 0 {
+            self.last_outcome.insert((event.uid, *shard), run.id.at);
+        }
+    }
+
+    /// Some upstream job must have a run of that time in which no shard did other than succeed.
+    fn on_upstream_run(&mut self, event: &Event, run: RunId) {
+        let mut runs: BTreeMap<(Uid, RunId), Vec<bool>> = BTreeMap::new();
+        for ((job, upstream, _), account) in
+            self.accounts.iter().filter(|((job, upstream, _), _)| *job != event.uid && upstream.at == run.at)
+        {
+            runs.entry((*job, *upstream)).or_default().push(account.outcome == Some(State::Succeeded));
+        }
+        let is_earned = runs.values().any(|shards| shards.iter().all(|succeeded| *succeeded));
+        self.expect(Promise::NeverLost, is_earned, || {
+            format!("{run} of {} follows no whole success: {runs:?}", event.job)
+        });
+    }
+
+    /// Attempts of `executor` that any other could take over.
+    pub fn movable_attempts_of(&self, executor: &Name) -> Vec<(Part, AttemptId)> {
+        let is_free = |job: Uid| {
+            let mut revisions = self.jobs.get(&job).into_iter().flat_map(|job| job.revisions.values());
+            revisions.all(|spec| spec.fails_over() && spec.placement.require.is_empty())
+        };
+        let held = self.accounts.iter().filter_map(|(part, account)| Some((*part, account.claim.as_ref()?)));
+        held.filter(|(part, (holder, _))| holder == executor && is_free(part.0))
+            .map(|(part, (_, id))| (part, *id))
+            .collect()
+    }
+
+    pub fn expect_taken_over(&mut self, orphans: &[(Part, AttemptId)]) {
+        for (part, id) in orphans {
+            let account = &self.accounts[part];
+            let waits = account.is_queued_after_loss || account.claim.as_ref().is_some_and(|(_, claim)| claim == id);
+            self.expect(Promise::FailsOverAtOnce, !waits, || format!("{id} has not been taken over"));
+        }
+    }
+
+    pub fn open_runs(&self, job: Uid) -> Vec<RunId> {
+        self.accounts
+            .iter()
+            .filter(|(part, account)| part.0 == job && account.outcome.is_none())
+            .map(|(part, _)| part.1)
+            .collect()
+    }
+
+    pub fn rerunnable(&self, job: Uid, shape: (u32, u32)) -> Vec<(RunId, u32)> {
+        let has_failed = |account: &Account| {
+            account.shape == shape && account.outcome.is_some_and(|state| state != State::Succeeded)
+        };
+        self.accounts
+            .iter()
+            .filter(|(part, account)| part.0 == job && has_failed(account))
+            .map(|(part, _)| (part.1, part.2))
+            .collect()
+    }
+
+    /// A shard on a schedule that has had no outcome for a fire later than `since`.
+    pub fn silent_shard(&self, since: Millis) -> Option<String> {
+        let mut scheduled =
+            self.jobs.iter().flat_map(|(uid, job)| (0..job.scheduled_shards()).map(move |shard| (*uid, shard)));
+        scheduled
+            .find(|shard| self.last_outcome.get(shard).is_none_or(|at| *at <= since))
+            .map(|shard| format!("{shard:?} is silent"))
+    }
+
+    /// Something due with no outcome, or an outcome of something that was never due. Every schedule must have ended.
+    pub fn unaccounted(&self) -> Option<String> {
+        if let Some((part, _)) = self.accounts.iter().find(|(_, account)| account.outcome.is_none()) {
+            return Some(format!("{part:?} has no outcome"));
+        }
+        self.jobs.iter().find_map(|(uid, job)| {
+            let Some(due) = job.due_fires() else {
+                return Some(format!("the last edit of {} is never settled", job.name));
+            };
+            let recorded = self.accounts.keys().filter(|(job, run, _)| job == uid && run.kind == RunKind::Scheduled);
+            let recorded = recorded.map(|(_, run, shard)| (run.at, *shard)).collect();
+            let odd = due.symmetric_difference(&recorded).next()?;
+            Some(format!(
+                "{odd:?} of {} ({uid}) is {}",
+                job.name,
+                if due.contains(odd) { "due, with no outcome" } else { "recorded, and was never due" }
+            ))
+        })
+    }
+
+    pub fn live_process(&self) -> Option<String> {
+        self.processes.keys().next().map(|id| format!("{id} still runs"))
+    }
+}

@@ -1,0 +1,86 @@
+//! Drives the engine's real code over a model of the store, with faults and orders drawn from one seed.
+//!
+//! The same seed gives the same history, so a failure can be replayed with a trace.
+
+mod checker;
+mod faults;
+mod host;
+mod operator;
+mod process;
+mod store;
+mod world;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use checker::{Promise, Violation};
+
+/// A safeguard to switch off, to see that the checker notices.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Sabotage {
+    /// The store ignores the version of shard records.
+    VersionCheck,
+    /// Executors never see stops.
+    StopCutoff,
+    /// Executors believe that their sessions last three times as long as they do.
+    Lease,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    pub sabotage: Option<Sabotage>,
+    /// Prints all that happens.
+    pub trace: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    pub faults: u64,
+    pub orders: u64,
+    pub attempts: u64,
+    pub outcomes: u64,
+    /// Crashes after which nothing else was wrong, so that the failover could be timed.
+    pub timed_failovers: u64,
+}
+
+pub fn simulate(seed: u64, settings: Settings) -> Result<Totals, Violation> {
+    world::World::new(seed, settings).run()
+}
+
+/// Runs `seeds` on every core, until one fails. Returns the lowest that did.
+pub fn simulate_all(seeds: std::ops::Range<u64>, settings: Settings) -> Result<Totals, (u64, Violation)> {
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        let mut sum = Totals::default();
+        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| seeds.contains(seed)) {
+            sum = sum.plus(simulate(seed, settings).map_err(|violation| {
+                next.store(seeds.end, Relaxed);
+                (seed, violation)
+            })?);
+        }
+        Ok(sum)
+    };
+    let results: Vec<Result<Totals, (u64, Violation)>> = std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..std::thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(work)).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    });
+    match results.iter().filter_map(|result| result.as_ref().err()).min_by_key(|(seed, _)| *seed) {
+        Some(failure) => Err(failure.clone()),
+        None => Ok(results.into_iter().flatten().fold(Totals::default(), Totals::plus)),
+    }
+}
+
+impl Totals {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            faults: self.faults + other.faults,
+            orders: self.orders + other.orders,
+            attempts: self.attempts + other.attempts,
+            outcomes: self.outcomes + other.outcomes,
+            timed_failovers: self.timed_failovers + other.timed_failovers,
+        }
+    }
+}

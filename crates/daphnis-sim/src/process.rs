@@ -1,0 +1,95 @@
+//! Simulated attempts, with their keepers and the stop ladder.
+
+use daphnis_engine::{
+    node::{Halt, Input, Launch},
+    shard::{Ending, Verdict},
+};
+use daphnis_model::{Blob, logs::AttemptId, run::StopCause, time::Millis};
+
+use crate::world::{HANG, World};
+
+pub const GRACE: Millis = 600;
+
+pub struct Process {
+    has_hook: bool,
+    /// The ladder has started, so the process's own end no longer counts.
+    halt: Option<Halt>,
+}
+
+impl World {
+    pub fn start_process(&mut self, host: usize, launch: Launch) {
+        let id = launch.id;
+        self.totals.attempts += 1;
+        self.trace(|| {
+            format!(
+                "host{host} starts {id}: {} {} shard {} stage {} {:?}",
+                launch.job, launch.run, launch.shard, launch.stage, launch.stopped
+            )
+        });
+        let Some(life) = &mut self.hosts[host].life else { return };
+        life.processes.insert(id, Process { has_hook: launch.spec.hooks.post_force_stop.is_some(), halt: None });
+        self.checker.on_start(&launch);
+        if let Some(cause) = launch.stopped {
+            return self.halt_process(host, id, Halt::Ladder(cause));
+        }
+        let length = match self.rng.u8(..20) {
+            0 if self.is_troubled => HANG,
+            1..6 if self.is_troubled => self.rng.i64(500..4000),
+            _ => self.rng.i64(0..50),
+        };
+        let verdict = if self.rng.u8(..8) == 0 { Verdict::Failed } else { Verdict::Succeeded };
+        self.in_life(host, self.now + length / 2, move |world| {
+            if world.process(host, id).is_some() && world.rng.u8(..4) == 0 {
+                world.tell(host, Input::Checkpoint(id, Blob(id.fence.to_be_bytes().into())));
+            }
+        });
+        self.in_life(host, self.now + length, move |world| {
+            if world.process(host, id).is_some_and(|process| process.halt.is_none()) {
+                world.end_process(host, id, verdict);
+            }
+        });
+        if let Some(timeout) = launch.spec.task(launch.stage).timeout() {
+            self.in_life(host, self.now + timeout.0, move |world| {
+                if world.process(host, id).is_some_and(|process| process.halt.is_none()) {
+                    world.tell(host, Input::Stopping(id, StopCause::Timeout));
+                    world.halt_process(host, id, Halt::Ladder(StopCause::Timeout));
+                }
+            });
+        }
+    }
+
+    fn process(&mut self, host: usize, id: AttemptId) -> Option<&mut Process> {
+        self.hosts[host].life.as_mut()?.processes.get_mut(&id)
+    }
+
+    pub fn halt_process(&mut self, host: usize, id: AttemptId, halt: Halt) {
+        let Some(process) = self.process(host, id) else { return };
+        let (verdict, longest) = match (process.halt, halt) {
+            (_, Halt::Interrupt(margin)) => (Verdict::Interrupted, margin),
+            (Some(_), _) => return,
+            (None, Halt::Hurry) => (Verdict::Stopped(StopCause::Shutdown), 20),
+            (None, Halt::Ladder(cause)) => (Verdict::Stopped(cause), GRACE),
+        };
+        process.halt = Some(halt);
+        let end = self.now + self.rng.i64(0..=longest);
+        self.in_life(host, end, move |world| {
+            if world.process(host, id).is_some_and(|process| process.halt == Some(halt)) {
+                world.end_process(host, id, verdict);
+            }
+        });
+    }
+
+    /// The keepers kill their trees, whether or not the executor is frozen.
+    pub fn end_lease(&mut self, host: usize) {
+        let ids: Vec<_> = self.hosts[host].life.iter().flat_map(|life| life.processes.keys().copied()).collect();
+        ids.into_iter().for_each(|id| self.end_process(host, id, Verdict::Interrupted));
+    }
+
+    fn end_process(&mut self, host: usize, id: AttemptId, verdict: Verdict) {
+        let Some(process) = self.hosts[host].life.as_mut().and_then(|life| life.processes.remove(&id)) else { return };
+        self.trace(|| format!("host{host} ends {id}: {verdict:?}"));
+        self.checker.on_exit(id, Some((verdict, process.has_hook)));
+        let ending = Ending { at: self.clocks(host).wall, verdict, exit_code: None, message: None, log_bytes: 0 };
+        self.tell(host, Input::Ended(id, ending));
+    }
+}

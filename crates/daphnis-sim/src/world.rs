@@ -1,0 +1,167 @@
+//! The simulation's clock and agenda, and its three acts: faults, healing, and the deletion of every job.
+
+use std::collections::BTreeMap;
+
+use daphnis_model::{
+    layout::Key,
+    time::{Millis, SECOND},
+    txn::Txn,
+};
+use fastrand::Rng;
+
+use crate::{
+    Sabotage, Settings, Totals,
+    checker::{Checker, Promise, Violation},
+    host::Host,
+    store::Store,
+};
+
+/// 2027-01-01, so that times look like times.
+const START: Millis = 1_798_761_600_000;
+const TROUBLE: Millis = 30 * SECOND;
+/// The longest attempt that nothing stops.
+pub const HANG: Millis = 25 * SECOND;
+/// Long enough for sessions to expire, and for real time to pass the fires that a fast clock consumed.
+const HEALING: Millis = 15 * SECOND;
+/// Chores back off to 30 s, and queues have to drain.
+const PATIENCE: Millis = 900 * SECOND;
+
+type Action = Box<dyn FnOnce(&mut World)>;
+
+pub struct World {
+    pub now: Millis,
+    pub rng: Rng,
+    pub settings: Settings,
+    pub session_timeout: Millis,
+    pub store: Store,
+    pub hosts: Vec<Host>,
+    pub checker: Checker,
+    pub totals: Totals,
+    /// Faults and orders come only while this holds.
+    pub is_troubled: bool,
+    /// Out of 1000 writes.
+    pub lost_replies: u32,
+    pub last_disturbance: Millis,
+    last_id: u64,
+    agenda: BTreeMap<(Millis, u64), Action>,
+}
+
+impl World {
+    pub fn new(seed: u64, settings: Settings) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut store = Store::new();
+        store.ignores_record_versions = settings.sabotage == Some(Sabotage::VersionCheck);
+        Self {
+            now: START + rng.i64(0..SECOND),
+            session_timeout: rng.i64(4..=8) * SECOND,
+            lost_replies: [0, 0, 10, 100][rng.usize(..4)],
+            hosts: (0..rng.usize(1..=4)).map(|index| Host::new(index, &mut rng)).collect(),
+            rng,
+            settings,
+            store,
+            checker: Checker::default(),
+            totals: Totals::default(),
+            is_troubled: true,
+            last_disturbance: 0,
+            last_id: 0,
+            agenda: BTreeMap::new(),
+        }
+    }
+
+    pub fn new_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn at(&mut self, time: Millis, action: impl FnOnce(&mut Self) + 'static) {
+        let id = self.new_id();
+        self.agenda.insert((time.max(self.now), id), Box::new(action));
+    }
+
+    pub fn within(&mut self, delay: Millis, action: impl FnOnce(&mut Self) + 'static) {
+        let delay = self.rng.i64(0..=delay);
+        self.at(self.now + delay, action);
+    }
+
+    pub fn trace(&self, line: impl FnOnce() -> String) {
+        if self.settings.trace {
+            println!("{:9.3} {}", (self.now - START) as f64 / 1000.0, line());
+        }
+    }
+
+    /// Applies a write, shows it to the checker, and lets watchers hear of it.
+    pub fn commit(&mut self, writer: &str, txn: &Txn) -> Result<(), Key> {
+        let result = self.store.write(&txn.ops);
+        if !txn.ops.iter().any(|op| matches!(op.node(), Key::NameHold(_))) {
+            self.trace(|| {
+                let writes = txn.ops.iter().filter(|op| !matches!(op, daphnis_model::txn::Op::Check(..)));
+                let writes: Vec<_> =
+                    writes.map(|op| format!("{} {}", op.node().path(), String::from_utf8_lossy(op.data()))).collect();
+                format!("{writer} writes {result:?}: {}", writes.join("; "))
+            });
+        }
+        if result.is_ok() {
+            self.checker.on_commit(txn, self.now);
+            self.announce_write();
+        }
+        result
+    }
+
+    fn run_for(&mut self, time: Millis) -> Result<(), Violation> {
+        let end = self.now + time;
+        while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
+            let ((time, _), action) = next.remove_entry();
+            self.now = time;
+            action(self);
+            self.checker.verdict()?;
+        }
+        self.now = end;
+        Ok(())
+    }
+
+    /// Runs until `problem` has nothing to say.
+    fn run_until(&mut self, promise: Promise, problem: impl Fn(&Self) -> Option<String>) -> Result<(), Violation> {
+        let deadline = self.now + PATIENCE;
+        while let Some(detail) = problem(self) {
+            if self.now > deadline {
+                return Err(Violation { promise, detail });
+            }
+            self.run_for(SECOND)?;
+        }
+        Ok(())
+    }
+
+    pub fn run(mut self) -> Result<Totals, Violation> {
+        for host in 0..self.hosts.len() {
+            self.within(SECOND, move |world| world.boot(host));
+        }
+        for _ in 0..self.rng.usize(1..=3) {
+            self.within(SECOND, Self::define_job);
+        }
+        self.within(3 * SECOND, Self::next_fault);
+        self.within(3 * SECOND, Self::next_order);
+        self.run_for(TROUBLE)?;
+
+        self.trace(|| "the faults end".into());
+        self.heal();
+        self.run_for(HEALING)?;
+        let healed = self.now;
+        self.run_until(Promise::Heals, |world| world.checker.silent_shard(healed))?;
+
+        self.trace(|| "every job is disabled".into());
+        self.edit_all(|edit| edit.switch(false));
+        self.run_until(Promise::NeverLost, |world| world.checker.unaccounted().or_else(|| world.unfinished_order()))?;
+
+        self.trace(|| "every job is deleted".into());
+        self.edit_all(|edit| _ = edit.delete());
+        self.run_until(Promise::Heals, Self::leftover)?;
+        self.checker.unaccounted().map_or(Ok(()), |detail| Err(Violation { promise: Promise::NeverLost, detail }))?;
+        Ok(Totals { outcomes: self.checker.outcomes, ..self.totals })
+    }
+
+    fn leftover(&self) -> Option<String> {
+        let is_alive = |key: &Key| self.hosts.iter().any(|host| host.owns(key));
+        let node = self.store.keys().find(|key| key.parent().is_some() && !is_alive(key));
+        node.map(|key| format!("{} is left over", key.path())).or_else(|| self.checker.live_process())
+    }
+}

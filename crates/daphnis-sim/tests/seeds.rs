@@ -1,0 +1,29 @@
+#![cfg(test)]
+
+use daphnis_sim::{Promise, Sabotage, Settings, simulate, simulate_all};
+
+#[test]
+fn every_promise_holds_for_thousands_of_seeds() {
+    let totals = simulate_all(0..2000, Settings::default()).unwrap();
+    assert!(totals.faults > 10_000 && totals.attempts > 100_000 && totals.timed_failovers > 100, "{totals:?}");
+}
+
+#[test]
+fn a_seed_replays_its_history() {
+    for seed in 0..20 {
+        assert_eq!(simulate(seed, Settings::default()), simulate(seed, Settings::default()));
+    }
+}
+
+#[test]
+fn the_checker_notices_each_safeguard_that_is_switched_off() {
+    for (sabotage, promise) in [
+        (Sabotage::VersionCheck, Promise::NeverTwice),
+        (Sabotage::StopCutoff, Promise::StopMeansStopped),
+        (Sabotage::Lease, Promise::NeverTwice),
+    ] {
+        let settings = Settings { sabotage: Some(sabotage), trace: false };
+        let mut violations = (0..500).filter_map(|seed| simulate(seed, settings).err());
+        assert!(violations.any(|violation| violation.promise == promise), "{sabotage:?} went unnoticed");
+    }
+}
