@@ -47,6 +47,8 @@ pub struct Finding {
     pub leftovers: Vec<String>,
     /// Whatever else broke a promise, or kept the scenario from being played.
     pub problems: Vec<String>,
+    /// What each process of the fleet said, if the scenario failed.
+    pub logs: BTreeMap<String, String>,
     #[serde(skip)]
     pub spells: Vec<Spell>,
     #[serde(skip)]
@@ -70,6 +72,7 @@ impl Finding {
             lost: Vec::new(),
             leftovers: Vec::new(),
             problems: Vec::new(),
+            logs: BTreeMap::new(),
             spells: Vec::new(),
             hooks: Vec::new(),
         }

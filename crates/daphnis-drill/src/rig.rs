@@ -72,6 +72,10 @@ impl<'a> Rig<'a> {
             self.finding.problems.extend(wound_down.err().map(|error| format!("{error:#}")));
         }
         self.finding.judge_ledger(&self.fleet.ledger());
+        if !self.finding.has_passed() {
+            let names = self.fleet.names().into_iter().chain(["server".into()]);
+            self.finding.logs = names.map(|name| (name.clone(), self.fleet.log(&name))).collect();
+        }
         self.finding.clone()
     }
 

@@ -34,6 +34,8 @@ pub enum Scenario {
     RollingRestart,
     /// The server is killed, and an executor crashes while it is down
     ServerOutage,
+    /// An executor crashes whose jobs are handlers, on threads of a resident worker
+    Handlers,
     /// ZooKeeper's leader is killed
     ZookeeperLeaderKill,
     /// ZooKeeper's leader hangs
@@ -80,6 +82,10 @@ impl Scenario {
 
     /// What the two jobs run, as YAML. `binary` is a quoted path.
     pub(crate) fn actions(self, binary: &str) -> (String, String) {
+        if self == Self::Handlers {
+            let handler = |name| format!("handler: {{worker: [{binary}, witness, worker], name: {name}}}");
+            return (format!("param: 100ms, {}", handler("work")), format!("param: never, {}", handler("deaf")));
+        }
         let hook = r#"'"$WITNESS" witness note hook "$DAPHNIS_STOP_CAUSE"'"#;
         let long = format!("command: [{binary}, witness, work, never, deaf], hooks: {{post_force_stop: {hook}}}");
         (format!("command: [{binary}, witness, work, 100ms]"), long)
@@ -89,7 +95,7 @@ impl Scenario {
         let before = rig.long_spells();
         let victim = &if self == Self::LeaderLoss { rig.fleet.leader().await? } else { rig.follower().await? };
         match self {
-            Self::ExecutorCrash => {
+            Self::ExecutorCrash | Self::Handlers => {
                 let at = rig.crash(victim)?;
                 rig.expect_failover(victim, at, &before, false).await
             }

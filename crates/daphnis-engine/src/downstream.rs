@@ -22,7 +22,12 @@ pub fn count(upstream: &Name, receipt: &Receipt, tallies: &mut Vec<Tally>, depen
     };
     tally.seen += 1;
     tally.succeeded += u32::from(receipt.state == State::Succeeded);
-    for dependant in dependants.iter_mut().filter(|dependant| dependant.job.control.current.enabled) {
+    // Backfills of several upstream jobs go at their own pace, and would pair up runs of different times.
+    let is_concerned = |dependant: &&mut Edit| {
+        let is_fan_in = dependant.job.spec.after.as_ref().is_some_and(|after| !after.any && after.jobs.len() > 1);
+        dependant.job.control.current.enabled && !(is_fan_in && receipt.run.kind == RunKind::Backfill)
+    };
+    for dependant in dependants.iter_mut().filter(is_concerned) {
         let successes = &mut dependant.job.control.upstream;
         if tally.succeeded == receipt.participants {
             successes.insert(upstream.clone(), Success { scheduled_at: receipt.run.at, seen_at: now });

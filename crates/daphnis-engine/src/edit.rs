@@ -268,6 +268,10 @@ impl Edit {
             return Roster::Count(count);
         }
         let control = &self.job.control;
+        // With no shard at all, a fire would leave no record, and a fleet that restarts could not catch it up.
+        if hosts.is_empty() && matches!(control.current.roster, Roster::Hosts(_)) {
+            return control.current.roster.clone();
+        }
         let mut known = BTreeMap::new();
         for roster in control.rosters() {
             if let Roster::Hosts(hosts) = roster {

@@ -7,6 +7,7 @@ use daphnis_model::{
     job::JobSpec,
     journal::{Event, RunFacts, What},
     name::Name,
+    record::{Record, Waiting},
     run::RunId,
     time::Millis,
     txn::Version,
@@ -73,7 +74,9 @@ impl Job {
         let mut hash = fnv::FnvHasher::default();
         hash.write(&fire.to_le_bytes());
         hash.write(self.name.as_bytes());
-        (hash.finish() % jitter.0.unsigned_abs()) as Millis
+        // A fire is always due before the next one is scheduled, or the two would overlap.
+        let window = spec.next_fire(fire).map_or(jitter.0, |next| jitter.0.min(next - fire));
+        (hash.finish() % window.unsigned_abs()) as Millis
     }
 
     /// The next fire of this slot that comes after `consumed`, with the revision that it belongs to.
@@ -83,6 +86,12 @@ impl Job {
             let spec = self.revision(period.revision);
             spec.next_fire(period.from.max(consumed)).filter(|fire| *fire <= end).map(|fire| (fire, spec))
         })
+    }
+
+    pub fn runs_waiting(&self, record: &Record) -> u64 {
+        let count =
+            |runs: &Waiting| self.origin(runs.first, runs.order).spec.count_fires(runs.first.at, runs.last).max(1);
+        record.waiting.iter().map(count).sum()
     }
 
     pub fn event(&self, at: Millis, what: What) -> Event {

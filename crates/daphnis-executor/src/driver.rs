@@ -17,6 +17,7 @@ use crate::{
     process::{Keepers, Nursery},
     spool::Spool,
     warden::{Link, Order, Report, Reporter},
+    worker::Workers,
 };
 
 /// Sleeping stops for neither a step of the wall clock nor a suspend, so no sleep is longer than this.
@@ -44,11 +45,14 @@ pub async fn drive(
     let (inputs, mut inbox) = mpsc::unbounded_channel();
     let spool = Spool::start(folder.spool.clone(), namespace.clone(), options.log_token.clone()).await?;
     let lease = watch::Sender::new(0);
+    let keepers = Keepers::new(&nursery, lease.subscribe())?;
+    let workers = Workers::new(keepers.clone(), namespace.clone(), options.name.clone(), folder.scratch.clone());
     let attempts = Arc::new(attempt::Services {
         namespace: options.namespace.clone(),
         executor: options.name.clone(),
         scratch: folder.scratch.clone(),
-        keepers: Keepers::new(&nursery, lease.subscribe())?,
+        keepers,
+        workers: workers.clone(),
         spool: spool.clone(),
         echo: options.echo.then(Echo::start),
         inputs,
@@ -96,13 +100,14 @@ pub async fn drive(
         }
     };
 
-    drop(driver);
     if exit == Exit::Expelled {
         // The keepers and the warden kill whatever still runs. Only then may the warden free the shards.
         tracing::warn!("the session with the store is lost; starting afresh");
     } else {
+        // Requests in flight hold the session open.
+        driver.requests.clear();
         store.close().await;
-        spool.flush().await;
+        tokio::join!(workers.shut_down(), spool.flush());
     }
     Ok(exit)
 }
@@ -161,6 +166,7 @@ impl Driver {
                 self.lease.send_replace(attempts);
                 self.warden.send(Report::Deadline(executor));
             }
+            Effect::Handlers(job, state) => self.attempts.workers.set_job(job, state),
             Effect::Notice(notice) => tracing::warn!("{notice}"),
             Effect::Exit(exit) => return Some(exit),
         }

@@ -101,6 +101,12 @@ async fn register(
         namespace.name,
         Span(member.session_timeout)
     );
+    if let Some(asked) = options.session_timeout.filter(|asked| asked.0 != member.session_timeout) {
+        let granted = Span(member.session_timeout);
+        tracing::warn!(
+            "ZooKeeper granted a session timeout of {granted}, not {asked}; see its minSessionTimeout and maxSessionTimeout"
+        );
+    }
     let drain_timeout = options.drain_timeout.map(|timeout| timeout.0);
     Ok(Some(Joined { namespace, config: Config { me, member, drain_timeout, connecting, store_time } }))
 }

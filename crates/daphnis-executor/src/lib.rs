@@ -11,6 +11,7 @@ mod join;
 mod process;
 mod spool;
 pub mod warden;
+mod worker;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
@@ -28,6 +29,8 @@ pub struct Options {
     pub slots: u32,
     pub failover_slots: u32,
     pub drain_timeout: Option<Span>,
+    /// What the connector asks for.
+    pub session_timeout: Option<Span>,
     pub data_dir: PathBuf,
     /// Shown to the server with logs.
     pub log_token: String,

@@ -202,7 +202,7 @@ impl Courier {
         }
         let mut result = Err(anyhow!("no server is running"));
         let servers = self.namespace.children(Key::Servers).await?;
-        for (Server { url }, _) in self.namespace.get_all(&servers).await?.into_iter().flatten() {
+        for (Server { url, .. }, _) in self.namespace.get_all(&servers).await?.into_iter().flatten() {
             let client = crate::http_client(&url).no_proxy().connect_timeout(3 * RETRY).build()?;
             result = self.post((url, client), &body).await;
             if result.is_ok() {

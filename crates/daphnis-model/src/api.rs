@@ -128,6 +128,8 @@ pub struct Status {
     pub job: JobRow,
     /// The run asked for; otherwise the one in progress, or else the newest.
     pub run: Option<RunDetail>,
+    /// The most runs that wait behind the current one, on any shard.
+    pub waiting: u64,
     /// What keeps the job from running, if anything does.
     pub notes: Vec<String>,
 }

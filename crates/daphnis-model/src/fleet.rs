@@ -100,4 +100,6 @@ pub type Page = BTreeMap<Name, Vec<u32>>;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub url: String,
+    /// Names its database. Servers with different ones would each get a part of the journal.
+    pub history: Uid,
 }

@@ -31,7 +31,9 @@ impl FromStr for Name {
         if length > NAME_CHARS {
             return Err(format!("a name of {length} characters is over the limit of {NAME_CHARS}"));
         }
-        if text.chars().all(|c| c == '.') {
+        if text.is_empty() {
+            return Err("a name cannot be empty".into());
+        } else if text.chars().all(|c| c == '.') {
             return Err("a name needs a character other than a dot".into());
         }
         if text.trim() != text || text.chars().any(|c| c.is_control() || c == '/') {

@@ -88,6 +88,33 @@ impl fmt::Display for Span {
 
 written_as_text!(Span, "A duration, like 500ms, 90s or 1h30m");
 
+/// A length of time, or `none`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limit(pub Option<Span>);
+
+impl FromStr for Limit {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            Ok(Self(None))
+        } else {
+            text.parse().map(|span| Self(Some(span)))
+        }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(span) => span.fmt(f),
+            None => f.write_str("none"),
+        }
+    }
+}
+
+written_as_text!(Limit, "A duration, like 90s, or none");
+
 /// A zone of the IANA database.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Zone(pub(crate) TimeZone);
@@ -109,7 +136,12 @@ impl FromStr for Zone {
             let names: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
             let city = format!("/{}", text.to_lowercase().replace(' ', "_"));
             let by_city = names.iter().map(String::as_str).find(|name| name.to_lowercase().ends_with(&city));
-            match by_city.or_else(|| crate::suggest(text, names.iter().map(String::as_str))) {
+            // An abbreviation or an offset that looks like another is hours away from it.
+            let by_spelling = || {
+                crate::suggest(text, names.iter().map(String::as_str))
+                    .filter(|_| text.contains('/') && !text.contains(['+', '-']))
+            };
+            match by_city.or_else(by_spelling) {
                 Some(name) => format!("`{text}` is not a time zone; did you mean `{name}`?"),
                 None => format!("`{text}` is not a time zone; use a name such as UTC or Asia/Shanghai"),
             }

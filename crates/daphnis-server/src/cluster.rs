@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Cluster {
     connector: Arc<dyn Connector>,
     history: History,
-    url: String,
+    advert: Server,
     /// The session, or why there is none.
     session: watch::Sender<std::result::Result<Arc<Session>, String>>,
 }
@@ -36,8 +36,8 @@ struct Session {
 }
 
 impl Cluster {
-    pub fn new(connector: Arc<dyn Connector>, history: History, url: String) -> Self {
-        Self { connector, history, url, session: watch::Sender::new(Err("the server is starting".into())) }
+    pub fn new(connector: Arc<dyn Connector>, history: History, advert: Server) -> Self {
+        Self { connector, history, advert, session: watch::Sender::new(Err("the server is starting".into())) }
     }
 
     /// Returns only with a fault in the set-up, found before any session worked.
@@ -65,9 +65,10 @@ impl Cluster {
             _ = self.session.send_replace(Err(error.to_string()));
             if reported != error.to_string() {
                 reported = error.to_string();
-                tracing::warn!("not ready: {error}. Trying until it answers");
+                tracing::warn!("not ready: {error}. Trying again until that passes");
             }
-            tokio::time::sleep(RETRY).await;
+            // Two servers that turned each other away must not keep coming back together.
+            tokio::time::sleep(RETRY + RETRY * u32::from(new_uid().0 as u8) / 256).await;
         }
     }
 
@@ -87,7 +88,7 @@ impl Cluster {
                 self.open(session, &name, false).await?;
             }
             if self.session.send_replace(Ok(session.clone())).is_err() {
-                tracing::info!("serving on {}", self.url);
+                tracing::info!("serving on {}", self.advert.url);
             }
         }
     }
@@ -108,9 +109,18 @@ impl Cluster {
             Namespace::find(&session.store, name).await?
         };
         let Some(namespace) = found else { return Ok(None) };
-        let advert = Op::Create(Key::Server(new_uid()), encode(&Server { url: self.url.clone() }), Life::Ephemeral);
+        let advert = Op::Create(Key::Server(new_uid()), encode(&self.advert), Life::Ephemeral);
         if let Err(Rejection::Unknown(reason)) = namespace.write_now(vec![advert]).await {
             return Err(StoreError::Unavailable(reason));
+        }
+        let servers = namespace.get_all::<Server>(&namespace.children(Key::Servers).await?).await?;
+        if let Some((other, _)) = servers.into_iter().flatten().find(|(other, _)| other.history != self.advert.history)
+        {
+            return Err(StoreError::Unavailable(format!(
+                "the server at {} keeps this cluster's history in another database, and two would each get a part; \
+                 stop one of the two",
+                other.url
+            )));
         }
         Ok(Some(spaces.entry(name.clone()).or_insert(Space::start(namespace, self.history.clone())).clone()))
     }

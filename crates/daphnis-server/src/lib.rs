@@ -16,7 +16,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use cluster::Cluster;
-use daphnis_model::time::{Millis, Span};
+use daphnis_model::{
+    fleet::Server,
+    time::{Millis, Span},
+};
 use daphnis_store::{Connector, Secret};
 use history::History;
 pub use token::ADMIN_TOKEN_FILE;
@@ -57,7 +60,8 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
     let Options { connector, secret, listener, url, data_dir, retention } = options;
     let admin = token::admin(&data_dir)?;
     let history = History::open(&data_dir.join("history.db")).await?;
-    let cluster = Arc::new(Cluster::new(connector, history.clone(), url));
+    let cluster =
+        Arc::new(Cluster::new(connector, history.clone(), Server { url, history: history.identity().await? }));
     let router = api::router(api::App { cluster: cluster.clone(), history: history.clone(), admin, secret });
     let retain = async {
         loop {

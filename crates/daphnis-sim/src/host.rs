@@ -220,6 +220,7 @@ impl World {
             Effect::Start(launch) => self.start_process(host, *launch),
             Effect::Halt(id, halt) => self.halt_process(host, id, halt),
             Effect::Deadlines { attempts, executor } => self.set_deadlines(host, (attempts, executor)),
+            Effect::Handlers(..) => {}
             Effect::Notice(notice) => self.trace(|| format!("host{host} says: {notice}")),
             Effect::Exit(exit) => {
                 let is_busy = self.hosts[host].life.as_ref().is_some_and(|life| !life.processes.is_empty());

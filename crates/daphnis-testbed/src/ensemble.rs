@@ -77,7 +77,7 @@ impl Ensemble {
                 // ZooKeeper takes one host for both ports, so a link listens on the host of the server behind it.
                 let mut address = quorum[other];
                 if other != own {
-                    let link = Link::on(address.ip(), address.to_string()).await?;
+                    let link = Link::on(address.ip(), address.to_string(), Duration::from_secs(4)).await?;
                     address = link.address;
                     links.insert((own, other), link);
                 }

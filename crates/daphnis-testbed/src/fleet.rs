@@ -98,7 +98,8 @@ impl Fleet {
     /// The binary, deaf to the settings of any real fleet on this machine.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.binary);
-        let inherited = std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"DAPHNIS_"));
+        let inherited = std::env::vars_os()
+            .filter(|(name, _)| name == "DAPHNIS_LOG" || !name.as_encoded_bytes().starts_with(b"DAPHNIS_"));
         command.env_clear().envs(inherited).current_dir(self.folder()).env("XDG_DATA_HOME", self.folder());
         command
             .env(witness::FOLDER, self.folder())

@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -48,10 +49,12 @@ struct Counts {
 
 impl Link {
     pub async fn to(target: String) -> Result<Self> {
-        Self::on(Ipv4Addr::LOCALHOST.into(), target).await
+        Self::on(Ipv4Addr::LOCALHOST.into(), target, Duration::ZERO).await
     }
 
-    pub(crate) async fn on(host: IpAddr, target: String) -> Result<Self> {
+    /// A link accepts where its target would refuse, which robs a client of its own retries. So the link retries
+    /// instead, for `patience`.
+    pub(crate) async fn on(host: IpAddr, target: String, patience: Duration) -> Result<Self> {
         let listener = TcpListener::bind((host, 0)).await?;
         let (address, state, counts) =
             (listener.local_addr()?, watch::Sender::new(LinkState::Open), Arc::<Counts>::default());
@@ -60,7 +63,7 @@ impl Link {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
-                connections.spawn(relay(client, target.clone(), states.clone(), shared.clone()));
+                connections.spawn(relay(client, target.clone(), patience, states.clone(), shared.clone()));
             }
         });
         Ok(Self { address, state, counts, task: task.abort_handle() })
@@ -84,6 +87,7 @@ impl Drop for Link {
 async fn relay(
     mut client: TcpStream,
     target: String,
+    patience: Duration,
     mut state: watch::Receiver<LinkState>,
     counts: Arc<Counts>,
 ) -> Result<()> {
@@ -91,7 +95,13 @@ async fn relay(
         return Ok(());
     }
     let mut closing = state.clone();
-    let mut server = TcpStream::connect(target).await?;
+    let deadline = Instant::now() + patience;
+    let mut server = loop {
+        match TcpStream::connect(&target).await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(50)).await,
+            result => break result?,
+        }
+    };
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     let is_doomed = AtomicBool::new(false);

@@ -16,6 +16,7 @@ use daphnis_model::{
     run::RunId,
     time::{Millis, Span},
 };
+use daphnis_worker::{Handler, Worker};
 use serde::{Deserialize, Serialize};
 
 /// The first argument that makes the binary a witness.
@@ -54,13 +55,16 @@ pub struct Spell {
 
 pub struct Ledger(pub Vec<Entry>);
 
-pub struct Witness {
+struct Witness {
     folder: PathBuf,
     identity: Entry,
 }
 
-/// `work LENGTH [deaf]` or `note EVENT [REMARK...]`. A length is a duration, or a file to wait for.
+/// `work LENGTH [deaf]`, `note EVENT [REMARK...]` or `worker`. A length is a duration, or a file to wait for.
 pub fn run(arguments: &[String]) -> Result<()> {
+    if arguments == ["worker"] {
+        return serve();
+    }
     let variable =
         |name: &str| std::env::var(format!("DAPHNIS_{name}")).context("a witness runs only as a job of a drill");
     let witness = Witness::new(Entry {
@@ -87,23 +91,49 @@ pub fn run(arguments: &[String]) -> Result<()> {
     }
 }
 
+/// The same as handlers: `work` for the length in the job's parameter, and `deaf`, which ignores cancellation.
+fn serve() -> Result<()> {
+    let witness = |context: &daphnis_worker::Context| {
+        Witness::new(Entry {
+            event: String::new(),
+            at: 0,
+            job: context.job.clone(),
+            run: context.run.parse().map_err(anyhow::Error::msg)?,
+            shard: context.shard,
+            stage: context.stage.clone(),
+            attempt: context.attempt,
+            fence: context.fence,
+            executor: context.executor.clone(),
+            pid: std::process::id(),
+            remark: context.shard_param.clone(),
+        })
+    };
+    let handler = |is_deaf: bool| {
+        Handler::blocking(move |context| witness(&context)?.work(&context.param, || !is_deaf && context.cancelled()))
+            .post_force_stop(move |context| {
+                witness(&context)?.note("hook", context.stop_cause.as_deref().unwrap_or_default())
+            })
+    };
+    Ok(Worker::new().handler("work", handler(false)).handler("deaf", handler(true)).serve()?)
+}
+
 impl Witness {
     /// `identity` is copied into every entry. Its remark is the shard's parameter.
-    pub fn new(identity: Entry) -> Result<Self> {
+    fn new(identity: Entry) -> Result<Self> {
         Ok(Self {
             folder: std::env::var_os(FOLDER).context("a witness runs only as a job of a drill")?.into(),
             identity,
         })
     }
 
-    pub fn note(&self, event: &str, remark: &str) -> Result<()> {
+    fn note(&self, event: &str, remark: &str) -> Result<()> {
         let entry = Entry { event: event.into(), at: crate::now(), remark: remark.into(), ..self.identity.clone() };
         let mut ledger = OpenOptions::new().create(true).append(true).open(self.folder.join(LEDGER))?;
         Ok(ledger.write_all((serde_json::to_string(&entry)? + "\n").as_bytes())?)
     }
 
     /// Works for a duration, or until a file of that name is in the fleet's folder, unless it is cancelled.
-    pub fn work(&self, length: &str, is_cancelled: impl Fn() -> bool) -> Result<()> {
+    fn work(&self, length: &str, is_cancelled: impl Fn() -> bool) -> Result<()> {
         let Entry { job, shard, executor, remark, .. } = &self.identity;
         // The shards of an `each_executor` job are told apart by their executors, and their numbers shift.
         let lock = File::create(self.folder.join(if remark == executor {

@@ -6,7 +6,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, value_parser};
 use daphnis_model::{
     name::Name,
     run::{RunId, State},
-    time::{SECOND, Span, Zone},
+    time::{Limit, SECOND, Span, Zone},
 };
 
 /// A mistake in how a command was called, which exits with status 2.
@@ -105,7 +105,7 @@ pub struct Up {
     #[arg(long, env = "DAPHNIS_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
     /// Do not print what jobs write
-    #[arg(long, short, env = "DAPHNIS_QUIET")]
+    #[arg(long, short, env = "DAPHNIS_QUIET", value_parser = clap::builder::BoolishValueParser::new())]
     pub quiet: bool,
 }
 
@@ -116,7 +116,7 @@ pub struct Server {
     #[command(flatten)]
     pub serving: Serving,
     /// The URL at which executors reach this server [default: from --listen]
-    #[arg(long, env = "DAPHNIS_ADVERTISE", value_name = "URL")]
+    #[arg(long, env = "DAPHNIS_ADVERTISE", value_name = "URL", value_parser = http_url)]
     pub advertise: Option<reqwest::Url>,
     /// Where history, logs and the admin token are kept [default: ~/.local/share/daphnis/server]
     #[arg(long, env = "DAPHNIS_DATA_DIR", value_name = "DIR")]
@@ -153,7 +153,7 @@ pub struct Serving {
     #[arg(long, env = "DAPHNIS_LISTEN", default_value = "127.0.0.1:7420", value_name = "ADDRESS")]
     pub listen: String,
     /// How long runs and their logs are kept
-    #[arg(long, env = "DAPHNIS_RETENTION", default_value = "30d", value_name = "DURATION")]
+    #[arg(long, env = "DAPHNIS_RETENTION", default_value = "30d", value_parser = retention, value_name = "DURATION")]
     pub retention: Span,
 }
 
@@ -172,12 +172,9 @@ pub struct Capacity {
     #[arg(long, env = "DAPHNIS_FAILOVER_SLOTS", default_value_t = 256, value_name = "N")]
     pub failover_slots: u32,
     /// How long running attempts may go on after SIGTERM, or `none`
-    #[arg(long, env = "DAPHNIS_DRAIN_TIMEOUT", default_value = "10m", value_parser = limit, value_name = "DURATION")]
+    #[arg(long, env = "DAPHNIS_DRAIN_TIMEOUT", default_value = "10m", value_name = "DURATION")]
     pub drain_timeout: Limit,
 }
-
-#[derive(Clone, Copy)]
-pub struct Limit(pub Option<Span>);
 
 #[derive(Args)]
 pub struct JobFiles {
@@ -309,7 +306,7 @@ pub enum Remote {
     Runs {
         job: Option<Name>,
         /// How many to list [default: 20]
-        #[arg(long, value_name = "N")]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         limit: Option<u32>,
     },
     /// Show a job, and each shard of its current or last run
@@ -332,7 +329,7 @@ pub enum Remote {
         #[arg(long, value_name = "DURATION")]
         older_than: Option<Span>,
         /// How many to list [default: 100]
-        #[arg(long, value_name = "N")]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         limit: Option<u32>,
     },
     /// Print what a run's attempts wrote
@@ -403,11 +400,16 @@ fn executor_label(text: &str) -> Result<(String, String), String> {
     })
 }
 
-fn limit(text: &str) -> Result<Limit, String> {
-    if text.eq_ignore_ascii_case("none") { Ok(Limit(None)) } else { text.parse().map(|span| Limit(Some(span))) }
+fn http_url(text: &str) -> Result<reqwest::Url, String> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or_else(|| "write it like http://server-1:7420".into())
 }
 
 fn session_timeout(text: &str) -> Result<Span, String> {
     let span: Span = text.parse()?;
     if (SECOND..=3600 * SECOND).contains(&span.0) { Ok(span) } else { Err("it runs from 1s to 1h".into()) }
+}
+
+fn retention(text: &str) -> Result<Span, String> {
+    text.parse().and_then(|span: Span| if span.0 > 0 { Ok(span) } else { Err("that would keep nothing".into()) })
 }

@@ -63,7 +63,9 @@ impl Client {
         let server =
             server.map(|server| if server.contains("://") { server.to_owned() } else { format!("http://{server}") });
         let mut local = Pointer::running();
-        local.retain(|pointer| server.as_ref().is_none_or(|server| *server == pointer.url));
+        local.retain(|pointer| {
+            server.as_ref().is_none_or(|server| server.replace("//localhost:", "//127.0.0.1:") == pointer.url)
+        });
         let (server, token) = match (&local[..], server, token) {
             (_, Some(server), token @ Some(_)) | ([], Some(server), token) => (server, token),
             ([], None, token) => (DEFAULT_SERVER.into(), token),

@@ -53,6 +53,10 @@ pub fn read_jobs(paths: &[PathBuf], global: &Global) -> Result<Jobs> {
     {
         bail!("the jobs are for namespace `{ours}`, but --namespace or DAPHNIS_NAMESPACE says `{theirs}`");
     }
+    let now = jiff::Timestamp::now().as_millisecond();
+    for (name, _) in file.jobs.iter().filter(|(_, job)| job.schedule.is_some() && job.next_fire(now).is_none()) {
+        crate::output::advise(format!("note: the schedule of `{name}` has no more fires"));
+    }
     Ok(Jobs { namespace: file.namespace.clone().unwrap_or_else(|| global.namespace()), file, origins })
 }
 

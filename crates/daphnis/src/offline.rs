@@ -19,7 +19,7 @@ pub fn run(global: &Global, command: Offline) -> Result<()> {
         Offline::Secret { secret_file } => {
             let secret = match &global.namespace {
                 None => Secret::generate()?,
-                Some(name) => files::read_secret(secret_file.as_deref())?.for_namespace(name).ok_or_else(|| {
+                Some(name) => files::read_secret(secret_file.as_deref()).map_err(|error| error.context(format!("the secret of namespace `{name}` is derived from the cluster's (for a new one, give no namespace)")))?.for_namespace(name).ok_or_else(|| {
                     anyhow!("the secret given is another namespace's; deriving one takes the cluster's")
                 })?,
             };
@@ -28,9 +28,6 @@ pub fn run(global: &Global, command: Offline) -> Result<()> {
         Offline::Validate(arguments) => {
             let jobs = files::read_jobs(&arguments.files, global)?.file.jobs;
             for (name, spec) in &jobs {
-                if spec.schedule.is_some() && spec.next_fire(Timestamp::now().as_millisecond()).is_none() {
-                    output::advise(format!("note: the schedule of `{name}` has no more fires"));
-                }
                 for other in spec.after.iter().flat_map(|after| &after.jobs).filter(|other| !jobs.contains_key(*other))
                 {
                     output::advise(format!(

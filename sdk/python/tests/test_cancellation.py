@@ -14,7 +14,7 @@ def test_a_call_cancelled_before_its_thread_starts_never_runs():
     call = Call(1, channel)
     call.cancel()
     contextvars.Context().run(call.run, lambda: ran.append(True))
-    assert (ran, channel) == ([], [{"type": "done", "id": 1, "ok": False, "message": "cancelled"}])
+    assert (ran, channel) == ([], [{"type": "done", "id": 1, "ok": False, "message": "cancelled", "cancelled": True}])
 
 
 def test_calls_cancelled_as_they_start_each_get_one_done(start):

@@ -172,6 +172,7 @@ fn section(number: usize, finding: &Finding) -> Markup {
             }
             @for breach in finding.breaches().take(LISTED_BREACHES) { p.breach { (breach) } }
             (timeline::draw(finding))
+            @for (name, log) in &finding.logs { details { summary { "What " (name) " said" } pre.scroll { (log) } } }
         }
     }
 }

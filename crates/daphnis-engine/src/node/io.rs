@@ -10,7 +10,7 @@ use daphnis_model::{
     job::JobSpec,
     layout::Key,
     logs::AttemptId,
-    name::Name,
+    name::{Name, Uid},
     run::{RunId, StopCause},
     time::Millis,
     txn::{Found, Rejection, Txn, Version},
@@ -63,6 +63,8 @@ pub enum Effect {
         attempts: Millis,
         executor: Millis,
     },
+    /// A job with a handler has shards here, in this state, or has none any more.
+    Handlers(Name, Option<HandlerJob>),
     Notice(String),
     Exit(Exit),
 }
@@ -87,11 +89,20 @@ pub enum Exit {
     Expelled,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct HandlerJob {
+    pub uid: Uid,
+    pub revision: u32,
+    pub spec: Arc<JobSpec>,
+    pub enabled: bool,
+}
+
 /// All that an attempt is given.
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub id: AttemptId,
     pub job: Name,
+    pub revision: u32,
     pub spec: Arc<JobSpec>,
     pub run: RunId,
     pub stage: u32,
@@ -112,7 +123,7 @@ pub(super) enum Writer {
     Member,
     Placement,
     Chore(Name),
-    Fold(daphnis_model::name::Uid),
+    Fold(Uid),
 }
 
 /// Collects effects, and keeps track of the reads, writes and watches that are outstanding.

@@ -18,11 +18,12 @@ use daphnis_model::{
     encode,
     fleet::{FleetOrders, Member, MemberId, NameHold, Page},
     layout::Key,
+    name::Name,
     run::StopCause,
     time::{Millis, NOTABLE_SKEW, SECOND, Span},
     txn::{Found, Op, Rejection},
 };
-pub use io::{Effect, Exit, Halt, Input, Launch, Now};
+pub use io::{Effect, Exit, Halt, HandlerJob, Input, Launch, Now};
 use io::{Io, Writer};
 use leader::Leader;
 
@@ -53,6 +54,8 @@ pub struct Node {
     catalog: Catalog,
     agent: Agent,
     pages: BTreeMap<u32, Page>,
+    /// As last told to the workers.
+    handler_jobs: BTreeMap<Name, HandlerJob>,
     /// `None` until read.
     is_drained: Option<bool>,
     /// The member before this one in the latch.
@@ -92,6 +95,7 @@ impl Node {
             io,
             catalog: Catalog::default(),
             pages: BTreeMap::new(),
+            handler_jobs: BTreeMap::new(),
             is_drained: None,
             predecessor: None,
             leader: None,
@@ -158,6 +162,7 @@ impl Node {
             takes_work: self.is_drained == Some(false) && self.leaving.is_none(),
         };
         for job in self.agent.advance(&context, &mut self.io) {
+            self.tell_workers(&job);
             if !self.agent.has_shards_of(&job)
                 && (self.leader.is_none() || self.catalog.job(&job).is_none())
                 && !self.catalog.is_loading(&job, &self.io)
@@ -292,6 +297,7 @@ impl Node {
             Key::Control(_) | Key::Definition(..) => {
                 let Some(name) = self.catalog.on_read(key, &found, &mut self.io) else { return };
                 self.agent.revisit_job(&name);
+                self.tell_workers(&name);
                 let job = self.catalog.job(&name);
                 if let Some(leader) = &mut self.leader {
                     leader.on_job(&name, job, now);
@@ -363,8 +369,27 @@ impl Node {
                 }
             }
         }
+        new.keys().filter(|job| !old.contains_key(*job)).for_each(|job| self.tell_workers(job));
         if !new.is_empty() {
             self.pages.insert(number, new);
+        }
+    }
+
+    fn tell_workers(&mut self, name: &Name) {
+        let job = self
+            .catalog
+            .job(name)
+            .filter(|job| !job.control.deleted && job.spec.tasks().any(|task| task.handler().is_some()));
+        let state = job.filter(|_| self.agent.has_shards_of(name)).map(|job| HandlerJob {
+            uid: job.control.uid,
+            revision: job.control.current.revision,
+            spec: job.spec.clone(),
+            enabled: job.control.current.enabled,
+        });
+        if self.handler_jobs.get(name) != state.as_ref() {
+            self.handler_jobs.remove(name);
+            self.handler_jobs.extend(state.clone().map(|state| (name.clone(), state)));
+            self.io.emit(Effect::Handlers(name.clone(), state));
         }
     }
 

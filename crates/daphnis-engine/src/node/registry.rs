@@ -37,6 +37,7 @@ impl Registry {
         io.emit(Effect::Start(Box::new(Launch {
             id,
             job: job.name.clone(),
+            revision: origin.revision,
             spec: origin.spec.clone(),
             run: work.run,
             stage: work.stage,

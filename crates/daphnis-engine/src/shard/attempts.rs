@@ -161,7 +161,7 @@ impl Pass<'_> {
         let unstarted = work.stage == 0 && work.attempts == 0;
         if let Some(cause) = work.stop {
             let stopped = describe(cause, work, spec);
-            if !(work.hook_owed && spec.hooks.post_force_stop.is_some()) {
+            if !(work.hook_owed && spec.task(work.stage).may_have_post_hook()) {
                 return Some((State::Stopped, stopped));
             }
             let remark = "post_force_stop did not run, as its executor has left";

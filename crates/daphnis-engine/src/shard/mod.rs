@@ -103,9 +103,11 @@ pub fn unwritten(job: &Job) -> Stored {
 
 pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     let mut pass = Pass { at: situation, out: Step { record: record.clone(), ..Step::default() } };
-    // Fires due while the attempt still ran overlapped it, however late its end is recorded.
-    if let Fate::Ended(_, ending) = situation.fate {
-        pass.take_fires(ending.at.min(situation.now));
+    match situation.fate {
+        Fate::Alive(_) => pass.take_fires(situation.now),
+        // Fires due while the attempt still ran overlapped it, however late its end is recorded.
+        Fate::Ended(_, ending) => pass.take_fires(ending.at.min(situation.now)),
+        Fate::Vanished => {}
     }
     pass.mark_stop();
     pass.follow_attempt();

@@ -32,6 +32,8 @@ pub enum Signal {
 
 #[derive(Clone)]
 enum Phase {
+    /// It waits for its worker.
+    Starting,
     Running,
     /// The main process has ended, and left others behind.
     Lingering(Outcome),
@@ -52,8 +54,17 @@ pub struct Remote {
 impl Body {
     /// The future must not return until nothing of the body is left.
     pub fn start<F: Future<Output = Outcome> + Send + 'static>(run: impl FnOnce(Remote) -> F) -> Self {
+        Self::start_in(Phase::Running, run)
+    }
+
+    /// Like [`Body::start`], for one that will call [`Remote::begin`].
+    pub fn prepare<F: Future<Output = Outcome> + Send + 'static>(run: impl FnOnce(Remote) -> F) -> Self {
+        Self::start_in(Phase::Starting, run)
+    }
+
+    fn start_in<F: Future<Output = Outcome> + Send + 'static>(phase: Phase, run: impl FnOnce(Remote) -> F) -> Self {
         let (signals, received) = mpsc::unbounded_channel();
-        let (sender, phase) = watch::channel(Phase::Running);
+        let (sender, phase) = watch::channel(phase);
         let running = run(Remote { signals: received, phase: sender.clone() });
         tokio::spawn(async move { sender.send_replace(Phase::Gone(running.await)) });
         Self { signals, phase }
@@ -68,9 +79,13 @@ impl Body {
         matches!(*self.phase.borrow(), Phase::Gone(_))
     }
 
+    pub async fn begun(&self) {
+        _ = self.phase.clone().wait_for(|phase| !matches!(phase, Phase::Starting)).await;
+    }
+
     /// Waits for the main process.
     pub async fn exited(&self) -> Outcome {
-        self.wait(|phase| !matches!(phase, Phase::Running)).await
+        self.wait(|phase| !matches!(phase, Phase::Starting | Phase::Running)).await
     }
 
     /// Waits for everything.
@@ -99,6 +114,10 @@ impl Remote {
             Some(signal) => signal,
             None => std::future::pending().await,
         }
+    }
+
+    pub fn begin(&self) {
+        self.phase.send_replace(Phase::Running);
     }
 
     pub fn linger(&self, outcome: Outcome) {

@@ -14,8 +14,8 @@ use crate::process::Output;
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 const REDIRECTS: usize = 10;
 
-pub fn start(http: &Http, setting: &Setting, log: Arc<Log>) -> Body {
-    let request = build(http, setting);
+pub fn start(http: &Http, setting: &Setting, facts: &[(&str, String)], log: Arc<Log>) -> Body {
+    let request = build(http, setting, facts);
     Body::start(|mut remote| async move {
         tokio::select! {
             result = async { exchange(request?, &log).await } => result.unwrap_or_else(|error| Outcome::failure(format!("{error:#}"))),
@@ -44,9 +44,9 @@ fn client(url: &str) -> Result<Client> {
     Ok(cached.get_or_init(|| client).clone())
 }
 
-fn build(http: &Http, setting: &Setting) -> Result<RequestBuilder> {
+fn build(http: &Http, setting: &Setting, facts: &[(&str, String)]) -> Result<RequestBuilder> {
     let mut request = client(&http.url)?.request(http.method().parse()?, &http.url);
-    for (name, value) in &setting.facts {
+    for (name, value) in facts {
         request = request
             .header(format!("Daphnis-{}", name.replace('_', "-")), utf8_percent_encode(value, ESCAPED).to_string());
     }

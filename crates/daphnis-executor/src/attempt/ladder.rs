@@ -13,37 +13,68 @@ use super::{Attempt, Body, CHECKPOINT_POLL, Outcome, Signal, next_halt};
 
 /// A killed process that is still there after this long is reported.
 const UNKILLABLE: Duration = Duration::from_secs(10);
+const HOOK_TRIES: usize = 3;
 
-impl Attempt<'_> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    Before,
+    After,
+}
+
+impl Moment {
+    pub fn name(self) -> &'static str {
+        if self == Self::Before { "before_force_stop" } else { "post_force_stop" }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Hook<'a> {
+    Handler,
+    Command(&'a Command),
+}
+
+impl<'a> Attempt<'a> {
     /// `body` is `None` if the stop came first.
     pub(super) async fn stop(&mut self, body: Option<&Body>, halt: Halt) -> Outcome {
-        let hooks = &self.launch.spec.hooks;
         let cause = if let Halt::Ladder(cause) = halt { cause } else { StopCause::Shutdown };
-        let mut exit_code = None;
+        let mut stopped = Outcome { verdict: Verdict::Stopped(cause), exit_code: None, message: None };
         if let Some(body) = body {
             if matches!(halt, Halt::Ladder(_) | Halt::Hurry) {
                 _ = self.services.inputs.send(Input::Stopping(self.launch.id, cause));
                 self.log.note(&format!("stopping ({cause})")).await;
             }
-            if let Some(hook) = hooks.before_force_stop.as_ref().filter(|_| self.urgency().is_none()) {
-                self.run_hook("before_force_stop", hook, cause).await;
+            for hook in self.hooks(Moment::Before) {
+                if self.urgency().is_none()
+                    && let Some(problem) = self.run_hook(Moment::Before, hook, cause).await.message
+                {
+                    self.log.note(&problem).await;
+                }
             }
-            exit_code = self.end(body).await.exit_code;
+            stopped.exit_code = self.end(body).await.exit_code;
         }
-        let mut message = None;
-        if let Some(hook) = hooks.post_force_stop.as_ref().filter(|_| !self.is_interrupted()) {
-            let outcome = self.run_hook("post_force_stop", hook, cause).await;
+        for hook in self.hooks(Moment::After) {
+            let mut outcome = Outcome::lease_lost();
+            // A worker that is killed for a sibling's sake takes this hook with it.
+            for _ in 0..HOOK_TRIES {
+                if outcome.verdict == Verdict::Interrupted && !self.is_interrupted() {
+                    outcome = self.run_hook(Moment::After, hook, cause).await;
+                }
+            }
             match outcome.verdict {
-                Verdict::Succeeded => return Outcome { verdict: Verdict::Stopped(cause), exit_code, message },
+                Verdict::Succeeded => {}
+                _ if self.is_interrupted() => return Outcome::lease_lost(),
                 Verdict::Interrupted => return outcome,
-                _ => message = outcome.message,
+                _ => stopped.message = outcome.message,
             }
         }
-        if self.is_interrupted() {
-            Outcome::lease_lost()
-        } else {
-            Outcome { verdict: Verdict::Stopped(cause), exit_code, message }
-        }
+        if matches!(halt, Halt::Interrupt(_)) { Outcome::lease_lost() } else { stopped }
+    }
+
+    /// A handler's own hook comes before the job's command.
+    fn hooks(&self, moment: Moment) -> Vec<Hook<'a>> {
+        let hooks = &self.launch.spec.hooks;
+        let command = if moment == Moment::Before { &hooks.before_force_stop } else { &hooks.post_force_stop };
+        self.handler.iter().map(|_| Hook::Handler).chain(command.iter().map(Hook::Command)).collect()
     }
 
     pub(super) async fn end_leftovers(&mut self, body: &Body, outcome: Outcome) -> Outcome {
@@ -98,31 +129,36 @@ impl Attempt<'_> {
         body.gone().await
     }
 
-    /// A hook has the grace to run in, unless a more urgent halt arrives meanwhile.
-    async fn run_hook(&mut self, name: &str, hook: &Command, cause: StopCause) -> Outcome {
-        self.log.note(&format!("running {name}")).await;
-        let grace = self.launch.spec.grace();
-        let urgency = self.urgency();
-        let body = self.start_command(hook, None, Some(cause));
-        let deadline = Instant::now() + grace.duration();
-        let mut outcome = loop {
-            tokio::select! {
-                outcome = body.exited() => break outcome,
-                _ = next_halt(&mut self.halts) => if self.urgency() != urgency {
-                    break Outcome::failure("it was cut short".into());
-                },
-                () = sleep_until(deadline) => break Outcome::failure(format!("it ran past the grace of {grace}")),
+    /// A hook has the grace to run in, unless a more urgent halt arrives meanwhile. Only a failure has a message.
+    async fn run_hook(&mut self, moment: Moment, hook: Hook<'_>, cause: StopCause) -> Outcome {
+        let (grace, urgency) = (self.launch.spec.grace(), self.urgency());
+        let body = match (hook, &self.handler) {
+            (Hook::Command(command), _) => {
+                self.log.note(&format!("running {}", moment.name())).await;
+                self.start_command(command, None, Some(cause))
+            }
+            (Hook::Handler, Some(handler)) => handler.hook(moment, cause),
+            (Hook::Handler, None) => return Outcome::success(),
+        };
+        let outcome = {
+            // The start of a fresh worker has a limit of its own.
+            let mut overdue = std::pin::pin!(async {
+                body.begun().await;
+                sleep(grace.duration()).await;
+            });
+            loop {
+                tokio::select! {
+                    biased;
+                    outcome = body.exited() => break outcome,
+                    _ = next_halt(&mut self.halts) => if self.urgency() != urgency {
+                        break Outcome::failure("it was cut short".into());
+                    },
+                    () = &mut overdue => break Outcome::failure(format!("it ran past the grace of {grace}")),
+                }
             }
         };
         self.kill(&body).await;
-        if outcome.verdict == Verdict::Failed {
-            let problem = format!("{name} failed: {}", outcome.message.unwrap_or_default());
-            // The attempt's own message is noted when it ends.
-            if name != "post_force_stop" {
-                self.log.note(&problem).await;
-            }
-            outcome.message = Some(problem);
-        }
-        outcome
+        let problem = outcome.message.filter(|_| outcome.verdict != Verdict::Succeeded);
+        Outcome { message: problem.map(|problem| format!("{} failed: {problem}", moment.name())), ..outcome }
     }
 }

@@ -2,6 +2,7 @@
 
 mod body;
 mod checkpoint;
+mod handler;
 mod http;
 mod ladder;
 mod log;
@@ -12,24 +13,26 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use body::{Body, Outcome, Remote, Signal};
 use checkpoint::Checkpoint;
+pub use checkpoint::private_folder;
 use daphnis_engine::{
     node::{Halt, Input, Launch},
     shard::{Ending, Verdict},
 };
 use daphnis_model::{
-    job::{Action, Command},
+    job::{Action, Command, Hooks},
     name::Name,
     run::StopCause,
     time::Span,
 };
-use log::Log;
-use setting::Setting;
+pub use log::Log;
+pub use mask::Mask;
+pub use setting::Setting;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{clock, echo::Echo, process::Keepers, spool::Spool};
+use crate::{clock, echo::Echo, process::Keepers, spool::Spool, worker::Workers};
 
 /// Leaves time to store a checkpoint within a second of its being written.
 const CHECKPOINT_POLL: Duration = Duration::from_millis(400);
@@ -41,6 +44,7 @@ pub struct Services {
     pub executor: Name,
     pub scratch: PathBuf,
     pub keepers: Keepers,
+    pub workers: Workers,
     pub spool: Spool,
     pub echo: Option<Echo>,
     pub inputs: mpsc::UnboundedSender<Input>,
@@ -50,25 +54,35 @@ struct Attempt<'a> {
     services: &'a Services,
     launch: &'a Launch,
     setting: Setting,
-    checkpoint: Checkpoint,
+    /// There is a file only if a command may use it.
+    checkpoint: Option<Checkpoint>,
+    handler: Option<handler::Calls>,
     log: Arc<Log>,
     halts: watch::Receiver<Option<Halt>>,
 }
 
 pub async fn run(services: Arc<Services>, launch: Box<Launch>, halts: watch::Receiver<Option<Halt>>) {
     let started = Instant::now();
-    let prepared = Setting::prepare(&services, &launch).await.and_then(|setting| {
-        let checkpoint = Checkpoint::create(&services.scratch, &launch, setting.account.as_ref())?;
-        Ok((setting, checkpoint))
+    let task = launch.spec.task(launch.stage);
+    let has_commands =
+        matches!(task.actions().next(), Some(Action::Command(_))) || launch.spec.hooks != Hooks::default();
+    let prepared = Setting::prepare(task).await.and_then(|setting| {
+        let checkpoint = has_commands.then(|| Checkpoint::create(&services.scratch, &launch, setting.account.as_ref()));
+        Ok((setting, checkpoint.transpose()?))
     });
     let secrets = prepared.as_ref().map_or(&[][..], |(setting, _)| &setting.secrets);
     let log = Arc::new(Log::new(&services, &launch, secrets));
     let outcome = match prepared {
         Ok((setting, checkpoint)) => {
+            let handler =
+                task.handler().map(|handler| handler::Calls::new(&services, &launch, handler, &setting, &log));
             let mut attempt =
-                Attempt { services: &services, launch: &launch, setting, checkpoint, log: log.clone(), halts };
+                Attempt { services: &services, launch: &launch, setting, checkpoint, handler, log: log.clone(), halts };
             let outcome = attempt.run().await;
             attempt.store_checkpoint(outcome.verdict == Verdict::Succeeded).await;
+            if let Some(handler) = attempt.handler {
+                handler.finish().await;
+            }
             outcome
         }
         Err(error) => Outcome {
@@ -93,10 +107,13 @@ impl Attempt<'_> {
         if let Some(halt) = early_halt {
             return self.stop(None, halt).await;
         }
-        let body = match task.actions().next() {
-            Some(Action::Command(command)) => self.start_command(command, task.stdin(), None),
-            Some(Action::Http(request)) => http::start(request, &self.setting, self.log.clone()),
-            None => return Outcome::failure("there is nothing to run".into()),
+        let body = match (task.actions().next(), &self.handler) {
+            (Some(Action::Command(command)), _) => self.start_command(command, task.stdin(), None),
+            (Some(Action::Http(request)), _) => {
+                http::start(request, &self.setting, &setting::facts(self.services, self.launch), self.log.clone())
+            }
+            (_, Some(handler)) => handler.run(),
+            _ => return Outcome::failure("there is nothing to run".into()),
         };
         let timeout = task.timeout().map(|timeout| Instant::now() + timeout.duration());
         let halt = loop {
@@ -114,7 +131,7 @@ impl Attempt<'_> {
                 outcome = body.exited() => return self.end_leftovers(&body, outcome).await,
                 halt = next_halt(&mut self.halts) => break halt,
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
-                () = sleep(CHECKPOINT_POLL) => {}
+                () = sleep(CHECKPOINT_POLL), if self.checkpoint.is_some() => {}
             }
             self.store_checkpoint(false).await;
         };
@@ -123,8 +140,10 @@ impl Attempt<'_> {
 
     fn start_command(&self, command: &Command, stdin: Option<&str>, cause: Option<StopCause>) -> Body {
         let mut spawn = self.setting.spawn(command);
-        spawn.env.extend(self.setting.variables());
-        spawn.env.push(("DAPHNIS_CHECKPOINT".into(), self.checkpoint.path()));
+        spawn
+            .env
+            .extend(setting::facts(self.services, self.launch).map(|(name, value)| (format!("DAPHNIS_{name}"), value)));
+        spawn.env.extend(self.checkpoint.as_ref().map(|checkpoint| ("DAPHNIS_CHECKPOINT".into(), checkpoint.path())));
         spawn.env.extend(cause.map(|cause| ("DAPHNIS_STOP_CAUSE".into(), cause.to_string())));
         spawn.stdin = stdin.map(Into::into);
         self.services.keepers.spawn(spawn, self.log.clone())
@@ -132,7 +151,7 @@ impl Attempt<'_> {
 
     /// An empty file counts only after a success: otherwise it may have been caught half rewritten.
     async fn store_checkpoint(&mut self, may_be_empty: bool) {
-        match self.checkpoint.take_change(may_be_empty) {
+        match self.checkpoint.as_mut().map_or(Ok(None), |checkpoint| checkpoint.take_change(may_be_empty)) {
             Ok(Some(data)) => {
                 self.log.touch();
                 _ = self.services.inputs.send(Input::Checkpoint(self.launch.id, data));

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::CString};
 use anyhow::{Context, Result, bail, ensure};
 use daphnis_engine::node::Launch;
 use daphnis_model::{
-    job::{Action, Command, EnvValue},
+    job::{Action, Command, EnvValue, Task},
     time::to_the_second,
 };
 use nix::unistd::{Uid, User, getgrouplist};
@@ -16,9 +16,9 @@ use crate::process::{Account, Spawn};
 
 const VALUE_BYTES: u64 = 64 << 10;
 
+/// What a stage's definition comes to on this host.
+#[derive(Default)]
 pub struct Setting {
-    /// By their names after `DAPHNIS_`.
-    pub facts: Vec<(&'static str, String)>,
     pub headers: Vec<(String, String)>,
     pub secrets: Vec<String>,
     pub account: Option<Account>,
@@ -26,31 +26,28 @@ pub struct Setting {
     workdir: Option<String>,
 }
 
+/// What an attempt is told, by the names after `DAPHNIS_`.
+pub fn facts(services: &Services, launch: &Launch) -> [(&'static str, String); 12] {
+    [
+        ("NAMESPACE", services.namespace.to_string()),
+        ("JOB", launch.job.to_string()),
+        ("RUN", launch.run.to_string()),
+        ("STAGE", launch.spec.task(launch.stage).stage_name().map(ToString::to_string).unwrap_or_default()),
+        ("EXECUTOR", services.executor.to_string()),
+        ("SHARD", launch.shard.to_string()),
+        ("SHARD_COUNT", launch.shard_count.to_string()),
+        ("SHARD_PARAM", launch.shard_param.clone()),
+        ("PARAM", launch.param.clone()),
+        ("SCHEDULED_AT", to_the_second(launch.run.at)),
+        ("ATTEMPT", launch.attempt.to_string()),
+        ("FENCE", launch.id.fence.to_string()),
+    ]
+}
+
 impl Setting {
-    pub async fn prepare(services: &Services, launch: &Launch) -> Result<Self> {
-        let task = launch.spec.task(launch.stage);
-        let mut setting = Self {
-            facts: vec![
-                ("NAMESPACE", services.namespace.to_string()),
-                ("JOB", launch.job.to_string()),
-                ("RUN", launch.run.to_string()),
-                ("STAGE", task.stage_name().map(ToString::to_string).unwrap_or_default()),
-                ("EXECUTOR", services.executor.to_string()),
-                ("SHARD", launch.shard.to_string()),
-                ("SHARD_COUNT", launch.shard_count.to_string()),
-                ("SHARD_PARAM", launch.shard_param.clone()),
-                ("PARAM", launch.param.clone()),
-                ("SCHEDULED_AT", to_the_second(launch.run.at)),
-                ("ATTEMPT", launch.attempt.to_string()),
-                ("FENCE", launch.id.fence.to_string()),
-            ],
-            headers: Vec::new(),
-            secrets: Vec::new(),
-            account: None,
-            env: BTreeMap::new(),
-            workdir: task.workdir().map(Into::into),
-        };
-        if let Some(user) = launch.spec.user.clone() {
+    pub async fn prepare(task: Task<'_>) -> Result<Self> {
+        let mut setting = Self { workdir: task.workdir().map(Into::into), ..Self::default() };
+        if let Some(user) = task.job.user.clone() {
             // The look-up may ask a directory server.
             let (account, env) = tokio::task::spawn_blocking(move || look_up(&user)).await??;
             (setting.account, setting.env) = (account, env);
@@ -71,10 +68,6 @@ impl Setting {
     pub fn spawn(&self, command: &Command) -> Spawn {
         let env = self.env.clone().into_iter().collect();
         Spawn { argv: command.argv(), env, workdir: self.workdir.clone(), account: self.account.clone(), stdin: None }
-    }
-
-    pub fn variables(&self) -> impl Iterator<Item = (String, String)> {
-        self.facts.iter().map(|(name, value)| (format!("DAPHNIS_{name}"), value.clone()))
     }
 
     async fn resolve(&mut self, value: &EnvValue) -> Result<String> {

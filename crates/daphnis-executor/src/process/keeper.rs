@@ -48,7 +48,7 @@ struct Tree {
 pub fn run(mut executor: UnixStream, output: &OwnedFd, child_signals: &SignalFd) -> Result<()> {
     tree::adopt_orphans()?;
     let mut current: Option<Tree> = None;
-    let mut is_orphaned = false;
+    let mut is_orphaned = executor.write_all(&wire::line(&Reply::Born(nix::unistd::getpid().as_raw()))).is_err();
     let mut received = Vec::new();
     loop {
         if let Some(reply) = current.as_mut().and_then(Tree::tend) {

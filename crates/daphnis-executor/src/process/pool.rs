@@ -14,6 +14,7 @@ use nix::sys::{
     socket::{ControlMessage, MsgFlags, sendmsg},
     stat::{Mode, fchmod},
 };
+use nix::unistd::Pid;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest, Lines},
     net::{
@@ -34,6 +35,9 @@ const READ_BYTES: usize = 32 << 10;
 /// Takes what a process tree writes.
 pub trait Output: Send + Sync + 'static {
     fn write(&self, bytes: &[u8]) -> impl Future<Output = ()> + Send;
+
+    /// Told below which process the tree is.
+    fn starts_below(&self, _keeper: Pid) {}
 }
 
 #[derive(Clone)]
@@ -47,6 +51,7 @@ struct Pool {
 }
 
 struct Keeper {
+    pid: Option<Pid>,
     requests: OwnedWriteHalf,
     replies: Lines<BufReader<OwnedReadHalf>>,
     /// Standard output and error of whatever runs under it.
@@ -109,7 +114,7 @@ impl Pool {
         ours.set_nonblocking(true)?;
         let (replies, requests) = UnixStream::from_std(ours)?.into_split();
         let output = pipe::Receiver::from_owned_fd(reader.into())?;
-        Ok(Keeper { requests, replies: BufReader::with_capacity(128, replies).lines(), output })
+        Ok(Keeper { pid: None, requests, replies: BufReader::with_capacity(128, replies).lines(), output })
     }
 }
 
@@ -126,7 +131,8 @@ impl Keeper {
         mut remote: Remote,
         output: &impl Output,
     ) -> Status {
-        let Self { requests, replies, output: pipe } = self;
+        let Self { pid, requests, replies, output: pipe } = self;
+        pid.inspect(|pid| output.starts_below(*pid));
         let gone = Notify::new();
         let control = async {
             let mut request = Some(Request::Spawn(spawn, *lease.borrow_and_update()));
@@ -139,6 +145,7 @@ impl Keeper {
                     signal = remote.signal() => request = Some(if signal == Signal::Kill { Request::Kill } else { Request::Terminate }),
                     Ok(()) = lease.changed() => request = Some(Request::Lease(*lease.borrow_and_update())),
                     line = replies.next_line() => match line.ok().flatten().and_then(|line| daphnis_model::decode(line.as_bytes()).ok()) {
+                        Some(Reply::Born(id)) => output.starts_below(*pid.insert(Pid::from_raw(id))),
                         Some(Reply::Lingering(status)) => remote.linger(outcome(status)),
                         Some(Reply::Gone(status)) => break status,
                         // The nursery has died too. Nobody can say that the tree is gone, and the executor is ending.

@@ -1,6 +1,7 @@
 //! Finds, signals and reaps the descendants of this process, which is a subreaper.
 
 use anyhow::{Context, Result};
+use daphnis_model::time::Millis;
 use nix::{
     errno::Errno,
     sys::{
@@ -31,6 +32,27 @@ pub fn children(parent: Pid) -> Vec<Pid> {
             list.split_whitespace().filter_map(|pid| pid.parse().ok()).map(Pid::from_raw).collect::<Vec<_>>()
         })
         .collect()
+}
+
+/// The living descendants of `root`, each with the time of its start on the steady clock, rounded down.
+pub fn descendants(root: Pid) -> Vec<(Pid, Millis)> {
+    /// The kernel counts in hundredths of a second, whatever its real tick.
+    const TICK: Millis = 10;
+    let started = |pid: Pid| {
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        fields
+            .next()
+            .filter(|state| *state != "Z")
+            .and(fields.nth(18)?.parse::<Millis>().ok())
+            .map(|ticks| (pid, ticks * TICK))
+    };
+    let (mut found, mut next) = (children(root), 0);
+    while let Some(&pid) = found.get(next) {
+        found.extend(children(pid));
+        next += 1;
+    }
+    found.into_iter().filter_map(started).collect()
 }
 
 /// Signals every child that is not spared, and all below it. Returns whether there was one.

@@ -31,6 +31,8 @@ pub struct Account {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
+    /// A new keeper's first word: its process id.
+    Born(i32),
     /// The main process has ended, and others have not.
     Lingering(Status),
     /// No process of the tree is left.

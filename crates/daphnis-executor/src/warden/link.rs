@@ -66,24 +66,21 @@ impl Receiver {
 
 /// The first signal drains, and the next quits.
 pub struct Signals {
-    sources: [Signal; 3],
+    sources: [Signal; 2],
     is_draining: bool,
 }
 
 impl Signals {
     pub fn new() -> Result<Self> {
-        let sources =
-            [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
+        let sources = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         Ok(Self { sources, is_draining: false })
     }
 
     pub async fn next(&mut self) -> Order {
-        let [terminate, interrupt, hangup] = &mut self.sources;
+        let [terminate, interrupt] = &mut self.sources;
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-            // A closing terminal may send this twice.
-            _ = hangup.recv() => return Order::Drain,
         }
         if std::mem::replace(&mut self.is_draining, true) { Order::Quit } else { Order::Drain }
     }

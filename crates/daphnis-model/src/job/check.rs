@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Command, EnvValue, Http, JobSpec, Shards};
+use super::{Command, EnvValue, Handler, Http, Isolation, JobSpec, Shards};
 use crate::{
     encode,
     limits::{JOB_BYTES, PARAM_BYTES, STAGES_PER_JOB},
@@ -54,14 +54,17 @@ impl Faults {
     }
 
     fn actions(&mut self, job: &JobSpec) {
-        match usize::from(job.command.is_some()) + usize::from(job.http.is_some()) + job.stages.len().min(1) {
-            0 => self.add("", "there is nothing to run; add `command`, `http` or `stages`"),
+        let given = [job.command.is_some(), job.handler.is_some(), job.http.is_some(), !job.stages.is_empty()];
+        match given.into_iter().filter(|is_given| *is_given).count() {
+            0 => self.add("", "there is nothing to run; add `command`, `handler`, `http` or `stages`"),
             1 => {}
-            _ => self.add("", "keep only one of `command`, `http` and `stages`"),
+            _ => self.add("", "keep only one of `command`, `handler`, `http` and `stages`"),
         }
         self.command("command", job.command.as_ref());
         self.command("hooks", job.hooks.before_force_stop.as_ref());
         self.command("hooks", job.hooks.post_force_stop.as_ref());
+        self.handler("handler", job.handler.as_ref(), job);
+        self.when(job.handler.is_some() && job.stdin.is_some(), "stdin", "a handler has no input; use `param`");
         self.http("http", job.http.as_ref());
         self.env("env", &job.env);
         self.when(job.http.is_some() && job.stdin.is_some(), "stdin", "an `http` job has no input; use `body`");
@@ -74,13 +77,22 @@ impl Faults {
                 self.add("stages", format!("two stages are named `{}`; rename one", stage.name));
             }
             if job.task(index).actions().count() != 1 {
-                self.add("stages", format!("stage `{}` needs exactly one of `command` and `http`", stage.name));
+                self.add(
+                    "stages",
+                    format!("stage `{}` needs exactly one of `command`, `handler` and `http`", stage.name),
+                );
             }
+            let earlier = self.0.len();
+            self.when(stage.http.is_some() && stage.stdin.is_some(), "stages", "`http` has no input; use `body`");
+            self.handler("stages", stage.handler.as_ref(), job);
             self.command("stages", stage.command.as_ref());
             self.http("stages", stage.http.as_ref());
             self.env("stages", &stage.env);
             self.limit("stages", stage.timeout);
             self.limit("stages", stage.stall_timeout);
+            for fault in &mut self.0[earlier..] {
+                fault.message = format!("stage `{}`: {}", stage.name, fault.message);
+            }
         }
     }
 
@@ -100,6 +112,12 @@ impl Faults {
         let pinned = job.shard_count().is_none();
         self.when(pinned && job.failover == Some(true), "failover", "`each_executor` never fails over; remove this");
         self.when(job.user.as_deref() == Some(""), "user", "the user is empty; name one, or remove this");
+        self.when(job.workdir.as_deref() == Some(""), "workdir", "the folder is empty; name one, or remove this");
+        self.when(
+            pinned && !job.placement.prefer.is_empty(),
+            "placement",
+            "`each_executor` runs on all; use `require`, not `prefer`",
+        );
         let empty_blackout = job.blackout.iter().any(|range| range.times.is_none() && range.dates.is_none());
         self.when(empty_blackout, "blackout", "each blackout needs `times`, `dates` or both");
         let mut wanted = job.placement.require.values().chain(job.placement.prefer.values());
@@ -131,6 +149,19 @@ impl Faults {
         self.when(too_long, field, "the command is over the system's limit of 128 KiB; move it to a script");
     }
 
+    fn handler(&mut self, field: &'static str, handler: Option<&Handler>, job: &JobSpec) {
+        let Some(handler) = handler else { return };
+        self.command(field, Some(&handler.worker));
+        self.limit(field, handler.start_timeout);
+        self.when(handler.name.trim().is_empty(), field, "the handler's name is empty");
+        let stays_for_nothing = handler.idle_timeout.is_some() && handler.isolation(job) == Isolation::Attempt;
+        self.when(
+            stays_for_nothing,
+            field,
+            "each attempt has a worker of its own, so `idle_timeout` does nothing; remove it",
+        );
+    }
+
     fn env(&mut self, field: &'static str, env: &BTreeMap<String, EnvValue>) {
         for (name, value) in env {
             let (EnvValue::Text(text) | EnvValue::File { file: text }) = value;
@@ -154,6 +185,11 @@ impl Faults {
             let bad_value = matches!(value, EnvValue::Text(text) if http::HeaderValue::try_from(text).is_err());
             if http::HeaderName::try_from(name).is_err() || bad_value {
                 self.add(field, format!("the header {name:?} has a character that HTTP does not allow"));
+            } else if name.to_lowercase().starts_with("daphnis-") {
+                self.add(
+                    field,
+                    format!("`{name}`: headers that start with Daphnis- are set by Daphnis; choose another"),
+                );
             }
         }
     }

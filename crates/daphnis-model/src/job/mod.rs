@@ -2,6 +2,7 @@
 
 mod check;
 mod diff;
+mod handler;
 mod task;
 mod values;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 pub use check::Fault;
 pub use diff::{FieldChange, diff};
+pub use handler::{Handler, Isolation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use task::{Action, Hooks, Http, Retry, Stage, Task};
@@ -37,7 +39,7 @@ words! {
     }
 }
 
-/// What to run, when, and in how many shards. One of `command`, `http` and `stages` is required.
+/// What to run, when, and in how many shards. One of `command`, `handler`, `http` and `stages` is required.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobSpec {
@@ -58,6 +60,8 @@ pub struct JobSpec {
     /// A string runs in `/bin/sh -c`; a list runs directly.
     #[serde(skip_serializing_if = "is_default")]
     pub command: Option<Command>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub handler: Option<Handler>,
     #[serde(skip_serializing_if = "is_default")]
     pub http: Option<Http>,
     /// Steps that each shard passes through in order, on its own.
@@ -80,7 +84,7 @@ pub struct JobSpec {
     /// The longest an attempt may run.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Span>,
-    /// The longest an attempt may go without output or a new checkpoint.
+    /// The longest an attempt may go without output, progress or a new checkpoint.
     #[serde(skip_serializing_if = "is_default")]
     pub stall_timeout: Option<Span>,
     /// From the polite signal to the kill, and the limit for each hook. Default: 10s.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, EnvValue, JobSpec};
+use super::{Command, EnvValue, Handler, JobSpec};
 use crate::{
     is_default,
     name::Name,
@@ -19,6 +19,8 @@ pub struct Stage {
     pub name: Name,
     #[serde(default, skip_serializing_if = "is_default")]
     pub command: Option<Command>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub handler: Option<Handler>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub http: Option<Http>,
     /// Added to the job's `env`.
@@ -90,6 +92,7 @@ pub struct Hooks {
 #[derive(Clone, Copy, Debug)]
 pub enum Action<'a> {
     Command(&'a Command),
+    Handler(&'a Handler),
     Http(&'a Http),
 }
 
@@ -105,6 +108,10 @@ impl JobSpec {
         self.stages.len().max(1) as u32
     }
 
+    pub fn tasks(&self) -> impl Iterator<Item = Task<'_>> {
+        (0..self.stage_count()).map(|stage| self.task(stage))
+    }
+
     pub fn task(&self, stage: u32) -> Task<'_> {
         Task { job: self, stage: self.stages.get(stage as usize) }
     }
@@ -117,11 +124,22 @@ impl<'a> Task<'a> {
 
     /// A checked job has exactly one.
     pub fn actions(self) -> impl Iterator<Item = Action<'a>> {
-        let (command, http) = match self.stage {
-            Some(stage) => (&stage.command, &stage.http),
-            None => (&self.job.command, &self.job.http),
-        };
-        command.iter().map(Action::Command).chain(http.iter().map(Action::Http))
+        let (command, http) =
+            self.stage.map_or((&self.job.command, &self.job.http), |stage| (&stage.command, &stage.http));
+        command
+            .iter()
+            .map(Action::Command)
+            .chain(self.handler().map(Action::Handler))
+            .chain(http.iter().map(Action::Http))
+    }
+
+    pub fn handler(self) -> Option<&'a Handler> {
+        self.stage.map_or(&self.job.handler, |stage| &stage.handler).as_ref()
+    }
+
+    /// Only a handler's worker knows whether it has one.
+    pub fn may_have_post_hook(self) -> bool {
+        self.job.hooks.post_force_stop.is_some() || self.handler().is_some()
     }
 
     /// Later entries replace earlier ones.

@@ -42,13 +42,24 @@ impl de::Error for Error {
         Self::custom(match found {
             de::Unexpected::Str(text) => format!("expected {expected}, not `{text}`"),
             de::Unexpected::Seq => format!("expected {expected}, not a list"),
+            de::Unexpected::Map if expected == "a list" => "expected a list; put it in [ and ]".into(),
             de::Unexpected::Map => format!("expected {expected}, not a map; to make it text, put it in quotes"),
             _ => format!("the value is missing; give {expected}, or \"\" for empty text"),
         })
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
-        Self::custom(match suggest(key, known.iter().copied()) {
+        const ELSEWHERE: [(&str, &str); 6] = [
+            ("cron", "schedule"),
+            ("retries", "retry"),
+            ("cmd", "command"),
+            ("environment", "env"),
+            ("tz", "timezone"),
+            ("depends_on", "after"),
+        ];
+        let synonym =
+            ELSEWHERE.into_iter().find(|(theirs, ours)| theirs.eq_ignore_ascii_case(key) && known.contains(ours));
+        Self::custom(match synonym.map(|(_, ours)| ours).or_else(|| suggest(key, known.iter().copied())) {
             Some(likely) => format!("unknown key `{key}`; did you mean `{likely}`?"),
             None => format!("unknown key `{key}`; the keys here are {}", known.join(", ")),
         })
@@ -94,6 +105,10 @@ impl<'de> de::Deserializer<'de> for &'de Node {
             Value::Null => visitor.visit_map(Entries { rest: &[], known }),
             Value::Map(entries) => visitor.visit_map(Entries { rest: entries, known }),
             Value::List(_) => Err(de::Error::invalid_type(de::Unexpected::Seq, &visitor)),
+            Value::Text(text) if !known.is_empty() => Err(de::Error::custom(format!(
+                "expected keys with values, not `{text}`; the keys here are {}",
+                known.join(", ")
+            ))),
             Value::Text(_) => self.deserialize_any(visitor),
         }
     }

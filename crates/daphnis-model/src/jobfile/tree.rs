@@ -128,7 +128,10 @@ fn entries(items: Vec<Node>) -> Result<Vec<Entry>, Error> {
 fn syntax_error(text: &str, line: usize, info: &str) -> Error {
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     let value = source.split_once(": ").map_or("", |(_, value)| value.trim_start());
-    let hint = if source.trim_start_matches(' ').starts_with('\t') {
+    let has_hard_space = text.lines().skip(line.saturating_sub(2)).take(2).any(|line| line.contains('\u{a0}'));
+    let hint = if has_hard_space {
+        "here or just above is a no-break space; type a plain one"
+    } else if source.trim_start_matches(' ').starts_with('\t') {
         "indent with spaces, not tabs"
     } else if value.starts_with(['*', '@', '%', '`']) || value.contains(": ") {
         "put the value in quotes"

@@ -2,6 +2,7 @@
 
 use axum::{
     Json, Router,
+    body::Bytes,
     extract::{DefaultBodyLimit, Path, Query, State},
     http::StatusCode,
     routing::{get, post},
@@ -17,7 +18,7 @@ use daphnis_model::{
 };
 
 use super::{App, In};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The namespace, and the job or executor.
 type Named = Path<(Name, Name)>;
@@ -62,11 +63,11 @@ fn of_job() -> Router<App> {
     let why = async |In(space), Path((_, job)): Named, Query(query): Query<WhyQuery>| {
         space.why(&job, query.at.as_deref()).await.map(Json)
     };
-    let trigger = async |In(space), Path((_, job)): Named, request: Option<Json<TriggerRequest>>| {
-        space.trigger(&job, &request.unwrap_or_default()).await.map(Json)
+    let trigger = async |In(space), Path((_, job)): Named, body: Bytes| {
+        space.trigger(&job, &optional::<TriggerRequest>(&body)?).await.map(Json)
     };
-    let force_stop = async |In(space), Path((_, job)): Named, request: Option<Json<StopRequest>>| {
-        space.force_stop(&job, &request.unwrap_or_default()).await.map(Json)
+    let force_stop = async |In(space), Path((_, job)): Named, body: Bytes| {
+        space.force_stop(&job, &optional::<StopRequest>(&body)?).await.map(Json)
     };
     let stop = async |In(space), Path((_, job, stop)): Path<(Name, Name, u64)>| {
         space.stop_progress(&job, stop).await.map(Json)
@@ -118,4 +119,12 @@ async fn log(
     Query(query): Query<LogQuery>,
 ) -> Result<Json<LogPiece>> {
     Ok(Json(app.history.log(&namespace, attempt, query.offset).await?))
+}
+
+/// A body that may be left out. One that is there counts whatever its content type, as it narrows the order.
+fn optional<T: serde::de::DeserializeOwned + Default>(body: &[u8]) -> Result<T> {
+    if body.is_empty() {
+        return Ok(T::default());
+    }
+    serde_json::from_slice(body).map_err(|error| Error::invalid(format!("the body is not valid: {error}")))
 }

@@ -11,7 +11,8 @@ mod runs;
 use std::path::Path;
 
 use anyhow::Result;
-use database::Database;
+use daphnis_model::name::Uid;
+use database::{Database, params};
 pub use runs::PastRun;
 
 #[derive(Clone)]
@@ -20,6 +21,17 @@ pub struct History(Database);
 impl History {
     pub async fn open(file: &Path) -> Result<Self> {
         Database::open(file).await.map(Self)
+    }
+
+    /// The same for every server that uses this database.
+    pub async fn identity(&self) -> Result<Uid> {
+        #[derive(serde::Deserialize)]
+        struct Row {
+            uid: Uid,
+        }
+        let uid = daphnis_store::new_uid();
+        self.0.write(vec![("INSERT INTO identity VALUES (1, ?1) ON CONFLICT DO NOTHING", params![uid])]).await?;
+        Ok(self.0.query::<Row>("SELECT uid FROM identity", Vec::new()).await?.pop().map_or(uid, |row| row.uid))
     }
 }
 

@@ -1,5 +1,11 @@
 -- Times are milliseconds since 1970. `uid` names one job from its creation to its deletion.
 
+-- One row, which tells this database from any other.
+CREATE TABLE identity (
+    one BIGINT PRIMARY KEY,
+    uid TEXT NOT NULL
+);
+
 CREATE TABLE revisions (
     namespace TEXT NOT NULL,
     uid TEXT NOT NULL,

@@ -38,6 +38,11 @@ type Dependants<'a> = BTreeMap<&'a Name, Vec<&'a Name>>;
 
 impl Space {
     pub async fn apply(&self, request: &Apply) -> Result<Vec<Change>> {
+        if request.jobs.is_empty() && request.prune.is_some() {
+            return Err(Error::invalid(
+                "no job is given, so pruning would delete them all; if that is meant, use `daphnis delete`",
+            ));
+        }
         let is_pruned = |job: &Job| {
             let has_labels =
                 |labels: &BTreeMap<_, _>| labels.iter().all(|(key, value)| job.spec.labels.get(key) == Some(value));

@@ -112,6 +112,11 @@ impl Space {
             .schedule
             .as_ref()
             .ok_or_else(|| Error::conflict(format!("job `{name}` has no schedule to backfill")))?;
+        if !job.control.current.enabled && !request.force && !request.dry_run {
+            return Err(Error::conflict(format!(
+                "job `{name}` is disabled; enable it first, or give --force, which also repeats what has succeeded"
+            )));
+        }
         let zone = job.spec.zone();
         let from = parse_instant(&request.from, zone).map_err(Error::invalid)?;
         let to = parse_instant(&request.to, zone).map_err(Error::invalid)?;

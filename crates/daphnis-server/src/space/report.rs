@@ -6,6 +6,7 @@ use daphnis_model::{
     job::JobSpec,
     jobfile::JobFile,
     name::{Name, Uid},
+    record::Record,
     run::RunId,
     time::timestamp,
 };
@@ -58,24 +59,20 @@ impl Space {
 
     pub async fn status(&self, name: &Name, run: Option<RunId>) -> Result<Status> {
         let job = self.job(name).await?;
-        let run = match run {
+        let records: Vec<Record> = self.survey(&job).await?.records.into_iter().map(|(record, _)| record).collect();
+        let waiting = records.iter().map(|record| job.runs_waiting(record)).max().unwrap_or(0);
+        let run = match run.or_else(|| records.iter().filter_map(|record| Some(record.work.as_ref()?.run)).min()) {
             Some(run) => Some(run),
-            None => self.foremost_run(&job).await?,
+            None => self.newest_run(&job).await?,
         };
         let run = match run {
             Some(run) => Some(self.past_run(&job, run).await?.detail()),
             None => None,
         };
-        Ok(Status { job: job_row(&job), run, notes: self.placement_notes(&job).await })
+        Ok(Status { job: job_row(&job), run, waiting, notes: self.placement_notes(&job).await })
     }
 
-    /// The oldest run in progress, or else the one that last had an attempt or an outcome.
-    async fn foremost_run(&self, job: &Job) -> Result<Option<RunId>> {
-        let in_progress =
-            self.survey(job).await?.records.into_iter().filter_map(|(record, _)| Some(record.work?.run)).min();
-        if in_progress.is_some() {
-            return Ok(in_progress);
-        }
+    pub(super) async fn newest_run(&self, job: &Job) -> Result<Option<RunId>> {
         self.catch_up().await;
         Ok(self.history.runs(self.name(), Some(&job.name), Some(job.control.uid), 1).await?.pop().map(|row| row.run))
     }

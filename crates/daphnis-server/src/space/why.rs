@@ -63,9 +63,9 @@ impl Space {
         let stories = records.iter().filter_map(|record| shard_story(job, record, unplaced.is_some(), now));
         let in_progress = tell(stories);
         if in_progress.is_empty()
-            && let Some(last) = self.history.runs(self.name(), Some(&job.name), Some(job.control.uid), 1).await?.pop()
+            && let Some(last) = self.newest_run(job).await?
         {
-            reasons.extend(outcome(&name, "The last run", &self.past_run(job, last.run).await?));
+            reasons.extend(outcome(&name, "The last run", &self.past_run(job, last).await?));
         }
         reasons.extend(in_progress);
         if let Some(consumed) = records.iter().map(|record| record.fire).max().filter(|fire| *fire > now + TRUSTED_LEAD)
@@ -125,6 +125,14 @@ impl Space {
                     format!("At {} it was disabled, since {}. Such fires are not caught up.", at(moment), at(since));
                 reasons.push(Reason { fact: problem, next_step: fire.map(backfill) });
             }
+            (None, None)
+                if spec.shard_count().is_none() && self.fleet().await?.eligible(&spec.placement).next().is_none() =>
+            {
+                reasons.push(advice(
+                    "It runs on each eligible executor, and has had none.",
+                    format!("daphnis why {name}"),
+                ));
+            }
             (None, None) if fire.is_some() => reasons.push(advice(
                 format!(
                     "The fire of {} has no record: it is still waiting, or older than history is kept.",
@@ -141,11 +149,7 @@ impl Space {
 /// What one shard is doing, as the end of a sentence about it, and what to do about that.
 fn shard_story(job: &Job, record: &Record, is_unplaced: bool, now: Millis) -> Option<(String, Option<String>)> {
     let name = job.name.in_shell();
-    let waiting: u64 = record
-        .waiting
-        .iter()
-        .map(|runs| job.origin(runs.first, runs.order).spec.count_fires(runs.first.at, runs.last).max(1))
-        .sum();
+    let waiting = job.runs_waiting(record);
     let Some(work) = &record.work else {
         return (waiting > 0).then(|| (format!("with {} waiting for an executor", count(waiting, "run")), None));
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use daphnis_model::{
-    api::{Apply, Change, ChangeKind, JobRow, RevisionRow, RollbackRequest},
+    api::{Apply, Change, ChangeKind, ExecutorRow, JobRow, RevisionRow, RollbackRequest},
     job::FieldChange,
     jobfile::JobFile,
     name::Name,
@@ -45,6 +45,9 @@ impl Session {
             true => format!("Dry run, so nothing has changed. In {place} it would be: {summary}."),
             false => format!("In {place}: {summary}."),
         });
+        if self.client.get::<Vec<ExecutorRow>>("/executors").await.is_ok_and(|executors| executors.is_empty()) {
+            output::advise("note: no executor is connected to this namespace, so nothing runs yet");
+        }
         Ok(())
     }
 

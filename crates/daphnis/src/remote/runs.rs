@@ -72,7 +72,7 @@ impl Session {
     pub async fn status(&self, job: &Name, run: Option<RunId>) -> Result<()> {
         let status: Status = self.client.query(&job_path(job, "/status"), &StatusQuery { run }).await?;
         note_all(&status.notes);
-        self.show(&status, |Status { job, run, .. }| {
+        self.show(&status, |Status { job, run, waiting, .. }| {
             let state = if job.enabled { "enabled" } else { "disabled" };
             output::print(format!(
                 "Job {}: {state}, revision {}, {}",
@@ -82,6 +82,9 @@ impl Session {
             ))?;
             let next = job.next_fire.map(|fire| format!("; next at {fire:.0}")).unwrap_or_default();
             output::print(format!("Runs: {}{next}", when(job)))?;
+            if *waiting > 0 {
+                output::print(format!("Waiting: {}", count(*waiting, "run")))?;
+            }
             output::print("")?;
             run.as_ref().map_or_else(|| output::print("It has not run yet."), print_run)
         })

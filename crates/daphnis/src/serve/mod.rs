@@ -67,7 +67,9 @@ pub async fn executor(global: &Global, arguments: cli::Executor) -> Result<ExitC
         return warden::supervise(Some(Registry { connector, namespace })).await;
     }
     let options = executor_options(capacity, connector, namespace, &secret, local::data_dir(data_dir.as_deref(), "")?)?;
-    daphnis_executor::run(options).await.map(warden::exit_code)
+    daphnis_executor::run(daphnis_executor::Options { session_timeout: Some(session_timeout), ..options })
+        .await
+        .map(warden::exit_code)
 }
 
 fn executor_options(
@@ -89,6 +91,7 @@ fn executor_options(
         slots: capacity.slots,
         failover_slots: capacity.failover_slots,
         drain_timeout: capacity.drain_timeout.0,
+        session_timeout: None,
         data_dir,
         echo: false,
     })

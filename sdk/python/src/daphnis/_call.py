@@ -40,15 +40,16 @@ class Call:
         """Run the body on this thread, unless the call is cancelled already, and send `done`."""
         _ownership.enter(self)
         ok, message = (False, "cancelled") if self.cancelled else self._outcome_of(body)
-        if self.cancelled:
+        cancelled = self.cancelled
+        if cancelled:
             self._end_what_it_started()
-        self.finish(ok, message)
+        self.finish(ok, message, cancelled)
 
-    def finish(self, ok: bool, message: str | None) -> None:
+    def finish(self, ok: bool, message: str | None, cancelled: bool = False) -> None:
         if message and len(message) > MAX_TEXT_CHARS:
             message = message[: MAX_TEXT_CHARS - 1] + "…"
         self.done = True
-        self._channel.post({"type": "done", "id": self._id, "ok": ok, "message": message})
+        self._channel.post({"type": "done", "id": self._id, "ok": ok, "message": message, "cancelled": cancelled})
 
     def cancel(self) -> None:
         with self._changed:

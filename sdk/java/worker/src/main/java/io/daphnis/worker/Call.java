@@ -115,7 +115,7 @@ final class Call {
     }
 
     void sendDone(Outcome outcome) {
-        uplink.send(Messages.done(id, outcome));
+        uplink.send(Messages.done(id, outcome, cancelled()));
     }
 
     private synchronized boolean begin() {

@@ -55,10 +55,11 @@ final class Messages {
         return message;
     }
 
-    static JsonObject done(long id, Outcome outcome) {
+    static JsonObject done(long id, Outcome outcome, boolean cancelled) {
         JsonObject message = about(id, "done");
         message.addProperty("ok", outcome.ok());
         message.addProperty("message", clip(outcome.message()));
+        message.addProperty("cancelled", cancelled);
         return message;
     }
 

@@ -1,0 +1,148 @@
+//! One shard on one executor, stepped through time with no store. The simulator covers fleets and faults.
+#![cfg(test)]
+
+use std::collections::BTreeMap;
+
+use daphnis_engine::{
+    Job,
+    edit::Edit,
+    shard::{Ending, Fate, Progress, Room, Situation, Step, Verdict, step},
+};
+use daphnis_model::{
+    fleet::MemberId,
+    journal::{Transition, What},
+    name::Uid,
+    record::Record,
+    run::State,
+    time::{DAY, Millis, SECOND},
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+
+const START: Millis = 1_792_500_000_000;
+
+struct Shard {
+    job: Job,
+    record: Record,
+    owned_since: Millis,
+    has_slot: bool,
+}
+
+impl Shard {
+    fn new(spec: Value) -> Self {
+        let job =
+            Edit::create("job".parse().unwrap(), Uid(1), &serde_json::from_value(spec).unwrap(), &[], (0, 0), START)
+                .job;
+        Self { job, record: Record::default(), owned_since: START, has_slot: true }
+    }
+
+    /// `verdict` ends the attempt, if there is one.
+    fn step(&mut self, now: Millis, verdict: Option<Verdict>) -> Step {
+        let me = MemberId { sequence: 1, name: "me".parse().unwrap(), incarnation: Uid(2) };
+        let (progress, ending) = (
+            Progress::default(),
+            verdict.map(|verdict| Ending { at: now, verdict, exit_code: None, message: None, log_bytes: 0 }),
+        );
+        let fate = ending.as_ref().map_or(Fate::Alive(&progress), |ending| Fate::Ended(&progress, ending));
+        let room = Room { ordinary: self.has_slot, failover: false };
+        let step = step(
+            &self.record,
+            &Situation {
+                job: &self.job,
+                slot: 0,
+                now,
+                owned_since: Some(self.owned_since),
+                claimer: Some(&me),
+                room,
+                fate,
+            },
+        );
+        self.record = step.record.clone();
+        step
+    }
+}
+
+fn transitions(step: &Step) -> Vec<&Transition> {
+    step.events
+        .iter()
+        .filter_map(|event| if let What::Shard(transition) = &event.what { Some(&**transition) } else { None })
+        .collect()
+}
+
+fn states(step: &Step) -> Vec<(Millis, State)> {
+    transitions(step).iter().map(|transition| ((transition.run.id.at - START) / SECOND, transition.state)).collect()
+}
+
+#[test]
+fn a_weeks_gap_across_a_clock_change_costs_one_record() {
+    let mut shard = Shard::new(json!({"schedule": "* * * * * ?", "timezone": "Europe/Berlin"}));
+    shard.owned_since = START + 7 * DAY;
+    let step = shard.step(START + 7 * DAY, None);
+    assert_eq!(states(&step), [(1, State::Missed), (604_800, State::Running)]);
+    assert_eq!(transitions(&step)[0].stretch.unwrap().count, 604_799);
+}
+
+#[test]
+fn a_shard_that_waits_for_a_slot_is_queued_once() {
+    let mut shard = Shard::new(json!({"schedule": "@every 100s"}));
+    shard.has_slot = false;
+    assert_eq!(states(&shard.step(START + 100 * SECOND, None)), [(100, State::Queued)]);
+    assert_eq!(states(&shard.step(START + 101 * SECOND, None)), []);
+    shard.has_slot = true;
+    assert_eq!(states(&shard.step(START + 102 * SECOND, None)), [(100, State::Running)]);
+    assert_eq!(states(&shard.step(START + 103 * SECOND, Some(Verdict::Succeeded))), [(100, State::Succeeded)]);
+}
+
+#[test]
+fn a_clock_that_steps_back_repeats_no_fire() {
+    let mut shard = Shard::new(json!({"schedule": "@every 100s"}));
+    assert!(shard.step(START + 100 * SECOND, None).claimed.is_some());
+    _ = shard.step(START + 101 * SECOND, Some(Verdict::Succeeded));
+    for second in [50, 100, 101] {
+        let step = shard.step(START + second * SECOND, None);
+        assert_eq!((states(&step), step.wake), (vec![], Some(START + 200 * SECOND)));
+    }
+}
+
+#[test]
+fn the_backoff_doubles_and_an_interruption_spends_no_retry() {
+    let mut shard = Shard::new(json!({"schedule": "@every 1000s", "retry": {"times": 2, "backoff": "10s"}}));
+    let at = |second| START + second * SECOND;
+    _ = shard.step(at(1000), None);
+    assert!(shard.step(at(1001), Some(Verdict::Interrupted)).claimed.is_some());
+    assert_eq!(shard.step(at(1002), Some(Verdict::Failed)).wake, Some(at(1012)));
+    assert!(shard.step(at(1011), None).claimed.is_none() && shard.step(at(1012), None).claimed.is_some());
+    assert_eq!(shard.step(at(1013), Some(Verdict::Failed)).wake, Some(at(1033)));
+    _ = shard.step(at(1033), None);
+    assert_eq!(states(&shard.step(at(1034), Some(Verdict::Failed))), [(1000, State::Failed)]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn every_fire_gets_one_outcome_and_a_second_step_changes_nothing(
+        overlap in prop::sample::select(vec!["skip", "queue", "replace"]),
+        catch_up in prop::sample::select(vec!["latest", "all"]),
+        jitter in prop::sample::select(vec!["0s", "1500ms", "1m"]),
+        moves in prop::collection::vec((0..30 * SECOND, any::<[bool; 3]>()), 1..40),
+    ) {
+        let mut shard = Shard::new(json!({"schedule": "@every 2s", "overlap": overlap, "catch_up": catch_up, "jitter": jitter, "max_lateness": "20s"}));
+        let (mut now, mut outcomes) = (START, BTreeMap::new());
+        for (wait, [ends, has_slot, changes_owner]) in moves {
+            (now, shard.has_slot) = (now + wait, has_slot);
+            shard.owned_since = if changes_owner { now } else { shard.owned_since };
+            let step = shard.step(now, ends.then_some(Verdict::Succeeded));
+            for transition in transitions(&step).into_iter().filter(|transition| transition.state.is_final()) {
+                let last = transition.stretch.map_or(transition.run.id.at, |stretch| stretch.last);
+                for fire in (transition.run.id.at..=last).step_by(2000) {
+                    prop_assert_eq!(outcomes.insert(fire, transition.state), None);
+                }
+            }
+            prop_assert_eq!(shard.step(now, None).record, step.record);
+        }
+        let open = shard.job.runs_waiting(&shard.record) + u64::from(shard.record.work.is_some());
+        prop_assert_eq!(outcomes.len() as u64 + open, ((shard.record.fire.max(START) - START) / 2000) as u64);
+        prop_assert!(shard.record.fire.max(START) > now - 4 * SECOND);
+    }
+}

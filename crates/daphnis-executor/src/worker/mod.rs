@@ -1,0 +1,216 @@
+//! Resident workers: which attempts share one, when one starts and ends, and the wait after one has failed.
+
+mod channel;
+mod process;
+mod schedule;
+mod wire;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use daphnis_engine::{node::HandlerJob, shard::Verdict};
+use daphnis_model::{
+    job::{Handler, Isolation, JobSpec},
+    name::{Name, Uid},
+    time::Span,
+};
+use daphnis_store::Namespace;
+use futures_util::future::join_all;
+use process::Worker;
+pub use process::{Hired, Listener};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
+pub use wire::{Context, Done, ToWorker};
+
+use crate::{
+    attempt::{Outcome, Setting},
+    process::{Keepers, Spawn},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+/// Workers with the same key stand in for each other.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    spawn: Spawn,
+    /// The job and its revision, unless the worker is shared.
+    owner: Option<(Uid, u32)>,
+}
+
+/// How to start a worker.
+#[derive(Clone)]
+pub struct Recipe {
+    key: Key,
+    /// It serves one attempt.
+    pub is_exclusive: bool,
+    secrets: Vec<String>,
+    start_timeout: Span,
+    /// A worker that stays is held by its job, and leaves as soon as that lets go.
+    idle_timeout: Span,
+    grace: Span,
+}
+
+impl Recipe {
+    pub fn new(revision: (Uid, u32), job: &JobSpec, handler: &Handler, setting: &Setting) -> Self {
+        let isolation = handler.isolation(job);
+        Self {
+            key: Key {
+                spawn: setting.spawn(&handler.worker),
+                owner: (isolation != Isolation::Shared).then_some(revision),
+            },
+            is_exclusive: isolation == Isolation::Attempt,
+            secrets: setting.secrets.clone(),
+            start_timeout: handler.start_timeout(),
+            idle_timeout: handler.idle_timeout().filter(|_| isolation != Isolation::Attempt).unwrap_or_default(),
+            grace: job.grace(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Workers(Arc<Pool>);
+
+struct Pool {
+    keepers: Keepers,
+    namespace: Namespace,
+    executor: Name,
+    scratch: PathBuf,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    posts: HashMap<Key, Post>,
+    /// Each with the tasks that keep its resident workers running.
+    jobs: HashMap<Name, (HandlerJob, JoinSet<()>)>,
+}
+
+#[derive(Default)]
+struct Post {
+    /// Those that have not ended. Only the last is given new calls.
+    workers: Vec<Arc<Worker>>,
+    /// Failures since a worker last finished a call.
+    failures: u32,
+    not_before: Option<Instant>,
+}
+
+impl Workers {
+    pub fn new(keepers: Keepers, namespace: Namespace, executor: Name, scratch: PathBuf) -> Self {
+        Self(Arc::new(Pool { keepers, namespace, executor, scratch, state: Mutex::default() }))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A worker that is ready, started if need be.
+    pub async fn hire(&self, recipe: &Recipe) -> Result<Hired, Outcome> {
+        loop {
+            match self.find_or_start(recipe) {
+                Ok(worker) => return worker.ready().await.map(|()| worker),
+                Err(not_before) => sleep_until(not_before).await,
+            }
+        }
+    }
+
+    fn find_or_start(&self, recipe: &Recipe) -> Result<Hired, Instant> {
+        let mut state = self.state();
+        let current = state.posts.get(&recipe.key).and_then(|post| post.workers.last());
+        if let Some(worker) = current.filter(|_| !recipe.is_exclusive).and_then(Worker::hire) {
+            return Ok(worker);
+        }
+        let post = state.posts.entry(recipe.key.clone()).or_default();
+        if let Some(not_before) = post.not_before.filter(|at| *at > Instant::now()) {
+            return Err(not_before);
+        }
+        let (workers, key) = (self.clone(), recipe.key.clone());
+        let hired =
+            Worker::start(self.0.clone(), recipe.clone(), move |worker, death| workers.on_death(&key, worker, death));
+        post.workers.push(hired.worker());
+        Ok(hired)
+    }
+
+    fn on_death(&self, key: &Key, worker: &Arc<Worker>, death: &Outcome) {
+        let mut state = self.state();
+        let Some(post) = state.posts.get_mut(key) else { return };
+        post.workers.retain(|other| !Arc::ptr_eq(other, worker));
+        if worker.has_worked() {
+            post.failures = 0;
+        }
+        if death.verdict == Verdict::Failed {
+            post.not_before =
+                Some(Instant::now() + (FIRST_BACKOFF * 2_u32.pow(post.failures.min(8))).min(LONGEST_BACKOFF));
+            post.failures += 1;
+        }
+        let is_forgiven = |at: Instant| at + 2 * LONGEST_BACKOFF < Instant::now();
+        state.posts.retain(|_, post| !post.workers.is_empty() || !post.not_before.is_none_or(is_forgiven));
+    }
+
+    /// Tells a worker of a job, before its first call.
+    pub fn announce(&self, worker: &Hired, job: &Name, handler: &str) {
+        let enabled = self.state().jobs.get(job).is_none_or(|(job, _)| job.enabled);
+        worker.announce(job, handler, enabled);
+    }
+
+    pub fn set_job(&self, name: Name, job: Option<HandlerJob>) {
+        let mut state = self.state();
+        let old = state.jobs.remove(&name);
+        let revision = |job: &HandlerJob| (job.uid, job.revision);
+        let mut residents = JoinSet::new();
+        if let Some((old, tasks)) = old {
+            let is_outdated = job.as_ref().map(revision) != Some(revision(&old));
+            for (key, post) in &state.posts {
+                for worker in &post.workers {
+                    worker.set_enabled(&name, job.as_ref().map(|job| job.enabled));
+                    if is_outdated && key.owner == Some(revision(&old)) {
+                        worker.retire();
+                    }
+                }
+            }
+            if !is_outdated {
+                residents = tasks;
+            }
+        }
+        let Some(job) = job else { return };
+        if residents.is_empty() {
+            let stays =
+                |stage: &u32| job.spec.task(*stage).handler().is_some_and(|handler| handler.idle_timeout().is_none());
+            for stage in (0..job.spec.stage_count()).filter(stays) {
+                residents.spawn(self.clone().keep_resident(name.clone(), job.clone(), stage));
+            }
+        }
+        state.jobs.insert(name, (job, residents));
+    }
+
+    async fn keep_resident(self, name: Name, job: HandlerJob, stage: u32) {
+        let task = job.spec.task(stage);
+        let Some(handler) = task.handler() else { return };
+        loop {
+            // What goes wrong here is reported by the attempt that next needs the worker.
+            if let Ok(setting) = Setting::prepare(task).await
+                && let Ok(worker) = self.hire(&Recipe::new((job.uid, job.revision), &job.spec, handler, &setting)).await
+            {
+                self.announce(&worker, &name, &handler.name);
+                worker.death().await;
+            }
+            sleep(FIRST_BACKOFF).await;
+        }
+    }
+
+    /// No attempt is running.
+    pub async fn shut_down(&self) {
+        let workers: Vec<_> = {
+            let mut state = self.state();
+            state.jobs.clear();
+            state.posts.values().flat_map(|post| post.workers.clone()).collect()
+        };
+        join_all(workers.iter().map(|worker| worker.shut_down())).await;
+    }
+}

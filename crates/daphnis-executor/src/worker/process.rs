@@ -1,0 +1,489 @@
+//! One worker process, from its start to its death.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    ops::Deref,
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Result, bail, ensure};
+use daphnis_engine::shard::Verdict;
+use daphnis_model::{Blob, encode, limits::CHECKPOINT_BYTES, name::Name, time::Millis};
+use nix::{sys::signal, unistd::Pid};
+use tokio::{
+    io::AsyncWriteExt,
+    net::unix::pipe,
+    sync::{Notify, oneshot, watch},
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{
+    Pool, Recipe,
+    channel::{self, Inbox},
+    schedule,
+    wire::{Done, FromWorker, ToWorker, VERSION},
+};
+use crate::{
+    attempt::{Body, Log, Mask, Outcome, Signal},
+    process::{Output, tree},
+};
+
+/// The end of a worker's own output, kept to explain its death.
+const TAIL_BYTES: usize = 600;
+/// What a worker may leave unread before it is taken for hung.
+const UNREAD_BYTES: usize = 64 << 20;
+const REQUESTS_AT_ONCE: usize = 64;
+/// Output that belongs to no attempt goes to the executor's own log, up to this much a minute.
+const REMARK_BYTES: usize = 16 << 10;
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+/// The attempt that a call belongs to.
+pub trait Listener: Send + Sync {
+    fn log(&self) -> &Arc<Log>;
+    fn on_checkpoint(&self, data: Blob);
+}
+
+pub struct Worker {
+    recipe: Recipe,
+    phase: watch::Sender<Phase>,
+    state: Mutex<State>,
+    has_mail: Notify,
+    /// Something that its supervising task waits for has changed.
+    nudge: Notify,
+    keeper: OnceLock<Pid>,
+}
+
+#[derive(Clone)]
+enum Phase {
+    Starting,
+    Ready,
+    /// What its unfinished calls come to.
+    Dead(Outcome),
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, Default)]
+enum Order {
+    #[default]
+    Stay,
+    /// Leave as soon as nobody needs it.
+    Retire,
+    ShutDown,
+    Kill,
+}
+
+#[derive(Default)]
+struct State {
+    order: Order,
+    users: u32,
+    calls: HashMap<u64, Call>,
+    last_call: u64,
+    has_worked: bool,
+    outbox: Vec<u8>,
+    announced: HashMap<(Name, String), bool>,
+    /// The processes that it had when it said hello.
+    own_processes: Vec<(Pid, Millis)>,
+    mask: Option<Mask>,
+    tail: VecDeque<u8>,
+    /// When the present minute began, and how much has been logged in it.
+    remarks: Option<(Instant, usize)>,
+}
+
+struct Call {
+    listener: Arc<dyn Listener>,
+    done: oneshot::Sender<Done>,
+    is_cancelled: bool,
+}
+
+/// Keeps a worker from leaving.
+pub struct Hired(Arc<Worker>);
+
+impl Hired {
+    pub(super) fn worker(&self) -> Arc<Worker> {
+        self.0.clone()
+    }
+}
+
+impl Deref for Hired {
+    type Target = Worker;
+
+    fn deref(&self) -> &Worker {
+        &self.0
+    }
+}
+
+impl Clone for Hired {
+    fn clone(&self) -> Self {
+        self.state().users += 1;
+        Self(self.0.clone())
+    }
+}
+
+impl Drop for Hired {
+    fn drop(&mut self) {
+        let mut state = self.state();
+        state.users -= 1;
+        if state.users == 0 {
+            self.nudge.notify_one();
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn start(
+        pool: Arc<Pool>,
+        recipe: Recipe,
+        on_death: impl FnOnce(&Arc<Self>, &Outcome) + Send + 'static,
+    ) -> Hired {
+        let state = Mutex::new(State { users: 1, mask: Mask::new(&recipe.secrets), ..State::default() });
+        let phase = watch::Sender::new(Phase::Starting);
+        let worker = Arc::new(Self {
+            recipe,
+            phase,
+            state,
+            has_mail: Notify::new(),
+            nudge: Notify::new(),
+            keeper: OnceLock::new(),
+        });
+        let hired = Hired(worker.clone());
+        tokio::spawn(async move {
+            let death = worker.live(&pool).await;
+            on_death(&worker, &death);
+            worker.phase.send_replace(Phase::Dead(death));
+            let calls = std::mem::take(&mut worker.state().calls);
+            drop(calls);
+        });
+        hired
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` if it is on its way out.
+    pub(super) fn hire(self: &Arc<Self>) -> Option<Hired> {
+        let mut state = self.state();
+        (state.order < Order::ShutDown).then(|| {
+            state.users += 1;
+            Hired(self.clone())
+        })
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.state().order < Order::ShutDown
+    }
+
+    pub(super) fn has_worked(&self) -> bool {
+        self.state().has_worked
+    }
+
+    pub(super) async fn ready(&self) -> Result<(), Outcome> {
+        match self.phase.subscribe().wait_for(|phase| !matches!(phase, Phase::Starting)).await.as_deref() {
+            Ok(Phase::Dead(death)) => Err(death.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns once every process of the worker is gone.
+    pub async fn death(&self) -> Outcome {
+        match self.phase.subscribe().wait_for(|phase| matches!(phase, Phase::Dead(_))).await.as_deref() {
+            Ok(Phase::Dead(death)) => death.clone(),
+            _ => Outcome::lease_lost(),
+        }
+    }
+
+    fn order(&self, order: Order) {
+        let mut state = self.state();
+        if state.order < order {
+            state.order = order;
+            self.nudge.notify_one();
+        }
+    }
+
+    pub(super) fn retire(&self) {
+        self.order(Order::Retire);
+    }
+
+    pub async fn shut_down(&self) {
+        self.order(Order::ShutDown);
+        self.death().await;
+    }
+
+    pub async fn kill(&self) -> Outcome {
+        self.order(Order::Kill);
+        self.death().await
+    }
+
+    pub fn send(&self, message: &ToWorker<'_>) {
+        let line = encode(message);
+        let mut state = self.state();
+        state.outbox.extend(line);
+        state.outbox.push(b'\n');
+        self.has_mail.notify_one();
+    }
+
+    /// The receiver fails if the worker dies first.
+    pub fn open_call(&self, listener: Arc<dyn Listener>) -> (u64, oneshot::Receiver<Done>) {
+        let (done, answer) = oneshot::channel();
+        let mut state = self.state();
+        state.last_call += 1;
+        let id = state.last_call;
+        if !matches!(*self.phase.borrow(), Phase::Dead(_)) {
+            state.calls.insert(id, Call { listener, done, is_cancelled: false });
+        }
+        (id, answer)
+    }
+
+    /// Returns whether the call was still open.
+    pub fn cancel(&self, id: u64) -> bool {
+        let is_open = self.state().calls.get_mut(&id).map(|call| call.is_cancelled = true).is_some();
+        self.send(&ToWorker::Cancel { id });
+        is_open
+    }
+
+    pub(super) fn announce(&self, job: &Name, handler: &str, enabled: bool) {
+        if self.state().announced.insert((job.clone(), handler.into()), enabled) != Some(enabled) {
+            self.send(&ToWorker::Job { job, handler, enabled });
+        }
+    }
+
+    /// Passes on a job's state, if the worker knows the job. With `None`, the job has left this executor.
+    pub(super) fn set_enabled(&self, job: &Name, enabled: Option<bool>) {
+        let known: Vec<String> =
+            self.state().announced.keys().filter(|(name, _)| name == job).map(|(_, handler)| handler.clone()).collect();
+        for handler in known {
+            match enabled {
+                Some(enabled) => self.announce(job, &handler, enabled),
+                None => _ = self.state().announced.remove(&(job.clone(), handler)),
+            }
+        }
+    }
+
+    fn strays(&self, since: Millis) -> Vec<Pid> {
+        let processes = self.keeper.get().map(|keeper| tree::descendants(*keeper)).unwrap_or_default();
+        let state = self.state();
+        // Start times are rounded down, to a hundredth of a second.
+        let is_stray = |process: &(Pid, Millis)| process.1 + 10 >= since && !state.own_processes.contains(process);
+        let is_alive = !matches!(*self.phase.borrow(), Phase::Dead(_));
+        processes.into_iter().filter(|process| is_alive && is_stray(process)).map(|(pid, _)| pid).collect()
+    }
+
+    /// Whether a process that began in the worker since that steady time is still there.
+    pub fn has_strays(&self, since: Millis) -> bool {
+        !self.strays(since).is_empty()
+    }
+
+    /// Returns whether it did, which is when every open call is being stopped.
+    pub fn terminate_strays_if_alone(&self, since: Millis) -> bool {
+        let is_alone = self.state().calls.values().all(|call| call.is_cancelled);
+        self.strays(since).into_iter().filter(|_| is_alone).for_each(|pid| _ = signal::kill(pid, signal::SIGTERM));
+        is_alone
+    }
+
+    /// Returns what its unfinished calls come to.
+    async fn live(self: &Arc<Self>, pool: &Pool) -> Outcome {
+        let mut spawn = self.recipe.key.spawn.clone();
+        spawn.env.extend(
+            [("DAPHNIS_NAMESPACE", &pool.namespace.name), ("DAPHNIS_EXECUTOR", &pool.executor)]
+                .map(|(key, name)| (key.into(), name.to_string())),
+        );
+        let (pipe, mut inbox) = match channel::open(&pool.scratch, &mut spawn) {
+            Ok(channel) => channel,
+            Err(error) => return Outcome::failure(format!("cannot make a channel for the worker: {error:#}")),
+        };
+        let body = pool.keepers.spawn(spawn, self.clone());
+        let ending = tokio::select! {
+            biased;
+            () = self.supervise() => None,
+            Err(problem) = self.read(&mut inbox, pool) => Some(Err(problem)),
+            Err(problem) = self.write(pipe) => Some(Err(problem)),
+            exit = body.exited() => Some(Ok(exit)),
+        };
+        let was_leaving = std::mem::replace(&mut self.state().order, Order::Kill) >= Order::ShutDown;
+        self.bury(&body, &mut inbox, matches!(ending, Some(Ok(_)))).await;
+
+        let what = if matches!(*self.phase.borrow(), Phase::Starting) {
+            "the worker did not start"
+        } else {
+            "the worker failed"
+        };
+        let tail = String::from_utf8_lossy(self.state().tail.make_contiguous()).trim().to_owned();
+        let tail = if tail.is_empty() { tail } else { format!("; its last output: {tail}") };
+        match ending {
+            Some(Ok(exit)) if exit.verdict == Verdict::Interrupted => exit,
+            Some(Ok(exit)) if !was_leaving => {
+                Outcome::failure(format!("{what}: {}{tail}", exit.message.unwrap_or("it exited".into())))
+            }
+            Some(Err(problem)) if !was_leaving => Outcome::failure(format!("{what}: {problem:#}{tail}")),
+            _ => Outcome {
+                verdict: Verdict::Interrupted,
+                ..Outcome::failure("its worker was killed to stop another attempt".into())
+            },
+        }
+    }
+
+    /// Kills what is left. A call that finished just before an exit keeps its outcome.
+    async fn bury(&self, body: &Body, inbox: &mut Inbox, has_exited: bool) {
+        body.signal(Signal::Kill);
+        body.gone().await;
+        while has_exited
+            && inbox.has_more()
+            && let Ok(Ok(message)) = timeout(LAST_WORDS, inbox.next()).await
+        {
+            self.pass_on(message).await;
+        }
+    }
+
+    /// Returns when it is time for the kill.
+    async fn supervise(&self) {
+        let mut idle_since = Instant::now();
+        loop {
+            let (order, is_idle) = {
+                let mut state = self.state();
+                let is_over =
+                    state.order == Order::Retire || idle_since.elapsed() >= self.recipe.idle_timeout.duration();
+                if state.users == 0 && state.order < Order::ShutDown && is_over {
+                    state.order = Order::ShutDown;
+                }
+                (state.order, state.users == 0)
+            };
+            match order {
+                Order::Kill => return,
+                Order::ShutDown if matches!(*self.phase.borrow(), Phase::Starting) => return,
+                Order::ShutDown => break,
+                _ => {}
+            }
+            tokio::select! {
+                () = self.nudge.notified() => idle_since = Instant::now(),
+                () = sleep_until(idle_since + self.recipe.idle_timeout.duration()), if is_idle => {}
+            }
+        }
+        self.send(&ToWorker::Shutdown);
+        sleep(self.recipe.grace.duration()).await;
+    }
+
+    async fn write(&self, mut pipe: pipe::Sender) -> Result<()> {
+        loop {
+            self.has_mail.notified().await;
+            let lines = std::mem::take(&mut self.state().outbox);
+            pipe.write_all(&lines).await?;
+        }
+    }
+
+    async fn read(self: &Arc<Self>, inbox: &mut Inbox, pool: &Pool) -> Result<()> {
+        let limit = self.recipe.start_timeout;
+        match timeout(limit.duration(), inbox.next()).await {
+            Ok(Ok(FromWorker::Hello { protocol: VERSION })) => {}
+            Ok(Ok(FromWorker::Hello { protocol })) => {
+                bail!("it speaks protocol {protocol}, and this executor {VERSION}; upgrade the older")
+            }
+            Ok(Ok(_)) => bail!("its first message was not `hello`"),
+            Ok(Err(problem)) => return Err(problem),
+            Err(_) => bail!("it was not ready within its start_timeout of {limit}; does it call serve()?"),
+        }
+        self.state().own_processes = self.keeper.get().map(|keeper| tree::descendants(*keeper)).unwrap_or_default();
+        self.phase.send_replace(Phase::Ready);
+        let mut requests = JoinSet::new();
+        loop {
+            match inbox.next().await? {
+                FromWorker::SetSchedule { request, job, schedule } => {
+                    while requests.try_join_next().is_some() {}
+                    ensure!(self.state().outbox.len() < UNREAD_BYTES, "it does not read its channel");
+                    let (worker, namespace) = (self.clone(), pool.namespace.clone());
+                    if requests.len() >= REQUESTS_AT_ONCE {
+                        self.send(&ToWorker::Reply {
+                            request,
+                            error: Some(format!("more than {REQUESTS_AT_ONCE} changes at once")),
+                        });
+                        continue;
+                    }
+                    requests.spawn(async move {
+                        let error =
+                            schedule::set(&namespace, &job, &schedule).await.err().map(|error| format!("{error:#}"));
+                        worker.send(&ToWorker::Reply { request, error });
+                    });
+                }
+                message => self.pass_on(message).await,
+            }
+            // Messages that are already buffered would never yield, and a flood of them would starve the lease.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    async fn pass_on(&self, message: FromWorker) {
+        let listener = |id| self.state().calls.get(&id).map(|call| call.listener.clone());
+        match message {
+            FromWorker::Done { id, ok, message, cancelled } => {
+                let call = {
+                    let mut state = self.state();
+                    state.has_worked = true;
+                    state.calls.remove(&id)
+                };
+                call.map(|call| call.done.send(Done { ok, message, cancelled }));
+            }
+            FromWorker::Log { id, text } if let Some(listener) = listener(id) => {
+                for piece in text.as_bytes().chunks(32 << 10) {
+                    listener.log().write(piece).await;
+                }
+            }
+            FromWorker::Progress { id, message } if let Some(listener) = listener(id) => match message {
+                Some(message) => listener.log().write(format!("{message}\n").as_bytes()).await,
+                None => listener.log().touch(),
+            },
+            FromWorker::Checkpoint { id, data } if let Some(listener) = listener(id) => {
+                listener.log().touch();
+                if data.0.len() > CHECKPOINT_BYTES {
+                    return listener.log().note("the checkpoint is over the limit of 4 KiB, and was not stored").await;
+                }
+                listener.on_checkpoint(data);
+            }
+            FromWorker::Alarm { id, level, title, message } => {
+                let [level, title, message] = [level, title, message].map(Option::unwrap_or_default);
+                let alarm = format!("alarm ({level}): {title}: {message}");
+                let alarm =
+                    self.state().mask.as_ref().map_or(alarm.clone().into(), |mask| mask.whole(alarm.as_bytes()));
+                self.remark(&alarm);
+                if let Some(listener) = id.and_then(listener) {
+                    listener.log().note(&String::from_utf8_lossy(&alarm)).await;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn remark(&self, text: &[u8]) {
+        let mut state = self.state();
+        state.remarks.take_if(|(since, _)| since.elapsed() > Duration::from_secs(60));
+        let (_, spent) = state.remarks.get_or_insert((Instant::now(), 0));
+        let text = &text[..text.len().min(REMARK_BYTES - *spent)];
+        *spent += text.len();
+        let program = self.recipe.key.spawn.argv.last().map_or("", String::as_str);
+        for line in String::from_utf8_lossy(text).lines().filter(|line| !line.is_empty()) {
+            tracing::info!("worker `{program:.60}`: {line}");
+        }
+    }
+}
+
+/// The worker's own standard output and error.
+impl Output for Worker {
+    async fn write(&self, bytes: &[u8]) {
+        let (bytes, only_call) = {
+            let mut state = self.state();
+            let bytes = state.mask.as_mut().map_or_else(|| bytes.to_vec(), |mask| mask.push(bytes));
+            state.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
+            let excess = state.tail.len().saturating_sub(TAIL_BYTES);
+            state.tail.drain(..excess);
+            let is_attributable = state.calls.len() == 1 && self.recipe.key.owner.is_some();
+            (bytes, state.calls.values().next().filter(|_| is_attributable).map(|call| call.listener.clone()))
+        };
+        match only_call {
+            Some(listener) => listener.log().write(&bytes).await,
+            None => self.remark(&bytes),
+        }
+    }
+
+    fn starts_below(&self, keeper: Pid) {
+        _ = self.keeper.set(keeper);
+    }
+}

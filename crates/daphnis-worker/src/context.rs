@@ -1,0 +1,207 @@
+//! What a handler is given, and what it can do with it.
+
+use std::{
+    fmt,
+    ops::Deref,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    thread::JoinHandle,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use tokio::sync::watch;
+
+use crate::wire::{self, Outgoing, piece};
+
+const CHECKPOINT_BYTES: usize = 4 << 10;
+
+/// Which attempt this is. A [`Context`] gives these as its own fields.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Facts {
+    pub namespace: String,
+    pub job: String,
+    /// The same on all shards and attempts of a run.
+    pub run: String,
+    /// Empty for a job without stages.
+    pub stage: String,
+    pub executor: String,
+    /// From 0.
+    pub shard: u32,
+    pub shard_count: u32,
+    pub shard_param: String,
+    pub param: String,
+    /// The fire's own time, however late it starts.
+    pub scheduled_at: Timestamp,
+    /// From 1, within the stage.
+    pub attempt: u32,
+    /// Rises with every attempt of this shard.
+    pub fence: u64,
+    /// As the attempt found it. [`Context::checkpoint`] has the latest.
+    #[serde(rename = "checkpoint", deserialize_with = "wire::from_base64")]
+    pub first_checkpoint: Option<Vec<u8>>,
+    pub grace_ms: u64,
+    /// In hooks: `operator`, `timeout`, `stalled`, `replaced` or `shutdown`.
+    pub stop_cause: Option<String>,
+}
+
+/// The attempt is being stopped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cancelled;
+
+/// Daphnis turned down a request, for this reason.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Refused(pub String);
+
+/// The executor, or a test's stand-in for it.
+pub(crate) trait Executor: Send + Sync {
+    fn send(&self, message: Outgoing);
+    fn set_schedule(&self, job: &str, schedule: &str) -> Result<(), Refused>;
+}
+
+/// One call of a handler or a hook. It is cheap to clone, and can be sent to other threads.
+#[derive(Clone)]
+pub struct Context(Arc<Call>);
+
+struct Call {
+    id: u64,
+    facts: Facts,
+    executor: Arc<dyn Executor>,
+    checkpoint: Mutex<Option<Vec<u8>>>,
+    /// Once for threads, and once for tasks.
+    is_cancelled: (Mutex<bool>, Condvar),
+    cancellation: watch::Sender<bool>,
+    threads: watch::Sender<u32>,
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Context {
+    pub(crate) fn new(id: u64, facts: Facts, executor: Arc<dyn Executor>) -> Self {
+        Self(Arc::new(Call {
+            id,
+            checkpoint: Mutex::new(facts.first_checkpoint.clone()),
+            facts,
+            executor,
+            is_cancelled: Default::default(),
+            cancellation: watch::Sender::new(false),
+            threads: watch::Sender::new(0),
+        }))
+    }
+
+    pub(crate) fn cancel(&self) {
+        *lock(&self.0.is_cancelled.0) = true;
+        self.0.is_cancelled.1.notify_all();
+        self.0.cancellation.send_replace(true);
+    }
+
+    pub(crate) async fn threads_ended(&self) {
+        _ = self.0.threads.subscribe().wait_for(|threads| *threads == 0).await;
+    }
+
+    /// Whether the attempt is being stopped. A handler that goes on past the job's grace dies with its worker.
+    pub fn cancelled(&self) -> bool {
+        *lock(&self.0.is_cancelled.0)
+    }
+
+    /// Ready once the attempt is being stopped.
+    pub async fn cancellation(&self) -> Cancelled {
+        _ = self.0.cancellation.subscribe().wait_for(|cancelled| *cancelled).await;
+        Cancelled
+    }
+
+    /// Blocks the thread for `time`, or until the attempt is being stopped.
+    pub fn sleep(&self, time: Duration) -> Result<(), Cancelled> {
+        let (flag, changed) = &self.0.is_cancelled;
+        let (cancelled, _) = changed
+            .wait_timeout_while(lock(flag), time, |cancelled| !*cancelled)
+            .unwrap_or_else(PoisonError::into_inner);
+        if *cancelled { Err(Cancelled) } else { Ok(()) }
+    }
+
+    /// Starts a thread that belongs to this attempt: a stop is not over until it has ended.
+    pub fn spawn<T: Send + 'static>(&self, work: impl FnOnce(Self) -> T + Send + 'static) -> JoinHandle<T> {
+        struct Counted(Context);
+
+        impl Drop for Counted {
+            fn drop(&mut self) {
+                self.0.0.threads.send_modify(|threads| *threads -= 1);
+            }
+        }
+
+        self.0.threads.send_modify(|threads| *threads += 1);
+        let counted = Counted(self.clone());
+        std::thread::spawn(move || {
+            let counted = counted;
+            work(counted.0.clone())
+        })
+    }
+
+    /// Adds a line to the attempt's log.
+    pub fn log(&self, line: impl fmt::Display) {
+        let line = format!("{line}\n");
+        let mut rest = &line[..];
+        while !rest.is_empty() {
+            let text = piece(rest);
+            rest = &rest[text.len()..];
+            self.0.executor.send(Outgoing::Log { id: self.0.id, text: text.into() });
+        }
+    }
+
+    /// A sign of life, for `stall_timeout`. A message is also logged.
+    pub fn progress(&self, message: Option<&str>) {
+        self.0.executor.send(Outgoing::Progress { id: self.0.id, message: message.map(|text| piece(text).into()) });
+    }
+
+    /// What this run last saved for this shard, in any attempt or stage.
+    pub fn checkpoint(&self) -> Option<Vec<u8>> {
+        lock(&self.0.checkpoint).clone()
+    }
+
+    /// Saves up to 4 KiB for the run's next attempt or stage, on any host.
+    pub fn save_checkpoint(&self, data: impl Into<Vec<u8>>) -> Result<(), Refused> {
+        let data = data.into();
+        if data.len() > CHECKPOINT_BYTES {
+            return Err(Refused(format!("a checkpoint of {} bytes is over the limit of 4 KiB", data.len())));
+        }
+        let mut latest = lock(&self.0.checkpoint);
+        self.0.executor.send(Outgoing::Checkpoint { id: self.0.id, data: latest.insert(data).clone() });
+        Ok(())
+    }
+
+    /// Reports something that a person should look at.
+    pub fn alarm(&self, level: &str, title: &str, message: &str) {
+        let [level, title, message] = [level, title, message].map(|text| piece(text).into());
+        self.0.executor.send(Outgoing::Alarm { id: self.0.id, level, title, message });
+    }
+
+    /// Changes the schedule of a job in this namespace. It blocks the thread until that is stored.
+    pub fn set_schedule(&self, job: &str, schedule: &str) -> Result<(), Refused> {
+        self.0.executor.set_schedule(piece(job), piece(schedule))
+    }
+}
+
+impl Deref for Context {
+    type Target = Facts;
+
+    fn deref(&self) -> &Facts {
+        &self.0.facts
+    }
+}
+
+impl fmt::Display for Cancelled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the attempt was cancelled")
+    }
+}
+
+impl fmt::Display for Refused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Cancelled {}
+impl std::error::Error for Refused {}

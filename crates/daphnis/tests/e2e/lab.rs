@@ -1,0 +1,201 @@
+//! A ZooKeeper and a fleet for one test. Jobs have `work` and `note`, from `bin/`, on their path.
+
+use std::{
+    ops::{Deref, DerefMut},
+    path::{Path, PathBuf},
+};
+
+use daphnis_model::{
+    api::{Accepted, AttemptRow, RunDetail, RunRow, Status},
+    run::{RunId, State},
+};
+use daphnis_store::Secret;
+use daphnis_testbed::{Ensemble, Fleet, Output, wait_for, witness::Entry};
+
+/// Long enough to outlast a busy machine's pauses, and short enough to wait for.
+pub const SHORT_SESSION: &[&str] = &["--session-timeout", "5s"];
+
+pub struct Lab {
+    fleet: Fleet,
+    pub zookeeper: Ensemble,
+}
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().into()
+}
+
+pub fn fleet_on(zookeeper: &str) -> Fleet {
+    let mut fleet =
+        Fleet::new(env!("CARGO_BIN_EXE_daphnis").as_ref(), zookeeper, Secret::generate().unwrap().reveal()).unwrap();
+    let path = format!("{}/tests/e2e/bin:{}", env!("CARGO_MANIFEST_DIR"), std::env::var("PATH").unwrap());
+    fleet.env.push(("PATH".into(), path));
+    fleet
+}
+
+impl Lab {
+    /// Neither a server nor executors.
+    pub async fn bare() -> Self {
+        let zookeeper = Ensemble::start_quick().await.unwrap();
+        Self { fleet: fleet_on(&zookeeper.hosts()), zookeeper }
+    }
+
+    /// The first executor is the leader.
+    pub async fn new(executors: &[&str], flags: &[&str]) -> Self {
+        let mut lab = Self::bare().await;
+        lab.start(executors, flags).await;
+        lab
+    }
+
+    pub async fn start(&mut self, executors: &[&str], flags: &[&str]) {
+        self.start_server().await.unwrap();
+        for name in executors {
+            self.start_executor(name, flags).await.unwrap();
+        }
+    }
+
+    /// `jobs` is what goes under `jobs:`.
+    pub async fn define(&self, jobs: &str) -> String {
+        self.apply(&format!("jobs:\n {jobs}")).await.unwrap()
+    }
+
+    /// Runs a command line that has to succeed. No argument may have a space.
+    pub async fn cli(&self, line: &str) -> String {
+        self.ok(&line.split(' ').collect::<Vec<_>>()).await.unwrap()
+    }
+
+    pub async fn list<T: serde::de::DeserializeOwned>(&self, line: &str) -> T {
+        self.json(&line.split(' ').collect::<Vec<_>>()).await.unwrap()
+    }
+
+    /// Runs a command line that has to fail, and returns what it said.
+    pub async fn refused(&self, line: &str) -> String {
+        let Output { code, stdout, stderr } = self.run(&line.split(' ').collect::<Vec<_>>()).await.unwrap();
+        assert_eq!(code, Some(1), "{line}: {stdout}{stderr}");
+        stderr
+    }
+
+    pub async fn trigger(&self, job_and_flags: &str) -> RunId {
+        self.list::<Accepted>(&format!("trigger {job_and_flags}")).await.run
+    }
+
+    pub async fn detail(&self, job: &str, run: RunId) -> RunDetail {
+        self.list::<Status>(&format!("status {job} --run {run}")).await.run.unwrap()
+    }
+
+    /// Waits for a run to end.
+    pub async fn outcome(&self, job: &str, run: RunId) -> RunDetail {
+        self.until("the run to end", async || {
+            Some(self.detail(job, run).await).filter(|run| run.summary.state.is_final())
+        })
+        .await
+    }
+
+    /// Triggers a job, and waits for the run to end.
+    pub async fn complete(&self, job: &str) -> RunDetail {
+        self.outcome(job, self.trigger(job).await).await
+    }
+
+    /// Oldest first.
+    pub async fn runs(&self, job: &str) -> Vec<RunRow> {
+        self.list::<Vec<_>>(&format!("runs {job} --limit 10000")).await.into_iter().rev().collect()
+    }
+
+    /// Waits for at least `count` runs in `state`, and returns all such.
+    pub async fn runs_in(&self, job: &str, state: State, count: usize) -> Vec<RunRow> {
+        let found = async || {
+            Some(self.runs(job).await.into_iter().filter(|run| run.state == state).collect::<Vec<_>>())
+                .filter(|runs| runs.len() >= count)
+        };
+        self.until(&format!("{count} {state} runs of {job}"), found).await
+    }
+
+    /// By shard, then oldest first.
+    pub async fn attempts(&self, job: &str) -> Vec<AttemptRow> {
+        let mut attempts: Vec<AttemptRow> = self.list(&format!("attempts {job} --limit 10000")).await;
+        attempts.sort_by_key(|attempt| (attempt.shard, attempt.fence));
+        attempts
+    }
+
+    pub async fn attempt_states(&self, job: &str) -> Vec<State> {
+        self.attempts(job).await.iter().map(|attempt| attempt.state).collect()
+    }
+
+    pub fn notes(&self, job: &str, event: &str) -> Vec<Entry> {
+        self.ledger().notes(job, event)
+    }
+
+    pub fn remarks(&self, job: &str, event: &str) -> Vec<String> {
+        self.notes(job, event).into_iter().map(|note| note.remark).collect()
+    }
+
+    /// Waits for at least `count` such notes, and returns all.
+    pub async fn noted(&self, job: &str, event: &str, count: usize) -> Vec<Entry> {
+        self.until(&format!("{count} `{event}` notes of {job}"), async || {
+            Some(self.notes(job, event)).filter(|notes| notes.len() >= count)
+        })
+        .await
+    }
+
+    pub async fn until<T>(&self, what: &str, ask: impl AsyncFnMut() -> Option<T>) -> T {
+        wait_for(what, ask).await.unwrap()
+    }
+
+    pub async fn logged(&self, process: &str, text: &str) {
+        self.until(&format!("{process} to say `{text}`"), async || self.log(process).contains(text).then_some(()))
+            .await;
+    }
+
+    /// Waits until the executors, by name, own these numbers of shards.
+    pub async fn placed(&self, shards: &[u32]) {
+        let owned = async || self.listed().await.unwrap().iter().map(|row| row.shards).collect::<Vec<_>>();
+        self.until(&format!("a placement of {shards:?}"), async || (owned().await == shards).then_some(())).await;
+    }
+
+    /// Lets work that waits for this file finish.
+    pub fn release(&self, file: &str) {
+        std::fs::write(self.folder().join(file), "").unwrap();
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.names()
+                .into_iter()
+                .chain(["server".into()])
+                .for_each(|name| eprintln!("--- {name}\n{}", self.log(&name)));
+        } else {
+            let overlaps = self.ledger().overlaps();
+            assert!(overlaps.is_empty(), "two attempts of a shard overlapped: {overlaps:?}");
+        }
+    }
+}
+
+impl Deref for Lab {
+    type Target = Fleet;
+
+    fn deref(&self) -> &Fleet {
+        &self.fleet
+    }
+}
+
+impl DerefMut for Lab {
+    fn deref_mut(&mut self) -> &mut Fleet {
+        &mut self.fleet
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "`{part}` is not in:\n{text}");
+}
+
+/// Checks that each shard has one note for every second from the first fire to the last that all shards reached.
+#[track_caller]
+pub fn assert_every_second_once(notes: &[Entry], shards: u32) {
+    let fires = |shard| notes.iter().filter(|note| note.shard == shard).map(|note| note.run.at).collect::<Vec<_>>();
+    let first = notes.iter().map(|note| note.run.at).min().unwrap();
+    for fires in (0..shards).map(fires) {
+        assert_eq!(fires, (first..=*fires.last().unwrap()).step_by(1000).collect::<Vec<_>>());
+    }
+}

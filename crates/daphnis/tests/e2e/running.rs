@@ -1,0 +1,213 @@
+//! What an attempt is given, and how commands and requests run.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use daphnis_model::{run::State, time::to_the_second};
+use daphnis_testbed::process;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    net::TcpListener,
+};
+use tokio_rustls::{TlsAcceptor, rustls};
+
+use crate::lab::{Lab, assert_has};
+
+#[tokio::test]
+async fn an_attempt_gets_its_facts_as_variables_and_none_of_the_executors_settings() {
+    let lab = Lab::new(&["一号"], &[]).await;
+    lab.define(
+        "结算🧾: {shards: [north, '$(touch hacked)'], param: full, env: {PORT: 0800}, workdir: /usr, command: [env]}",
+    )
+    .await;
+    let run = lab.trigger("结算🧾 --param `id`;x").await;
+    assert_eq!(lab.outcome("结算🧾", run).await.summary.state, State::Succeeded);
+    let log = lab.cli("logs 结算🧾 --shard 1").await;
+    let mut given: BTreeMap<_, _> =
+        log.lines().filter_map(|line| line.strip_prefix("DAPHNIS_")?.split_once('=')).collect();
+    assert!(given.remove("CHECKPOINT").is_some() && given.remove("FENCE").unwrap().parse::<u64>().is_ok());
+    let (id, at) = (run.to_string(), to_the_second(run.at));
+    let expected = [
+        ("NAMESPACE", "default"),
+        ("JOB", "结算🧾"),
+        ("RUN", &id),
+        ("STAGE", ""),
+        ("EXECUTOR", "一号"),
+        ("SHARD", "1"),
+        ("SHARD_COUNT", "2"),
+        ("SHARD_PARAM", "$(touch hacked)"),
+        ("PARAM", "`id`;x"),
+        ("SCHEDULED_AT", &at),
+        ("ATTEMPT", "1"),
+    ];
+    assert_eq!(given, expected.into());
+    assert!(log.contains("\nPORT=0800\n") && !log.contains(&lab.secret));
+}
+
+#[tokio::test]
+async fn stdin_workdir_and_secrets_from_files_reach_the_job_and_secrets_are_masked() {
+    let lab = Lab::new(&["a"], &[]).await;
+    std::fs::write(lab.folder().join("password"), "hunter2\r\n").unwrap();
+    lab.define(r#"
+  job: {stdin: "from stdin\n", workdir: /usr, env: {KEY: {file: password}}, command: 'cat; pwd; note key "$KEY"; printf hun; sleep 0.1; echo ter2 >&2'}
+  unreadable: {env: {KEY: {file: nowhere}}, command: 'true'}"#).await;
+    lab.cli("trigger job --wait").await;
+    assert_eq!(lab.cli("logs job").await, "from stdin\n/usr\n***\n");
+    assert_eq!(lab.remarks("job", "key"), ["hunter2"]);
+    assert!(!lab.cli("export").await.contains("hunter2"));
+    assert_has(&lab.complete("unreadable").await.summary.cause.unwrap(), "env KEY: cannot read nowhere");
+}
+
+#[tokio::test]
+async fn a_job_runs_as_its_user_or_says_why_it_cannot() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define(r#"
+  job: {user: nobody, workdir: /, command: 'echo 1 > "$DAPHNIS_CHECKPOINT" && echo "$(id -un) $USER $(id -G)" > /dev/stdout'}
+  unknown: {user: no-such-user, command: 'true'}"#).await;
+    let run = lab.complete("job").await.summary;
+    if nix::unistd::geteuid().is_root() {
+        assert_eq!((run.state, &*lab.cli("logs job").await), (State::Succeeded, "nobody nobody 65534\n"));
+    } else {
+        assert_has(&run.cause.unwrap(), "the executor is not root");
+    }
+    assert_has(&lab.complete("unknown").await.summary.cause.unwrap(), "there is no user `no-such-user`");
+}
+
+#[tokio::test]
+async fn each_way_to_fail_is_named_and_sets_the_exit_status() {
+    let lab = Lab::new(&["a"], &[]).await;
+    for (fields, cause) in [
+        ("shards: 2, command: 'exit $((DAPHNIS_SHARD * 3))'", "exit status 3"),
+        ("command: 'kill -SEGV $$'", "killed by SIGSEGV"),
+        ("command: [/no/such/program]", "cannot start /no/such/program"),
+        ("command: 'true', workdir: /no/such/folder", "cannot use the workdir /no/such/folder"),
+    ] {
+        lab.define(&format!("job: {{{fields}}}")).await;
+        lab.refused("trigger job --wait").await;
+        assert_has(&lab.cli("status job").await, cause);
+    }
+    lab.define("job: {shards: 2, command: 'exit $DAPHNIS_SHARD'}").await;
+    lab.cli("trigger job --shard 0 --wait").await;
+}
+
+#[tokio::test]
+async fn what_the_main_process_leaves_behind_is_ended_and_the_log_says_so() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define(r#"job: {grace: 300ms, command: 'trap "" TERM; setsid sleep 600 & note pid $!'}"#).await;
+    lab.cli("trigger job --wait").await;
+    assert!(!process::is_alive(lab.remarks("job", "pid")[0].parse().unwrap()));
+    assert_has(&lab.cli("logs job").await, "ending the processes that it left behind");
+}
+
+#[tokio::test]
+async fn with_one_slot_jobs_triggered_together_each_run_once_and_in_turn() {
+    let lab = Lab::new(&["a"], &["--slots", "1"]).await;
+    let jobs = ["j1", "j2", "j3", "j4"];
+    lab.define(&jobs.map(|job| format!("{job}: {{shards: 2, command: work go}}")).join("\n ")).await;
+    let runs = tokio::join!(lab.trigger("j1"), lab.trigger("j2"), lab.trigger("j3"), lab.trigger("j4"));
+    lab.until("a job to wait for the slot", async || lab.cli("why j1").await.contains("for a free slot").then_some(()))
+        .await;
+    lab.release("go");
+    for (job, run) in jobs.into_iter().zip(<[_; 4]>::from(runs)) {
+        assert_eq!(lab.outcome(job, run).await.summary.state, State::Succeeded);
+        assert_eq!(lab.notes(job, "start").len(), 2);
+    }
+    assert!(lab.ledger().spells().windows(2).all(|pair| pair[0].last_seen <= pair[1].start.at));
+}
+
+#[tokio::test]
+async fn triggers_wait_their_turn_until_too_many_wait() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define("job: {command: work go}").await;
+    let (client, url) = (reqwest::Client::new(), format!("{}/api/v1/namespaces/default/jobs/job/trigger", lab.url()));
+    let mut requests = tokio::task::JoinSet::new();
+    (0..110).for_each(|_| _ = requests.spawn(client.post(&url).bearer_auth(lab.token()).send()));
+    let statuses: Vec<u16> =
+        requests.join_all().await.into_iter().map(|response| response.unwrap().status().as_u16()).collect();
+    assert_eq!([200, 429].map(|status| statuses.iter().filter(|other| **other == status).count()), [100, 10]);
+    lab.release("go");
+    lab.runs_in("job", State::Succeeded, 100).await;
+    assert_eq!(
+        lab.notes("job", "start").iter().map(|note| note.run.number).collect::<Vec<_>>(),
+        (1..=100).collect::<Vec<_>>()
+    );
+}
+
+/// Answers with the status in the path and the request as the body. `/hang` never answers.
+async fn answer(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Result<()> {
+    let mut request = Vec::new();
+    while !(request.ends_with(b"\r\n\r\n") && request.starts_with(b"GET") || request.ends_with(b"END")) {
+        request.push(stream.read_u8().await?);
+    }
+    let request = String::from_utf8_lossy(&request);
+    let status = &request.split(' ').nth(1).unwrap()[1..];
+    if status == "hang" {
+        return std::future::pending().await;
+    }
+    let head =
+        format!("HTTP/1.1 {status} X\r\nLocation: http://127.0.0.1:1/\r\nContent-Length: {}\r\n\r\n", request.len());
+    stream.write_all((head + &request).as_bytes()).await?;
+    stream.shutdown().await
+}
+
+async fn web_server(tls: Option<TlsAcceptor>) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let (Ok((stream, _)), tls) = (listener.accept().await, tls.clone()) {
+            tokio::spawn(async move {
+                if let Some(tls) = tls { answer(tls.accept(stream).await?).await } else { answer(stream).await }
+            });
+        }
+    });
+    port
+}
+
+/// A server's side of TLS, and its certificate.
+fn certified() -> (TlsAcceptor, String) {
+    let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(signing_key.serialize_der().into());
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![cert.der().clone()], key)
+        .unwrap();
+    (Arc::new(config).into(), cert.pem())
+}
+
+#[tokio::test]
+async fn an_http_job_sends_its_facts_and_fails_from_status_400() {
+    let (mut lab, (trusted, certificate)) = (Lab::bare().await, certified());
+    let [plain, secure, impostor] =
+        [web_server(None).await, web_server(Some(trusted)).await, web_server(Some(certified().0)).await];
+    std::fs::write(lab.folder().join("ca.pem"), certificate).unwrap();
+    std::fs::write(lab.folder().join("token"), "Bearer s3cret\n").unwrap();
+    lab.env.extend([("SSL_CERT_FILE".into(), "ca.pem".into()), ("NO_PROXY".into(), "127.0.0.1".into())]);
+    lab.start(&["a"], &[]).await;
+
+    let headers = "{Authorization: {file: token}}";
+    lab.define(&format!("job: {{param: \"é\\r\\nX: 1\", http: {{url: 'https://127.0.0.1:{secure}/201', body: END, headers: {headers}}}}}")).await;
+    lab.cli("trigger job --wait").await;
+    let log = lab.cli("logs job").await;
+    for part in [
+        "HTTP 201",
+        "POST /201",
+        "daphnis-job: job",
+        "daphnis-shard-count: 1",
+        "daphnis-param: %C3%A9%0D%0AX: 1",
+        "authorization: ***",
+    ] {
+        assert_has(&log, part);
+    }
+    for (url, state, cause) in [
+        (format!("http://127.0.0.1:{plain}/400"), State::Failed, "HTTP status 400"),
+        (format!("http://127.0.0.1:{plain}/302"), State::Failed, "redirects to another site"),
+        (format!("https://127.0.0.1:{impostor}/200"), State::Failed, "certificate"),
+        (format!("http://127.0.0.1:{plain}/hang"), State::TimedOut, "timeout of 3s"),
+    ] {
+        lab.define(&format!("job: {{timeout: 3s, http: {{url: '{url}'}}}}")).await;
+        let run = lab.complete("job").await.summary;
+        assert_eq!(run.state, state, "{url}");
+        assert_has(&run.cause.unwrap(), cause);
+    }
+}
