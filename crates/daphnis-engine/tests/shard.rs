@@ -146,3 +146,32 @@ proptest! {
         prop_assert!(shard.record.fire.max(START) > now - 4 * SECOND);
     }
 }
+
+#[test]
+fn catching_up_keeps_the_latest_fire_outside_a_blackout() {
+    let mut shard = Shard::new(json!({"schedule": "@every 10m", "blackout": [{"times": "13:00..14:00"}]}));
+    assert_eq!(daphnis_model::time::to_the_second(START), "2026-10-20T12:40:00Z");
+    shard.owned_since = START + 1900 * SECOND;
+    let expected = [(1200, State::Skipped), (1800, State::Skipped), (600, State::Running)];
+    assert_eq!(states(&shard.step(shard.owned_since, None)), expected);
+}
+
+#[test]
+fn a_deleted_job_does_not_wait_for_ever_for_an_executor_to_run_its_hook() {
+    let mut shard =
+        Shard::new(json!({"schedule": "@every 100s", "retry": {"times": 1}, "hooks": {"post_force_stop": "x"}}));
+    _ = shard.step(START + 100 * SECOND, None);
+    _ = shard.step(START + 101 * SECOND, Some(Verdict::Failed));
+    let mut edit = Edit::of(&shard.job, START + 102 * SECOND);
+    edit.delete();
+    let tend = |record: &Record, second| {
+        let (owned_since, claimer, room, fate) = (None, None, Room::default(), Fate::Vanished);
+        step(
+            record,
+            &Situation { job: &edit.job, slot: 0, now: START + second * SECOND, owned_since, claimer, room, fate },
+        )
+    };
+    let waiting = tend(&shard.record, 102);
+    assert_eq!((states(&waiting), states(&tend(&waiting.record, 103))), (vec![(100, State::Stopping)], vec![]));
+    assert_eq!(states(&tend(&waiting.record, 162)), [(100, State::Stopped)]);
+}

@@ -7,7 +7,7 @@ use daphnis_model::{
     fleet::Server,
     layout::Key,
     name::Name,
-    txn::{Life, Op, Rejection},
+    txn::{Life, Op},
 };
 use daphnis_store::{Connector, Error as StoreError, Namespace, Store, new_uid};
 use tokio::sync::{Mutex, Notify, watch};
@@ -109,10 +109,12 @@ impl Cluster {
             Namespace::find(&session.store, name).await?
         };
         let Some(namespace) = found else { return Ok(None) };
-        let advert = Op::Create(Key::Server(new_uid()), encode(&self.advert), Life::Ephemeral);
-        if let Err(Rejection::Unknown(reason)) = namespace.write_now(vec![advert]).await {
-            return Err(StoreError::Unavailable(reason));
-        }
+        let key = Key::Server(new_uid());
+        // Only a write of data tells the store's time.
+        let advert =
+            vec![Op::Create(key.clone(), Vec::new(), Life::Ephemeral), Op::Set(key, encode(&self.advert), None)];
+        let written =
+            namespace.write_now(advert).await.map_err(|rejection| StoreError::Unavailable(rejection.to_string()))?;
         let servers = namespace.get_all::<Server>(&namespace.children(Key::Servers).await?).await?;
         if let Some((other, _)) = servers.into_iter().flatten().find(|(other, _)| other.history != self.advert.history)
         {
@@ -122,7 +124,12 @@ impl Cluster {
                 other.url
             )));
         }
-        Ok(Some(spaces.entry(name.clone()).or_insert(Space::start(namespace, self.history.clone())).clone()))
+        Ok(Some(
+            spaces
+                .entry(name.clone())
+                .or_insert(Space::start(namespace, self.history.clone(), written.time.unwrap_or_else(crate::now)))
+                .clone(),
+        ))
     }
 
     async fn session(&self) -> Result<Arc<Session>> {

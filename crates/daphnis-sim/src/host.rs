@@ -152,6 +152,13 @@ impl World {
         }
     }
 
+    /// Ends an idle executor and its session, for good.
+    pub fn remove(&mut self, host: usize) {
+        if let Some(life) = self.hosts[host].life.take() {
+            self.end_session(host, &life.me);
+        }
+    }
+
     /// Ends the executor and all that it started. A warden that survives frees its shards, and starts another.
     pub fn kill(&mut self, host: usize, has_warden: bool) {
         let Some(life) = self.hosts[host].life.take() else { return };
@@ -188,10 +195,13 @@ impl World {
         }
         let now = self.clocks(host);
         let Some(life) = &mut self.hosts[host].life else { return };
+        let started = std::time::Instant::now();
         for input in std::mem::take(&mut life.inbox) {
+            self.traffic.watch_events += u64::from(matches!(input, Input::Changed(_)));
             life.node.handle(input, now);
         }
         let (effects, sleep) = (life.node.advance(now), life.node.sleep_for(now));
+        self.traffic.longest_turn = self.traffic.longest_turn.max(started.elapsed());
         self.wake(host, self.now + sleep.clamp(1, LONGEST_SLEEP));
         for effect in effects {
             if self.hosts[host].life.is_some() {
@@ -201,6 +211,7 @@ impl World {
     }
 
     fn perform(&mut self, host: usize, effect: Effect) {
+        self.traffic.count(&effect);
         match effect {
             Effect::Read(keys) => self.request(host, move |world| world.serve_read(host, &keys)),
             Effect::Commit(id, txn) => self.request(host, move |world| {
@@ -212,6 +223,7 @@ impl World {
                 world.reply(host, Input::Renewed(result));
             }),
             Effect::Watch(key) => self.request(host, move |world| {
+                world.show(host, world.store.latest());
                 world.hosts[host].life.as_mut().map(|life| life.watches.insert(key.clone()));
                 world.reply(host, Input::Changed(key));
             }),
@@ -334,11 +346,15 @@ impl World {
 
     pub fn announce_write(&mut self) {
         let zxid = self.store.latest();
-        // Nobody watches leases. Other writes may concern a watch that is set before the follower has them.
+        // Nobody watches leases.
         if self.store.log[zxid - 1].iter().all(|key| matches!(key, Key::NameHold(_))) {
             return;
         }
+        let written = self.store.log[zxid - 1].clone();
         for host in 0..self.hosts.len() {
+            if !self.hosts[host].life.as_ref().is_some_and(|life| written.iter().any(|key| life.watches(key))) {
+                continue;
+            }
             let lag = self.rng.i64(0..=LAG);
             self.in_life(host, self.now + lag, move |world| world.show(host, zxid));
         }

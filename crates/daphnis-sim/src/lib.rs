@@ -7,6 +7,7 @@ mod faults;
 mod host;
 mod operator;
 mod process;
+pub mod scale;
 mod store;
 mod world;
 

@@ -15,13 +15,26 @@ struct Arguments {
     /// Run this one seed, and print all that happens
     #[arg(long, conflicts_with_all = ["seeds", "from"])]
     replay: Option<u64>,
+    /// Instead, measure what a failure and a join cost in a fleet of this many executors, each with 1,000 shards
+    #[arg(long, value_name = "EXECUTORS", value_parser = clap::value_parser!(u32).range(12..=1000), exclusive = true)]
+    scale: Option<u32>,
     /// Switch off a safeguard
     #[arg(long)]
     sabotage: Option<Sabotage>,
 }
 
 fn main() -> ExitCode {
-    let Arguments { seeds, from, replay, sabotage } = Arguments::parse();
+    let Arguments { seeds, from, replay, scale, sabotage } = Arguments::parse();
+    if let Some(executors) = scale {
+        let report = |event: &str, cost| println!("{event}: {cost:?}");
+        return daphnis_sim::scale::measure(executors, 1000, report).map_or_else(
+            |violation| {
+                println!("{violation:?}");
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        );
+    }
     let (from, seeds) = replay.map_or((from, seeds), |seed| (seed, 1));
     let started = Instant::now();
     match simulate_all(from..from.saturating_add(seeds), Settings { sabotage, trace: replay.is_some() }) {

@@ -13,6 +13,7 @@ use crate::{
     Sabotage, Settings, Totals,
     checker::{Checker, Promise, Violation},
     host::Host,
+    scale::Traffic,
     store::Store,
 };
 
@@ -42,6 +43,7 @@ pub struct World {
     /// Out of 1000 writes.
     pub lost_replies: u32,
     pub last_disturbance: Millis,
+    pub traffic: Traffic,
     last_id: u64,
     agenda: BTreeMap<(Millis, u64), Action>,
 }
@@ -63,6 +65,7 @@ impl World {
             totals: Totals::default(),
             is_troubled: true,
             last_disturbance: 0,
+            traffic: Traffic::default(),
             last_id: 0,
             agenda: BTreeMap::new(),
         }
@@ -107,7 +110,7 @@ impl World {
         result
     }
 
-    fn run_for(&mut self, time: Millis) -> Result<(), Violation> {
+    pub fn run_for(&mut self, time: Millis) -> Result<(), Violation> {
         let end = self.now + time;
         while let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end) {
             let ((time, _), action) = next.remove_entry();

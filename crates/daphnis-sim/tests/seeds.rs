@@ -27,3 +27,12 @@ fn the_checker_notices_each_safeguard_that_is_switched_off() {
         assert!(violations.any(|violation| violation.promise == promise), "{sabotage:?} went unnoticed");
     }
 }
+
+#[test]
+fn a_crash_moves_only_its_own_shards_and_wakes_few_executors() {
+    let mut costs = Vec::new();
+    daphnis_sim::scale::measure(60, 10, |_, cost| costs.push(cost)).unwrap();
+    let [_, crash, join, _] = &costs[..] else { panic!("{costs:?}") };
+    assert_eq!((crash.moves, join.moves), (10, 10));
+    assert!(crash.traffic.watch_events < 30, "{crash:?}");
+}

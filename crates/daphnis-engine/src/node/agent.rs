@@ -117,6 +117,11 @@ impl Agent {
         self.keys_of(job).next().is_some()
     }
 
+    /// Tending a shard runs nothing here.
+    pub fn runs_shards_of(&self, job: &Name) -> bool {
+        self.keys_of(job).filter_map(|key| self.cells.get(key)).any(|cell| cell.placed > 0 || cell.attempt.is_some())
+    }
+
     pub fn revisit_job(&mut self, job: &Name) {
         let keys: Vec<_> = self.keys_of(job).cloned().collect();
         self.due.extend(keys);

@@ -179,7 +179,8 @@ impl Node {
         let now = Now { wall: self.clock.trusted(now.wall, now.steady), ..now };
         let lease = if self.has_lease { self.lease.lapses_at() } else { now.steady + self.lease.margin() / 2 };
         let leaving = self.leaving.iter().flat_map(|leaving| [leaving.halt.map(|halt| halt.1), leaving.give_up_at]);
-        let steady = leaving.chain([self.lease.next_renewal(), self.leader.as_ref().and_then(Leader::next_wake)]);
+        let steady =
+            leaving.chain([self.lease.next_renewal(), self.leader.as_ref().and_then(|leader| leader.next_wake(now))]);
         let steady = steady.flatten().filter(|at| *at > now.steady).fold(lease, Millis::min) - now.steady;
         self.agent.next_wake().map_or(steady, |wake| steady.min(wake - now.wall)).max(0)
     }
@@ -369,7 +370,9 @@ impl Node {
                 }
             }
         }
-        new.keys().filter(|job| !old.contains_key(*job)).for_each(|job| self.tell_workers(job));
+        for (page, other) in [(&new, &old), (&old, &new)] {
+            page.keys().filter(|job| !other.contains_key(*job)).for_each(|job| self.tell_workers(job));
+        }
         if !new.is_empty() {
             self.pages.insert(number, new);
         }
@@ -380,7 +383,7 @@ impl Node {
             .catalog
             .job(name)
             .filter(|job| !job.control.deleted && job.spec.tasks().any(|task| task.handler().is_some()));
-        let state = job.filter(|_| self.agent.has_shards_of(name)).map(|job| HandlerJob {
+        let state = job.filter(|_| self.agent.runs_shards_of(name)).map(|job| HandlerJob {
             uid: job.control.uid,
             revision: job.control.current.revision,
             spec: job.spec.clone(),

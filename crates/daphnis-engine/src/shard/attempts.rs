@@ -15,7 +15,8 @@ use super::{
 
 /// Bounds the size of one write when many waiting runs end without starting.
 const RUNS_PER_STEP: usize = 32;
-/// How long the runs of an `each_executor` shard wait for their executor to come back.
+/// How long a shard waits for an executor that may never come: its own of an `each_executor` job, or any for the
+/// hook of a deleted job.
 const ABSENCE: Millis = MINUTE;
 
 impl Pass<'_> {
@@ -109,7 +110,7 @@ impl Pass<'_> {
     }
 
     /// Moves on through the queue until a run has an attempt or has to wait.
-    pub(super) fn advance(&mut self) {
+    pub(super) fn advance(&mut self, was_stopping: bool) {
         for _ in 0..RUNS_PER_STEP {
             let is_new = self.out.record.work.is_none();
             if is_new {
@@ -121,8 +122,17 @@ impl Pass<'_> {
                 self.report(&work, state, Some(cause), None);
                 continue;
             }
-            if !self.claim(&mut work) && is_new {
-                self.report(&work, State::Queued, Some("waiting for a slot".into()), None);
+            match self.claim(&mut work) {
+                false if is_new => self.report(&work, State::Queued, Some("waiting for a slot".into()), None),
+                false if work.stop.is_some() && !was_stopping => {
+                    self.report(
+                        &work,
+                        State::Stopping,
+                        Some("waiting for an executor to run post_force_stop".into()),
+                        None,
+                    );
+                }
+                _ => {}
             }
             self.out.record.work = Some(work);
             return;
@@ -164,8 +174,11 @@ impl Pass<'_> {
             if !(work.hook_owed && spec.task(work.stage).may_have_post_hook()) {
                 return Some((State::Stopped, stopped));
             }
-            let remark = "post_force_stop did not run, as its executor has left";
-            return self.host_has_left(work.run, work.order).then(|| (State::Stopped, format!("{stopped}; {remark}")));
+            // A deleted job's placement can no longer be mended.
+            let is_forsaken = self.at.job.control.deleted && self.at.owned_since.is_none() && self.has_waited();
+            let remark = "post_force_stop did not run, as there was no executor for it";
+            return (is_forsaken || self.host_has_left(work.run, work.order))
+                .then(|| (State::Stopped, format!("{stopped}; {remark}")));
         }
         if self.host_has_left(work.run, work.order) {
             return Some((if unstarted { State::Missed } else { State::Lost }, "its executor has left".into()));
@@ -186,10 +199,12 @@ impl Pass<'_> {
         let Some(host) = self.at.job.origin(run, order).roster.host(self.at.slot) else { return false };
         let current = &self.at.job.control.current;
         let owned_by_host = self.at.claimer.map_or(self.at.owned_since.is_some(), |claimer| claimer.name == *host);
-        if owned_by_host || current.roster.host(self.at.slot) == Some(host) {
-            return false;
-        }
-        let deadline = current.from + ABSENCE;
+        !owned_by_host && current.roster.host(self.at.slot) != Some(host) && self.has_waited()
+    }
+
+    /// Whether the job has been as it is for long enough to give up on an executor.
+    fn has_waited(&mut self) -> bool {
+        let deadline = self.at.job.control.current.from + ABSENCE;
         if self.at.now < deadline {
             self.wake_at(deadline);
         }

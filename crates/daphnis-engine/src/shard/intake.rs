@@ -10,6 +10,7 @@ use daphnis_model::{
 
 use super::{Pass, stops::covers};
 
+const LOOK_BACK: usize = 100;
 pub(super) const BLACKOUT: &str = "it fell in a blackout";
 
 impl Pass<'_> {
@@ -78,7 +79,15 @@ impl Pass<'_> {
         }
     }
 
-    fn keep_latest(&mut self, spec: &JobSpec, fires: Waiting, state: State, cause: &str) {
+    fn keep_latest(&mut self, spec: &JobSpec, mut fires: Waiting, state: State, cause: &str) {
+        // The latest fire that may run is the one to keep, if it is not far back.
+        let backwards = std::iter::successors(Some(fires.last), |fire| spec.last_fire(fires.first.at - 1, fire - 1));
+        if let Some(allowed) = backwards.take(LOOK_BACK).find(|fire| !spec.is_blacked_out(*fire))
+            && let (Some(rest), Some(blacked_out)) = split(spec, fires, allowed)
+        {
+            self.close(blacked_out, State::Skipped, BLACKOUT);
+            fires = rest;
+        }
         let superseded: Vec<_> = self.out.record.waiting.extract_if(.., |waiting| waiting.latest_only).collect();
         let earlier = spec.last_fire(fires.first.at - 1, fires.last - 1).map(|last| Waiting { last, ..fires });
         for waiting in superseded.into_iter().chain(earlier) {

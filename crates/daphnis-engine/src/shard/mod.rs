@@ -115,7 +115,7 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     pass.take_triggers();
     pass.stop_waiting();
     pass.expire_waiting();
-    pass.advance();
+    pass.advance(record.work.as_ref().is_some_and(|work| work.stop.is_some()));
     pass.out
 }
 

@@ -15,9 +15,12 @@ use daphnis_model::{
     logs::AttemptId,
     name::Name,
     run::StopCause,
-    time::{Millis, to_the_second},
+    time::{Millis, Span, to_the_second},
 };
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
 
 use super::{Body, Log, Outcome, Remote, Services, Setting, Signal, ladder::Moment};
 use crate::{
@@ -175,8 +178,16 @@ impl Shared {
                            },
                        }
         };
+        let (is_stopping, grace) = {
+            let context = &self.state().context;
+            (context.stop_cause.is_some(), Span(context.grace_ms).duration())
+        };
+        // What a run leaves behind would work beside its retry, or outlive its stop.
+        let must_be_clean = is_cancelled || (hook.is_none() && (!ok || is_stopping));
         // An answer that crossed the cancel says nothing of the threads that the handler started.
-        if is_cancelled && !(cancelled && await_strays(&worker, started, &mut remote).await) {
+        if (is_cancelled && !cancelled)
+            || (must_be_clean && timeout(grace, await_strays(&worker, started, &mut remote)).await != Ok(true))
+        {
             worker.kill().await;
         }
         Outcome { verdict: if ok { Verdict::Succeeded } else { Verdict::Failed }, exit_code: None, message }

@@ -24,16 +24,21 @@ pub fn start(http: &Http, setting: &Setting, facts: &[(&str, String)], log: Arc<
     })
 }
 
-fn client(url: &str) -> Result<Client> {
-    static CLIENTS: [OnceLock<Client>; 2] = [const { OnceLock::new() }; 2];
-    let cached = &CLIENTS[usize::from(url.to_lowercase().starts_with("https:"))];
+fn client(url: &str, only_reads: bool) -> Result<Client> {
+    static CLIENTS: [[OnceLock<Client>; 2]; 2] = [const { [const { OnceLock::new() }; 2] }; 2];
+    let cached = &CLIENTS[usize::from(url.to_lowercase().starts_with("https:"))][usize::from(only_reads)];
     if let Some(client) = cached.get() {
         return Ok(client.clone());
     }
     // Headers may hold secrets, so they go to no other origin than the job names.
-    let same_origin = redirect::Policy::custom(|next| match next.previous() {
+    let same_origin = redirect::Policy::custom(move |next| match next.previous() {
         [first, ..] if first.origin() != next.url().origin() => {
             let problem = format!("it redirects to another site, {}; put that in the job's url", next.url());
+            next.error(problem)
+        }
+        // Following these would turn the request into a GET, which could succeed with the work not done.
+        _ if !only_reads && [301, 302].contains(&next.status().as_u16()) => {
+            let problem = format!("it has moved to {}; put that in the job's url", next.url());
             next.error(problem)
         }
         earlier if earlier.len() > REDIRECTS => next.error("it redirects too often"),
@@ -45,7 +50,8 @@ fn client(url: &str) -> Result<Client> {
 }
 
 fn build(http: &Http, setting: &Setting, facts: &[(&str, String)]) -> Result<RequestBuilder> {
-    let mut request = client(&http.url)?.request(http.method().parse()?, &http.url);
+    let mut request = client(&http.url, ["GET", "HEAD"].contains(&http.method().as_str()))?
+        .request(http.method().parse()?, &http.url);
     for (name, value) in facts {
         request = request
             .header(format!("Daphnis-{}", name.replace('_', "-")), utf8_percent_encode(value, ESCAPED).to_string());

@@ -1,6 +1,6 @@
 //! What an attempt is given: its variables, its account, and the values that come from files.
 
-use std::{collections::BTreeMap, ffi::CString};
+use std::{collections::BTreeMap, ffi::CString, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use daphnis_engine::node::Launch;
@@ -14,6 +14,7 @@ use tokio::io::AsyncReadExt;
 use super::Services;
 use crate::process::{Account, Spawn};
 
+const PATIENCE: Duration = Duration::from_secs(20);
 const VALUE_BYTES: u64 = 64 << 10;
 
 /// What a stage's definition comes to on this host.
@@ -45,7 +46,13 @@ pub fn facts(services: &Services, launch: &Launch) -> [(&'static str, String); 1
 }
 
 impl Setting {
+    /// A hung mount or directory server must not hold a shard beyond the reach of a stop.
     pub async fn prepare(task: Task<'_>) -> Result<Self> {
+        let prepared = tokio::time::timeout(PATIENCE, Self::gather(task)).await;
+        prepared.context("looking up the job's user, or reading its files, took more than 20 s")?
+    }
+
+    async fn gather(task: Task<'_>) -> Result<Self> {
         let mut setting = Self { workdir: task.workdir().map(Into::into), ..Self::default() };
         if let Some(user) = task.job.user.clone() {
             // The look-up may ask a directory server.

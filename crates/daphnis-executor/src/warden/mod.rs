@@ -96,7 +96,14 @@ pub async fn supervise(registry: Option<Registry>) -> Result<ExitCode> {
     let mut backoff = FIRST_BACKOFF;
     loop {
         let started = Instant::now();
-        let (status, incarnation) = warden.watch_one().await?;
+        let (status, incarnation) = match warden.watch_one().await {
+            // The binary may be in the middle of an upgrade, or the host short of memory.
+            Err(error) if warden.has_worked => {
+                tracing::error!("{error:#}");
+                (WaitStatus::Exited(getpid(), 1), None)
+            }
+            ended => ended?,
+        };
         if warden.kill_all().await
             && !matches!(status, WaitStatus::Exited(_, 0))
             && let Some((registry, incarnation)) = registry.clone().zip(incarnation)

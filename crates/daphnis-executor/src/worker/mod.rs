@@ -24,7 +24,7 @@ use process::Worker;
 pub use process::{Hired, Listener};
 use tokio::{
     task::JoinSet,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 pub use wire::{Context, Done, ToWorker};
 
@@ -34,6 +34,7 @@ use crate::{
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const SECRET_POLL: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 /// Workers with the same key stand in for each other.
@@ -192,13 +193,19 @@ impl Workers {
     async fn keep_resident(self, name: Name, job: HandlerJob, stage: u32) {
         let task = job.spec.task(stage);
         let Some(handler) = task.handler() else { return };
+        let recipe = async || {
+            Some(Recipe::new((job.uid, job.revision), &job.spec, handler, &Setting::prepare(task).await.ok()?))
+        };
         loop {
             // What goes wrong here is reported by the attempt that next needs the worker.
-            if let Ok(setting) = Setting::prepare(task).await
-                && let Ok(worker) = self.hire(&Recipe::new((job.uid, job.revision), &job.spec, handler, &setting)).await
+            if let Some(current) = recipe().await
+                && let Ok(worker) = self.hire(&current).await
             {
                 self.announce(&worker, &name, &handler.name);
-                worker.death().await;
+                // A value from a file may change, and then attempts need another worker.
+                while timeout(SECRET_POLL, worker.death()).await.is_err()
+                    && recipe().await.is_none_or(|new| new.key == current.key)
+                {}
             }
             sleep(FIRST_BACKOFF).await;
         }

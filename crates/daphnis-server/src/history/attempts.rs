@@ -55,7 +55,7 @@ impl From<Row> for AttemptRow {
 }
 
 impl History {
-    /// Newest first. `uid` leaves out earlier jobs of the same name.
+    /// Newest first, by run and then by start. `uid` leaves out earlier jobs of the same name.
     pub async fn attempts(
         &self,
         namespace: &Name,
@@ -63,23 +63,25 @@ impl History {
         uid: Option<Uid>,
         limit: u32,
     ) -> Result<Vec<AttemptRow>> {
-        let is_one_run = uid.is_some() && query.run.is_some();
+        let is_unfinished = query.state.is_some_and(|state| !state.is_final());
         let mut filter = Filter::default()
             .and("namespace =", Some(namespace))
-            .and("job =", query.job.as_ref().filter(|_| !is_one_run))
-            .and(if is_one_run { "uid =" } else { "+uid =" }, uid)
+            .and("runs.job =", query.job.as_ref())
+            .and("uid =", uid)
             .and("run =", query.run)
             .and("shard =", query.shard)
             .and("number =", query.attempt)
             .and("state =", query.state)
             .and("started_at <", query.older_than.map(|age| crate::now() - age.0));
-        if query.state.is_some_and(|state| !state.is_final()) {
-            filter.conditions.push("ended_at IS NULL".into());
-        }
-        // The plus keeps the planner from walking a whole index in order to save a small sort.
-        let order = if is_one_run { "+started_at" } else { "started_at" };
+        filter.conditions.extend(is_unfinished.then(|| "ended_at IS NULL".into()));
+        // Runs are indexed by time and by job, and attempts only while they are unfinished. A cross join fixes the order.
+        let (tables, order) = if is_unfinished {
+            ("attempts CROSS JOIN runs", "")
+        } else {
+            ("runs CROSS JOIN attempts", "begun_at DESC,")
+        };
         let sql = format!(
-            "SELECT * FROM attempts WHERE {} ORDER BY {order} DESC, shard, fence DESC LIMIT {limit}",
+            "SELECT attempts.* FROM {tables} USING (namespace, run, uid) WHERE {} ORDER BY {order} started_at DESC, shard, fence DESC LIMIT {limit}",
             filter.clause()
         );
         Ok(self.0.query::<Row>(sql, filter.values).await?.into_iter().map(Into::into).collect())

@@ -77,7 +77,8 @@ impl Database {
             connection.set_prepared_statement_cache_capacity(64);
             // What is written here is then deleted from the journal, so it has to be on the disk.
             connection.execute_batch(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864",
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 67108864;
+                PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 10000",
             )?;
             anyhow::Ok(connection)
         };

@@ -1,10 +1,12 @@
 //! Writes journal events into history. Each statement gives the same rows however often and late it runs.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use daphnis_model::{
     journal::{Event, RunFacts, Transition, What},
     name::Name,
-    run::{RunKind, State},
+    run::State,
 };
 
 use super::{
@@ -16,25 +18,45 @@ const REVISION: &str = "INSERT INTO revisions VALUES (?1, ?2, ?3, ?4, ?5) ON CON
 const SWITCH: &str = "INSERT INTO switches VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
 const RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO NOTHING";
 const ACCEPTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
-    ON CONFLICT (namespace, uid, run) DO UPDATE SET begun_at = excluded.begun_at, param = excluded.param";
+    ON CONFLICT (namespace, run, uid) DO UPDATE SET param = coalesce(runs.param, excluded.param),
+        begun_at = CASE WHEN excluded.begun_at > runs.begun_at THEN excluded.begun_at ELSE runs.begun_at END";
 const SHARD: &str = "INSERT INTO shards VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
-    ON CONFLICT (namespace, uid, run, shard) DO UPDATE SET ord = excluded.ord, seq = excluded.seq, at = excluded.at,
+    ON CONFLICT (namespace, run, uid, shard) DO UPDATE SET ord = excluded.ord, seq = excluded.seq, at = excluded.at,
         state = excluded.state, cause = excluded.cause, stage = excluded.stage, checkpoint = excluded.checkpoint
     WHERE (excluded.ord, excluded.seq) > (shards.ord, shards.seq)";
 const STRETCH: &str =
     "INSERT INTO stretches VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO NOTHING";
 const ATTEMPT: &str = "INSERT INTO attempts
     VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18)
-    ON CONFLICT (namespace, uid, run, shard, fence) DO UPDATE SET seq = excluded.seq, state = excluded.state,
+    ON CONFLICT (namespace, run, uid, shard, fence) DO UPDATE SET seq = excluded.seq, state = excluded.state,
         exit_code = excluded.exit_code, message = excluded.message, ended_at = excluded.ended_at,
         log_bytes = excluded.log_bytes
     WHERE excluded.seq > attempts.seq";
 
 impl History {
     pub async fn ingest(&self, namespace: &Name, events: &[Event]) -> Result<()> {
+        // Most attempts have ended by now, and then their starts need not be written at all.
+        let mut latest = BTreeMap::new();
         let mut statements = Vec::new();
         for event in events {
-            Rows { namespace, event, statements: &mut statements }.add();
+            let What::Shard(transition) = &event.what else {
+                Rows { namespace, event, statements: &mut statements }.add();
+                continue;
+            };
+            let fence = transition.attempt.as_ref().map_or(Err(transition.seq), |attempt| Ok(attempt.fence));
+            let known =
+                latest.entry((transition.run.id, event.uid, transition.shard, fence)).or_insert((event, transition));
+            if transition.seq > known.1.seq {
+                *known = (event, transition);
+            }
+        }
+        let mut last_run = None;
+        for ((run, uid, ..), (event, transition)) in latest {
+            let mut rows = Rows { namespace, event, statements: &mut statements };
+            if last_run.replace((run, uid)) != Some((run, uid)) {
+                rows.run(RUN, &transition.run, None);
+            }
+            rows.transition(transition);
         }
         self.0.write(statements).await.map(drop)
     }
@@ -60,7 +82,7 @@ impl Rows<'_> {
             }
             What::Deleted {} => self.statements.push((SWITCH, params![namespace, uid, at, "deleted"])),
             What::Accepted { run, only, param, refused } => {
-                self.run(if run.order == run.id.number { ACCEPTED_RUN } else { RUN }, run, param.as_deref());
+                self.run(ACCEPTED_RUN, run, param.as_deref());
                 let state = if refused.is_some() { State::Missed } else { State::Queued };
                 for shard in only.clone().unwrap_or_else(|| (0..run.shards).collect()) {
                     let nothing = None::<&str>;
@@ -75,7 +97,7 @@ impl Rows<'_> {
 
     fn run(&mut self, sql: &'static str, run: &RunFacts, param: Option<&str>) {
         let Event { job, uid, at, .. } = self.event;
-        let begun_at = if run.id.kind == RunKind::Scheduled { run.id.at } else { *at };
+        let begun_at = if run.order == 0 { run.id.at } else { *at };
         // A rerun's participants are not the run's.
         let participants = run.participants.filter(|_| run.order == run.id.number);
         let row = params![self.namespace, uid, run.id, job, begun_at, run.revision, run.shards, participants, param];
@@ -85,7 +107,6 @@ impl Rows<'_> {
     fn transition(&mut self, transition: &Transition) {
         let (namespace, Event { job, uid, at, .. }) = (self.namespace, self.event);
         let Transition { run, shard, seq, state, cause, stretch, stage, checkpoint, attempt } = transition;
-        self.run(RUN, run, None);
         let (id, order) = (run.id, run.order);
         self.statements
             .push((SHARD, params![namespace, uid, id, shard, order, seq, at, state, cause, stage, checkpoint]));

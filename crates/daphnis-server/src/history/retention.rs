@@ -33,7 +33,7 @@ impl History {
         }
         let sql = "SELECT namespace, uid, run FROM runs
             WHERE namespace IN (SELECT DISTINCT namespace FROM revisions) AND begun_at < ?1 AND NOT EXISTS (
-                SELECT 1 FROM shards WHERE (namespace, uid, run) = (runs.namespace, runs.uid, runs.run)
+                SELECT 1 FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid)
                 AND (at >= ?1 OR state IN ('queued', 'running', 'stopping')))
             LIMIT ?2";
         loop {

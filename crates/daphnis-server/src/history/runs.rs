@@ -63,9 +63,9 @@ impl History {
         uid: Option<Uid>,
         limit: u32,
     ) -> Result<Vec<RunRow>> {
-        let filter = Filter::default().and("namespace =", Some(namespace)).and("job =", job).and("+uid =", uid);
+        let filter = Filter::default().and("namespace =", Some(namespace)).and("job =", job).and("uid =", uid);
         let sql =
-            format!("SELECT * FROM runs WHERE {} ORDER BY begun_at DESC, job, run DESC LIMIT {limit}", filter.clause());
+            format!("SELECT * FROM runs WHERE {} ORDER BY begun_at DESC, run DESC LIMIT {limit}", filter.clause());
         let mut rows = Vec::new();
         for run in self.0.query::<Run>(sql, filter.values).await? {
             rows.push(self.summarise(namespace, &run).await?);
@@ -74,7 +74,7 @@ impl History {
     }
 
     pub async fn last_run_before(&self, namespace: &Name, job: &Name, uid: Uid, time: Millis) -> Result<Option<RunId>> {
-        let sql = "SELECT * FROM runs WHERE namespace = ?1 AND job = ?2 AND +uid = ?3 AND begun_at <= ?4
+        let sql = "SELECT * FROM runs WHERE namespace = ?1 AND job = ?2 AND uid = ?3 AND begun_at <= ?4
             ORDER BY begun_at DESC LIMIT 1";
         Ok(self.0.query::<Run>(sql, params![namespace, job, uid, time]).await?.pop().map(|run| run.run))
     }
@@ -153,6 +153,7 @@ impl History {
     pub async fn successes(
         &self,
         namespace: &Name,
+        job: &Name,
         uid: Uid,
         from: Millis,
         to: Millis,
@@ -163,12 +164,13 @@ impl History {
             succeeded: String,
             shards: u32,
         }
-        // A run's id starts with its time, so ids sort by time.
+        // Ids sort by time. They are compared as expressions, or the planner would scan every job's runs by them.
         let sql = "SELECT run, string_agg(CAST(shard AS TEXT), ',') AS succeeded, max(runs.shards) AS shards
-            FROM shards JOIN runs USING (namespace, uid, run)
-            WHERE namespace = ?1 AND uid = ?2 AND run >= ?3 AND run < ?4 AND state = 'succeeded' GROUP BY run";
+            FROM runs CROSS JOIN shards USING (namespace, run, uid)
+            WHERE namespace = ?1 AND uid = ?2 AND job = ?5 AND begun_at >= ?6 AND run || '' >= ?3 AND run || '' < ?4
+                AND state = 'succeeded' GROUP BY begun_at, run";
         let rows: Vec<Row> =
-            self.0.query(sql, params![namespace, uid, RunId::fire(from), RunId::fire(to + SECOND)]).await?;
+            self.0.query(sql, params![namespace, uid, RunId::fire(from), RunId::fire(to + SECOND), job, from]).await?;
         let mut successes: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
         for row in rows.into_iter().filter(|row| matches!(row.run.kind, RunKind::Scheduled | RunKind::Backfill)) {
             let shards = row.succeeded.split(',').filter_map(|shard| shard.parse::<u32>().ok());

@@ -1,4 +1,5 @@
 -- Times are milliseconds since 1970. `uid` names one job from its creation to its deletion.
+-- A run's id starts with its time and leads each key, so the rows written together lie together.
 
 -- One row, which tells this database from any other.
 CREATE TABLE identity (
@@ -28,13 +29,13 @@ CREATE TABLE runs (
     uid TEXT NOT NULL,
     run TEXT NOT NULL,
     job TEXT NOT NULL,
-    begun_at BIGINT NOT NULL, -- a fire's time, or when an order was accepted
+    begun_at BIGINT NOT NULL, -- a fire's time, or when the run was last ordered
     revision BIGINT NOT NULL,
     shards BIGINT NOT NULL,
     participants BIGINT, -- when not all shards take part
     param TEXT,
-    PRIMARY KEY (namespace, uid, run)
-);
+    PRIMARY KEY (namespace, run, uid)
+) WITHOUT ROWID;
 CREATE INDEX runs_by_time ON runs (namespace, begun_at);
 CREATE INDEX runs_by_job ON runs (namespace, job, begun_at);
 
@@ -51,8 +52,8 @@ CREATE TABLE shards (
     cause TEXT,
     stage TEXT,
     checkpoint TEXT,
-    PRIMARY KEY (namespace, uid, run, shard)
-);
+    PRIMARY KEY (namespace, run, uid, shard)
+) WITHOUT ROWID;
 
 -- One outcome for many consecutive runs of a shard. `series` is the number in their ids.
 CREATE TABLE stretches (
@@ -89,10 +90,8 @@ CREATE TABLE attempts (
     started_at BIGINT NOT NULL,
     ended_at BIGINT,
     log_bytes BIGINT,
-    PRIMARY KEY (namespace, uid, run, shard, fence)
-);
-CREATE INDEX attempts_by_time ON attempts (namespace, started_at);
-CREATE INDEX attempts_by_job ON attempts (namespace, job, started_at);
+    PRIMARY KEY (namespace, run, uid, shard, fence)
+) WITHOUT ROWID;
 CREATE INDEX attempts_unfinished ON attempts (namespace, started_at) WHERE ended_at IS NULL;
 
 CREATE TABLE logs (

@@ -17,16 +17,13 @@ use daphnis_model::{
     limits::{DEPENDANTS_PER_JOB, JOBS_PER_NAMESPACE},
     name::Name,
     suggest,
-    time::timestamp,
+    time::{Millis, timestamp},
 };
 use daphnis_store::new_uid;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Space;
-use crate::{
-    error::{Error, Result},
-    now,
-};
+use crate::error::{Error, Result};
 
 const JOBS_AT_ONCE: usize = 512;
 /// How long a job waits for its deleted namesake to be gone.
@@ -105,22 +102,27 @@ impl Space {
         dry_run: bool,
     ) -> Result<Vec<Change>> {
         check_each(wanted)?;
-        let _graph = self.graph.lock().await;
-        let (dying, existing): (BTreeMap<_, _>, _) =
-            self.all_jobs().await?.into_iter().partition(|(_, job)| job.control.deleted);
+        let (_graph, existing) = loop {
+            let graph = self.graph.lock().await;
+            let mut jobs = self.all_jobs().await?;
+            let mut dying = jobs.extract_if(.., |_, job| job.control.deleted).map(|(name, _)| name).collect::<Vec<_>>();
+            dying.retain(|name| !dry_run && wanted.contains_key(name));
+            if dying.is_empty() {
+                break (graph, jobs);
+            }
+            drop(graph);
+            for name in &dying {
+                self.await_name(name).await?;
+            }
+        };
         let (doomed, kept): (Vec<&Job>, Vec<&Job>) = existing.values().partition(|job| is_deleted(job));
         let specs = kept.iter().map(|job| (&job.name, &*job.spec)).chain(wanted).collect();
         let dependants = check_graph(&specs, &doomed)?;
-        if !dry_run {
-            for name in dying.keys().filter(|name| wanted.contains_key(*name)) {
-                self.await_name(name).await?;
-            }
-        }
         let fleet = self.fleet().await?;
         let mut changes = Vec::new();
         if dry_run {
             for (name, spec) in wanted {
-                changes.push(define(name, existing.get(name), spec, &fleet, (0, 0))?.1);
+                changes.push(define(name, existing.get(name), spec, &fleet, (0, 0), self.now())?.1);
             }
         } else {
             // Receipts start before there is a dependant that could miss one.
@@ -135,7 +137,7 @@ impl Space {
             let writes = wanted.iter().map(|(name, spec)| {
                 let (fleet, has_dependants) = (&fleet, dependants.contains_key(name));
                 self.write(name, existing.get(name).cloned(), floor, move |job, floor| {
-                    let (mut edit, change) = define(name, job, spec, fleet, floor)?;
+                    let (mut edit, change) = define(name, job, spec, fleet, floor, self.now())?;
                     edit.job.control.has_dependants = has_dependants;
                     Ok((edit, change))
                 })
@@ -180,13 +182,20 @@ fn still_deleting(name: &Name) -> Error {
     Error::conflict(problem).about(name)
 }
 
-fn define(name: &Name, job: Option<&Job>, spec: &JobSpec, fleet: &Fleet, floor: Floor) -> Result<(Edit, Change)> {
+fn define(
+    name: &Name,
+    job: Option<&Job>,
+    spec: &JobSpec,
+    fleet: &Fleet,
+    floor: Floor,
+    now: Millis,
+) -> Result<(Edit, Change)> {
     let hosts = if spec.shard_count().is_none() { fleet.hosts(&spec.placement) } else { Vec::new() };
     let edit = match job {
-        None => Edit::create(name.clone(), new_uid(), spec, &hosts, floor, now()),
+        None => Edit::create(name.clone(), new_uid(), spec, &hosts, floor, now),
         Some(job) if job.control.deleted => return Err(still_deleting(name)),
         Some(job) => {
-            let mut edit = Edit::of(job, now());
+            let mut edit = Edit::of(job, now);
             edit.revise(spec, &hosts);
             edit.check_size()?;
             edit

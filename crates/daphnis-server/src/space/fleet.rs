@@ -34,7 +34,7 @@ impl Space {
         let holds: Vec<Key> = fleet.members.keys().map(|id| Key::NameHold(id.name.clone())).collect();
         let holds = self.store.get_all::<NameHold>(&holds).await?;
         let owned = self.shards_owned().await?;
-        self.catch_up().await;
+        let is_current = self.journal.catch_up().await;
         let running = self.history.running_by_executor(self.name()).await?;
 
         let mut rows: BTreeMap<&Name, _> = fleet.orders.drained.iter().map(|name| (name, offline(name))).collect();
@@ -42,7 +42,7 @@ impl Space {
             let running = running.get(&id.name).copied().unwrap_or(0);
             let state = match fleet.orders.drained.contains(&id.name) {
                 _ if member.leaving || fleet.orders.restart.contains(id) => "leaving",
-                true if member.drained && running == 0 => "drained",
+                true if member.drained && running == 0 && is_current => "drained",
                 true => "draining",
                 false => "active",
             };

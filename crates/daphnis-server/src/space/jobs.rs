@@ -17,10 +17,7 @@ use daphnis_store::new_uid;
 use futures_util::future::join_all;
 
 use super::Space;
-use crate::{
-    error::{Error, Result},
-    now,
-};
+use crate::error::{Error, Result};
 
 /// Enough to settle an order, stop the shards, prune, remove 10,000 records and bury the job.
 const TIDY_ROUNDS: usize = 12;
@@ -112,8 +109,10 @@ impl Space {
         let job = self.job(name).await?;
         self.write(name, Some(job), Floor::default(), |job, _| {
             let job = job.filter(|job| !job.control.deleted);
-            let mut edit =
-                Edit::of(job.ok_or_else(|| Error::not_found(format!("job `{name}` has just been deleted")))?, now());
+            let mut edit = Edit::of(
+                job.ok_or_else(|| Error::not_found(format!("job `{name}` has just been deleted")))?,
+                self.now(),
+            );
             change(&mut edit).map(|value| (edit, value))
         })
         .await
@@ -182,10 +181,10 @@ impl Space {
             let survey = self.survey(&job).await?;
             let mut writes = Vec::new();
             if !job.control.stops.is_empty() && self.store.children(Key::Members).await?.is_empty() {
-                writes = tidy::tend_without_executors(&job, &survey, now());
+                writes = tidy::tend_without_executors(&job, &survey, self.now());
             }
             if writes.is_empty() {
-                writes.extend(tidy::tidy(&job, &survey, now()));
+                writes.extend(tidy::tidy(&job, &survey, self.now()));
             }
             if writes.is_empty() {
                 break;

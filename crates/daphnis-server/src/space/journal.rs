@@ -27,13 +27,14 @@ impl Mover {
         Self(sender)
     }
 
-    pub async fn catch_up(&self) {
+    /// Returns whether history now has all that the journal held.
+    pub async fn catch_up(&self) -> bool {
         let (done, moved) = oneshot::channel();
-        _ = tokio::time::timeout(CATCH_UP_WAIT, async {
+        let moving = async {
             _ = self.0.send(done).await;
             moved.await
-        })
-        .await;
+        };
+        matches!(tokio::time::timeout(CATCH_UP_WAIT, moving).await, Ok(Ok(())))
     }
 }
 
@@ -60,6 +61,7 @@ async fn run(store: Namespace, history: History, mut waiting: mpsc::Receiver<one
             changed.notify_one();
         }
         is_failing = result.is_err();
+        readers.into_iter().filter(|_| !is_failing).for_each(|reader| _ = reader.send(()));
         pause = if is_failing { RETRY } else { GATHER };
     }
 }

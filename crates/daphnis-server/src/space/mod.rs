@@ -12,14 +12,18 @@ mod why;
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
+    time::Instant,
 };
 
 pub use apply::check_alone;
-use daphnis_engine::Job;
-use daphnis_model::name::Name;
+use daphnis_engine::{Job, clock::ClockGuard};
+use daphnis_model::{name::Name, time::Millis};
 use daphnis_store::Namespace;
 
-use crate::history::History;
+use crate::{
+    error::{Error, Result},
+    history::History,
+};
 
 const EDIT_LOCKS: usize = 1024;
 
@@ -33,11 +37,18 @@ pub struct Space {
     /// By a hash of the job's name. They only spare retries: the control node's version is the real lock.
     edits: Vec<tokio::sync::Mutex<()>>,
     journal: journal::Mover,
+    clock: ClockGuard,
+    opened: Instant,
 }
 
 impl Space {
-    pub fn start(store: Namespace, history: History) -> Arc<Self> {
+    /// `store_time` is what the store's clock has just read.
+    pub fn start(store: Namespace, history: History, store_time: Millis) -> Arc<Self> {
+        let mut clock = ClockGuard::default();
+        clock.observe(store_time, 0, 0);
         Arc::new(Self {
+            clock,
+            opened: Instant::now(),
             journal: journal::Mover::start(store.clone(), history.clone()),
             store,
             history,
@@ -54,5 +65,16 @@ impl Space {
     /// Waits, though not for long, until history has all that the journal held.
     pub async fn catch_up(&self) {
         self.journal.catch_up().await;
+    }
+
+    /// For decisions that would repeat finished work if history were behind.
+    async fn require_history(&self) -> Result<()> {
+        let behind = || Error::unavailable("history is still catching up with the journal; try again shortly");
+        self.journal.catch_up().await.then_some(()).ok_or_else(behind)
+    }
+
+    /// The time of an order. A clock that is far ahead would put it off, or stop fires that are yet to come.
+    fn now(&self) -> Millis {
+        self.clock.trusted(crate::now(), self.opened.elapsed().as_millis() as Millis)
     }
 }

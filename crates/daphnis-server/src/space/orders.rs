@@ -14,10 +14,7 @@ use daphnis_model::{
 };
 
 use super::Space;
-use crate::{
-    error::{Error, Result},
-    now,
-};
+use crate::error::{Error, Result};
 
 impl Space {
     pub async fn trigger(&self, name: &Name, request: &TriggerRequest) -> Result<Accepted> {
@@ -77,7 +74,7 @@ impl Space {
         if let Some(&shard) = request.shards.iter().find(|shard| **shard >= count) {
             return Err(Refusal::NoSuchShard { shard, count }.into());
         }
-        let mut trial = Edit::of(&before, now());
+        let mut trial = Edit::of(&before, self.now());
         let order = trial.stop(request.run, request.shards.clone());
         let reached = shards_left_by_stop(&trial.job, order, &self.survey(&before).await?);
         if let Some(run) = request.run.filter(|_| reached == 0) {

@@ -16,10 +16,7 @@ use daphnis_model::{
 };
 
 use super::Space;
-use crate::{
-    error::{Error, Result},
-    now,
-};
+use crate::error::{Error, Result};
 
 impl Space {
     /// Runs the current revision, so that a fix made since the failure is in it.
@@ -29,7 +26,14 @@ impl Space {
         self.tidy(name).await?;
         let job = self.job(name).await?;
         let run = request.run;
+        self.require_history().await?;
         let past = self.past_run(&job, run).await?;
+        // Of two orders that finish a run between them, neither would know that the whole has succeeded.
+        if job.control.has_dependants && !past.summary.state.is_final() {
+            return Err(Error::conflict(format!(
+                "run {run} is still in progress, and other jobs come after it; rerun it once it has ended"
+            )));
+        }
         let revisions = self.history.revisions(self.name(), job.control.uid).await?;
         let then = revisions.iter().find(|revision| revision.number == past.summary.revision);
         if past.shard_count != job.control.current.roster.len()
@@ -122,7 +126,7 @@ impl Space {
         let to = parse_instant(&request.to, zone).map_err(Error::invalid)?;
         if from > to {
             return Err(Error::invalid("--from is later than --to"));
-        } else if job.spec.next_fire(now().max(from - 1)).is_some_and(|fire| fire <= to) {
+        } else if job.spec.next_fire(self.now().max(from - 1)).is_some_and(|fire| fire <= to) {
             return Err(Error::invalid("the range holds a fire that is still to come; give an earlier --to"));
         } else if schedule.count(zone, from - 1, to) > BACKFILL_FIRES as u64 {
             return Err(Error::invalid(format!(
@@ -137,8 +141,8 @@ impl Space {
                     "some fires of the range are running or waiting; let them finish, or narrow the range",
                 ));
             }
-            self.catch_up().await;
-            successes = self.history.successes(self.name(), job.control.uid, from, to).await?;
+            self.require_history().await?;
+            successes = self.history.successes(self.name(), name, job.control.uid, from, to).await?;
         }
 
         let mut plan = Backfill { job: name.clone(), stretches: Vec::new(), already_succeeded: 0 };

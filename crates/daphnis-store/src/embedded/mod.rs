@@ -4,6 +4,8 @@ mod tree;
 
 use std::{
     collections::BTreeSet,
+    fs::OpenOptions,
+    os::unix::fs::OpenOptionsExt,
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
@@ -50,6 +52,9 @@ struct Session {
 impl Embedded {
     pub fn open(file: &Path) -> Result<Self, Error> {
         let unusable = |error: redb::Error| Error::Unusable(format!("cannot open {}: {error}", file.display()));
+        // Definitions may hold secrets.
+        let opened = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(file);
+        opened.map_err(|error| unusable(error.into()))?;
         let database =
             Database::builder().set_cache_size(1 << 20).create(file).map_err(|error| unusable(error.into()))?;
         let tree = load(&database).map_err(unusable)?;

@@ -99,3 +99,15 @@ async fn a_daily_job_runs_once_on_each_night_that_the_clocks_change() {
         .unwrap();
     assert_eq!(preview, ["2026-03-29T01:00:00Z"]);
 }
+
+#[tokio::test]
+async fn nor_is_a_servers() {
+    let mut lab = Lab::bare().await;
+    lab.launch_executor("a", &[]).await.unwrap();
+    shift_clock(&mut lab, 86_400 * SECOND);
+    lab.start_server().await.unwrap();
+    lab.define("job: {schedule: '@every 1s', command: work 0s}").await;
+    lab.noted("job", "end", 1).await;
+    lab.cli("force-stop job --wait").await;
+    lab.noted("job", "end", lab.notes("job", "end").len() + 2).await;
+}

@@ -257,3 +257,20 @@ async fn an_order_whose_reply_is_lost_is_carried_out_once() {
     let runs: Vec<daphnis_model::api::RunRow> = fleet.json(&["runs"]).await.unwrap();
     assert!(runs.len() == 6 && link.lost_replies() >= 3);
 }
+
+#[tokio::test]
+async fn a_warden_outlasts_a_binary_that_is_missing_for_a_moment() {
+    let mut lab = Lab::new(&[], &[]).await;
+    let (original, copy) = (lab.binary.clone(), lab.folder().join("daphnis"));
+    // Copied by another process, as a file that this one had open for writing could not be run.
+    let install = || assert!(std::process::Command::new("cp").args([&original, &copy]).status().unwrap().success());
+    install();
+    lab.binary = copy.clone();
+    lab.start_executor("a", &[]).await.unwrap();
+    lab.binary = original.clone();
+    std::fs::remove_file(&copy).unwrap();
+    lab.signal_executor("a", Signal::SIGKILL).unwrap();
+    lab.logged("a", "cannot start the executor").await;
+    install();
+    lab.await_joined("a").await.unwrap();
+}

@@ -312,3 +312,16 @@ async fn each_sdks_example_runs() {
         lab.cli(&format!("trigger {job} --wait")).await;
     }
 }
+
+#[tokio::test]
+async fn what_a_failed_handler_leaves_behind_is_gone_before_its_retry() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let script = r#"exec 3> "$DAPHNIS_WORKER_OUT" < "$DAPHNIS_WORKER_IN"; echo '{"type": "hello", "protocol": 1}' >&3
+        read -r job; read -r run; sleep 600 & echo '{"type": "done", "id": 1, "ok": false}' >&3
+        read -r run; grep -qs '^State:.[^Z]' /proc/$!/status && ok=false || ok=true
+        echo "{\"type\": \"done\", \"id\": 2, \"ok\": $ok}" >&3; read -r shutdown"#;
+    let worker = serde_json::to_string(script).unwrap();
+    lab.define(&format!("job: {{retry: {{times: 1, backoff: 0s}}, handler: {{worker: {worker}, name: any}}}}")).await;
+    lab.complete("job").await;
+    assert_eq!(lab.attempt_states("job").await, [Failed, Succeeded]);
+}

@@ -143,8 +143,8 @@ async fn answer(mut stream: impl AsyncRead + AsyncWrite + Unpin) -> std::io::Res
     if status == "hang" {
         return std::future::pending().await;
     }
-    let head =
-        format!("HTTP/1.1 {status} X\r\nLocation: http://127.0.0.1:1/\r\nContent-Length: {}\r\n\r\n", request.len());
+    let location = if status == "301" { "/200" } else { "http://127.0.0.1:1/" };
+    let head = format!("HTTP/1.1 {status} X\r\nLocation: {location}\r\nContent-Length: {}\r\n\r\n", request.len());
     stream.write_all((head + &request).as_bytes()).await?;
     stream.shutdown().await
 }
@@ -198,6 +198,10 @@ async fn an_http_job_sends_its_facts_and_fails_from_status_400() {
         "authorization: ***",
     ] {
         assert_has(&log, part);
+    }
+    for (body, state) in [("~", State::Succeeded), ("END", State::Failed)] {
+        lab.define(&format!("job: {{http: {{url: 'http://127.0.0.1:{plain}/301', body: {body}}}}}")).await;
+        assert_eq!(lab.complete("job").await.summary.state, state, "a redirect, with the body {body}");
     }
     for (url, state, cause) in [
         (format!("http://127.0.0.1:{plain}/400"), State::Failed, "HTTP status 400"),

@@ -1,5 +1,7 @@
 //! `daphnis up`, and the examples.
 
+use std::os::unix::fs::MetadataExt;
+
 use daphnis_model::{api::RunRow, run::State};
 use daphnis_testbed::{
     Fleet, Output,
@@ -103,4 +105,11 @@ async fn up_resumes_its_work_after_a_crash_of_its_child_and_after_a_power_cut() 
     .await;
     assert_has(&status.unwrap(), "disabled");
     assert!(fleet.ledger().overlaps().is_empty());
+    for file in ["store.redb", "history.db", "admin.token", "start.json"] {
+        assert_eq!(
+            std::fs::metadata(fleet.folder().join("daphnis/up").join(file)).unwrap().mode() & 0o777,
+            0o600,
+            "{file}"
+        );
+    }
 }

@@ -1,5 +1,6 @@
 //! What the holder of the latch does: places shards, tidies jobs and starts downstream ones.
 
+mod assignment;
 mod chores;
 mod placer;
 mod receipts;
@@ -108,7 +109,9 @@ impl Leader {
     }
 
     /// On the steady clock.
-    pub fn next_wake(&self) -> Option<Millis> {
-        [self.placer.next_wake(), self.chores.next_wake(), self.receipts.next_wake()].into_iter().flatten().min()
+    pub fn next_wake(&self, now: Now) -> Option<Millis> {
+        let times = [self.placer.next_wake(now), self.chores.next_wake(), self.receipts.next_wake()];
+        // What is overdue waits for an answer, which wakes the node anyway.
+        times.into_iter().flatten().filter(|at| *at > now.steady).min()
     }
 }

@@ -9,14 +9,16 @@ use std::{
 use daphnis_model::{
     encode,
     fleet::{FleetOrders, MemberId, Page},
-    job::Placement,
     layout::Key,
     name::Name,
     time::Millis,
     txn::{Found, Life, Op},
 };
 
-use super::Desk;
+use super::{
+    Desk,
+    assignment::{Assignment, Shape},
+};
 use crate::{
     Job,
     eligibility::Fleet,
@@ -24,7 +26,6 @@ use crate::{
         agent::ShardKey,
         io::{Io, Now, Writer},
     },
-    placement::{Goal, Need, place},
 };
 
 /// Rebalancing waits for this much calm, so that a deploy causes few passes...
@@ -34,15 +35,6 @@ const LONGEST_WAIT: Millis = 5000;
 const PAGE_BYTES: usize = 64 << 10;
 const WRITE_BYTES: usize = 256 << 10;
 
-/// All of a job that bears on placement.
-#[derive(PartialEq)]
-struct Shape {
-    rule: Placement,
-    /// Each with the one executor that may own it, for `each_executor`.
-    slots: Vec<(u32, Option<Name>)>,
-    follows_fleet: bool,
-}
-
 #[derive(Default)]
 pub(super) struct Placer {
     pub fleet: Fleet,
@@ -50,13 +42,12 @@ pub(super) struct Placer {
     /// What the store holds, once the writes in flight commit.
     stored: BTreeMap<MemberId, BTreeMap<u32, Page>>,
     /// What it should hold. `None` until worked out from what the last leader stored.
-    wanted: Option<BTreeMap<MemberId, Page>>,
-    unplaced: BTreeSet<ShardKey>,
+    wanted: Option<Assignment>,
     /// Executors that have become available since the last rebalance.
     newcomers: BTreeSet<MemberId>,
     available: BTreeSet<MemberId>,
-    needs_repair: bool,
-    needs_writing: bool,
+    /// Jobs to place again.
+    unsolved: BTreeSet<Name>,
     hosts_changed: bool,
     /// When rebalancing was first asked for, and when it is due.
     balance: Option<(Millis, Millis)>,
@@ -70,14 +61,7 @@ pub(super) struct Placer {
 
 impl Placer {
     pub fn on_job(&mut self, name: &Name, job: Option<&Job>, now: Now) {
-        let shape = job.map(|job| {
-            let host = |slot| job.control.rosters().find(|roster| roster.shard(slot).is_some())?.host(slot).cloned();
-            Shape {
-                rule: job.spec.placement.clone(),
-                slots: job.control.slots().into_iter().map(|slot| (slot, host(slot))).collect(),
-                follows_fleet: job.spec.shard_count().is_none(),
-            }
-        });
+        let shape = job.map(Shape::of);
         if self.shapes.get(name) == shape.as_ref() {
             return;
         }
@@ -85,8 +69,8 @@ impl Placer {
             Some(shape) => self.shapes.insert(name.clone(), shape),
             None => self.shapes.remove(name),
         };
-        self.needs_repair = true;
-        if old.is_some() {
+        self.unsolved.insert(name.clone());
+        if old.is_some() && job.is_some() {
             self.ask_for_balance(now);
         }
     }
@@ -103,7 +87,7 @@ impl Placer {
                 if self.fleet.members.get(id) != member.as_ref() {
                     self.fleet.members.remove(id);
                     self.fleet.members.extend(member.map(|member| (id.clone(), member)));
-                    self.on_fleet_changed(now);
+                    self.on_member(id, now);
                 }
             }
             (Key::FleetOrders, _) => {
@@ -113,7 +97,7 @@ impl Placer {
                     self.balance = Some((now.steady, now.steady));
                 }
                 self.fleet.orders = orders;
-                self.on_fleet_changed(now);
+                self.fleet.members.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.on_member(id, now));
             }
             (Key::Placements | Key::Placement(_), Found::Children(listed)) if is_loading => {
                 if let Key::Placement(member) = key {
@@ -129,15 +113,19 @@ impl Placer {
         }
     }
 
-    fn on_fleet_changed(&mut self, now: Now) {
-        let available = self.fleet.members.iter().filter(|(id, member)| self.fleet.is_available(id, member));
-        let available: BTreeSet<_> = available.map(|(id, _)| id.clone()).collect();
-        if self.wanted.is_some() && !available.is_subset(&self.available) {
-            self.newcomers.extend(available.difference(&self.available).cloned());
+    /// Notes whether a member can be given shards.
+    fn on_member(&mut self, id: &MemberId, now: Now) {
+        let is_available = self.fleet.members.get(id).is_some_and(|member| self.fleet.is_available(id, member));
+        let has_changed = if is_available { self.available.insert(id.clone()) } else { self.available.remove(id) };
+        self.hosts_changed |= has_changed;
+        let Some(wanted) = self.wanted.as_ref().filter(|_| has_changed) else { return };
+        if is_available {
+            self.unsolved.extend(wanted.homeless.iter().cloned());
+            self.newcomers.insert(id.clone());
             self.ask_for_balance(now);
+        } else {
+            self.unsolved.extend(wanted.by_member.get(id).into_iter().flat_map(|page| page.keys().cloned()));
         }
-        self.available = available;
-        (self.needs_repair, self.hosts_changed) = (true, true);
     }
 
     fn ask_for_balance(&mut self, now: Now) {
@@ -158,109 +146,55 @@ impl Placer {
         self.resume_at = self.resume_at.max(resume_at);
         if self.writes == 0 && std::mem::take(&mut self.write_failed) {
             self.stored.clear();
-            (self.is_reloading, self.needs_writing) = (true, true);
+            self.is_reloading = true;
             io.read(Key::Placements);
         }
     }
 
-    pub fn next_wake(&self) -> Option<Millis> {
-        if self.needs_writing { Some(self.resume_at) } else { self.balance.map(|(_, due)| due) }
+    pub fn next_wake(&self, now: Now) -> Option<Millis> {
+        if self.resume_at > now.steady { Some(self.resume_at) } else { self.balance.map(|(_, due)| due) }
     }
 
     pub fn advance(&mut self, desk: &mut Desk<'_>) -> Vec<(ShardKey, bool)> {
-        self.is_reloading &= !desk.io.is_quiet();
-        if self.writes > 0 || self.is_reloading || desk.now.steady < self.resume_at {
+        let is_reloading = self.is_reloading && !desk.io.is_quiet();
+        if self.writes > 0 || is_reloading || desk.now.steady < self.resume_at {
             return Vec::new();
         }
-        if self.wanted.is_none() {
-            self.inherit(desk.now);
+        let is_unsure = std::mem::take(&mut self.is_reloading) || self.wanted.is_none();
+        let mut wanted = self.wanted.take().unwrap_or_else(|| self.inherit(desk.now));
+        let receivers =
+            self.balance.take_if(|(_, due)| *due <= desk.now.steady).map(|_| std::mem::take(&mut self.newcomers));
+        if receivers.is_some() {
+            self.unsolved.extend(self.shapes.keys().cloned());
         }
-        let balances = self.balance.take_if(|(_, due)| *due <= desk.now.steady).is_some();
-        let mut changes = Vec::new();
-        if std::mem::take(&mut self.needs_repair) || balances {
-            let unplaced = self.solve(balances);
-            changes.extend(unplaced.difference(&self.unplaced).map(|shard| (shard.clone(), true)));
-            changes.extend(self.unplaced.difference(&unplaced).map(|shard| (shard.clone(), false)));
-            (self.unplaced, self.needs_writing) = (unplaced, true);
-        }
-        if self.needs_writing {
-            self.write(desk);
-        }
-        changes
-    }
-
-    fn inherit(&mut self, now: Now) {
-        let owned = |pages: &BTreeMap<u32, Page>| {
-            pages.values().flatten().map(|(job, slots)| (job.clone(), slots.clone())).collect()
+        let jobs = std::mem::take(&mut self.unsolved);
+        let tended = if jobs.is_empty() {
+            Vec::new()
+        } else {
+            wanted.solve(&jobs, &self.shapes, &self.fleet, receivers.as_ref())
         };
-        let wanted: BTreeMap<MemberId, Page> =
-            self.stored.iter().map(|(id, pages)| (id.clone(), owned(pages))).collect();
-        // The last leader may have died between a join and its rebalance.
-        self.newcomers =
-            self.available.iter().filter(|id| wanted.get(id).is_none_or(Page::is_empty)).cloned().collect();
+        if is_unsure {
+            wanted.changed.extend(wanted.by_member.keys().chain(self.stored.keys()).cloned());
+        }
+        self.write(&mut wanted, desk);
         self.wanted = Some(wanted);
-        self.needs_repair = true;
-        self.ask_for_balance(now);
+        tended
     }
 
-    /// Returns the shards for which no executor is eligible.
-    fn solve(&mut self, balances: bool) -> BTreeSet<ShardKey> {
-        let ids: Vec<&MemberId> = self.available.iter().collect();
-        let number = |id: &MemberId| ids.binary_search(&id).ok();
-        let old = self.wanted.take().unwrap_or_default();
-        let mut owners: BTreeMap<&Name, BTreeMap<u32, usize>> = BTreeMap::new();
-        for (executor, page) in old.iter().filter_map(|(id, page)| Some((number(id)?, page))) {
-            for (job, slots) in page {
-                owners.entry(job).or_default().extend(slots.iter().map(|slot| (*slot, executor)));
-            }
-        }
-        let mut pools: BTreeMap<&Placement, (Vec<usize>, Vec<usize>)> = BTreeMap::new();
-        for Shape { rule, .. } in self.shapes.values() {
-            pools.entry(rule).or_insert_with(|| {
-                let eligible = self.fleet.eligible(rule).filter_map(|(id, _)| number(id)).collect();
-                (eligible, self.fleet.candidates(rule).into_iter().filter_map(number).collect())
-            });
-        }
-        let by_name: BTreeMap<&Name, usize> = ids.iter().map(|id| &id.name).zip(0..).collect();
-
-        let mut loads = vec![0; ids.len()];
-        let mut needs = Vec::new();
-        for (job, Shape { rule, slots, .. }) in &self.shapes {
-            let (load, (eligible, candidates)) = (u64::from(rule.load.unwrap_or(1)), &pools[rule]);
-            for executor in slots.iter().filter_map(|(_, host)| by_name.get(host.as_ref()?)) {
-                loads[*executor] += load;
-            }
-            let free = slots.iter().filter(|(_, host)| host.is_none());
-            let owners = free.map(|(slot, _)| owners.get(job)?.get(slot).copied()).collect();
-            needs.push(Need { load, eligible, candidates, owners });
-        }
-        let receivers = self.newcomers.iter().filter_map(number).collect();
-        place(&mut needs, &mut loads, &if balances { Goal::Balance { receivers: &receivers } } else { Goal::Repair });
-
-        let mut pages = vec![Page::new(); ids.len()];
-        let mut unplaced = BTreeSet::new();
-        for ((job, shape), need) in self.shapes.iter().zip(needs) {
-            let mut placed = need.owners.into_iter();
-            for (slot, host) in &shape.slots {
-                match host.as_ref().map_or_else(|| placed.next().flatten(), |host| by_name.get(host).copied()) {
-                    Some(executor) => pages[executor].entry(job.clone()).or_default().push(*slot),
-                    None => unplaced.extend([(job.clone(), *slot)]),
-                }
-            }
-        }
-        self.wanted = Some(ids.into_iter().cloned().zip(pages).collect());
-        if balances {
-            self.newcomers.clear();
-        }
-        unplaced
+    fn inherit(&mut self, now: Now) -> Assignment {
+        let wanted =
+            Assignment::inherit(self.stored.iter().flat_map(|(id, pages)| pages.values().map(move |page| (id, page))));
+        // The last leader may have died between a join and its rebalance.
+        self.newcomers = self.available.iter().filter(|id| !wanted.by_member.contains_key(id)).cloned().collect();
+        self.unsolved.extend(wanted.jobs().cloned());
+        self.ask_for_balance(now);
+        wanted
     }
 
     /// Sends at most one write for each executor. What does not fit goes in the next round.
-    fn write(&mut self, desk: &mut Desk<'_>) {
-        let Some(wanted) = &self.wanted else { return };
-        self.needs_writing = false;
-        for id in wanted.keys().chain(self.stored.keys()).cloned().collect::<BTreeSet<_>>() {
-            let pages = wanted.get(&id).map(paginate).unwrap_or_default();
+    fn write(&mut self, wanted: &mut Assignment, desk: &mut Desk<'_>) {
+        for id in std::mem::take(&mut wanted.changed) {
+            let pages = wanted.by_member.get(&id).map(paginate).unwrap_or_default();
             let mut ops = Vec::new();
             if pages.is_empty() {
                 let Some(stored) = self.stored.remove(&id) else { continue };
@@ -278,7 +212,7 @@ impl Placer {
                     if stored.get(&number) == Some(&page) {
                         continue;
                     } else if bytes > WRITE_BYTES {
-                        self.needs_writing = true;
+                        wanted.changed.insert(id.clone());
                         break;
                     }
                     let (key, data) = (Key::Page(id.clone(), number), encode(&page));

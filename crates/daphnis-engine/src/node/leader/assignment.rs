@@ -1,0 +1,184 @@
+//! Who should own each shard. A repair costs in proportion to the jobs that it touches, not to the whole fleet's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use daphnis_model::{
+    fleet::{MemberId, Page},
+    job::Placement,
+    name::Name,
+};
+
+use crate::{
+    Job,
+    eligibility::Fleet,
+    node::agent::ShardKey,
+    placement::{Goal, Need, place},
+};
+
+/// All of a job that bears on placement.
+#[derive(Default, PartialEq)]
+pub(super) struct Shape {
+    rule: Placement,
+    /// Each with the one executor that may own it, for `each_executor`.
+    slots: Vec<(u32, Option<Name>)>,
+    pub follows_fleet: bool,
+}
+
+impl Shape {
+    pub fn of(job: &Job) -> Self {
+        let host = |slot| job.control.rosters().find(|roster| roster.shard(slot).is_some())?.host(slot).cloned();
+        Self {
+            rule: job.spec.placement.clone(),
+            slots: job.control.slots().into_iter().map(|slot| (slot, host(slot))).collect(),
+            follows_fleet: job.spec.shard_count().is_none(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Placed {
+    /// What each shard adds to its owner's load.
+    load: u64,
+    /// By slot. `None` if no executor is eligible.
+    owners: Vec<(u32, Option<MemberId>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Assignment {
+    by_job: BTreeMap<Name, Placed>,
+    pub by_member: BTreeMap<MemberId, Page>,
+    loads: BTreeMap<MemberId, u64>,
+    /// Jobs with a shard that has no owner.
+    pub homeless: BTreeSet<Name>,
+    /// Members whose shards have changed since this was last emptied.
+    pub changed: BTreeSet<MemberId>,
+}
+
+impl Assignment {
+    /// Starts from what the last leader stored. Every job has to be solved next, which weighs its shards.
+    pub fn inherit<'a>(pages: impl Iterator<Item = (&'a MemberId, &'a Page)>) -> Self {
+        let mut assignment = Self::default();
+        for (member, page) in pages {
+            for (job, slots) in page {
+                assignment
+                    .by_job
+                    .entry(job.clone())
+                    .or_default()
+                    .owners
+                    .extend(slots.iter().map(|slot| (*slot, Some(member.clone()))));
+            }
+        }
+        for (job, placed) in &mut assignment.by_job {
+            // A leader that died between two writes may have left a shard with two owners.
+            placed.owners.sort();
+            placed.owners.dedup_by_key(|(slot, _)| *slot);
+            for (slot, owner) in placed.owners.iter().filter_map(|(slot, owner)| Some((*slot, owner.clone()?))) {
+                assignment.by_member.entry(owner).or_default().entry(job.clone()).or_default().push(slot);
+            }
+        }
+        assignment
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Name> {
+        self.by_job.keys()
+    }
+
+    /// Places `jobs` again, and with `receivers` balances them. A job with no shape is gone.
+    /// Returns the shards that have come to have no owner (true), or have ceased to.
+    pub fn solve(
+        &mut self,
+        jobs: &BTreeSet<Name>,
+        shapes: &BTreeMap<Name, Shape>,
+        fleet: &Fleet,
+        receivers: Option<&BTreeSet<MemberId>>,
+    ) -> Vec<(ShardKey, bool)> {
+        let (gone, anywhere) = (Shape::default(), Placement::default());
+        let ids: Vec<&MemberId> = fleet.eligible(&anywhere).map(|(id, _)| id).collect();
+        let number = |id: &MemberId| ids.binary_search(&id).ok();
+        let by_name: BTreeMap<&Name, usize> = ids.iter().map(|id| &id.name).zip(0..).collect();
+        let mut loads: Vec<u64> = ids.iter().map(|id| self.loads.get(id).copied().unwrap_or(0)).collect();
+        let jobs: Vec<_> = jobs
+            .iter()
+            .map(|job| (job, shapes.get(job).unwrap_or(&gone), self.by_job.remove(job).unwrap_or_default()))
+            .collect();
+        let mut pools: BTreeMap<&Placement, (Vec<usize>, Vec<usize>)> = BTreeMap::new();
+        for (_, Shape { rule, .. }, _) in &jobs {
+            pools.entry(rule).or_insert_with(|| {
+                let eligible = fleet.eligible(rule).filter_map(|(id, _)| number(id)).collect();
+                (eligible, fleet.candidates(rule).into_iter().filter_map(number).collect())
+            });
+        }
+
+        let mut needs = Vec::new();
+        for (_, Shape { rule, slots, .. }, old) in &jobs {
+            let (load, (eligible, candidates)) = (u64::from(rule.load.unwrap_or(1)), &pools[rule]);
+            for executor in old.owners.iter().filter_map(|(_, owner)| number(owner.as_ref()?)) {
+                loads[executor] = loads[executor].saturating_sub(old.load);
+            }
+            for executor in slots.iter().filter_map(|(_, host)| by_name.get(host.as_ref()?)) {
+                loads[*executor] += load;
+            }
+            let old_owner = |slot: &u32| {
+                number(old.owners[old.owners.binary_search_by_key(slot, |(slot, _)| *slot).ok()?].1.as_ref()?)
+            };
+            let owners = slots.iter().filter(|(_, host)| host.is_none()).map(|(slot, _)| old_owner(slot)).collect();
+            needs.push(Need { load, eligible, candidates, owners });
+        }
+        let receivers: Option<BTreeSet<usize>> =
+            receivers.map(|receivers| receivers.iter().filter_map(number).collect());
+        place(
+            &mut needs,
+            &mut loads,
+            &receivers.as_ref().map_or(Goal::Repair, |receivers| Goal::Balance { receivers }),
+        );
+
+        self.loads = ids.iter().copied().cloned().zip(loads).collect();
+        let mut tended = Vec::new();
+        for ((job, shape, old), need) in jobs.iter().zip(needs) {
+            let mut free = need.owners.into_iter();
+            let owners = shape.slots.iter().map(|(slot, host)| {
+                let executor = host.as_ref().map_or_else(|| free.next().flatten(), |host| by_name.get(host).copied());
+                (*slot, executor.map(|executor| ids[executor].clone()))
+            });
+            let new = Placed { load: need.load, owners: owners.collect() };
+            if new.owners != old.owners {
+                self.record(job, old, &new, &mut tended);
+            }
+            if !new.owners.is_empty() {
+                self.by_job.insert((*job).clone(), new);
+            }
+        }
+        tended
+    }
+
+    fn record(&mut self, job: &Name, old: &Placed, new: &Placed, tended: &mut Vec<(ShardKey, bool)>) {
+        let mut slots: BTreeMap<Option<&MemberId>, [Vec<u32>; 2]> = BTreeMap::new();
+        for (side, placed) in [old, new].into_iter().enumerate() {
+            placed.owners.iter().for_each(|(slot, owner)| slots.entry(owner.as_ref()).or_default()[side].push(*slot));
+        }
+        for (owner, [before, after]) in slots.into_iter().filter(|(_, [before, after])| before != after) {
+            let Some(owner) = owner else {
+                for (these, others, is_tended) in [(&after, &before, true), (&before, &after, false)] {
+                    let differing = these.iter().filter(|slot| others.binary_search(slot).is_err());
+                    tended.extend(differing.map(|slot| ((job.clone(), *slot), is_tended)));
+                }
+                if after.is_empty() {
+                    self.homeless.remove(job)
+                } else {
+                    self.homeless.insert(job.clone())
+                };
+                continue;
+            };
+            let page = self.by_member.entry(owner.clone()).or_default();
+            if after.is_empty() {
+                page.remove(job)
+            } else {
+                page.insert(job.clone(), after)
+            };
+            if page.is_empty() {
+                self.by_member.remove(owner);
+            }
+            self.changed.insert(owner.clone());
+        }
+    }
+}
