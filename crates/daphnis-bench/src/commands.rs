@@ -22,8 +22,9 @@ const TALLY: &str = "echo >> tally";
 const AT_ONCE: usize = 8;
 
 pub async fn measure(options: &Options) -> Result<()> {
-    let (count, seconds) = (if options.smoke { 3 } else { 100 }, options.seconds(30));
-    let warm_up = Duration::from_secs(options.seconds(5).unsigned_abs());
+    let (count, seconds) = (if options.smoke { 3 } else { 100 }, options.seconds(20));
+    // ZooKeeper's JVM compiles for this long, on the same cores.
+    let warm_up = Duration::from_secs(options.seconds(30).unsigned_abs());
     let rig = Rig::start(options, &[]).await?;
     rig.fleet.apply(&jobs(count, |_| format!("schedule: '* * * * * ?', shards: 3, command: {STAMP}"))).await?;
     tokio::time::sleep(warm_up).await;

@@ -31,7 +31,7 @@ pub async fn saturn(options: &Options) -> Result<()> {
         row(format!("Saturn's load, {count} jobs: apply"), format!("{:.1?}", timed(rig.fleet.apply(&file)).await?));
         rig.await_placement(3 * count).await?;
         if !options.smoke {
-            tokio::time::sleep(Duration::from_secs(10)).await;
+            tokio::time::sleep(Duration::from_secs(if count > 10_000 { 40 } else { 5 })).await;
             row("  a minute of fires", Window::watch(rig.fleet.folder(), i64::from(count) * 3, 60).await?);
         }
         row("  memory of an executor, the leader", rig.memory());
@@ -57,14 +57,21 @@ pub async fn saturn(options: &Options) -> Result<()> {
 
         // The old leader's shards start again only once a new leader has placed them.
         let (leader, fire) = (rig.fleet.leader().await?, now() / SECOND * SECOND + SECOND);
-        tokio::time::sleep(Duration::from_millis((fire + 300 - now()).unsigned_abs())).await;
+        tokio::time::sleep(Duration::from_millis((fire + 500 - now()).unsigned_abs())).await;
         let crashed = now();
         rig.fleet.signal_executor(&leader, Signal::SIGKILL)?;
         if count >= 600 {
-            let is_again = |start: &&Start| start.scheduled <= fire && start.started > crashed;
-            let again =
-                witnessed(&rig, "a failover", |starts| starts.iter().filter(is_again).map(|start| start.started).min())
-                    .await?;
+            let first_repeat = |mut starts: Vec<Start>| {
+                let mut seen = std::collections::HashSet::new();
+                // An earlier fire may have been on a shard that had moved, and that needs no leader to fail over.
+                starts.retain(|start| start.scheduled == fire);
+                starts.sort_by_key(|start| start.started);
+                starts
+                    .into_iter()
+                    .find(|start| !seen.insert((start.job, start.shard, start.scheduled)))
+                    .map(|start| start.started)
+            };
+            let again = witnessed(&rig, "a failover", first_repeat).await?;
             row("  a new leader at work", format!("{} ms", again - crashed));
         }
     }

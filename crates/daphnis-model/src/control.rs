@@ -1,4 +1,4 @@
-//! The small node that says what is due for a job. Every write of a shard record checks its version.
+//! The small node that says what is due for a job. Whatever a shard takes on, it checks this version in the same write.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -21,6 +21,10 @@ use tracing_subscriber::{
     prelude::*,
 };
 
+// A busy executor spends a quarter of its time in the C library's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     // These two are started by Daphnis itself, and must stay free of threads and quick to start.
     let result = match std::env::args_os().nth(1).as_ref().and_then(|command| command.to_str()) {

@@ -202,18 +202,22 @@ impl Agent {
     /// Returns the jobs of the shards that this executor has let go of.
     pub fn advance(&mut self, context: &Context<'_>, io: &mut Io) -> Vec<Name> {
         while self.timers.first().is_some_and(|(at, _)| *at <= context.now) {
-            self.due.extend(self.timers.pop_first().map(|(_, key)| key));
+            let Some((_, key)) = self.timers.pop_first() else { break };
+            self.cells.entry(key.clone()).and_modify(|cell| cell.timer = None);
+            self.due.insert(key);
         }
         let mut released = Vec::new();
+        let mut cells = std::mem::take(&mut self.cells);
         while let Some(key) = self.slots.next_served().or_else(|| self.due.pop_first()) {
-            let Some(mut cell) = self.cells.remove(&key) else { continue };
-            if self.visit(&key, &mut cell, context, io) {
-                self.cells.insert(key, cell);
-            } else {
-                self.let_go(&key, &mut cell, io);
+            if let Some(cell) = cells.get_mut(&key)
+                && !self.visit(&key, cell, context, io)
+            {
+                self.let_go(&key, cell, io);
+                cells.remove(&key);
                 released.push(key.0);
             }
         }
+        self.cells = cells;
         released
     }
 
@@ -376,14 +380,22 @@ impl Agent {
             return Sync::Known(stored);
         }
         cell.reserved = step.claimed.inspect(|kind| self.slots.take(*kind));
+        // That an attempt is over holds whatever the job has become, and its record cannot have been removed.
+        let only_ends = cell.attempt.is_some()
+            && !step.record.is_busy()
+            && record.waiting.is_empty()
+            && (step.record.fire, step.record.order) == (record.fire, record.order);
         let mut txn = step.txn(job, key.1, *version);
+        txn.ops.retain(|op| !(only_ends && matches!(op, Op::Check(..))));
         txn.ops.insert(0, Op::Check(Key::Member(context.me.clone()), None));
         io.commit(Writer::Shard(key.0.clone(), key.1), txn);
         Sync::Writing(Box::new((step.record, Some(version.map_or(0, |version| version.wrapping_add(1))))))
     }
 
     fn set_timer(timers: &mut BTreeSet<(Millis, ShardKey)>, key: &ShardKey, cell: &mut Cell, wake: Option<Millis>) {
-        if let Some(old) = std::mem::replace(&mut cell.timer, wake) {
+        if cell.timer == wake {
+            return;
+        } else if let Some(old) = std::mem::replace(&mut cell.timer, wake) {
             timers.remove(&(old, key.clone()));
         }
         timers.extend(wake.map(|wake| (wake, key.clone())));

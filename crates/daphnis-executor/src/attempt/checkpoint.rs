@@ -5,6 +5,7 @@ use std::{
     io::Read,
     os::unix::fs::{OpenOptionsExt, PermissionsExt, chown},
     path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Context, Result};
@@ -15,11 +16,20 @@ use tempfile::TempDir;
 
 use crate::process::Account;
 
+/// Files that are still empty. Most jobs never use theirs, and creating one costs a tenth of starting a process.
+static UNUSED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn unused() -> MutexGuard<'static, Vec<PathBuf>> {
+    UNUSED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 pub struct Checkpoint {
     path: PathBuf,
     seen: Vec<u8>,
+    /// It started with a checkpoint in it.
+    was_given: bool,
     /// Another account cannot reach the executor's folder, so it gets one of its own.
-    _folder: Option<TempDir>,
+    folder: Option<TempDir>,
 }
 
 /// A temporary folder that only its owner can enter.
@@ -30,6 +40,12 @@ pub fn private_folder() -> std::io::Result<TempDir> {
 impl Checkpoint {
     pub fn create(scratch: &Path, launch: &Launch, account: Option<&Account>) -> Result<Self> {
         let seen = launch.checkpoint.clone().unwrap_or_default().0;
+        if account.is_none()
+            && seen.is_empty()
+            && let Some(path) = unused().pop().filter(|path| is_empty_file(path))
+        {
+            return Ok(Self { path, seen, was_given: false, folder: None });
+        }
         let create = || {
             let folder = account.map(|_| private_folder()).transpose()?;
             let path = folder.as_ref().map_or(scratch, TempDir::path).join(launch.id.to_string());
@@ -42,7 +58,7 @@ impl Checkpoint {
             std::io::Result::Ok((path, folder))
         };
         let (path, folder) = create().context("cannot create the checkpoint file")?;
-        Ok(Self { path, seen, _folder: folder })
+        Ok(Self { path, was_given: !seen.is_empty(), seen, folder })
     }
 
     pub fn path(&self) -> String {
@@ -67,8 +83,16 @@ impl Checkpoint {
     }
 }
 
+fn is_empty_file(path: &Path) -> bool {
+    path.symlink_metadata()
+        .is_ok_and(|file| file.is_file() && file.len() == 0 && file.permissions().mode() & 0o600 == 0o600)
+}
+
 impl Drop for Checkpoint {
     fn drop(&mut self) {
+        if self.folder.is_none() && !self.was_given && is_empty_file(&self.path) {
+            return unused().push(std::mem::take(&mut self.path));
+        }
         // What stays behind goes when the executor next starts.
         _ = std::fs::remove_file(&self.path);
     }

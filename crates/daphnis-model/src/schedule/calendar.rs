@@ -1,6 +1,9 @@
 //! Finds and counts the fires of a cron expression.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+};
 
 use croner::Cron;
 use jiff::civil::{Date, Weekday};
@@ -41,6 +44,8 @@ pub struct Calendar {
     times: [u64; 3],
     /// Without this, `croner` would search for 31 February until the year 5000.
     never: bool,
+    /// The last question and its answer. Each step of each shard asks for the same next fire.
+    latest: Mutex<Option<(Zone, Millis, Option<Millis>)>>,
 }
 
 impl Calendar {
@@ -51,7 +56,7 @@ impl Calendar {
         years: Option<BTreeSet<u32>>,
     ) -> Self {
         let times = times.each_ref().map(|values| values.iter().fold(0, |bits, value| bits | 1 << value));
-        let mut calendar = Self { cron, from_month_end, times, never: false };
+        let mut calendar = Self { cron, from_month_end, times, never: false, latest: Mutex::default() };
         // Any 28 years of one century hold every arrangement of weekdays and leap days.
         let years = years.unwrap_or_else(|| (2000..2028).collect());
         let months = years.into_iter().flat_map(|year| (1..=12).map(move |month| (year as i16, month)));
@@ -68,6 +73,16 @@ impl Calendar {
     }
 
     pub fn next(&self, zone: &Zone, after: Millis) -> Option<Millis> {
+        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*latest {
+            Some((asked, from, fire)) if *from <= after && fire.is_none_or(|fire| after < fire) && asked == zone => {
+                *fire
+            }
+            _ => latest.insert((zone.clone(), after, self.search(zone, after))).2,
+        }
+    }
+
+    fn search(&self, zone: &Zone, after: Millis) -> Option<Millis> {
         if self.never {
             return None;
         }

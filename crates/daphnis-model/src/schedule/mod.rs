@@ -4,7 +4,12 @@ mod blackout;
 mod calendar;
 mod fields;
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    str::FromStr,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 pub use blackout::Blackout;
 use calendar::Calendar;
@@ -39,7 +44,7 @@ impl Schedule {
     /// The last fire in `(after, through]`.
     pub fn last(&self, zone: &Zone, after: Millis, through: Millis) -> Option<Millis> {
         let next = |after| self.next(zone, after).filter(|fire| *fire <= through);
-        let mut last = next(after)?;
+        let mut last = (after < through).then(|| next(after))??;
         let mut none_after = through;
         // Bisecting with `next` cannot disagree with it about daylight saving.
         while let Some(later) = next(last) {
@@ -66,7 +71,25 @@ impl Schedule {
 impl FromStr for Schedule {
     type Err = String;
 
+    /// Thousands of jobs have a few schedules between them, so each is parsed and kept once.
     fn from_str(text: &str) -> Result<Self, String> {
+        const REMEMBERED: usize = 4096;
+        static KNOWN: Mutex<BTreeMap<String, Schedule>> = Mutex::new(BTreeMap::new());
+        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(schedule) = known().get(text) {
+            return Ok(schedule.clone());
+        }
+        let (schedule, mut known) = (Self::parse(text)?, known());
+        if known.len() >= REMEMBERED {
+            known.clear();
+        }
+        known.insert(schedule.to_string(), schedule.clone());
+        Ok(schedule)
+    }
+}
+
+impl Schedule {
+    fn parse(text: &str) -> Result<Self, String> {
         let words: Vec<&str> = text.split_whitespace().collect();
         let calendar = |line: &str| Ok::<_, String>(Rule::Calendar(Box::new(fields::parse(line)?)));
         let rule = match words.join(" ").to_lowercase().as_str() {

@@ -10,8 +10,8 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::history::History;
 
-/// Lets batches gather, so that many share one write to the disk.
-const GATHER: Duration = Duration::from_millis(100);
+/// Lets batches gather, so that many share one write to the disk, and a burst of fires has the processor to itself.
+const GATHER: Duration = Duration::from_millis(300);
 const RETRY: Duration = Duration::from_secs(1);
 /// After a long outage, readers get what history has so far rather than wait for it all.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
@@ -51,7 +51,9 @@ async fn run(store: Namespace, history: History, mut waiting: mpsc::Receiver<one
             count = waiting.recv_many(&mut readers, 1024) => if count == 0 {
                 return;
             },
-            () = async { tokio::join!(changed.notified(), tokio::time::sleep(pause)).0 } => {}
+            () = changed.notified() => {
+                _ = tokio::time::timeout(pause, waiting.recv_many(&mut readers, 1024)).await;
+            }
         }
         let result = move_all(&store, &history, &mut unreadable).await;
         if let Err(error) = &result {
