@@ -43,7 +43,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err((seed, violation)) => {
-            println!("seed {seed} broke {:?}: {}\nSee it with --replay {seed}", violation.promise, violation.detail);
+            eprintln!("seed {seed} broke {:?}: {}\nSee it with --replay {seed}", violation.promise, violation.detail);
             ExitCode::FAILURE
         }
     }

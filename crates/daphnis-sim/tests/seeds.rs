@@ -23,7 +23,7 @@ fn the_checker_notices_each_safeguard_that_is_switched_off() {
         (Sabotage::Lease, Promise::NeverTwice),
     ] {
         let settings = Settings { sabotage: Some(sabotage), trace: false };
-        let mut violations = (0..500).filter_map(|seed| simulate(seed, settings).err());
+        let mut violations = (0..3000).filter_map(|seed| simulate(seed, settings).err());
         assert!(violations.any(|violation| violation.promise == promise), "{sabotage:?} went unnoticed");
     }
 }

@@ -140,14 +140,13 @@ async fn every_job_fires_again_after_outages_and_expiries() {
     .await;
     for round in 1..=3 {
         tokio::try_join!(lab.await_joined("a"), lab.await_joined("b")).unwrap();
+        let losses = |lab: &Lab| ["a", "b"].map(|name| lab.log(name).matches("starting another").count());
+        let before = losses(&lab);
         lab.zookeeper.kill(0);
-        for name in ["a", "b"].into_iter().filter(|_| round != 2) {
-            let losses = lab.log(name).matches("starting another").count();
-            lab.until("the session to be given up", async || {
-                (lab.log(name).matches("starting another").count() > losses).then_some(())
-            })
-            .await;
-        }
+        // The second outage is too short for that.
+        let have_given_up =
+            async || (round == 2 || losses(&lab).iter().zip(before).all(|(now, before)| *now > before)).then_some(());
+        lab.until("the sessions to be given up", have_given_up).await;
         lab.zookeeper.launch(0).unwrap();
         let files: Vec<_> = (0..40).map(|job| lab.folder().join(format!("j{job}"))).collect();
         lab.zookeeper.await_serving().await.unwrap();
