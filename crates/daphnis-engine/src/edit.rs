@@ -94,6 +94,7 @@ impl Edit {
             has_dependants: false,
             upstream: BTreeMap::new(),
             marks: Vec::new(),
+            keyed: Vec::new(),
         };
         let job = Job { name, control, version: 0, spec: definition(spec), older: BTreeMap::new() };
         let ops = vec![Op::Check(Key::Floor, Some(floor.1))];
@@ -102,6 +103,16 @@ impl Edit {
         edit.note(What::Defined { revision: 1, spec: edit.job.spec.clone() });
         edit.note(What::Switched { enabled });
         edit
+    }
+
+    /// Has a new job carry on the numbering of one that the store has lost, so that their history is one.
+    pub fn carry_on(&mut self, revision: u32, last_order: u64) {
+        (self.job.control.current.revision, self.job.control.last_order) = (revision, last_order);
+        for event in &mut self.events {
+            if let What::Defined { revision: defined, .. } = &mut event.what {
+                *defined = revision;
+            }
+        }
     }
 
     /// Makes `spec` the current revision, unless it already is.

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob,
+    alert::{AlertEvent, Channel},
     job::{FieldChange, JobSpec},
     logs::AttemptId,
     name::Name,
@@ -14,7 +16,7 @@ use crate::{
     time::Span,
 };
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub error: String,
     /// The job of an `apply` that is at fault.
@@ -22,13 +24,16 @@ pub struct Failure {
     pub job: Option<Name>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Apply {
     pub jobs: BTreeMap<Name, JobSpec>,
+    pub channels: BTreeMap<Name, Channel>,
     pub dry_run: bool,
-    /// Deletes the other jobs that have all of these labels.
+    /// Deletes the other jobs that have all of these labels. With no label, it deletes the other channels too.
     pub prune: Option<BTreeMap<String, String>>,
+    /// Refuses the whole change unless these jobs are at these revisions. 0 stands for a job that does not exist.
+    pub if_revision: BTreeMap<Name, u32>,
 }
 
 words! {
@@ -40,15 +45,18 @@ words! {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub name: Name,
     pub change: ChangeKind,
     pub revision: u32,
     pub fields: Vec<FieldChange>,
+    /// It is a channel that changed, not a job.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub channel: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobRow {
     pub name: Name,
     pub enabled: bool,
@@ -59,11 +67,13 @@ pub struct JobRow {
     pub shards: u32,
     pub revision: u32,
     pub labels: BTreeMap<String, String>,
+    #[schemars(with = "Option<String>")]
     pub next_fire: Option<Timestamp>,
+    #[schemars(with = "String")]
     pub updated_at: Timestamp,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExecutorRow {
     pub name: Name,
     pub leader: bool,
@@ -81,15 +91,17 @@ pub struct ExecutorRow {
     /// How far its clock is ahead of ZooKeeper's.
     pub clock_skew_ms: i64,
     pub session_timeout: Option<Span>,
+    #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunRow {
     pub job: Name,
     pub run: RunId,
     pub kind: RunKind,
     pub state: State,
+    #[schemars(with = "String")]
     pub scheduled_at: Timestamp,
     pub revision: u32,
     pub param: Option<String>,
@@ -97,13 +109,16 @@ pub struct RunRow {
     pub shards: BTreeMap<State, u32>,
     /// More than 1 when the row stands for a stretch of fires that did not run, ending at `through`.
     pub fires: u64,
+    #[schemars(with = "Option<String>")]
     pub through: Option<Timestamp>,
     pub cause: Option<String>,
+    #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShardRow {
     pub shard: u32,
     pub state: State,
@@ -111,18 +126,20 @@ pub struct ShardRow {
     pub stage: Option<Name>,
     pub attempt: Option<u32>,
     pub executor: Option<Name>,
+    #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunDetail {
     #[serde(flatten)]
     pub summary: RunRow,
     pub shard_states: Vec<ShardRow>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     #[serde(flatten)]
     pub job: JobRow,
@@ -134,7 +151,7 @@ pub struct Status {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AttemptRow {
     pub id: AttemptId,
     pub job: Name,
@@ -149,19 +166,23 @@ pub struct AttemptRow {
     pub hook_only: bool,
     pub exit_code: Option<i32>,
     pub message: Option<String>,
+    #[schemars(with = "String")]
     pub started_at: Timestamp,
+    #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     pub log_bytes: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RunQuery {
     pub job: Option<Name>,
     pub limit: Option<u32>,
+    /// From the `Link` header of the page before.
+    pub cursor: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AttemptQuery {
     pub job: Option<Name>,
@@ -171,37 +192,41 @@ pub struct AttemptQuery {
     pub state: Option<State>,
     pub older_than: Option<Span>,
     pub limit: Option<u32>,
+    /// From the `Link` header of the page before.
+    pub cursor: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StatusQuery {
     pub run: Option<RunId>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LogQuery {
     pub offset: u64,
 }
 
 /// The next unbroken piece of a log. It starts later than asked when something between is missing.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LogPiece {
     pub offset: u64,
     pub bytes: Blob,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TriggerRequest {
     pub param: Option<String>,
     pub shards: Vec<u32>,
     /// Runs it although it is disabled.
     pub force: bool,
+    /// A repeat with the same key gets the first one's run, and starts none.
+    pub idempotency_key: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RerunRequest {
     pub run: RunId,
@@ -209,7 +234,7 @@ pub struct RerunRequest {
     pub shards: Vec<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Accepted {
     pub job: Name,
     pub run: RunId,
@@ -219,14 +244,14 @@ pub struct Accepted {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StopRequest {
     pub run: Option<RunId>,
     pub shards: Vec<u32>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct StopProgress {
     pub job: Name,
     /// Asks for the progress of this stop.
@@ -238,7 +263,7 @@ pub struct StopProgress {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BackfillRequest {
     /// Both ends are included. A time with no offset is in the job's zone.
@@ -251,52 +276,123 @@ pub struct BackfillRequest {
     pub force: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Backfill {
     pub job: Name,
     pub stretches: Vec<BackfillStretch>,
     pub already_succeeded: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BackfillStretch {
+    #[schemars(with = "String")]
     pub first: Timestamp,
+    #[schemars(with = "String")]
     pub last: Timestamp,
     pub fires: u64,
     /// The shards that run, when not all do.
     pub shards: Option<Vec<u32>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RevisionRow {
     pub revision: u32,
     pub current: bool,
+    #[schemars(with = "String")]
     pub defined_at: Timestamp,
     /// Against the revision before.
     pub fields: Vec<FieldChange>,
     pub spec: JobSpec,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RollbackRequest {
     pub revision: u32,
+    /// Refuses it unless this is the current revision.
+    #[serde(default)]
+    pub if_revision: Option<u32>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WhyQuery {
     pub at: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     pub job: Name,
     pub reasons: Vec<Reason>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reason {
     pub fact: String,
     pub next_step: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct JobQuery {
+    pub limit: Option<u32>,
+    /// From the `Link` header of the page before.
+    pub cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct DeleteQuery {
+    /// Refuses it unless this is the current revision.
+    pub if_revision: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RestoreRequest {
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AlertQuery {
+    /// A job or an executor.
+    pub subject: Option<Name>,
+    /// Leaves out those that are over.
+    pub open: bool,
+    pub limit: Option<u32>,
+    /// From the `Link` header of the page before.
+    pub cursor: Option<String>,
+}
+
+/// One spell of one kind of trouble with one job or executor.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AlertRow {
+    pub id: String,
+    pub event: AlertEvent,
+    /// A job, or for `executor_lost` and `history_gap` an executor.
+    pub subject: Name,
+    /// How often it has happened: once for each shard of each run.
+    pub count: u64,
+    /// The latest run that it happened to.
+    pub run: Option<RunId>,
+    pub detail: String,
+    #[schemars(with = "String")]
+    pub first_at: Timestamp,
+    #[schemars(with = "String")]
+    pub last_at: Timestamp,
+    #[schemars(with = "Option<String>")]
+    pub resolved_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ChannelRow {
+    pub name: Name,
+    pub channel: Channel,
+    /// Messages that have yet to be accepted.
+    pub pending: u32,
+    #[schemars(with = "Option<String>")]
+    pub last_sent_at: Option<Timestamp>,
+    /// Why the latest message was not accepted.
+    pub error: Option<String>,
 }

@@ -40,6 +40,17 @@ pub struct Control {
     /// Marks of the latest writes by servers, by which one that lost a reply learns what happened.
     #[serde(default, skip_serializing_if = "is_default")]
     pub marks: Vec<u32>,
+    /// Recent triggers that came with an idempotency key, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keyed: Vec<Keyed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Keyed {
+    /// Hashes of the key, and of what was asked for.
+    pub key: Uid,
+    pub request: u32,
+    pub run: RunId,
 }
 
 /// Covers the fires after `from`, up to and including the next period's `from`.

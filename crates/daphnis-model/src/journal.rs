@@ -5,7 +5,10 @@ use std::{fmt, str::FromStr, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blob, is_default,
+    Blob,
+    access::Deed,
+    alert::AlertEvent,
+    is_default,
     job::JobSpec,
     name::{Name, Uid},
     run::{RunId, State},
@@ -15,6 +18,7 @@ use crate::{
 /// Events may reach history twice and in any order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
+    /// With `uid`, a job. An event that is not about one says what it puts here.
     pub job: Name,
     pub uid: Uid,
     pub at: Millis,
@@ -41,6 +45,30 @@ pub enum What {
         refused: Option<String>,
     },
     Shard(Box<Transition>),
+    /// Trouble that no outcome shows. `uid` tells it from any other.
+    Alarm {
+        event: AlertEvent,
+        run: Option<RunId>,
+        shard: Option<u32>,
+        detail: String,
+    },
+    /// An executor, by name and incarnation, has registered.
+    Joined {},
+    /// It is leaving of its own accord.
+    Left {},
+    /// The journal is full, so what happens on this executor from `at` on waits on its disk. `uid` names the gap.
+    GapOpened {},
+    /// All that waited has been handed in, but for what is counted here.
+    GapClosed {
+        from: Millis,
+        /// Outcomes that are known only as ranges, without their attempts.
+        folded: u64,
+        dropped: u64,
+        /// The executor died meanwhile, perhaps before it had written its last outcomes.
+        interrupted: bool,
+    },
+    /// An entry of the audit trail, which `uid` names. It is written before the order and again after it.
+    Audit(Box<Deed>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

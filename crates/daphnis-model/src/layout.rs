@@ -30,8 +30,8 @@ pub enum Key {
     Tallies,
     Tally(Uid),
     Journal,
-    /// A writer's numbered batch of events.
-    Batch(Uid, u64),
+    /// A writer's numbered batch of events, and its size in bytes.
+    Batch(Uid, u64, u32),
     Servers,
     Server(Uid),
     FleetOrders,
@@ -90,7 +90,7 @@ impl Key {
             Self::Page(_, page) => page.to_string(),
             Self::Receipt(receipt) => receipt.to_string(),
             Self::Tally(uid) | Self::Server(uid) => uid.to_string(),
-            Self::Batch(writer, number) => format!("{writer}.{number}"),
+            Self::Batch(writer, number, bytes) => format!("{writer}.{number}.{bytes}"),
             Self::FleetOrders => "fleet".into(),
             Self::Floor => "floor".into(),
             folder => FOLDERS.iter().find(|(key, _)| key == folder).map_or("", |(_, name)| name).into(),
@@ -120,7 +120,10 @@ impl Key {
             Self::Placement(member) => Self::Page(member.clone(), name.parse().ok()?),
             Self::Receipts => Self::Receipt(name.parse().ok()?),
             Self::Tallies => Self::Tally(name.parse().ok()?),
-            Self::Journal => Self::Batch(uid.parse().ok()?, number.parse().ok()?),
+            Self::Journal => {
+                let (number, bytes) = number.split_once('.')?;
+                Self::Batch(uid.parse().ok()?, number.parse().ok()?, bytes.parse().ok()?)
+            }
             Self::Servers => Self::Server(name.parse().ok()?),
             _ => return None,
         })

@@ -3,6 +3,8 @@
 #[macro_use]
 mod text;
 
+pub mod access;
+pub mod alert;
 pub mod api;
 pub mod control;
 pub mod fleet;

@@ -24,3 +24,6 @@ pub const WRITE_BYTES: usize = 900 << 10;
 pub const LOG_HEAD_BYTES: u64 = 4 << 20;
 /// ...and this much of the end.
 pub const LOG_TAIL_BYTES: usize = 64 << 10;
+pub const CHANNELS_PER_NAMESPACE: usize = 1000;
+/// A job remembers this many of its triggers' idempotency keys, each for a day.
+pub const IDEMPOTENCY_KEYS: usize = 256;

@@ -130,8 +130,9 @@ impl Writer {
         let events: Vec<&[u8]> =
             batch.iter().map(|pending| &pending.events[..]).filter(|events| !events.is_empty()).collect();
         if !events.is_empty() {
-            let path = format!("{}{}", self.root, Key::Batch(self.uid, self.batches.fetch_add(1, Relaxed)).path());
-            ops.push(Op::Create(path, [b"[", &events.join(&b',')[..], b"]"].concat(), Life::Lasting));
+            let data = [b"[", &events.join(&b',')[..], b"]"].concat();
+            let key = Key::Batch(self.uid, self.batches.fetch_add(1, Relaxed), data.len() as u32);
+            ops.push(Op::Create(format!("{}{}", self.root, key.path()), data, Life::Lasting));
         }
         (ops, owners)
     }

@@ -65,6 +65,8 @@ pub enum Command {
     Remote(Remote),
     /// Prove failover on a scratch fleet, with real faults
     Drill(Drill),
+    /// Print another scheduler's jobs as a job file, all disabled
+    Import(crate::import::Import),
 }
 
 #[derive(Args)]

@@ -4,6 +4,7 @@ mod cli;
 mod client;
 mod drill;
 mod files;
+mod import;
 mod local;
 mod offline;
 mod output;
@@ -64,6 +65,7 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
             Command::Executor(arguments) => serve::executor(&global, arguments).await,
             Command::Offline(command) => offline::run(&global, command).map(|()| ExitCode::SUCCESS),
             Command::Drill(arguments) => drill::run(&global, arguments).await,
+            Command::Import(arguments) => import::run(&global, arguments).await.map(|()| ExitCode::SUCCESS),
             Command::Remote(command) => remote::run(&global, command).await,
         }
     });

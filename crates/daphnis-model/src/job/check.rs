@@ -100,6 +100,7 @@ impl Faults {
         self.limit("timeout", job.timeout);
         self.limit("stall_timeout", job.stall_timeout);
         self.limit("grace", job.grace);
+        self.limit("alerts", job.alerts.slower_than);
         self.limit("max_lateness", job.max_lateness);
         if let Some(fault) = job.param.as_deref().and_then(JobSpec::param_fault) {
             self.add("param", fault);

@@ -1,13 +1,11 @@
-//! What differs between two definitions of a job.
+//! What differs between two definitions of a job or a channel.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::JobSpec;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct FieldChange {
     /// Like `retry.times`.
     pub field: String,
@@ -15,7 +13,7 @@ pub struct FieldChange {
     pub new: Option<Value>,
 }
 
-pub fn diff(old: &JobSpec, new: &JobSpec) -> Vec<FieldChange> {
+pub fn diff<T: Serialize>(old: &T, new: &T) -> Vec<FieldChange> {
     let mut changes = Vec::new();
     compare("", serde_json::to_value(old).ok().as_ref(), serde_json::to_value(new).ok().as_ref(), &mut changes);
     changes

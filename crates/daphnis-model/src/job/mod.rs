@@ -4,7 +4,7 @@ mod check;
 mod diff;
 mod handler;
 mod task;
-mod values;
+pub(crate) mod values;
 
 use std::collections::BTreeMap;
 
@@ -17,6 +17,7 @@ pub use task::{Action, Hooks, Http, Retry, Stage, Task};
 pub use values::{After, Command, EnvValue, LabelValues, Shards};
 
 use crate::{
+    alert::Alerts,
     is_default,
     schedule::{Blackout, Schedule},
     time::{HOUR, Millis, SECOND, Span, Zone},
@@ -116,6 +117,8 @@ pub struct JobSpec {
     pub placement: Placement,
     #[serde(skip_serializing_if = "is_default")]
     pub hooks: Hooks,
+    #[serde(skip_serializing_if = "is_default")]
+    pub alerts: Alerts,
     #[serde(skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
     /// Left out, a new job is enabled and an existing one stays as it is.

@@ -287,3 +287,72 @@ in_forms!(
         "additionalProperties": false
     }
 );
+
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Webhook {
+    Url(String),
+    /// A file of the server's that holds the URL.
+    Secret {
+        secret: Name,
+    },
+    /// What an export shows of a URL. Applying it keeps the one that is stored.
+    Hidden {
+        hidden: String,
+    },
+}
+
+impl fmt::Debug for Webhook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Webhook")
+    }
+}
+
+impl Forms for Webhook {
+    const EXPECTED: &'static str = "a URL or {secret: NAME}";
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        match url::Url::parse(text) {
+            Ok(url) if ["http", "https"].contains(&url.scheme()) => Ok(Self::Url(text.trim().into())),
+            _ => Err(E::custom("this is not a URL; start it with http:// or https://")),
+        }
+    }
+
+    fn from_map<'de, D: Deserializer<'de>>(map: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Map {
+            secret: Option<Name>,
+            hidden: Option<String>,
+        }
+        match Map::deserialize(map)? {
+            Map { secret: Some(secret), hidden: None } => Ok(Self::Secret { secret }),
+            Map { secret: None, hidden: Some(hidden) } => Ok(Self::Hidden { hidden }),
+            _ => Err(de::Error::custom(format!("expected {}", Self::EXPECTED))),
+        }
+    }
+}
+
+in_forms!(
+    Webhook,
+    {"type": "string"},
+    {"type": "object", "properties": {"secret": {"type": "string"}, "hidden": {"type": "string"}}, "additionalProperties": false}
+);
+
+/// Mail addresses.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Recipients(pub Vec<String>);
+
+impl Forms for Recipients {
+    const EXPECTED: &'static str = "a mail address or a list of them";
+
+    fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
+        Ok(Self(text.split(',').map(|address| address.trim().into()).collect()))
+    }
+
+    fn from_list<'de, D: Deserializer<'de>>(list: D) -> Result<Self, D::Error> {
+        Vec::deserialize(list).map(Self)
+    }
+}
+
+in_forms!(Recipients, {"type": "string"}, {"type": "array", "minItems": 1, "items": {"type": "string"}});

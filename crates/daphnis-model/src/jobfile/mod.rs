@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use tree::{Entry, Node, Value};
 
 use crate::{
+    alert::Channel,
     job::JobSpec,
-    limits::{JOB_FILE_BYTES, JOBS_PER_NAMESPACE},
+    limits::{CHANNELS_PER_NAMESPACE, JOB_FILE_BYTES, JOBS_PER_NAMESPACE},
     name::Name,
 };
 
@@ -29,7 +30,11 @@ pub struct JobFile {
     /// Applying the file to another namespace is an error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<Name>,
+    /// Where alerts go, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub channels: BTreeMap<Name, Channel>,
     /// The jobs, by name.
+    #[serde(default)]
     pub jobs: BTreeMap<Name, JobSpec>,
 }
 
@@ -122,16 +127,18 @@ impl Reader {
                     self.problem(*line, format!("there are more jobs than the limit of {JOBS_PER_NAMESPACE}"));
                 }
                 ("jobs", Value::Map(jobs)) => jobs.iter().for_each(|job| self.job(job)),
-                ("jobs" | "namespace", Value::Null) => {}
+                ("channels", Value::Map(channels)) => channels.iter().for_each(|channel| self.channel(channel)),
+                ("jobs" | "channels" | "namespace", Value::Null) => {}
+                ("channels", _) => self.problem(*line, "`channels` maps each name to its channel, with no dash"),
                 ("jobs", _) => self.problem(*line, "`jobs` maps each name to its job; write `name:`, with no dash"),
                 ("namespace", _) => self.namespace(*line, node),
                 (other, _) if other.starts_with("x-") => {}
                 _ => self.problem(
                     *line,
-                    match crate::suggest(key, ["jobs", "namespace"]) {
+                    match crate::suggest(key, ["jobs", "channels", "namespace"]) {
                         Some(likely) => format!("unknown key `{key}`; did you mean `{likely}`?"),
                         None => {
-                            format!("unknown key `{key}`; a file has `namespace` and `jobs`, with jobs under `jobs`")
+                            format!("unknown key `{key}`; jobs go under `jobs`, beside `namespace` and `channels`")
                         }
                     },
                 ),
@@ -147,6 +154,25 @@ impl Reader {
             (Ok(name), _) => self.jobs.namespace = Some(name),
             (Err(error), _) => self.problem(line, format!("namespace: {error}")),
         }
+    }
+
+    fn channel(&mut self, Entry { key, line, node }: &Entry) {
+        let name: Name = match key.parse() {
+            Ok(name) => name,
+            Err(message) => return self.problem(*line, message),
+        };
+        let (line, problem) = match Channel::deserialize(node) {
+            Err(de::Error { line: at, message, .. }) => (at.unwrap_or(*line), message),
+            Ok(channel) if let Some(fault) = channel.fault() => (*line, fault),
+            Ok(channel) if self.jobs.channels.get(&name).is_some_and(|first| *first != channel) => {
+                (*line, "it is defined twice, in different ways; rename or remove one".into())
+            }
+            Ok(_) if self.jobs.channels.len() >= CHANNELS_PER_NAMESPACE => {
+                (*line, format!("there are more channels than the limit of {CHANNELS_PER_NAMESPACE}"))
+            }
+            Ok(channel) => return _ = self.jobs.channels.insert(name, channel),
+        };
+        self.problem(line, format!("channel `{name}`: {problem}"));
     }
 
     fn job(&mut self, Entry { key, line, node }: &Entry) {

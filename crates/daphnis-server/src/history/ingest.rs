@@ -92,6 +92,7 @@ impl Rows<'_> {
                 }
             }
             What::Shard(transition) => self.transition(transition),
+            _ => {}
         }
     }
 

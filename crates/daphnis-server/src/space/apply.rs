@@ -219,7 +219,7 @@ fn change(before: Option<&JobSpec>, job: &Job) -> Change {
         Some(_) if fields.is_empty() => ChangeKind::Unchanged,
         Some(_) => ChangeKind::Updated,
     };
-    Change { name: job.name.clone(), change, revision: job.control.current.revision, fields }
+    Change { name: job.name.clone(), change, revision: job.control.current.revision, fields, channel: false }
 }
 
 /// Checks the namespace as it would be, with `specs` in it and `doomed` gone.

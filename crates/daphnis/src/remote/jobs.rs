@@ -36,7 +36,7 @@ fn describe(FieldChange { field, old, new }: &FieldChange) -> String {
 impl Session {
     pub async fn apply(&self, jobs: Jobs, arguments: cli::Apply) -> Result<()> {
         let prune = arguments.prune.then(|| arguments.selector.into_iter().collect());
-        let request = Apply { jobs: jobs.file.jobs, dry_run: arguments.dry_run, prune };
+        let request = Apply { jobs: jobs.file.jobs, channels: jobs.file.channels, dry_run: arguments.dry_run, prune, if_revision: BTreeMap::new() };
         let changes = self.client.apply(&request, &jobs.origins).await?;
         self.show_changes(&changes)?;
         let (place, summary) =
@@ -53,7 +53,7 @@ impl Session {
 
     fn show_changes(&self, changes: &[Change]) -> Result<()> {
         self.show(&changes, |changes| {
-            changes.iter().try_for_each(|Change { name, change, revision, fields }| {
+            changes.iter().try_for_each(|Change { name, change, revision, fields, .. }| {
                 let revision =
                     if *change == ChangeKind::Updated { format!(" (revision {revision})") } else { String::new() };
                 output::print(format!("{change:9}  {name}{revision}"))?;
@@ -113,7 +113,7 @@ impl Session {
 
     pub async fn rollback(&self, job: &Name, revision: u32) -> Result<()> {
         self.show_changes(
-            &self.client.post::<Vec<Change>>(&job_path(job, "/rollback"), &RollbackRequest { revision }).await?,
+            &self.client.post::<Vec<Change>>(&job_path(job, "/rollback"), &RollbackRequest { revision, if_revision: None }).await?,
         )
     }
 

@@ -42,7 +42,7 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Rollback { job, revision } => session.rollback(&job, revision).await,
         Remote::Trigger { job, param, force, scope } => {
             return session
-                .start(&job, "/trigger", &TriggerRequest { param, shards: scope.shards, force }, scope.wait)
+                .start(&job, "/trigger", &TriggerRequest { param, shards: scope.shards, force, idempotency_key: None }, scope.wait)
                 .await;
         }
         Remote::Rerun { job, run, scope } => {
@@ -62,7 +62,7 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Rebalance => session.rebalance().await,
         Remote::Jobs => session.jobs().await,
         Remote::Executors => session.executors().await,
-        Remote::Runs { job, limit } => session.runs(&RunQuery { job, limit }).await,
+        Remote::Runs { job, limit } => session.runs(&RunQuery { job, limit, cursor: None }).await,
         Remote::Status { job, run } => session.status(&job, run).await,
         Remote::Attempts { job, run, state, older_than, limit } => {
             session.attempts(&AttemptQuery { job, run, state, older_than, limit, ..AttemptQuery::default() }).await

@@ -1,0 +1,101 @@
+//! Who may do what, and the record of what they did.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{name::Name, time::Span};
+
+words! {
+    /// Each may do all that those before it may.
+    Role {
+        /// Reads jobs, runs, logs, alerts and metrics.
+        Viewer = "viewer",
+        /// Also triggers, stops, reruns, backfills, enables, disables and drains.
+        Operator = "operator",
+        /// Also changes jobs and channels, and so can run any code on the executors.
+        Editor = "editor",
+        /// Also manages tokens and namespaces, and reads the audit trail.
+        Admin = "admin",
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenRequest {
+    pub name: Name,
+    pub role: Role,
+    /// Left out, the token opens every namespace.
+    pub namespace: Option<Name>,
+    pub expires: Option<Span>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TokenRow {
+    pub name: Name,
+    pub role: Role,
+    pub namespace: Option<Name>,
+    pub created_by: String,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+    #[schemars(with = "Option<String>")]
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct NewToken {
+    #[serde(flatten)]
+    pub row: TokenRow,
+    /// Shown this once. Only its hash is kept.
+    pub token: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NamespaceRow {
+    pub name: Name,
+    pub jobs: u32,
+    pub executors: u32,
+}
+
+words! {
+    AuditResult {
+        /// The order was received, and how it went was never learnt.
+        Unknown = "unknown",
+        Done = "done",
+        Failed = "failed",
+        Denied = "denied",
+    }
+}
+
+/// One change or order.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Deed {
+    /// The token's name, or the executor whose handler asked.
+    pub actor: String,
+    pub address: Option<String>,
+    pub action: String,
+    pub target: Option<String>,
+    pub result: AuditResult,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AuditRow {
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    pub namespace: Option<Name>,
+    #[serde(flatten)]
+    pub deed: Deed,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AuditQuery {
+    pub namespace: Option<Name>,
+    pub actor: Option<String>,
+    pub action: Option<String>,
+    pub target: Option<String>,
+    pub limit: Option<u32>,
+    /// From the `Link` header of the page before.
+    pub cursor: Option<String>,
+}

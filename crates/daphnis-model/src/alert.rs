@@ -1,0 +1,121 @@
+//! What people are told about, and where.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use crate::job::values::{Recipients, Webhook};
+use crate::{is_default, name::Name, time::Span};
+
+words! {
+    /// Something that a person should hear of.
+    AlertEvent {
+        Failed = "failed",
+        TimedOut = "timed_out",
+        Lost = "lost",
+        Missed = "missed",
+        Skipped = "skipped",
+        /// An attempt wrote something, as cron mails it.
+        Output = "output",
+        /// A shard has run for longer than `slower_than`.
+        Slow = "slow",
+        /// No executor is eligible.
+        Unplaced = "unplaced",
+        Unkillable = "unkillable",
+        /// A handler raised an alarm.
+        Raised = "raised",
+        ExecutorLost = "executor_lost",
+        /// Outcomes wait on an executor's disk, or were lost there.
+        HistoryGap = "history_gap",
+    }
+}
+
+/// Who hears of this job's trouble.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Alerts {
+    /// Channels, by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notify: Vec<Name>,
+    /// Default: failed, timed_out, lost and missed. Slow, unplaced, unkillable and raised are always sent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub events: Option<Vec<AlertEvent>>,
+    /// A shard that runs for longer raises `slow`, and goes on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub slower_than: Option<Span>,
+}
+
+impl Alerts {
+    pub fn covers(&self, event: AlertEvent) -> bool {
+        use AlertEvent::*;
+        matches!(event, Slow | Unplaced | Unkillable | Raised)
+            || self.events.as_deref().unwrap_or(&[Failed, TimedOut, Lost, Missed]).contains(&event)
+    }
+}
+
+words! {
+    /// The shape of a webhook's body.
+    Format {
+        Json = "json",
+        Slack = "slack",
+        DingTalk = "dingtalk",
+        WeCom = "wecom",
+    }
+}
+
+/// Where alerts go. One of `webhook` and `email` is required.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Channel {
+    #[serde(skip_serializing_if = "is_default")]
+    pub webhook: Option<Webhook>,
+    /// Default: json.
+    #[serde(skip_serializing_if = "is_default")]
+    pub format: Option<Format>,
+    /// The secret with which a DingTalk robot's messages are signed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sign: Option<SecretName>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub email: Option<Recipients>,
+    /// Sent here for the whole namespace, whatever its jobs' `alerts` say.
+    #[serde(skip_serializing_if = "is_default")]
+    pub events: Vec<AlertEvent>,
+}
+
+/// A file in the server's `--secrets-dir`, in the folder of the namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretName {
+    pub secret: Name,
+}
+
+impl Channel {
+    pub fn fault(&self) -> Option<String> {
+        let is_address = |text: &&String| {
+            text.split_once('@').is_some_and(|(user, host)| !user.is_empty() && !host.is_empty())
+                && !text.contains(|c: char| c.is_whitespace() || c.is_control() || ",;<>".contains(c))
+        };
+        let fault = match (&self.webhook, &self.email) {
+            (None, None) => "add `webhook` or `email`",
+            (Some(_), Some(_)) => "keep only one of `webhook` and `email`",
+            (None, Some(_)) if self.format.is_some() => "`format` goes with `webhook`; remove it",
+            _ if self.sign.is_some() && self.format != Some(Format::DingTalk) => "`sign` goes with `format: dingtalk`",
+            (None, Some(Recipients(to))) if to.is_empty() => "`email` names nobody",
+            (None, Some(Recipients(to))) => {
+                return to.iter().find(|text| !is_address(text)).map(|text| format!("{text:?} is not a mail address"));
+            }
+            (Some(_), None) => return None,
+        };
+        Some(fault.into())
+    }
+
+    /// As it may be shown. Whoever has a webhook's URL can post to it, so only its host is.
+    pub fn redacted(&self) -> Self {
+        let hide = |webhook: &Webhook| match webhook {
+            Webhook::Url(url) => Webhook::Hidden {
+                hidden: url::Url::parse(url).map(|url| url.origin().ascii_serialization()).unwrap_or_default(),
+            },
+            other => other.clone(),
+        };
+        Self { webhook: self.webhook.as_ref().map(hide), ..self.clone() }
+    }
+}
