@@ -170,7 +170,7 @@ impl Reader {
             Ok(_) if self.jobs.channels.len() >= CHANNELS_PER_NAMESPACE => {
                 (*line, format!("there are more channels than the limit of {CHANNELS_PER_NAMESPACE}"))
             }
-            Ok(channel) => return _ = self.jobs.channels.insert(name, channel),
+            Ok(channel) => return drop(self.jobs.channels.insert(name, channel)),
         };
         self.problem(line, format!("channel `{name}`: {problem}"));
     }

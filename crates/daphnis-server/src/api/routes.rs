@@ -104,7 +104,8 @@ async fn apply(
     let space = match app.cluster.space(&namespace, !request.dry_run).await {
         // A dry run creates nothing, not even the namespace.
         Err(error) if error.status == StatusCode::NOT_FOUND => {
-            let created = |name| Change { name, change: ChangeKind::Created, revision: 1, fields: Vec::new(), channel: false };
+            let created =
+                |name| Change { name, change: ChangeKind::Created, revision: 1, fields: Vec::new(), channel: false };
             crate::space::check_alone(&request.jobs)?;
             return Ok(Json(request.jobs.into_keys().map(created).collect()));
         }

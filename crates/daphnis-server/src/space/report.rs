@@ -33,7 +33,11 @@ impl Space {
 
     pub async fn export(&self) -> Result<JobFile> {
         let jobs = self.all_jobs().await?.into_iter().filter(|(_, job)| !job.control.deleted);
-        Ok(JobFile { namespace: None, channels: Default::default(), jobs: jobs.map(|(name, job)| (name, exported(&job))).collect() })
+        Ok(JobFile {
+            namespace: None,
+            channels: Default::default(),
+            jobs: jobs.map(|(name, job)| (name, exported(&job))).collect(),
+        })
     }
 
     pub async fn runs(&self, query: &RunQuery) -> Result<Vec<RunRow>> {

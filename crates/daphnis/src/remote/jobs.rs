@@ -36,7 +36,13 @@ fn describe(FieldChange { field, old, new }: &FieldChange) -> String {
 impl Session {
     pub async fn apply(&self, jobs: Jobs, arguments: cli::Apply) -> Result<()> {
         let prune = arguments.prune.then(|| arguments.selector.into_iter().collect());
-        let request = Apply { jobs: jobs.file.jobs, channels: jobs.file.channels, dry_run: arguments.dry_run, prune, if_revision: BTreeMap::new() };
+        let request = Apply {
+            jobs: jobs.file.jobs,
+            channels: jobs.file.channels,
+            dry_run: arguments.dry_run,
+            prune,
+            if_revision: BTreeMap::new(),
+        };
         let changes = self.client.apply(&request, &jobs.origins).await?;
         self.show_changes(&changes)?;
         let (place, summary) =
@@ -113,7 +119,10 @@ impl Session {
 
     pub async fn rollback(&self, job: &Name, revision: u32) -> Result<()> {
         self.show_changes(
-            &self.client.post::<Vec<Change>>(&job_path(job, "/rollback"), &RollbackRequest { revision, if_revision: None }).await?,
+            &self
+                .client
+                .post::<Vec<Change>>(&job_path(job, "/rollback"), &RollbackRequest { revision, if_revision: None })
+                .await?,
         )
     }
 

@@ -42,7 +42,12 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Rollback { job, revision } => session.rollback(&job, revision).await,
         Remote::Trigger { job, param, force, scope } => {
             return session
-                .start(&job, "/trigger", &TriggerRequest { param, shards: scope.shards, force, idempotency_key: None }, scope.wait)
+                .start(
+                    &job,
+                    "/trigger",
+                    &TriggerRequest { param, shards: scope.shards, force, idempotency_key: None },
+                    scope.wait,
+                )
                 .await;
         }
         Remote::Rerun { job, run, scope } => {
