@@ -11,6 +11,7 @@
     <module>example</module>
     <module>conformance</module>
     <module>saturn-test-app</module>
+    <module>elasticjob-test-app</module>
     <module>tests</module>
   </modules>
 
@@ -19,6 +20,7 @@
     <maven.compiler.release>8</maven.compiler.release>
     <gson.version>2.13.2</gson.version>
     <saturn.version>3.5.1</saturn.version>
+    <spring.version>5.3.39</spring.version>
   </properties>
 
   <dependencyManagement>

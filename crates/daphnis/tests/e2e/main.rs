@@ -5,6 +5,7 @@ mod clocks;
 mod dependencies;
 mod drill;
 mod edits;
+mod elasticjob;
 mod failover;
 mod faults;
 mod handlers;

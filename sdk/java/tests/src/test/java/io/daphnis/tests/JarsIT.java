@@ -15,14 +15,14 @@ class JarsIT extends WorkerTestBase {
     private static final String EXAMPLE = "../example/target/daphnis-example.jar";
 
     @Test
-    void theSdkPutsOnlyItsOwnPackageOnTheClassPath() throws Exception {
+    void theSdkPutsOnlyItsOwnPackagesOnTheClassPath() throws Exception {
         try (JarFile jar = new JarFile(StandIn.WORKER_JAR)) {
             assertNotNull(jar.getEntry("io/daphnis/worker/shaded/gson/JsonObject.class"));
             assertEquals(
                     Collections.emptyList(),
                     jar.stream()
                             .filter(entry -> !entry.isDirectory())
-                            .filter(entry -> !entry.getName().matches("(io/daphnis/worker|META-INF)/.*"))
+                            .filter(entry -> !entry.getName().matches("(io/daphnis/(worker|elasticjob)|META-INF)/.*"))
                             .collect(Collectors.toList()));
         }
     }
@@ -45,6 +45,8 @@ class JarsIT extends WorkerTestBase {
         assertFails(2, "usage:", "-jar", StandIn.WORKER_JAR);
         assertFails(1, "is not a folder", "-jar", StandIn.WORKER_JAR, "saturn", folder + "/absent");
         assertFails(1, "has no jar", "-jar", StandIn.WORKER_JAR, "saturn", folder.toString());
+        assertFails(2, "usage:", "-cp", StandIn.WORKER_JAR, ElasticJobIT.MAIN, "app", "--factory");
+        assertFails(1, "is not a folder", "-cp", StandIn.WORKER_JAR, ElasticJobIT.MAIN, folder + "/absent");
     }
 
     private void assertFails(int status, String text, String... arguments) throws Exception {

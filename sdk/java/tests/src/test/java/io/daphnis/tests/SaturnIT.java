@@ -61,9 +61,8 @@ class SaturnIT extends WorkerTestBase {
         assertEquals("ok: from getObject, call 1", executor.call(JOBS + "FactoryJob"));
         assertEquals("ok: from getObject, call 2", executor.call(JOBS + "FactoryJob", "shard", 2));
         assertEquals("ok: from getObject, call 1", executor.call(JOBS + "FactoryJob", "job", "other"));
-        assertEquals("failed: the app folder has no class a.B", executor.call("a.B"));
-        assertEquals(
-                "failed: the app folder has no class io.daphnis.worker.Main", executor.call("io.daphnis.worker.Main"));
+        assertEquals("failed: the app has no class a.B", executor.call("a.B"));
+        assertEquals("failed: the app has no class io.daphnis.worker.Main", executor.call("io.daphnis.worker.Main"));
         assertContains("is not a Saturn Java job", executor.call("java.sql.Date"));
     }
 

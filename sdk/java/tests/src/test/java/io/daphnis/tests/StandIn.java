@@ -46,7 +46,7 @@ final class StandIn {
     private final RandomAccessFile outPipe;
     private long lastId;
 
-    StandIn(Path folder, String... javaArguments) throws Exception {
+    StandIn(Path folder, Map<String, String> environment, String... javaArguments) throws Exception {
         this.folder = folder;
         String in = folder.resolve("in").toString();
         String out = folder.resolve("out").toString();
@@ -64,6 +64,7 @@ final class StandIn {
         builder.environment()
                 .put("LEDGER", Files.createFile(folder.resolve("ledger")).toString());
         builder.environment().put("LC_ALL", "C");
+        builder.environment().putAll(environment);
         process = builder.start();
 
         Thread reader = new Thread(() -> {

@@ -3,6 +3,8 @@ package io.daphnis.tests;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.Map;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
@@ -13,10 +15,12 @@ abstract class WorkerTestBase {
     @TempDir
     Path folder;
 
+    final Map<String, String> environment = new HashMap<>();
+
     StandIn executor;
 
     void launch(String... javaArguments) throws Exception {
-        executor = new StandIn(folder, javaArguments);
+        executor = new StandIn(folder, environment, javaArguments);
     }
 
     @AfterEach

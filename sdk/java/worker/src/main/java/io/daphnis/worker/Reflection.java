@@ -1,12 +1,23 @@
 package io.daphnis.worker;
 
+import java.lang.reflect.Constructor;
 import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Method;
 import java.util.Optional;
 
-/** Calls by name into a Saturn app, whose classes come from another loader. Its exceptions come out as thrown. */
+/** Calls by name into an app, whose classes the worker is not compiled against. Its exceptions come out as thrown. */
 final class Reflection {
     private Reflection() {}
+
+    static Class<?> load(ClassLoader loader, String name) throws Failure {
+        try {
+            return loader.loadClass(name);
+        } catch (ClassNotFoundException absent) {
+            throw new Failure("the app has no class " + name);
+        } catch (NoClassDefFoundError incomplete) {
+            throw new Failure(name + " needs a class that the app lacks: " + incomplete.getMessage());
+        }
+    }
 
     static Object call(Object target, String name) throws Exception {
         return invoke(target.getClass().getMethod(name), target);
@@ -35,9 +46,15 @@ final class Reflection {
 
     static Object construct(Class<?> type) throws Exception {
         try {
-            return type.getConstructor().newInstance();
+            return construct(type.getConstructor());
         } catch (NoSuchMethodException absent) {
             throw new Failure(type.getName() + " has no public constructor without arguments");
+        }
+    }
+
+    static Object construct(Constructor<?> constructor, Object... arguments) throws Exception {
+        try {
+            return constructor.newInstance(arguments);
         } catch (InvocationTargetException wrapper) {
             throw unwrap(wrapper);
         }

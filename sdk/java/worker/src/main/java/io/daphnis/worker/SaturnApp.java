@@ -12,6 +12,8 @@ import java.util.Properties;
 
 /** A Saturn app: its classes, and the SaturnApplication that saturn.properties may name. */
 final class SaturnApp {
+    static final URL BUNDLED_API = SaturnApp.class.getResource("/META-INF/saturn-job-api/");
+
     private static final String API = "com.vip.saturn.job.";
 
     private final ClassLoader loader;
@@ -29,8 +31,8 @@ final class SaturnApp {
         if (name.isEmpty()) {
             return new SaturnApp(loader, null);
         }
-        Class<?> type = load(loader, name);
-        if (!load(loader, API + "application.SaturnApplication").isAssignableFrom(type)) {
+        Class<?> type = Reflection.load(loader, name);
+        if (!Reflection.load(loader, API + "application.SaturnApplication").isAssignableFrom(type)) {
             throw new Failure("app.class in saturn.properties is " + name + ", which is not a SaturnApplication");
         }
         Object application = Reflection.construct(type);
@@ -45,12 +47,12 @@ final class SaturnApp {
     }
 
     Class<?> contextClass() throws Failure {
-        return load(loader, API + "SaturnJobExecutionContext");
+        return Reflection.load(loader, API + "SaturnJobExecutionContext");
     }
 
     /** Looks in Saturn's order: the application, a static getObject, the constructor. */
     Object jobInstance(String className) throws Exception {
-        Class<?> type = load(loader, className);
+        Class<?> type = Reflection.load(loader, className);
         if (Arrays.stream(type.getMethods())
                 .noneMatch(method -> method.getName().equals("handleJavaJob"))) {
             throw new Failure(className + " is not a Saturn Java job: it has no handleJavaJob");
@@ -64,7 +66,8 @@ final class SaturnApp {
     }
 
     private Object fromApplication(Class<?> type) throws Failure {
-        if (!load(loader, API + "application.AbstractSaturnApplication").isInstance(application)) {
+        if (!Reflection.load(loader, API + "application.AbstractSaturnApplication")
+                .isInstance(application)) {
             return null;
         }
         try {
@@ -88,13 +91,5 @@ final class SaturnApp {
             }
         }
         return properties.getProperty("app.class", "").trim();
-    }
-
-    private static Class<?> load(ClassLoader loader, String name) throws Failure {
-        try {
-            return loader.loadClass(name);
-        } catch (ClassNotFoundException absent) {
-            throw new Failure("the app folder has no class " + name);
-        }
     }
 }

@@ -14,14 +14,12 @@ import java.util.Collections;
 import java.util.EnumSet;
 import java.util.List;
 
-/** Builds the class loader of a Saturn app. */
-final class SaturnClassPath {
-    private static final String BUNDLED_API = "/META-INF/saturn-job-api/";
+/** Builds the class loader of an app folder. */
+final class AppClassPath {
+    private AppClassPath() {}
 
-    private SaturnClassPath() {}
-
-    /** It sees the JDK, then the app, then the bundled saturn-job-api, and nothing of the worker. */
-    static ClassLoader loaderFor(Path folder) throws IOException, Failure {
+    /** It sees the JDK, then the app, then what is supplied, and nothing of the worker. */
+    static ClassLoader loaderFor(Path folder, URL... supplied) throws IOException, Failure {
         if (!Files.isDirectory(folder)) {
             throw new Failure("the app folder " + folder.toAbsolutePath() + " is not a folder");
         }
@@ -32,7 +30,7 @@ final class SaturnClassPath {
         if (urls.isEmpty()) {
             throw new Failure("the app folder " + folder.toAbsolutePath() + " has no jar and no classes folder");
         }
-        urls.add(SaturnClassPath.class.getResource(BUNDLED_API));
+        Collections.addAll(urls, supplied);
         return new URLClassLoader(
                 urls.toArray(new URL[0]), ClassLoader.getSystemClassLoader().getParent());
     }

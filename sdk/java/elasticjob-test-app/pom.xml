@@ -1,0 +1,71 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <parent>
+    <groupId>io.daphnis</groupId>
+    <artifactId>daphnis-parent</artifactId>
+    <version>0.1.0</version>
+  </parent>
+  <artifactId>daphnis-elasticjob-test-app</artifactId>
+
+  <properties>
+    <elasticjob.version>3.0.4</elasticjob.version>
+  </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.shardingsphere.elasticjob</groupId>
+      <artifactId>elasticjob-simple-executor</artifactId>
+      <version>${elasticjob.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.shardingsphere.elasticjob</groupId>
+      <artifactId>elasticjob-dataflow-executor</artifactId>
+      <version>${elasticjob.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>com.dangdang</groupId>
+      <artifactId>elastic-job-common-core</artifactId>
+      <version>2.1.5</version>
+      <exclusions>
+        <!-- Its libraries are older versions of those that version 3 brings. -->
+        <exclusion>
+          <groupId>*</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework</groupId>
+      <artifactId>spring-context</artifactId>
+      <version>${spring.version}</version>
+    </dependency>
+  </dependencies>
+
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-jar-plugin</artifactId>
+        <configuration>
+          <outputDirectory>${project.build.directory}/app</outputDirectory>
+        </configuration>
+      </plugin>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <executions>
+          <execution>
+            <phase>package</phase>
+            <goals>
+              <goal>copy-dependencies</goal>
+            </goals>
+            <configuration>
+              <stripVersion>true</stripVersion>
+              <includeScope>runtime</includeScope>
+              <outputDirectory>${project.build.directory}/app/lib</outputDirectory>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+    </plugins>
+  </build>
+</project>
