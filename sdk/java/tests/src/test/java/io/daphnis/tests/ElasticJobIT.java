@@ -3,8 +3,11 @@ package io.daphnis.tests;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.nio.file.Files;
 import java.util.Arrays;
 import java.util.stream.Stream;
+import java.util.zip.ZipEntry;
+import java.util.zip.ZipOutputStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -67,6 +70,16 @@ class ElasticJobIT extends WorkerTestBase {
         launch("-cp", StandIn.WORKER_JAR + ":" + APP + "/*", MAIN);
         executor.hello();
         assertContains("needs a class that the app lacks: org/apache/", executor.call(JOBS + "EchoJob"));
+    }
+
+    @Test
+    void aSpringBootJarIsToBeUnzipped() throws Exception {
+        try (ZipOutputStream jar = new ZipOutputStream(Files.newOutputStream(folder.resolve("boot.jar")))) {
+            jar.putNextEntry(new ZipEntry("BOOT-INF/classes/a/B.class"));
+        }
+        launch("-cp", StandIn.WORKER_JAR, MAIN, folder.toString());
+        executor.hello();
+        assertContains("a.B is inside a Spring Boot jar: unzip", executor.call("a.B"));
     }
 
     @Test

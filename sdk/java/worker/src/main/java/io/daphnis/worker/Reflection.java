@@ -13,6 +13,9 @@ final class Reflection {
         try {
             return loader.loadClass(name);
         } catch (ClassNotFoundException absent) {
+            if (loader.getResource("BOOT-INF/classes/" + name.replace('.', '/') + ".class") != null) {
+                throw new Failure(name + " is inside a Spring Boot jar: unzip that, and give the worker the folder");
+            }
             throw new Failure("the app has no class " + name);
         } catch (NoClassDefFoundError incomplete) {
             throw new Failure(name + " needs a class that the app lacks: " + incomplete.getMessage());
