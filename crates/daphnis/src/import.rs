@@ -1,12 +1,131 @@
 //! `daphnis import`.
 
-use anyhow::{Result, bail};
+use std::io::Read;
 
-use crate::cli::Global;
+use anyhow::{Context, Result, bail};
+use clap::{Args, Subcommand, ValueEnum};
+use daphnis_import::{CrontabForm, CrontabOptions, Format, Imported, Options};
+use daphnis_model::{count, limits::JOB_FILE_BYTES, name::Name, time::Zone};
 
-#[derive(clap::Args)]
-pub struct Import {}
+use crate::{cli::Global, output};
 
-pub async fn run(_global: &Global, _arguments: Import) -> Result<()> {
-    bail!("there is no format to import")
+#[derive(Args)]
+pub struct Import {
+    #[command(subcommand)]
+    scheduler: Scheduler,
+    /// Print the jobs even if something cannot be carried over
+    #[arg(long, global = true)]
+    allow_lossy: bool,
+}
+
+#[derive(Subcommand)]
+enum Scheduler {
+    /// From Saturn's workbook, the JSON of its allJobs, or its ZooKeeper
+    Saturn {
+        /// A file, - or zk://HOSTS/NAMESPACE. ZooKeeper's user:password goes in DAPHNIS_IMPORT_DIGEST
+        source: String,
+        #[command(flatten)]
+        java: Java,
+    },
+    /// From ElasticJob's ZooKeeper, a job's config, or Spring Boot's application.yml
+    Elasticjob {
+        /// A file, - or zk://HOSTS/NAMESPACE. ZooKeeper's user:password goes in DAPHNIS_IMPORT_DIGEST
+        source: String,
+        #[command(flatten)]
+        java: Java,
+        /// The class of a Java job whose config names none
+        #[arg(long)]
+        class: Option<String>,
+        /// The zone of jobs that name none [default: this host's]
+        #[arg(long, value_name = "ZONE")]
+        timezone: Option<Zone>,
+    },
+    /// From a crontab, a user's or the system's
+    Crontab {
+        /// A file, or - for standard input
+        source: String,
+        /// Pin the jobs to the executor of this name
+        #[arg(long, value_name = "EXECUTOR")]
+        host: Option<Name>,
+        /// Whether the lines have a user column [default: told from the file]
+        #[arg(long)]
+        form: Option<Form>,
+        /// Run the jobs of a user's crontab as this user
+        #[arg(long, conflicts_with = "form")]
+        user: Option<String>,
+        /// Send here what cron mailed to accounts on the host
+        #[arg(long, value_name = "ADDRESS")]
+        mailto: Option<String>,
+        /// The zone of jobs with no CRON_TZ [default: this host's]
+        #[arg(long, value_name = "ZONE")]
+        timezone: Option<Zone>,
+    },
+}
+
+#[derive(Args)]
+struct Java {
+    /// The folder with the Java jobs' jars, on the executors [default: ./app]
+    #[arg(long, value_name = "DIR")]
+    app: Option<String>,
+    /// The whole command that starts the worker of Java jobs
+    #[arg(long, value_name = "COMMAND", conflicts_with = "app")]
+    worker: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Form {
+    User,
+    System,
+}
+
+pub async fn run(global: &Global, Import { scheduler, allow_lossy }: Import) -> Result<()> {
+    let mut imported = read(scheduler).await?;
+    imported.file.namespace.clone_from(&global.namespace);
+    if !imported.losses.is_empty() && !allow_lossy {
+        imported.losses.iter().for_each(|loss| output::advise(format!("error: {loss}")));
+        bail!("that cannot be carried over; change it at the source, or accept the loss with --allow-lossy");
+    }
+    if global.json {
+        output::json(&imported.file)?;
+    } else {
+        output::write(imported.to_yaml()?.as_bytes())?;
+    }
+    imported.losses.iter().for_each(|loss| output::advise(format!("lost: {loss}")));
+    imported.notes.iter().for_each(|note| output::advise(format!("note: {note}")));
+    let jobs = count(imported.file.jobs.len() as u64, "job");
+    output::advise(format!("{jobs}, disabled. Enable each once it has stopped in the old scheduler"));
+    Ok(())
+}
+
+async fn read(scheduler: Scheduler) -> Result<Imported> {
+    let or_own = |zone: Option<Zone>| zone.or_else(|| iana_time_zone::get_timezone().ok()?.parse().ok());
+    let (format, source, options) = match scheduler {
+        Scheduler::Saturn { source, java: Java { app, worker } } => {
+            (Format::Saturn, source, Options { worker, app, ..Options::default() })
+        }
+        Scheduler::Elasticjob { source, java: Java { app, worker }, class, timezone } => {
+            let timezone = or_own(timezone);
+            (Format::ElasticJob, source, Options { worker, app, class, timezone, ..Options::default() })
+        }
+        Scheduler::Crontab { source, host, form, user, mailto, timezone } => {
+            let form = form.map(|form| match form {
+                Form::User => CrontabForm::User,
+                Form::System => CrontabForm::System,
+            });
+            let crontab = CrontabOptions { form, user, host, mailto };
+            (Format::Crontab, source, Options { crontab, timezone: or_own(timezone), ..Options::default() })
+        }
+    };
+    if let Some(address) = source.strip_prefix("zk://") {
+        let digest = std::env::var("DAPHNIS_IMPORT_DIGEST").ok().filter(|digest| !digest.is_empty());
+        return Ok(format.read_live(address, digest.as_deref(), &options).await?);
+    }
+    let unreadable = || format!("cannot read {source}");
+    let (name, file): (_, Box<dyn Read>) = match source.as_str() {
+        "-" => ("<stdin>", Box::new(std::io::stdin())),
+        path => (path, Box::new(std::fs::File::open(path).with_context(unreadable)?)),
+    };
+    let mut bytes = Vec::new();
+    file.take(JOB_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(unreadable)?;
+    Ok(format.read(name, &bytes, &options)?)
 }

@@ -40,6 +40,23 @@ words! {
     }
 }
 
+words! {
+    /// The scheduler that a job was written for, whose habits the executor keeps.
+    Convention {
+        /// A command reads `/etc/profile` first, and may write its result to `VIP_SATURN_OUTPUT_PATH`.
+        Saturn = "saturn",
+        /// The sharding context is a command's last argument, or a request's `shardingContext` header.
+        ElasticJob = "elasticjob",
+        /// With no `workdir`, a command starts in its home folder.
+        Cron = "cron",
+    }
+}
+
+impl Convention {
+    /// With `saturn`, this variable of an `each_executor` job is its shard's parameter, in place of the executor's name.
+    pub const SATURN_SHARD_PARAM: &str = "SATURN_SHARD_PARAM";
+}
+
 /// What to run, when, and in how many shards. One of `command`, `handler`, `http` and `stages` is required.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -68,6 +85,9 @@ pub struct JobSpec {
     /// Steps that each shard passes through in order, on its own.
     #[serde(skip_serializing_if = "is_default")]
     pub stages: Vec<Stage>,
+    /// Gives the job what another scheduler gave it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub convention: Option<Convention>,
     /// Given to every shard as `DAPHNIS_PARAM`.
     #[serde(skip_serializing_if = "is_default")]
     pub param: Option<String>,

@@ -1,7 +1,7 @@
 //! Job files: reading them with errors that point at a line, and writing them.
 
 mod de;
-mod tree;
+pub mod tree;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

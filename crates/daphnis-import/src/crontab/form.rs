@@ -1,0 +1,42 @@
+//! Whether a crontab has a user column. Nothing in the file says so: cron goes by where it is.
+
+use super::{line::first_word, subject::is_program};
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CrontabForm {
+    User,
+    /// With a user between the schedule and the command.
+    System,
+}
+
+const ACCOUNTS: [&str; 8] = ["root", "nobody", "daemon", "www-data", "apache", "postgres", "ubuntu", "ec2-user"];
+
+/// The owner of a file in cron's spool.
+pub fn owner(path: &str) -> Option<&str> {
+    path.rsplit_once('/').filter(|(folder, _)| folder.contains("spool/cron")).map(|(_, file)| file)
+}
+
+/// `entries` are what follows each schedule.
+pub fn tell(path: &str, entries: &[&str]) -> Result<CrontabForm, Error> {
+    if path.ends_with("etc/crontab") || path.rsplit('/').nth(1) == Some("cron.d") {
+        return Ok(CrontabForm::System);
+    }
+    let could_be_user =
+        |word: &str| word.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) && word != "." && !is_program(word);
+    let columns: Vec<_> =
+        entries.iter().filter_map(|entry| first_word(entry)).filter(|(word, _)| could_be_user(word)).collect();
+    let starts_command = |rest: &str| {
+        rest.starts_with(['/', '.', '[', '(', '$', '~']) || rest.split_whitespace().next().is_some_and(is_program)
+    };
+    let names_account = columns.iter().any(|(word, _)| ACCOUNTS.contains(word));
+    let fits_system = columns.len() == entries.len();
+    match columns.iter().find(|(word, rest)| ACCOUNTS.contains(word) || (fits_system && starts_command(rest))) {
+        _ if owner(path).is_some() => Ok(CrontabForm::User),
+        _ if fits_system && names_account => Ok(CrontabForm::System),
+        Some((word, _)) => Err(Error(format!(
+            "`{word}` may be a user or a command; give `daphnis import crontab` --form system or --form user"
+        ))),
+        None => Ok(CrontabForm::User),
+    }
+}

@@ -1,0 +1,102 @@
+//! The lines of a crontab, as Debian's cron reads them.
+
+pub enum Line<'a> {
+    Blank,
+    Comment(&'a str),
+    Variable(&'a str, &'a str),
+    /// A schedule, and what follows it.
+    Entry(String, &'a str),
+    Unreadable,
+}
+
+pub fn parse(line: &str) -> Line<'_> {
+    let line = line.trim();
+    if line.is_empty() {
+        Line::Blank
+    } else if line.starts_with('#') {
+        Line::Comment(line.trim_matches('#').trim())
+    } else if let Some((name, value)) = line.split_once('=')
+        && let name = unquoted(name.trim())
+        && !name.is_empty()
+        && !name.contains(|c: char| c.is_whitespace() || c == ':')
+    {
+        Line::Variable(name, unquoted(value.trim()))
+    } else {
+        entry(line).unwrap_or(Line::Unreadable)
+    }
+}
+
+fn unquoted(text: &str) -> &str {
+    ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
+}
+
+fn entry(line: &str) -> Option<Line<'_>> {
+    // In cronie a dash keeps the run out of the system's log.
+    let mut rest = line.strip_prefix('-').unwrap_or(line);
+    let mut fields = Vec::new();
+    for _ in 0..if rest.starts_with('@') { 1 } else { 5 } {
+        let (field, after) = first_word(rest)?;
+        fields.push(field);
+        rest = after;
+    }
+    let is_time = |field: &&str| field.chars().all(|c| c.is_ascii_digit() || "*,-/~".contains(c));
+    (fields.len() == 1 || fields[..2].iter().all(is_time)).then(|| Line::Entry(fields.join(" "), rest))
+}
+
+/// A word and the rest, if there is any.
+pub fn first_word(text: &str) -> Option<(&str, &str)> {
+    text.split_once(char::is_whitespace)
+        .map(|(word, rest)| (word, rest.trim_start()))
+        .filter(|(word, _)| !word.is_empty())
+}
+
+/// The command, and its standard input: what follows the first `%`, with a line end for each further one.
+pub fn split_input(text: &str) -> (String, Option<String>) {
+    let (mut command, mut input, mut chars) = (String::new(), None::<String>, text.chars());
+    while let Some(c) = chars.next() {
+        let is_input = input.is_some();
+        let target = input.as_mut().unwrap_or(&mut command);
+        match c {
+            '\\' => match chars.next() {
+                Some('%') => target.push('%'),
+                Some('\\') if !is_input => target.push('\\'),
+                other => target.extend([c].into_iter().chain(other)),
+            },
+            '%' if is_input => target.push('\n'),
+            '%' => input = Some(String::new()),
+            _ => target.push(c),
+        }
+    }
+    let input = input.filter(|input| !input.is_empty());
+    (command, input.map(|input| if input.ends_with('\n') { input } else { input + "\n" }))
+}
+
+/// Cron takes a step that is longer than the hour or the day for its start alone, where Daphnis refuses it.
+pub fn without_long_steps(schedule: &str) -> String {
+    let fields = schedule.split(' ').enumerate().map(|(index, field)| {
+        let step = field.strip_prefix("*/").and_then(|step| step.parse::<u32>().ok());
+        if step.zip([60, 24].get(index)).is_some_and(|(step, size)| step > *size) { "0" } else { field }
+    });
+    fields.collect::<Vec<_>>().join(" ")
+}
+
+/// Whether a comment is one that describes no job: an entry that is switched off, or the usual legend of the fields.
+pub fn is_boilerplate(comment: &str) -> bool {
+    let words = comment.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
+    let starts = [
+        "m h dom",
+        "min hour",
+        "minute hour",
+        "do not edit",
+        "|",
+        ".-",
+        "+-",
+        "┌",
+        "│",
+        "(cron version",
+        "(/tmp/",
+        "(- installed",
+    ];
+    matches!(parse(comment), Line::Entry(..) | Line::Variable(..))
+        || starts.iter().any(|start| words.starts_with(start))
+}

@@ -1,0 +1,98 @@
+use daphnis_import::{CrontabForm, CrontabOptions, Imported, Options};
+use serde_json::{Value, json};
+
+use crate::{assert_has, import, import_with, places, refusal};
+
+const SYSTEM: &str = r#"# Jobs of this host
+
+PATH = "/opt/bin:/usr/bin"
+MAILTO=ops@example.com
+# m h dom mon dow user command
+17 *	* * *	root	cd / && run-parts --report /etc/cron.hourly
+
+####
+# Dump the orders,
+# nightly
+####
+30 2 * * mon-fri postgres nice /opt/bin/dump.sh $(date +\%F) # kept%line 1%100\%
+# 0 3 * * * root /opt/bin/retired.sh
+CRON_TZ=Asia/Tokyo
+MAILTO=""
+SHELL=/bin/bash
+RANDOM_DELAY=5
+@daily www-data python3 /srv/清理.py &
+"#;
+
+/// The job whose name starts so.
+fn job(imported: &Imported, subject: &str) -> Value {
+    let found = imported.file.jobs.iter().find(|(name, _)| name.starts_with(&format!("{subject}-")));
+    json!(found.unwrap_or_else(|| panic!("{subject} is not among {:?}", imported.file.jobs.keys())).1)
+}
+
+fn with(crontab: CrontabOptions) -> Options {
+    Options { crontab, timezone: Some("Europe/Berlin".parse().unwrap()), ..Options::default() }
+}
+
+#[test]
+fn each_job_has_what_the_lines_above_it_set() {
+    let options = with(CrontabOptions { host: Some("db-1".parse().unwrap()), ..CrontabOptions::default() });
+    let imported = import_with("file", SYSTEM, &options);
+    assert_eq!((imported.file.jobs.len(), &imported.losses), (3, &vec![]));
+    assert_eq!(json!(imported.file.channels), json!({"ops@example.com": {"email": ["ops@example.com"]}}));
+    assert_eq!(job(&imported, "run-parts")["description"], Value::Null);
+    assert_eq!(
+        job(&imported, "dump"),
+        json!({"description": "Dump the orders,\nnightly", "schedule": "30 2 * * mon-fri", "timezone": "Europe/Berlin",
+               "command": "nice /opt/bin/dump.sh $(date +%F) # kept", "stdin": "line 1\n100%\n", "user": "postgres",
+               "env": {"PATH": "/opt/bin:/usr/bin"}, "convention": "cron", "failover": false, "enabled": false,
+               "placement": {"require": {"name": "db-1"}}, "alerts": {"notify": ["ops@example.com"], "events": ["output"]}})
+    );
+    let last = job(&imported, "清理");
+    assert_eq!(
+        json!(["command", "timezone", "jitter", "alerts", "description"].map(|key| &last[key])),
+        json!([["/bin/bash", "-c", "python3 /srv/清理.py & wait"], "Asia/Tokyo", "5m", null, null])
+    );
+    let from_windows = format!("\u{feff}{}", SYSTEM.trim_end().replace('\n', " \r\n"));
+    assert_eq!(import_with("file", from_windows, &options).file, imported.file);
+}
+
+#[test]
+fn the_form_is_told_from_the_file_or_else_asked_for() {
+    let user = |name: &str, text: &str, crontab| {
+        import_with(name, text, &with(crontab)).file.jobs.into_values().next().unwrap().user.unwrap_or_default()
+    };
+    let unclear = "0 1 * * * backup /srv/data";
+    assert_has(&refusal(unclear), "`backup` may be a user or a command");
+    assert_has(&refusal("@daily root /bin/a\n@daily /bin/b"), "`root` may be a user or a command");
+    assert_eq!(user("/etc/cron.d/x", unclear, CrontabOptions::default()), "backup");
+    assert_eq!(user("/var/spool/cron/crontabs/li", unclear, CrontabOptions::default()), "li");
+    assert_eq!(user("x", unclear, CrontabOptions { form: Some(CrontabForm::System), ..Default::default() }), "backup");
+    assert_eq!(user("x", unclear, CrontabOptions { user: Some("app".into()), ..Default::default() }), "app");
+    for text in ["0 1 * * * php /srv/a.php", "0 1 * * * backup --all", "@daily backup /a\n@daily /bin/b"] {
+        assert_eq!(user("x", text, CrontabOptions::default()), "");
+    }
+}
+
+#[test]
+fn names_stay_the_same_and_those_of_different_lines_differ() {
+    let names = |text: &str| import(text).file.jobs.into_keys().collect::<Vec<_>>();
+    let [one, other] = ["0 1 * * * /bin/backup a\n", "0 1 * * * /bin/backup b\n"];
+    assert_ne!(names(one), names(other));
+    assert_eq!(names(&format!("{one}{other}")), names(&format!("{other}# Moved\n{one}")));
+    assert_eq!(names(&one.repeat(3)).len(), 3);
+}
+
+#[test]
+fn what_cannot_be_carried_over_is_named() {
+    let text = "*/90 * * * * /bin/a\n@reboot /bin/b\n61 * * * * /bin/c\nnonsense\nMAILTO=root\n@daily /bin/d\n";
+    let imported = import(text);
+    let fields: Vec<_> =
+        imported.losses.iter().map(|loss| (loss.job.split('-').next().unwrap(), &*loss.field)).collect();
+    assert_eq!(fields, [("b", "line 2"), ("c", "line 3"), ("", "line 4"), ("d", "MAILTO")]);
+    assert_eq!(job(&imported, "a")["schedule"], "0 * * * *");
+
+    let options = with(CrontabOptions { mailto: Some("ops@example.com".into()), ..CrontabOptions::default() });
+    let imported = import_with("file", "@daily /bin/a\nMAILTO=root\n@daily /bin/d", &options);
+    assert_eq!(places(&imported.losses), "");
+    assert!(imported.file.jobs.values().all(|job| *job.alerts.notify[0] == *"ops@example.com"));
+}
