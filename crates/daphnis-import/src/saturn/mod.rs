@@ -6,6 +6,7 @@ mod parameters;
 mod pause;
 mod single;
 mod workbook;
+mod xls;
 
 use std::collections::{BTreeMap, BTreeSet};
 

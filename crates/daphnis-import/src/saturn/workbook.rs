@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, io::Cursor};
 
-use calamine::{Data, Range, Reader};
+use calamine::{Data, Range, Reader, Sheets, Xlsx};
 
-use super::{Config, Draft, config::text};
+use super::{Config, Draft, config::text, xls};
 use crate::{Error, Imported, Remark, bare_key};
 
 /// Headers have had a leading 运行 and a trailing 时间 in some versions, so those are left off.
@@ -50,12 +50,17 @@ const PREFERRED_ONLY: &str = "preferredOnly";
 const ALL_COLUMNS: usize = 32;
 
 pub fn is_workbook(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"\xd0\xcf\x11\xe0") || bytes.starts_with(b"PK\x03\x04")
+    bytes.starts_with(xls::MAGIC) || bytes.starts_with(b"PK\x03\x04")
 }
 
 pub fn read(bytes: &[u8], imported: &mut Imported) -> Result<Vec<Draft>, Error> {
-    let unreadable = |error| Error(format!("cannot read the workbook ({error}); export it again, with no password"));
-    let mut workbook = calamine::open_workbook_auto_from_rs(Cursor::new(bytes)).map_err(unreadable)?;
+    let unreadable =
+        |error| Error(format!("cannot read the workbook ({error}); save it again as .xls or .xlsx, with no password"));
+    let opened = match bytes.starts_with(xls::MAGIC) {
+        true => xls::open(bytes),
+        false => Xlsx::new(Cursor::new(bytes.to_vec())).map(Sheets::Xlsx).map_err(Into::into),
+    };
+    let mut workbook = opened.map_err(unreadable)?;
     let mut drafts = Vec::new();
     for name in workbook.sheet_names() {
         let cells = workbook.worksheet_range(&name).map_err(unreadable)?;
@@ -97,7 +102,7 @@ fn sheet(name: &str, cells: &Range<Data>, imported: &mut Imported) -> Result<Vec
     for (index, title) in unknown {
         let field = format!("sheet `{name}`, column {}", letters(index));
         let remark =
-            Remark::new("", &field, format!("`{title}` is not one of Saturn's headers, so the column is not read"));
+            Remark::new("", &field, format!("the header {title:?} is not Saturn's, so the column is not read"));
         if is_complete { &mut imported.notes } else { &mut imported.losses }.push(remark);
     }
     Ok(drafts)

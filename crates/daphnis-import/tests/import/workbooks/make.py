@@ -1,9 +1,10 @@
-"""Writes the workbooks in this folder. It needs xlwt and openpyxl."""
+"""Writes the workbooks in this folder. It needs openpyxl, Java, and the path of jxl 2.6.12's jar as its argument."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import openpyxl
-import xlwt
 
 HEADERS = """作业名称 作业类型 作业实现类 cron表达式 作业描述 本地模式 分片数 运行超时（Kill线程/进程）时间 自定义参数
 分片序列号/参数对照表 Queue名 执行结果发送的Channel 优先Executor 只使用优先Executor 统计处理数据量的间隔秒数 负荷
@@ -34,13 +35,12 @@ def save(name, sheets):
     book.save(FOLDER / name)
 
 
-# As Saturn exports it: one sheet, and every cell is text.
-exported = xlwt.Workbook(encoding="utf-8")
-first = exported.add_sheet("Sheet1")
-for number, cells in enumerate([HEADERS, *ROWS]):
-    for column, cell in enumerate(cells):
-        first.write(number, column, str(cell).lower() if isinstance(cell, bool) else str("" if cell is None else cell))
-exported.save(str(FOLDER / "exported.xls"))
+def as_text(cell):
+    return str(cell).lower() if isinstance(cell, bool) else str("" if cell is None else cell)
+
+
+table = "\n".join("\t".join(map(as_text, row)) for row in [HEADERS, *ROWS])
+subprocess.run(["java", "-cp", sys.argv[1], "Export.java"], cwd=FOLDER, input=table.encode(), check=True)
 
 # The same jobs after a person has been at them.
 header = [None, "Owner", *(f" {title.upper().replace('（', '(').replace('）', ')')} " for title in reversed(HEADERS))]
