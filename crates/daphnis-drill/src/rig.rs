@@ -45,6 +45,7 @@ impl<'a> Rig<'a> {
         let secret = Secret::generate()?;
         let session_timeout = options.session_timeout.unwrap_or(scenario.session_timeout());
         let access = ZooKeeperOptions {
+            transport: daphnis_store::Transport::default(),
             hosts: hosts.clone(),
             secret: secret.clone(),
             session_timeout: Duration::from_secs(10),

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use daphnis_engine::node::{Effect, Exit, Halt, Input, Node};
-use daphnis_model::{layout::Key, logs::AttemptId, time::Span};
+use daphnis_model::{journal::What, layout::Key, logs::AttemptId, time::Span};
 use daphnis_store::{Namespace, Watch};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio::sync::{mpsc, watch};
@@ -14,6 +14,8 @@ use crate::{
     echo::Echo,
     folder::Folder,
     join::Joined,
+    journal::Journal,
+    monitor::Monitor,
     process::{Keepers, Nursery},
     spool::Spool,
     warden::{Link, Order, Report, Reporter},
@@ -25,6 +27,8 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
 struct Driver {
     namespace: Namespace,
+    journal: Journal,
+    monitor: Monitor,
     warden: Reporter,
     attempts: Arc<attempt::Services>,
     /// Requests to the store. `None` if the session ended first.
@@ -40,10 +44,13 @@ pub async fn drive(
     folder: &Folder,
     mut nursery: Nursery,
     mut link: Link,
+    monitor: Monitor,
 ) -> Result<Exit> {
     let Joined { namespace, config } = joined;
     let (inputs, mut inbox) = mpsc::unbounded_channel();
-    let spool = Spool::start(folder.spool.clone(), namespace.clone(), options.log_token.clone()).await?;
+    let spool = Spool::start(folder.spool.clone(), namespace.clone(), options).await?;
+    let journal = Journal::open(folder.backlog.clone(), namespace.clone(), options, &config.me, monitor.backlog())?;
+    journal.announce(What::Joined { session_timeout: config.member.session_timeout });
     let lease = watch::Sender::new(0);
     let keepers = Keepers::new(&nursery, lease.subscribe())?;
     let workers = Workers::new(keepers.clone(), namespace.clone(), options.name.clone(), folder.scratch.clone());
@@ -54,12 +61,15 @@ pub async fn drive(
         keepers,
         workers: workers.clone(),
         spool: spool.clone(),
+        journal: journal.clone(),
         echo: options.echo.then(Echo::start),
         inputs,
     });
     let store = namespace.store.clone();
     let mut driver = Driver {
         namespace,
+        journal,
+        monitor,
         warden: link.reporter(),
         attempts,
         requests: FuturesUnordered::new(),
@@ -73,9 +83,10 @@ pub async fn drive(
     let mut batch = Vec::new();
 
     let exit = loop {
-        if let Some(exit) = node.advance(clock::now()).into_iter().find_map(|effect| driver.perform(effect)) {
+        if let Some(exit) = node.advance(clock::now()).into_iter().find_map(|effect| driver.perform(effect, &node)) {
             break exit;
         }
+        driver.monitor.look_at(&node, driver.halts.len());
         if node.is_leader() && !std::mem::replace(&mut was_leader, true) {
             tracing::info!("executor `{}` is the leader", options.name);
         }
@@ -106,6 +117,7 @@ pub async fn drive(
     } else {
         // Requests in flight hold the session open.
         driver.requests.clear();
+        driver.journal.close().await;
         store.close().await;
         tokio::join!(workers.shut_down(), spool.flush());
     }
@@ -125,7 +137,7 @@ fn announce(order: Order, running: usize) -> Input {
 }
 
 impl Driver {
-    fn perform(&mut self, effect: Effect) -> Option<Exit> {
+    fn perform(&mut self, effect: Effect, node: &Node) -> Option<Exit> {
         match effect {
             Effect::Read(keys) => {
                 let namespace = self.namespace.clone();
@@ -140,8 +152,12 @@ impl Driver {
                 }));
             }
             Effect::Commit(id, txn) => {
-                self.requests
-                    .push(Box::pin(self.namespace.commit(txn).map(move |result| Some(Input::Committed(id, result)))));
+                let observe = self.monitor.on_write(&txn.events);
+                let written = self.journal.commit(txn, |name| node.job(name));
+                self.requests.push(Box::pin(written.map(move |result| {
+                    observe(&result);
+                    Some(Input::Committed(id, result))
+                })));
             }
             Effect::Renew(txn) => {
                 let namespace = self.namespace.clone();

@@ -15,6 +15,8 @@ use crate::Options;
 pub struct Folder {
     /// Logs that no server has taken yet.
     pub spool: PathBuf,
+    /// Events that the journal had no room for.
+    pub backlog: PathBuf,
     /// Files of running attempts.
     pub scratch: PathBuf,
     _lock: File,
@@ -30,8 +32,9 @@ impl Folder {
         let unusable = || format!("cannot use {}; choose another folder with --data-dir", root.display());
         let make = |path: &PathBuf| DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable);
 
-        let (spool, scratch) = (root.join("spool"), root.join("scratch"));
+        let (spool, backlog, scratch) = (root.join("spool"), root.join("backlog"), root.join("scratch"));
         make(&spool)?;
+        make(&backlog)?;
         let lock = File::create(root.join("lock")).with_context(unusable)?;
         for tries in 0_u64.. {
             match lock.try_lock() {
@@ -49,6 +52,6 @@ impl Folder {
         make(&scratch)?;
         std::fs::remove_dir_all(&scratch).with_context(unusable)?;
         make(&scratch)?;
-        Ok(Self { spool, scratch, _lock: lock })
+        Ok(Self { spool, backlog, scratch, _lock: lock })
     }
 }

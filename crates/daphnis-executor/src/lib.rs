@@ -8,6 +8,8 @@ mod driver;
 mod echo;
 mod folder;
 mod join;
+mod journal;
+mod monitor;
 mod process;
 mod spool;
 pub mod warden;
@@ -34,15 +36,23 @@ pub struct Options {
     pub data_dir: PathBuf,
     /// Shown to the server with logs.
     pub log_token: String,
+    /// Authorities to trust for the server's certificate, beside the system's.
+    pub authorities: Vec<reqwest::Certificate>,
+    /// How much may wait for a server in the store, and then on this executor's disk.
+    pub journal_limit: u64,
+    pub backlog_limit: u64,
+    /// Where health and metrics are served, and the tokens that open the metrics.
+    pub monitor: Option<(tokio::net::TcpListener, Vec<String>)>,
     /// Also prints what attempts write, and how they end.
     pub echo: bool,
 }
 
 /// Runs one incarnation. The process must have been started by [`warden::supervise`].
-pub async fn run(options: Options) -> Result<Exit> {
+pub async fn run(mut options: Options) -> Result<Exit> {
     let mut link = warden::Link::open()?;
     let nursery = process::Nursery::start()?;
     let reporter = link.reporter();
+    let monitor = monitor::Monitor::start(&mut options);
     let joining = async {
         let folder = folder::Folder::claim(&options).await?;
         anyhow::Ok((folder, join::join(&options, &reporter).await?))
@@ -51,7 +61,7 @@ pub async fn run(options: Options) -> Result<Exit> {
         joined = joining => joined?,
         _ = link.next_order() => return Ok(Exit::Drained),
     };
-    driver::drive(&options, joined, &folder, nursery, link).await
+    driver::drive(&options, joined, &folder, nursery, link, monitor).await
 }
 
 pub fn hostname() -> String {

@@ -49,11 +49,12 @@ struct Segments {
 struct Courier {
     namespace: Namespace,
     token: String,
+    authorities: Vec<reqwest::Certificate>,
     server: Option<(String, reqwest::Client)>,
 }
 
 impl Spool {
-    pub async fn start(folder: PathBuf, namespace: Namespace, token: String) -> Result<Self> {
+    pub async fn start(folder: PathBuf, namespace: Namespace, options: &crate::Options) -> Result<Self> {
         let mut sealed = Vec::new();
         let mut entries =
             tokio::fs::read_dir(&folder).await.with_context(|| format!("cannot read {}", folder.display()))?;
@@ -66,7 +67,8 @@ impl Spool {
         let number = sealed.last().map_or(0, |(number, _)| number + 1);
         let segments = Segments { folder, sealed: sealed.into(), open: None, number, is_failing: false };
         let (sender, messages) = mpsc::channel(QUEUED_CHUNKS);
-        tokio::spawn(run(segments, Courier { namespace, token, server: None }, messages));
+        let (token, authorities) = (options.log_token.clone(), options.authorities.clone());
+        tokio::spawn(run(segments, Courier { namespace, token, authorities, server: None }, messages));
         Ok(Self(sender))
     }
 
@@ -203,7 +205,8 @@ impl Courier {
         let mut result = Err(anyhow!("no server is running"));
         let servers = self.namespace.children(Key::Servers).await?;
         for (Server { url, .. }, _) in self.namespace.get_all(&servers).await?.into_iter().flatten() {
-            let client = crate::http_client(&url).no_proxy().connect_timeout(3 * RETRY).build()?;
+            let client = crate::http_client(&url).tls_certs_merge(self.authorities.clone());
+            let client = client.no_proxy().connect_timeout(3 * RETRY).build()?;
             result = self.post((url, client), &body).await;
             if result.is_ok() {
                 break;

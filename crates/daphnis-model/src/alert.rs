@@ -29,6 +29,17 @@ words! {
     }
 }
 
+impl AlertEvent {
+    /// It is everyday for most jobs, so it is noticed only for those that ask.
+    pub fn is_opt_in(self) -> bool {
+        matches!(self, Self::Output | Self::Skipped)
+    }
+
+    pub fn is_about_executor(self) -> bool {
+        matches!(self, Self::ExecutorLost | Self::HistoryGap)
+    }
+}
+
 /// Who hears of this job's trouble.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -99,6 +110,9 @@ impl Channel {
             (Some(_), Some(_)) => "keep only one of `webhook` and `email`",
             (None, Some(_)) if self.format.is_some() => "`format` goes with `webhook`; remove it",
             _ if self.sign.is_some() && self.format != Some(Format::DingTalk) => "`sign` goes with `format: dingtalk`",
+            _ if self.events.iter().any(|event| event.is_opt_in()) => {
+                "`output` and `skipped` are not for a whole namespace; put them in a job's `alerts`"
+            }
             (None, Some(Recipients(to))) if to.is_empty() => "`email` names nobody",
             (None, Some(Recipients(to))) => {
                 return to.iter().find(|text| !is_address(text)).map(|text| format!("{text:?} is not a mail address"));

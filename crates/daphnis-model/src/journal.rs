@@ -53,7 +53,9 @@ pub enum What {
         detail: String,
     },
     /// An executor, by name and incarnation, has registered.
-    Joined {},
+    Joined {
+        session_timeout: Millis,
+    },
     /// It is leaving of its own accord.
     Left {},
     /// The journal is full, so what happens on this executor from `at` on waits on its disk. `uid` names the gap.
@@ -105,6 +107,25 @@ pub struct Transition {
     pub attempt: Option<AttemptFacts>,
 }
 
+impl Transition {
+    /// The number of runs in which the shard has reached its outcome.
+    pub fn outcomes(&self) -> u64 {
+        if self.state.is_final() { self.stretch.map_or(1, |stretch| stretch.count) } else { 0 }
+    }
+
+    /// An attempt was lost, and another follows.
+    pub fn is_failover(&self) -> bool {
+        self.state == State::Queued && self.attempt.as_ref().is_some_and(|attempt| attempt.state == State::Lost)
+    }
+
+    pub fn lateness(&self) -> Option<Millis> {
+        self.attempt.as_ref()?.late
+    }
+}
+
+/// The upper bounds, in seconds, of the histograms of lateness.
+pub const LATENESS_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0, 300.0, 3600.0];
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stretch {
     pub last: Millis,
@@ -121,6 +142,9 @@ pub struct AttemptFacts {
     pub executor: Name,
     pub state: State,
     pub started_at: Millis,
+    /// How long after it was due it started. Only the claim of a fire's first attempt has it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub late: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ended_at: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]

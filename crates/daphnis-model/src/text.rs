@@ -40,6 +40,8 @@ macro_rules! words {
         }
 
         impl $type {
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
             pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $word),+

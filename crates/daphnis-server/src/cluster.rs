@@ -6,15 +6,15 @@ use daphnis_model::{
     encode,
     fleet::Server,
     layout::Key,
-    name::Name,
+    name::{Name, Uid},
     txn::{Life, Op},
 };
 use daphnis_store::{Connector, Error as StoreError, Namespace, Store, new_uid};
 use tokio::sync::{Mutex, Notify, watch};
 
 use crate::{
+    Common,
     error::{Error, Result},
-    history::History,
     space::Space,
 };
 
@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Cluster {
     connector: Arc<dyn Connector>,
-    history: History,
+    common: Arc<Common>,
     advert: Server,
     /// The session, or why there is none.
     session: watch::Sender<std::result::Result<Arc<Session>, String>>,
@@ -32,12 +32,13 @@ pub struct Cluster {
 
 struct Session {
     store: Arc<dyn Store>,
+    uid: Uid,
     spaces: Mutex<BTreeMap<Name, Arc<Space>>>,
 }
 
 impl Cluster {
-    pub fn new(connector: Arc<dyn Connector>, history: History, advert: Server) -> Self {
-        Self { connector, history, advert, session: watch::Sender::new(Err("the server is starting".into())) }
+    pub fn new(connector: Arc<dyn Connector>, common: Arc<Common>, advert: Server) -> Self {
+        Self { connector, common, advert, session: watch::Sender::new(Err("the server is starting".into())) }
     }
 
     /// Returns only with a fault in the set-up, found before any session worked.
@@ -46,7 +47,7 @@ impl Cluster {
         loop {
             let error = match self.connector.connect().await {
                 Ok(store) => {
-                    let session = Arc::new(Session { store: store.clone(), spaces: Mutex::default() });
+                    let session = Arc::new(Session { store: store.clone(), uid: new_uid(), spaces: Mutex::default() });
                     let error = tokio::select! {
                         Err(error) = self.follow_namespaces(&session) => error,
                         () = store.ended() => StoreError::Ended,
@@ -84,6 +85,7 @@ impl Cluster {
                 Err(StoreError::Unavailable(_)) => continue,
                 names => names?,
             };
+            self.forget_deleted(session).await?;
             for name in names {
                 self.open(session, &name, false).await?;
             }
@@ -91,6 +93,17 @@ impl Cluster {
                 tracing::info!("serving on {}", self.advert.url);
             }
         }
+    }
+
+    /// This server's own node goes with a namespace, so this also tells one that has been made again.
+    async fn forget_deleted(&self, session: &Session) -> std::result::Result<(), StoreError> {
+        let mut spaces = session.spaces.lock().await;
+        for (name, space) in spaces.clone() {
+            if space.store().get::<Server>(Key::Server(session.uid)).await?.is_none() {
+                spaces.remove(&name);
+            }
+        }
+        Ok(())
     }
 
     async fn open(
@@ -109,10 +122,13 @@ impl Cluster {
             Namespace::find(&session.store, name).await?
         };
         let Some(namespace) = found else { return Ok(None) };
-        let key = Key::Server(new_uid());
+        let key = Key::Server(session.uid);
         // Only a write of data tells the store's time.
-        let advert =
-            vec![Op::Create(key.clone(), Vec::new(), Life::Ephemeral), Op::Set(key, encode(&self.advert), None)];
+        let mut advert = vec![Op::Set(key.clone(), encode(&self.advert), None)];
+        // An earlier try may have got this far.
+        if namespace.get::<Server>(key.clone()).await?.is_none() {
+            advert.insert(0, Op::Create(key, Vec::new(), Life::Ephemeral));
+        }
         let written =
             namespace.write_now(advert).await.map_err(|rejection| StoreError::Unavailable(rejection.to_string()))?;
         let servers = namespace.get_all::<Server>(&namespace.children(Key::Servers).await?).await?;
@@ -120,16 +136,13 @@ impl Cluster {
         {
             return Err(StoreError::Unavailable(format!(
                 "the server at {} keeps this cluster's history in another database, and two would each get a part; \
-                 stop one of the two",
+                 stop one of the two, or give both the same --database",
                 other.url
             )));
         }
-        Ok(Some(
-            spaces
-                .entry(name.clone())
-                .or_insert(Space::start(namespace, self.history.clone(), written.time.unwrap_or_else(crate::now)))
-                .clone(),
-        ))
+        let space = Space::start(namespace, self.common.clone(), written.time.unwrap_or_else(crate::now));
+        spaces.insert(name.clone(), space.clone());
+        Ok(Some(space))
     }
 
     async fn session(&self) -> Result<Arc<Session>> {
@@ -143,13 +156,27 @@ impl Cluster {
         })
     }
 
-    /// Whether the store answers now.
+    /// By name.
+    pub async fn spaces(&self) -> Result<Vec<Arc<Space>>> {
+        Ok(self.session().await?.spaces.lock().await.values().cloned().collect())
+    }
+
+    pub async fn remove(&self, space: &Space) -> Result<()> {
+        space.store().remove().await?;
+        Ok(self.forget_deleted(&*self.session().await?).await?)
+    }
+
+    /// Whether the store answers now, and what happens there reaches history.
     pub async fn check(&self) -> Result<()> {
         let session = self.session.borrow().clone().map_err(Error::unavailable)?;
-        match tokio::time::timeout(PATIENCE, Namespace::list(&*session.store)).await {
-            Ok(listed) => Ok(listed.map(drop)?),
-            Err(_) => Err(Error::unavailable("the store does not answer")),
-        }
+        let check = async {
+            Namespace::list(&*session.store).await?;
+            match session.spaces.lock().await.values().any(|space| space.is_stuck()) {
+                true => Err(Error::unavailable("the journal cannot be moved into history")),
+                false => Ok(()),
+            }
+        };
+        tokio::time::timeout(PATIENCE, check).await.map_err(|_| Error::unavailable("the store does not answer"))?
     }
 
     /// Moves what the journals still hold, then ends the session.

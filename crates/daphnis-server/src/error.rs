@@ -2,7 +2,7 @@
 
 use axum::{
     Json,
-    http::StatusCode,
+    http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use daphnis_engine::edit::Refusal;
@@ -15,15 +15,25 @@ pub struct Error {
     pub status: StatusCode,
     pub message: String,
     job: Option<Name>,
+    /// The same request will do in a second.
+    is_too_soon: bool,
 }
 
 impl Error {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), job: None }
+        Self { status, message: message.into(), job: None, is_too_soon: false }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
+    pub fn too_soon(message: impl Into<String>) -> Self {
+        Self { is_too_soon: true, ..Self::new(StatusCode::TOO_MANY_REQUESTS, message) }
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {
@@ -72,6 +82,11 @@ impl From<anyhow::Error> for Error {
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        (self.status, Json(Failure { error: self.message, job: self.job })).into_response()
+        let retry = self.is_too_soon.then_some([(header::RETRY_AFTER, "1")]);
+        (self.status, retry, Json(Failure { error: self.message, job: self.job })).into_response()
     }
+}
+
+impl aide::OperationOutput for Error {
+    type Inner = Failure;
 }

@@ -1,11 +1,13 @@
-//! The API, history and logs. Jobs keep running without a server.
+//! The API, history, logs, alerts and console. Jobs keep running without a server.
 
+mod alerts;
 mod api;
 mod cluster;
 mod error;
 mod history;
+mod metrics;
+mod service;
 mod space;
-mod token;
 
 use std::{
     net::SocketAddr,
@@ -14,18 +16,24 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use alerts::AlertOptions;
 use anyhow::{Context, Result};
-use cluster::Cluster;
-use daphnis_model::{
-    fleet::Server,
-    time::{Millis, Span},
+use axum_server::{
+    accept::NoDelayAcceptor,
+    tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
+use cluster::Cluster;
+use daphnis_model::{fleet::Server, time::Millis};
 use daphnis_store::{Connector, Secret};
 use history::History;
-pub use token::ADMIN_TOKEN_FILE;
+pub use history::Retention;
+pub use service::ADMIN_TOKEN_FILE;
+use service::{App, Gate};
 use tokio::net::TcpListener;
 
-const RETENTION_PASS: Duration = Duration::from_secs(60);
+/// For a client that connects, and then says nothing.
+const FIRST_REQUEST: Duration = Duration::from_secs(30);
+const CERTIFICATE_POLL: Duration = Duration::from_secs(600);
 
 pub struct Options {
     pub connector: Arc<dyn Connector>,
@@ -34,7 +42,23 @@ pub struct Options {
     /// Where executors reach this server.
     pub url: String,
     pub data_dir: PathBuf,
-    pub retention: Span,
+    /// Of PostgreSQL. With none, history is in the data folder.
+    pub database: Option<String>,
+    /// With none, one is made in the data folder.
+    pub admin_token_file: Option<PathBuf>,
+    /// The files of a certificate chain and its key.
+    pub tls: Option<(PathBuf, PathBuf)>,
+    /// Requests a second, for each token.
+    pub rate_limit: std::num::NonZeroU32,
+    pub retention: Retention,
+    pub alerts: AlertOptions,
+}
+
+/// What all namespaces of a server share.
+struct Common {
+    history: History,
+    metrics: metrics::Metrics,
+    courier: alerts::Courier,
 }
 
 pub async fn listen(address: &str) -> Result<TcpListener> {
@@ -47,38 +71,77 @@ pub async fn listen(address: &str) -> Result<TcpListener> {
 }
 
 /// The URL of a listener. For one on every interface, it has the name of this host.
-pub fn url_of(address: SocketAddr, hostname: &str) -> String {
+pub fn url_of(address: SocketAddr, hostname: &str, has_tls: bool) -> String {
+    let scheme = if has_tls { "https" } else { "http" };
     if address.ip().is_unspecified() {
-        format!("http://{hostname}:{}", address.port())
+        format!("{scheme}://{hostname}:{}", address.port())
     } else {
-        format!("http://{address}")
+        format!("{scheme}://{address}")
     }
 }
 
 /// Serves until `shutdown`, or until the store turns out to be unusable.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result<()> {
-    let Options { connector, secret, listener, url, data_dir, retention } = options;
-    let admin = token::admin(&data_dir)?;
-    let history = History::open(&data_dir.join("history.db")).await?;
-    let cluster =
-        Arc::new(Cluster::new(connector, history.clone(), Server { url, history: history.identity().await? }));
-    let router = api::router(api::App { cluster: cluster.clone(), history: history.clone(), admin, secret });
-    let retain = async {
-        loop {
-            if let Err(error) = history.forget_before(now() - retention.0).await {
-                tracing::warn!("cannot remove old history: {error:#}");
-            }
-            tokio::time::sleep(RETENTION_PASS).await;
-        }
+    let Options {
+        connector,
+        secret,
+        listener,
+        url,
+        data_dir,
+        database,
+        admin_token_file,
+        tls,
+        rate_limit,
+        retention,
+        alerts,
+    } = options;
+    let admin = service::admin_token(&data_dir, admin_token_file.as_deref())?;
+    let mut shutdown = std::pin::pin!(shutdown);
+    let file = data_dir.join("history.db");
+    let history = tokio::select! {
+        history = History::open(database.as_deref(), &file) => history?,
+        () = &mut shutdown => return Ok(()),
     };
+    let courier = alerts::Courier::new(alerts)?;
+    let common = Arc::new(Common { history: history.clone(), metrics: metrics::Metrics::default(), courier });
+    let cluster = Arc::new(Cluster::new(connector, common.clone(), Server { url, history: history.identity().await? }));
+    let gate = Arc::new(Gate::new(admin, history.clone(), rate_limit));
+    let router = api::router(App { cluster: cluster.clone(), common: common.clone(), gate: gate.clone(), secret });
     let result = tokio::select! {
-        result = axum::serve(listener, router).into_future() => result.context("cannot serve"),
+        result = serve(listener, tls, router) => result,
         error = cluster.keep_connected() => Err(error.into()),
-        () = retain => Ok(()),
+        never = history.keep_within(retention) => never,
+        never = alerts::deliver(common) => never,
+        never = gate.keep_fresh() => never,
         () = shutdown => Ok(()),
     };
     cluster.close().await;
     result
+}
+
+async fn serve(listener: TcpListener, tls: Option<(PathBuf, PathBuf)>, router: axum::Router) -> Result<()> {
+    if tls.is_none() && !listener.local_addr()?.ip().is_loopback() {
+        tracing::warn!("tokens cross the network in the clear; give --tls-cert and --tls-key, or put a proxy in front");
+    }
+    let server = axum_server::Server::<SocketAddr>::from_listener(listener).first_request_timeout(FIRST_REQUEST);
+    let service = router.into_make_service_with_connect_info::<SocketAddr>();
+    let Some((certificate, key)) = tls else {
+        return server.acceptor(NoDelayAcceptor).serve(service).await.context("cannot serve");
+    };
+    let unusable = || format!("cannot use the certificate {} with the key {}", certificate.display(), key.display());
+    let config = RustlsConfig::from_pem_file(&certificate, &key).await.with_context(unusable)?;
+    let serving = server.acceptor(RustlsAcceptor::new(config.clone()).acceptor(NoDelayAcceptor)).serve(service);
+    let mut serving = std::pin::pin!(serving);
+    loop {
+        match tokio::time::timeout(CERTIFICATE_POLL, &mut serving).await {
+            Ok(result) => return result.context("cannot serve"),
+            Err(_) => {
+                if let Err(error) = config.reload_from_pem_file(&certificate, &key).await {
+                    tracing::warn!("{}, so the earlier one stays: {error}", unusable());
+                }
+            }
+        }
+    }
 }
 
 fn now() -> Millis {

@@ -19,7 +19,7 @@ use daphnis_model::{
 pub use embedded::Embedded;
 pub use namespace::Namespace;
 pub use secret::{Secret, random_token};
-pub use zookeeper::{ScratchRoot, ZooKeeperOptions};
+pub use zookeeper::{ScratchRoot, Tls, Transport, ZooKeeperOptions};
 
 /// One session. Paths are relative to Daphnis's own root, which is the empty path.
 #[async_trait]

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{Error, Read, Store, Watch, WriteError, Written, batch::Batcher};
 
 const READ_RETRY: Duration = Duration::from_millis(100);
+/// About what a node costs ZooKeeper beside its data.
+const NODE_BYTES: u64 = 1024;
 
 /// The data of the root and of each namespace's node.
 #[derive(Serialize, Deserialize)]
@@ -79,6 +81,30 @@ impl Namespace {
                 Err(WriteError::Refused(reason)) => return Err(Error::Unusable(reason)),
             }
         }
+    }
+
+    /// What the journal takes of the store's memory.
+    pub async fn journal_bytes(&self) -> Result<u64, Error> {
+        let size = |key: Key| if let Key::Batch(.., bytes) = key { u64::from(bytes) + NODE_BYTES } else { 0 };
+        Ok(self.children(Key::Journal).await?.into_iter().map(size).sum())
+    }
+
+    /// Deletes the namespace, all at once. It must have no job and no executor, and so only a few nodes.
+    pub async fn remove(&self) -> Result<(), Error> {
+        let mut level: Vec<Key> = Key::skeleton().map(|(key, _)| key).collect();
+        let mut paths = vec![self.root.to_string()];
+        while !level.is_empty() {
+            // These two are deleted without what may be in them, so a job or an executor makes the write fail.
+            let is_emptied = |key: &&Key| key.is_folder() && !matches!(key, Key::Controls | Key::Members);
+            let folders: Vec<Key> = level.iter().filter(is_emptied).cloned().collect();
+            paths.extend(level.iter().map(|key| self.path(key)));
+            level = self.read(&folders).await?.into_iter().flat_map(Found::into_children).collect();
+        }
+        let deletes: Vec<_> = paths.into_iter().rev().map(|path| Op::Delete(path, None)).collect();
+        self.store.write(&deletes).await.map(drop).map_err(|error| match error {
+            WriteError::Conflict(_) => Error::Unavailable("the namespace changed meanwhile; try again".into()),
+            other => Error::Unavailable(other.to_string()),
+        })
     }
 
     pub fn path(&self, key: &Key) -> String {

@@ -2,21 +2,34 @@
 
 use std::{fmt, str::FromStr};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use daphnis_model::{
     layout::{escape, unescape},
     name::Name,
 };
 use hmac::{Hmac, KeyInit, Mac};
+use sha1::{Digest, Sha1};
 use sha2::Sha256;
 
 const SHORTEST: usize = 16;
 const NAMESPACE_PREFIX: &str = "namespace:";
+const CLUSTER_USER: &str = "daphnis";
 
 /// A cluster's secret, or one namespace's, from which neither the cluster's nor another's can be worked out.
+///
+/// During a rotation it has two keys. Both open what is locked, and the first locks what is new.
 #[derive(Clone, PartialEq)]
 pub struct Secret {
     namespace: Option<Name>,
-    key: String,
+    first: Key,
+    second: Option<Key>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Key {
+    text: String,
+    /// For a namespace's key, how access lists name the cluster's. It opens nothing.
+    cluster_digest: Option<String>,
 }
 
 /// 256 random bits, as text.
@@ -28,7 +41,7 @@ pub fn random_token() -> std::io::Result<String> {
 
 impl Secret {
     pub fn generate() -> std::io::Result<Self> {
-        Ok(Self { namespace: None, key: random_token()? })
+        Ok(Self { namespace: None, first: Key { text: random_token()?, cluster_digest: None }, second: None })
     }
 
     /// The one namespace that this secret opens. `None` for the cluster's.
@@ -38,51 +51,107 @@ impl Secret {
 
     /// `None` if this is another namespace's secret.
     pub fn for_namespace(&self, name: &Name) -> Option<Self> {
-        match &self.namespace {
-            None => Some(Self { namespace: Some(name.clone()), key: self.derive(&format!("namespace {name}")) }),
-            Some(own) => (own == name).then(|| self.clone()),
+        if let Some(own) = &self.namespace {
+            return (own == name).then(|| self.clone());
         }
+        let derive =
+            |key: &Key| Key { text: key.derive(&format!("namespace {name}")), cluster_digest: Some(key.digest()) };
+        Some(Self {
+            namespace: Some(name.clone()),
+            first: derive(&self.first),
+            second: self.second.as_ref().map(derive),
+        })
     }
 
-    /// What a namespace's executors show the server when they send logs.
-    pub fn log_token(&self) -> String {
-        self.derive("logs")
+    /// What a namespace's executors show the server when they send logs. One for each key.
+    pub fn log_tokens(&self) -> Vec<String> {
+        self.keys().map(|key| key.derive("logs")).collect()
     }
 
-    /// ZooKeeper's `user:password`. The secret itself never goes over the wire.
-    pub(crate) fn credentials(&self) -> String {
-        let user = if self.namespace.is_some() { "daphnis-namespace" } else { "daphnis" };
-        format!("{user}:{}", self.derive("zookeeper"))
+    /// What opens the metrics of a namespace's executors. One for each key.
+    pub fn metrics_tokens(&self) -> Vec<String> {
+        self.keys().map(|key| key.derive("metrics")).collect()
+    }
+
+    /// ZooKeeper's `user:password`, for each key. The secret itself never goes over the wire.
+    pub(crate) fn credentials(&self) -> Vec<String> {
+        self.keys().map(Key::credentials).collect()
+    }
+
+    /// For each key, the ids that an access list needs for it: the cluster's, and the namespace's if this is one's.
+    pub(crate) fn access_ids(&self) -> Vec<Vec<String>> {
+        let ids = |key: &Key| {
+            let cluster = key.cluster_digest.iter().map(|digest| format!("{CLUSTER_USER}:{digest}"));
+            cluster.chain([format!("{}:{}", key.user(), key.digest())]).collect()
+        };
+        self.keys().map(ids).collect()
     }
 
     /// The secret as users keep it.
     pub fn reveal(&self) -> String {
-        match &self.namespace {
-            None => self.key.clone(),
-            Some(name) => format!("{NAMESPACE_PREFIX}{}:{}", escape(name), self.key),
-        }
+        let written = self.keys().map(|key| match self.namespace.as_ref().zip(key.cluster_digest.as_ref()) {
+            None => key.text.clone(),
+            Some((name, digest)) => format!("{NAMESPACE_PREFIX}{}:{}:{digest}", escape(name), key.text),
+        });
+        written.collect::<Vec<_>>().join(",")
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &Key> {
+        [&self.first].into_iter().chain(&self.second)
+    }
+}
+
+impl Key {
+    fn user(&self) -> &'static str {
+        if self.cluster_digest.is_some() { "daphnis-namespace" } else { CLUSTER_USER }
+    }
+
+    fn credentials(&self) -> String {
+        format!("{}:{}", self.user(), self.derive("zookeeper"))
+    }
+
+    fn digest(&self) -> String {
+        BASE64_STANDARD.encode(Sha1::digest(self.credentials()))
     }
 
     fn derive(&self, purpose: &str) -> String {
-        let Ok(mac) = Hmac::<Sha256>::new_from_slice(self.key.as_bytes()) else {
+        let Ok(mac) = Hmac::<Sha256>::new_from_slice(self.text.as_bytes()) else {
             unreachable!("HMAC takes a key of any length")
         };
         hex::encode(mac.chain_update(purpose).finalize().into_bytes())
     }
+
+    fn parse(text: &str) -> Result<(Option<Name>, Self), String> {
+        let (namespace, text, cluster_digest) = match text.strip_prefix(NAMESPACE_PREFIX) {
+            None => (None, text, None),
+            Some(rest) => match rest.split(':').collect::<Vec<_>>()[..] {
+                [name, key, digest] if let Some(name) = unescape(name) => (Some(name), key, Some(digest.into())),
+                _ => return Err("the secret is cut short; print it again with `daphnis secret --namespace`".into()),
+            },
+        };
+        if text.len() < SHORTEST {
+            return Err(too_short());
+        }
+        Ok((namespace, Self { text: text.into(), cluster_digest }))
+    }
+}
+
+fn too_short() -> String {
+    format!("the secret is shorter than {SHORTEST} characters; make one with `daphnis secret`")
 }
 
 impl FromStr for Secret {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim_start_matches('\u{feff}').trim();
-        let derived = text.strip_prefix(NAMESPACE_PREFIX).and_then(|rest| rest.split_once(':'));
-        let (namespace, key) =
-            derived.and_then(|(name, key)| Some((Some(unescape(name)?), key))).unwrap_or((None, text));
-        if key.len() < SHORTEST {
-            return Err(format!("the secret is shorter than {SHORTEST} characters; make one with `daphnis secret`"));
+        let parts = text.split([',', '\n']).map(|part| part.trim_start_matches('\u{feff}').trim());
+        let mut keys = parts.filter(|part| !part.is_empty()).map(Key::parse);
+        let (namespace, first) = keys.next().ok_or_else(too_short)??;
+        let second = keys.next().transpose()?;
+        if keys.next().is_some() || second.as_ref().is_some_and(|(other, _)| *other != namespace) {
+            return Err("give one secret or, during a rotation, two for the same cluster or namespace".into());
         }
-        Ok(Self { namespace, key: key.into() })
+        Ok(Self { namespace, first, second: second.map(|(_, key)| key) })
     }
 }
 

@@ -19,7 +19,13 @@ fn name(text: &str) -> Name {
 }
 
 fn options(hosts: String, secret: &Secret) -> ZooKeeperOptions {
-    ZooKeeperOptions { hosts, secret: secret.clone(), session_timeout: Duration::from_secs(30), namespace: None }
+    ZooKeeperOptions {
+        hosts,
+        secret: secret.clone(),
+        session_timeout: Duration::from_secs(30),
+        namespace: None,
+        transport: Default::default(),
+    }
 }
 
 fn create(path: &str, data: &str) -> Op<String> {

@@ -8,7 +8,7 @@ use daphnis_model::{
     layout::escape,
     name::Name,
 };
-use reqwest::{Method, RequestBuilder, Url};
+use reqwest::{Certificate, Method, RequestBuilder, StatusCode, Url, header};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
@@ -21,12 +21,15 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the server's own limits, so that its answer comes first.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const APPLY_TIMEOUT: Duration = Duration::from_secs(660);
+const TRIES_WHEN_TOO_SOON: usize = 5;
 
+#[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     server: String,
     token: Option<String>,
-    namespace: Name,
+    /// `None` for routes of the whole cluster.
+    namespace: Option<Name>,
 }
 
 #[derive(Debug)]
@@ -81,32 +84,39 @@ impl Client {
                 );
             }
         };
-        Self::new(server, token, namespace)
+        Self::new(server, token, namespace, crate::files::read_authorities(global)?)
     }
 
-    pub fn new(server: String, token: Option<String>, namespace: Name) -> Result<Self> {
+    pub fn new(server: String, token: Option<String>, namespace: Name, authorities: Vec<Certificate>) -> Result<Self> {
         let url = Url::parse(&server)
             .map_err(|_| Usage(format!("`{server}` is not a server's URL, like {DEFAULT_SERVER}")))?;
         let token = token.map(|token| token.trim_start_matches('\u{feff}').trim().to_owned());
         if token.as_ref().is_some_and(|token| !token.chars().all(|c| c.is_ascii_graphic())) {
             bail!("DAPHNIS_TOKEN has a character that no token has; set it to the contents of admin.token");
         }
-        let mut builder = daphnis_executor::http_client(&server).connect_timeout(CONNECT_TIMEOUT);
+        let mut builder =
+            daphnis_executor::http_client(&server).tls_certs_merge(authorities).connect_timeout(CONNECT_TIMEOUT);
         // A proxy could not reach this machine's loopback, and has no business with its token.
         if url.host_str().is_some_and(|host| ["localhost", "[::1]"].contains(&host) || host.starts_with("127.")) {
             builder = builder.no_proxy();
         }
-        Ok(Self { http: builder.build()?, server, token, namespace })
+        Ok(Self { http: builder.build()?, server, token, namespace: Some(namespace) })
+    }
+
+    /// For tokens, namespaces and the audit trail.
+    pub fn cluster(&self) -> Self {
+        Self { namespace: None, ..self.clone() }
     }
 
     /// Where changes go.
     pub fn place(&self) -> String {
-        format!("namespace `{}` at {}", self.namespace, self.server)
+        let namespace = self.namespace.as_ref().map(|name| format!("namespace `{name}` at "));
+        namespace.unwrap_or_default() + &self.server
     }
 
     /// Applies jobs. A refusal starts with where the job at fault is defined.
     pub async fn apply(&self, request: &Apply, origins: &BTreeMap<Name, impl fmt::Display>) -> Result<Vec<Change>> {
-        self.send(self.request(Method::POST, "/apply").timeout(APPLY_TIMEOUT).json(request)).await.map_err(|error| {
+        self.post_bulk("/apply", request).await.map_err(|error| {
             let job = error.downcast_ref::<ApiError>().and_then(|error| error.failure.job.as_ref());
             job.and_then(|job| origins.get(job)).map(|origin| anyhow!("{origin}: {error}")).unwrap_or(error)
         })
@@ -124,14 +134,21 @@ impl Client {
         self.send(self.request(Method::POST, path).json(body)).await
     }
 
-    pub async fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        self.send(self.request(Method::DELETE, path)).await
+    pub async fn post_bulk<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.send(self.request(Method::POST, path).timeout(APPLY_TIMEOUT).json(body)).await
+    }
+
+    pub async fn put<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(self.request(Method::PUT, path)).await
+    }
+
+    pub async fn delete<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
+        self.send(self.request(Method::DELETE, path).query(query)).await
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request =
-            self.http.request(method, format!("{}/api/v1/namespaces/{}{path}", self.server, escape(&self.namespace)));
-        let request = request.timeout(TIMEOUT);
+        let namespace = self.namespace.as_ref().map(|name| format!("/namespaces/{}", escape(name))).unwrap_or_default();
+        let request = self.http.request(method, format!("{}/api/v1{namespace}{path}", self.server)).timeout(TIMEOUT);
         self.token.iter().fold(request, RequestBuilder::bearer_auth)
     }
 
@@ -140,15 +157,28 @@ impl Client {
         let unreachable = |error: reqwest::Error| {
             let problem = if error.is_connect() {
                 let cause = anyhow!(error).root_cause().to_string();
-                format!(
-                    "cannot reach a server at {server} ({cause}); start `daphnis up`, or set DAPHNIS_SERVER and DAPHNIS_TOKEN"
-                )
+                let step = match cause.contains("certificate") {
+                    true => "name its authority with --ca-file",
+                    false => "start `daphnis up`, or set DAPHNIS_SERVER and DAPHNIS_TOKEN",
+                };
+                format!("cannot reach a server at {server} ({cause}); {step}")
             } else {
                 format!("the server at {server} did not answer, so a change may or may not have been made")
             };
             ApiError { failure: Failure { error: problem, job: None }, may_pass: true }
         };
-        let response = request.send().await.map_err(unreachable)?;
+        // A request that came too soon was not carried out, so it is safe to repeat.
+        let mut copies = std::iter::from_fn(|| request.try_clone()).take(TRIES_WHEN_TOO_SOON);
+        let response = loop {
+            let Some(copy) = copies.next() else { break request.send().await.map_err(unreachable)? };
+            let response = copy.send().await.map_err(unreachable)?;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS
+                || !response.headers().contains_key(header::RETRY_AFTER)
+            {
+                break response;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        };
         let status = response.status();
         let body = response.bytes().await.map_err(unreachable)?;
         let foreign = format!("{server} answered {status}, but not as a Daphnis server does; check DAPHNIS_SERVER");

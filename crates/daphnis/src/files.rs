@@ -89,3 +89,17 @@ pub fn read_secret(file: Option<&Path>) -> Result<Secret> {
     };
     text.parse().map_err(|problem: String| anyhow!(problem))
 }
+
+pub fn read_text(file: &Path) -> Result<String> {
+    std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
+}
+
+/// What `--ca-file` holds.
+pub fn read_authorities(global: &Global) -> Result<Vec<reqwest::Certificate>> {
+    let Some(file) = &global.ca_file else { return Ok(Vec::new()) };
+    let found = reqwest::Certificate::from_pem_bundle(read_text(file)?.trim_start_matches('\u{feff}').as_bytes());
+    found
+        .ok()
+        .filter(|found| !found.is_empty())
+        .with_context(|| format!("{} holds no certificate in PEM", file.display()))
+}

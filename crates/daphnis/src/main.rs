@@ -15,7 +15,7 @@ use std::{io::IsTerminal, process::ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
-use cli::{Cli, Command};
+use cli::{Cli, Command, LogFormat};
 use daphnis_testbed::witness;
 use tracing_subscriber::{
     filter::{LevelFilter, Targets},
@@ -27,6 +27,7 @@ use tracing_subscriber::{
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    let mut log_format = LogFormat::Text;
     // These two are started by Daphnis itself, and must stay free of threads and quick to start.
     let result = match std::env::args_os().nth(1).as_ref().and_then(|command| command.to_str()) {
         Some(daphnis_executor::NURSERY_COMMAND) => daphnis_executor::run_nursery().map(|()| ExitCode::SUCCESS),
@@ -34,7 +35,11 @@ fn main() -> ExitCode {
             let arguments = std::env::args_os().skip(2).map(|argument| argument.to_string_lossy().into());
             witness::run(&arguments.collect::<Vec<_>>()).map(|()| ExitCode::SUCCESS)
         }
-        _ => run(Cli::parse()),
+        _ => {
+            let cli = Cli::parse();
+            log_format = cli.global.log_format;
+            run(cli)
+        }
     };
     result.unwrap_or_else(|error| {
         // Whoever read the output has seen enough, as `head` does.
@@ -42,14 +47,17 @@ fn main() -> ExitCode {
             return ExitCode::SUCCESS;
         }
         for line in format!("{error:#}").lines() {
-            output::advise(format!("error: {line}"));
+            match log_format {
+                LogFormat::Text => output::advise(format!("error: {line}")),
+                LogFormat::Json => tracing::error!("{line}"),
+            }
         }
         ExitCode::from(if error.downcast_ref::<cli::Usage>().is_some() { 2 } else { 1 })
     })
 }
 
 fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
-    start_logging();
+    start_logging(global.log_format);
     let is_server = matches!(command, Command::Server(_))
         || (matches!(command, Command::Up(_)) && daphnis_executor::warden::is_supervised());
     let mut builder = if is_server {
@@ -63,6 +71,7 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
             Command::Up(arguments) => serve::up(&global, arguments).await,
             Command::Server(arguments) => serve::server(arguments).await,
             Command::Executor(arguments) => serve::executor(&global, arguments).await,
+            Command::Relock(arguments) => serve::relock(&arguments).await,
             Command::Offline(command) => offline::run(&global, command).map(|()| ExitCode::SUCCESS),
             Command::Drill(arguments) => drill::run(&global, arguments).await,
             Command::Import(arguments) => import::run(&global, arguments).await.map(|()| ExitCode::SUCCESS),
@@ -74,13 +83,16 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
     result
 }
 
-fn start_logging() {
+fn start_logging(log_format: LogFormat) {
     let level = std::env::var("DAPHNIS_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
     // The ZooKeeper client logs every try at a connection, and Daphnis says once what that means.
     let others = if level > LevelFilter::INFO { LevelFilter::INFO } else { LevelFilter::OFF };
     let format =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let format = format.with_ansi(std::io::stderr().is_terminal());
+    let format = match log_format {
+        LogFormat::Text => format.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => format.json().flatten_event(true).boxed(),
+    };
     tracing_subscriber::registry()
         .with(format)
         .with(Targets::new().with_target("daphnis", level).with_default(others))

@@ -1,6 +1,7 @@
 //! Commands that need no server.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use clap::CommandFactory;
 use daphnis_model::{
     jobfile::JobFile,
     schedule::Schedule,
@@ -10,20 +11,23 @@ use daphnis_store::Secret;
 use jiff::Timestamp;
 
 use crate::{
-    cli::{Global, Offline, Usage},
+    cli::{Cli, Global, Offline, Usage},
     files, output,
 };
 
 pub fn run(global: &Global, command: Offline) -> Result<()> {
     match command {
-        Offline::Secret { secret_file } => {
-            let secret = match &global.namespace {
-                None => Secret::generate()?,
-                Some(name) => files::read_secret(secret_file.as_deref()).map_err(|error| error.context(format!("the secret of namespace `{name}` is derived from the cluster's (for a new one, give no namespace)")))?.for_namespace(name).ok_or_else(|| {
-                    anyhow!("the secret given is another namespace's; deriving one takes the cluster's")
-                })?,
+        Offline::Secret { secret_file, metrics } => {
+            let text = match global.namespace.is_none() && !metrics {
+                true => Secret::generate()?.reveal(),
+                false => derive(global, secret_file.as_deref(), metrics)?,
             };
-            if global.json { output::json(&secret.reveal()) } else { output::print(secret.reveal()) }
+            if global.json { output::json(&text) } else { output::print(text) }
+        }
+        Offline::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "daphnis", &mut script);
+            output::write(&script)
         }
         Offline::Validate(arguments) => {
             let jobs = files::read_jobs(&arguments.files, global)?.file.jobs;
@@ -48,6 +52,16 @@ pub fn run(global: &Global, command: Offline) -> Result<()> {
         }
         Offline::Schema => output::json(&JobFile::schema()),
     }
+}
+
+fn derive(global: &Global, secret_file: Option<&std::path::Path>, metrics: bool) -> Result<String> {
+    let given = files::read_secret(secret_file)
+        .context("this is derived from the cluster's secret (for a new one, give no namespace)")?;
+    let name = global.namespace.clone().or(given.namespace().cloned()).unwrap_or_else(|| global.namespace());
+    let secret = given
+        .for_namespace(&name)
+        .context("the secret given is another namespace's; deriving one takes the cluster's")?;
+    Ok(if metrics { secret.metrics_tokens().into_iter().take(1).collect() } else { secret.reveal() })
 }
 
 fn next(global: &Global, expression: &str, zone: &Zone, after: Option<&str>, count: u32) -> Result<()> {

@@ -132,6 +132,10 @@ impl Agent {
     }
 
     /// Nothing runs, and no outcome or claim is waiting to be stored.
+    pub fn queued(&self) -> usize {
+        self.slots.queued()
+    }
+
     pub fn is_at_rest(&self) -> bool {
         self.registry.is_empty() && self.cells.values().all(|cell| cell.reserved.is_none())
     }

@@ -112,6 +112,20 @@ impl Node {
         self.leader.is_some()
     }
 
+    /// When attempts are ended unless the lease is renewed, on the steady clock.
+    pub fn lease_lapses_at(&self) -> Millis {
+        self.lease.lapses_at()
+    }
+
+    /// Shards that wait for a slot.
+    pub fn queued(&self) -> usize {
+        self.agent.queued()
+    }
+
+    pub fn job(&self, name: &Name) -> Option<&crate::Job> {
+        self.catalog.job(name)
+    }
+
     pub fn handle(&mut self, input: Input, now: Now) {
         match input {
             Input::Read(answers) => {

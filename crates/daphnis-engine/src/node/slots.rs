@@ -21,6 +21,10 @@ impl Slots {
         Self { free_ordinary: ordinary.into(), free_failover: failover.into(), queue: BTreeMap::new(), last_ticket: 0 }
     }
 
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
     pub fn take(&mut self, kind: SlotKind) {
         self.add(kind, -1);
     }

@@ -240,7 +240,9 @@ impl Pass<'_> {
             stopping: hook_only,
         });
         let state = if hook_only { State::Stopping } else { State::Running };
-        self.report(work, state, None, self.attempt_facts(work, state));
+        let is_first = work.order == 0 && work.stage == 0 && work.attempts == 1 && !hook_only;
+        let late = is_first.then(|| self.at.now - work.run.at - self.at.job.jitter(self.spec(work), work.run.at));
+        self.report(work, state, None, self.attempt_facts(work, state).map(|facts| AttemptFacts { late, ..facts }));
         self.out.claimed = Some(kind);
         true
     }

@@ -26,6 +26,7 @@ impl<'a> Pass<'a> {
             executor: attempt.holder.name.clone(),
             state,
             started_at: attempt.started_at,
+            late: None,
             ended_at: None,
             hook_only: attempt.hook_only,
             exit_code: None,

@@ -11,6 +11,7 @@ use daphnis_engine::{
 };
 use daphnis_model::{
     Blob,
+    alert::AlertEvent,
     job::Handler,
     logs::AttemptId,
     name::Name,
@@ -22,7 +23,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Body, Log, Outcome, Remote, Services, Setting, Signal, ladder::Moment};
+use super::{Body, Log, Outcome, Remote, Services, Setting, Signal, alarm::Alarms, ladder::Moment};
 use crate::{
     clock,
     worker::{Context, Done, Hired, Listener, Recipe, ToWorker, Workers},
@@ -41,6 +42,7 @@ struct Shared {
     handler: String,
     attempt: AttemptId,
     log: Arc<Log>,
+    alarms: Alarms,
     inputs: mpsc::UnboundedSender<Input>,
     state: Mutex<State>,
 }
@@ -77,6 +79,7 @@ impl Calls {
             handler: handler.name.clone(),
             attempt: launch.id,
             log: log.clone(),
+            alarms: Alarms::new(services, launch),
             inputs: services.inputs.clone(),
             state: Mutex::new(State { context, worker: None }),
         }))
@@ -105,6 +108,10 @@ impl Calls {
 impl Listener for Shared {
     fn log(&self) -> &Arc<Log> {
         &self.log
+    }
+
+    fn on_alarm(&self, detail: &str) {
+        self.alarms.raise(AlertEvent::Raised, &self.log.masked(detail));
     }
 
     fn on_checkpoint(&self, data: Blob) {

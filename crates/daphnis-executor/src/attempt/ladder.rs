@@ -6,10 +6,10 @@ use daphnis_engine::{
     node::{Halt, Input},
     shard::Verdict,
 };
-use daphnis_model::{job::Command, run::StopCause, time::Span};
+use daphnis_model::{alert::AlertEvent, job::Command, run::StopCause, time::Span};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Attempt, Body, CHECKPOINT_POLL, Outcome, Signal, next_halt};
+use super::{Attempt, Body, CHECKPOINT_POLL, Outcome, Signal, alarm::Alarms, next_halt};
 
 /// A killed process that is still there after this long is reported.
 const UNKILLABLE: Duration = Duration::from_secs(10);
@@ -124,6 +124,8 @@ impl<'a> Attempt<'a> {
         if timeout(UNKILLABLE, body.gone()).await.is_err() {
             let problem = "a process cannot be killed; the shard stays `stopping` until it is gone";
             tracing::error!("shard {} of `{}`: {problem}", self.launch.shard, self.launch.job);
+            let detail = format!("on {}, {problem}", self.services.executor);
+            Alarms::new(self.services, self.launch).raise(AlertEvent::Unkillable, &detail);
             self.log.note(problem).await;
         }
         body.gone().await

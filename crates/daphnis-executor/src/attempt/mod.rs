@@ -1,5 +1,6 @@
 //! Runs one attempt from its start to its last hook.
 
+mod alarm;
 mod body;
 mod checkpoint;
 mod handler;
@@ -32,7 +33,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{clock, echo::Echo, process::Keepers, spool::Spool, worker::Workers};
+use crate::{clock, echo::Echo, journal::Journal, process::Keepers, spool::Spool, worker::Workers};
 
 /// Leaves time to store a checkpoint within a second of its being written.
 const CHECKPOINT_POLL: Duration = Duration::from_millis(400);
@@ -46,6 +47,7 @@ pub struct Services {
     pub keepers: Keepers,
     pub workers: Workers,
     pub spool: Spool,
+    pub journal: Journal,
     pub echo: Option<Echo>,
     pub inputs: mpsc::UnboundedSender<Input>,
 }

@@ -43,6 +43,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 pub trait Listener: Send + Sync {
     fn log(&self) -> &Arc<Log>;
     fn on_checkpoint(&self, data: Blob);
+    fn on_alarm(&self, detail: &str);
 }
 
 pub struct Worker {
@@ -398,9 +399,12 @@ impl Worker {
                         });
                         continue;
                     }
+                    let executor = pool.executor.clone();
                     requests.spawn(async move {
-                        let error =
-                            schedule::set(&namespace, &job, &schedule).await.err().map(|error| format!("{error:#}"));
+                        let error = schedule::set(&namespace, &executor, &job, &schedule)
+                            .await
+                            .err()
+                            .map(|error| format!("{error:#}"));
                         worker.send(&ToWorker::Reply { request, error });
                     });
                 }
@@ -445,7 +449,9 @@ impl Worker {
                     self.state().mask.as_ref().map_or(alarm.clone().into(), |mask| mask.whole(alarm.as_bytes()));
                 self.remark(&alarm);
                 if let Some(listener) = id.and_then(listener) {
-                    listener.log().note(&String::from_utf8_lossy(&alarm)).await;
+                    let alarm = String::from_utf8_lossy(&alarm);
+                    listener.on_alarm(&alarm);
+                    listener.log().note(&alarm).await;
                 }
             }
             _ => {}

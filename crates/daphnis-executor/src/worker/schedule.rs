@@ -4,13 +4,22 @@ use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, bail};
 use daphnis_engine::{Job, edit::Edit};
-use daphnis_model::{control::Control, job::JobSpec, layout::Key, name::Name, schedule::Schedule, txn::Rejection};
-use daphnis_store::Namespace;
+use daphnis_model::{
+    access::{AuditResult, Deed},
+    control::Control,
+    job::JobSpec,
+    journal::{Event, What},
+    layout::Key,
+    name::Name,
+    schedule::Schedule,
+    txn::Rejection,
+};
+use daphnis_store::{Namespace, new_uid};
 
 use crate::clock;
 
 /// The leader settles the edit. Making it twice changes nothing, so a lost reply is simply tried again.
-pub async fn set(namespace: &Namespace, job: &str, schedule: &str) -> Result<()> {
+pub async fn set(namespace: &Namespace, executor: &Name, job: &str, schedule: &str) -> Result<()> {
     let missing = || format!("there is no job `{job}`");
     let name: Name = job.parse().ok().with_context(missing)?;
     let schedule: Schedule = schedule.parse().map_err(|problem: String| anyhow!(problem))?;
@@ -32,7 +41,17 @@ pub async fn set(namespace: &Namespace, job: &str, schedule: &str) -> Result<()>
         if !edit.is_changed() {
             return Ok(());
         }
-        match namespace.commit(edit.into_txn()).await {
+        let deed = Deed {
+            actor: format!("a handler on {executor}"),
+            address: None,
+            action: "set-schedule".into(),
+            target: Some(name.to_string()),
+            result: AuditResult::Done,
+            detail: schedule.to_string(),
+        };
+        let mut txn = edit.into_txn();
+        txn.events.push(Event { uid: new_uid(), ..job.event(clock::now().wall, What::Audit(Box::new(deed))) });
+        match namespace.commit(txn).await {
             Ok(()) => return Ok(()),
             Err(Rejection::Refused(reason)) => bail!(reason),
             Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}

@@ -1,28 +1,27 @@
 //! The HTTP API. Only `/healthz` and `/readyz` answer without a token.
 
+mod extract;
+mod openapi;
 mod routes;
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use axum::{
-    Router,
+    Extension, Router,
     body::Bytes,
-    extract::{DefaultBodyLimit, FromRequestParts, Path, Request, State},
-    http::{HeaderMap, StatusCode, header, request::Parts},
+    extract::{ConnectInfo, DefaultBodyLimit, Request, State},
+    http::{HeaderValue, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use daphnis_model::name::Name;
-use daphnis_store::Secret;
-use serde::Deserialize;
+use daphnis_model::access::Role;
+use extract::{FromExecutor, NextPage, bearer};
 
 use crate::{
-    cluster::Cluster,
     error::{Error, Result},
-    history::History,
-    space::Space,
-    token::Token,
+    metrics,
+    service::{App, Caller},
 };
 
 const NAMESPACE: &str = "/api/v1/namespaces/{namespace}";
@@ -30,19 +29,15 @@ const LOG_BODY_BYTES: usize = 8 << 20;
 /// Requests wait for the store, which waits out a lost connection. The caller should not wait as long.
 const PATIENCE: Duration = Duration::from_secs(20);
 const APPLY_PATIENCE: Duration = Duration::from_secs(600);
-
-#[derive(Clone)]
-pub struct App {
-    pub cluster: Arc<Cluster>,
-    pub history: History,
-    pub admin: Token,
-    pub secret: Secret,
-}
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub fn router(app: App) -> Router {
-    let protected = Router::new()
-        .nest(NAMESPACE, routes::of_namespace())
+    let (api, document) = openapi::finish(routes::all());
+    let protected = api
+        .route("/api/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], document)))
+        .route("/metrics", get(scrape))
         .fallback(async || Error::not_found("there is no such route"))
+        .layer(middleware::from_fn(link_next_page))
         .layer(middleware::from_fn(limit_wait))
         .layer(middleware::from_fn_with_state(app.clone(), admit));
     Router::new()
@@ -51,32 +46,50 @@ pub fn router(app: App) -> Router {
         .route(&format!("{NAMESPACE}/logs"), post(take_logs).layer(DefaultBodyLimit::max(LOG_BODY_BYTES)))
         .merge(protected)
         .layer(middleware::map_response(errors_as_json))
+        .layer(middleware::map_response_with_state(app.clone(), count))
         .with_state(app)
 }
 
-fn check_token(headers: &HeaderMap, expected: &Token) -> Result<()> {
-    let offered = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let problem = match offered.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-        Some((_, token)) if expected.matches(token.trim()) => return Ok(()),
-        Some(_) => "the server does not accept this token",
-        None => "a token is needed",
-    };
-    Err(Error::new(
-        StatusCode::UNAUTHORIZED,
-        format!("{problem}; set DAPHNIS_TOKEN to the contents of admin.token in the server's data folder"),
-    ))
-}
-
-async fn admit(State(app): State<App>, request: Request, next: Next) -> Result<Response> {
-    check_token(request.headers(), &app.admin)?;
+async fn admit(
+    State(app): State<App>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let token = bearer(request.headers()).map(str::to_owned);
+    let caller = app.gate.admit(token.as_deref(), peer.ip()).await.map_err(|mut error| {
+        error.message += "; set DAPHNIS_TOKEN to one from `daphnis token create`, or to the server's admin.token";
+        error
+    })?;
+    // A stop is never refused.
+    if !(request.uri().path().ends_with("/force-stop") && caller.role >= Role::Operator) {
+        app.gate.pace(&caller)?;
+    }
+    request.extensions_mut().insert(caller);
     Ok(next.run(request).await)
 }
 
-async fn limit_wait(request: Request, next: Next) -> Result<Response> {
-    let patience = if request.uri().path().ends_with("/apply") { APPLY_PATIENCE } else { PATIENCE };
+pub async fn limit_wait(request: Request, next: Next) -> Result<Response> {
+    let is_bulk = ["/apply", "/restore"].iter().any(|end| request.uri().path().ends_with(end));
     let doubt = if request.method().is_safe() { "" } else { "; the change may or may not have been stored" };
-    let answer = tokio::time::timeout(patience, next.run(request)).await;
-    answer.map_err(|_| Error::unavailable(format!("the server gets no answer from ZooKeeper{doubt}")))
+    let answer = tokio::time::timeout(if is_bulk { APPLY_PATIENCE } else { PATIENCE }, next.run(request)).await;
+    answer.map_err(|_| Error::unavailable(format!("the server gets no answer from ZooKeeper or its database{doubt}")))
+}
+
+async fn link_next_page(request: Request, next: Next) -> Response {
+    let uri = request.uri().clone();
+    let mut response = next.run(request).await;
+    if let Some(NextPage(cursor)) = response.extensions_mut().remove() {
+        let kept =
+            url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).filter(|(key, _)| key != "cursor");
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(kept)
+            .append_pair("cursor", &cursor)
+            .finish();
+        let link = HeaderValue::try_from(format!("<{}?{query}>; rel=\"next\"", uri.path()));
+        response.headers_mut().extend(link.map(|link| (header::LINK, link)));
+    }
+    response
 }
 
 /// Gives the framework's own refusals the form of ours.
@@ -85,52 +98,29 @@ async fn errors_as_json(response: Response) -> Response {
     let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
     let mut response = if is_json || !status.is_client_error() {
         response
+    } else if status == StatusCode::PAYLOAD_TOO_LARGE {
+        Error::new(status, "the body is over the limit of 2 MiB, or of 64 MiB for an apply").into_response()
     } else {
         let text = axum::body::to_bytes(response.into_body(), 1 << 16).await.unwrap_or_default();
         let message = if text.is_empty() { status.to_string() } else { String::from_utf8_lossy(&text).into() };
         Error::new(status, message).into_response()
     };
     if status == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     response
 }
 
-#[derive(Deserialize)]
-struct NamespacePath {
-    namespace: Name,
+async fn count(State(app): State<App>, response: Response) -> Response {
+    app.common.metrics.count_request(response.status().as_u16());
+    response
 }
 
-async fn namespace_of(parts: &mut Parts) -> Result<Name> {
-    let path = Path::<NamespacePath>::from_request_parts(parts, &()).await;
-    path.map(|path| path.0.namespace).map_err(|rejection| Error::invalid(rejection.body_text()))
-}
-
-/// The namespace in the request's path.
-struct In(Arc<Space>);
-
-impl FromRequestParts<App> for In {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        app.cluster.space(&namespace_of(parts).await?, false).await.map(Self)
-    }
-}
-
-/// The namespace of an executor that has shown its token. It is checked before the body is read.
-struct FromExecutor(Name);
-
-impl FromRequestParts<App> for FromExecutor {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let namespace = namespace_of(parts).await?;
-        let secret =
-            app.secret.for_namespace(&namespace).ok_or_else(|| Error::not_found("there is no such namespace"))?;
-        check_token(&parts.headers, &Token::new(&secret.log_token())).map(|()| Self(namespace))
-    }
+async fn scrape(State(app): State<App>, Extension(caller): Extension<Caller>) -> Result<impl IntoResponse> {
+    caller.require(Role::Viewer, None)?;
+    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], metrics::scrape(&app).await?))
 }
 
 async fn take_logs(State(app): State<App>, FromExecutor(namespace): FromExecutor, body: Bytes) -> Result<()> {
-    Ok(app.history.store_logs(&namespace, &body).await?)
+    Ok(app.common.history.store_logs(&namespace, &body).await?)
 }

@@ -10,7 +10,7 @@ use daphnis_model::{
 };
 use serde::Deserialize;
 
-use super::{Filter, History, database::params};
+use super::{Filter, History, Page, Paging, database::params};
 
 #[derive(Deserialize)]
 struct Row {
@@ -30,6 +30,17 @@ struct Row {
     started_at: Millis,
     ended_at: Option<Millis>,
     log_bytes: Option<u64>,
+    /// Its run's, in listings.
+    #[serde(default)]
+    begun_at: Millis,
+}
+
+/// A shard that is running, and when it began on its run.
+#[derive(Deserialize)]
+pub struct Busy {
+    pub job: Name,
+    pub run: RunId,
+    pub since: Millis,
 }
 
 impl From<Row> for AttemptRow {
@@ -61,8 +72,10 @@ impl History {
         namespace: &Name,
         query: &AttemptQuery,
         uid: Option<Uid>,
-        limit: u32,
-    ) -> Result<Vec<AttemptRow>> {
+        paging: &Paging,
+    ) -> crate::error::Result<Page<AttemptRow>> {
+        const ORDER: &[&str] = &["begun_at", "started_at", "-shard", "fence", "uid"];
+        let key = paging.key::<(Millis, Millis, i64, u64, Uid)>()?;
         let is_unfinished = query.state.is_some_and(|state| !state.is_final());
         let mut filter = Filter::default()
             .and("namespace =", Some(namespace))
@@ -75,16 +88,21 @@ impl History {
             .and("started_at <", query.older_than.map(|age| crate::now() - age.0));
         filter.conditions.extend(is_unfinished.then(|| "ended_at IS NULL".into()));
         // Runs are indexed by time and by job, and attempts only while they are unfinished. A cross join fixes the order.
-        let (tables, order) = if is_unfinished {
-            ("attempts CROSS JOIN runs", "")
-        } else {
-            ("runs CROSS JOIN attempts", "begun_at DESC,")
-        };
-        let sql = format!(
-            "SELECT attempts.* FROM {tables} USING (namespace, run, uid) WHERE {} ORDER BY {order} started_at DESC, shard, fence DESC LIMIT {limit}",
-            filter.clause()
-        );
-        Ok(self.0.query::<Row>(sql, filter.values).await?.into_iter().map(Into::into).collect())
+        let tables = if is_unfinished { "attempts CROSS JOIN runs" } else { "runs CROSS JOIN attempts" };
+        let select = format!("SELECT attempts.*, begun_at FROM {tables} USING (namespace, run, uid)");
+        let key = key.map(|(begun, started, shard, fence, uid)| params![begun, started, shard, fence, uid]);
+        let (sql, values) = filter.below(ORDER, key).finish(&select, ORDER, paging);
+        let key = |row: &Row| (row.begun_at, row.started_at, -i64::from(row.shard), row.fence, row.uid);
+        Ok(paging.page(self.0.query(sql, values).await?, key).map(Into::into))
+    }
+
+    /// Earlier stages and retries count, but not what came before a rerun.
+    pub async fn busy_shards(&self, namespace: &Name) -> Result<Vec<Busy>> {
+        let sql = "SELECT runs.job, runs.run, coalesce((SELECT min(started_at) FROM attempts AS earlier
+                WHERE (namespace, run, uid, shard) = (runs.namespace, runs.run, runs.uid, attempts.shard)
+                AND started_at >= begun_at), started_at) AS since
+            FROM attempts CROSS JOIN runs USING (namespace, run, uid) WHERE namespace = ?1 AND ended_at IS NULL";
+        self.0.query(sql, params![namespace]).await
     }
 
     pub(super) async fn attempts_of_run(&self, namespace: &Name, uid: Uid, run: RunId) -> Result<Vec<AttemptRow>> {

@@ -4,17 +4,20 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use daphnis_model::{
+    alert::AlertEvent,
     journal::{Event, RunFacts, Transition, What},
+    logs::AttemptId,
     name::Name,
     run::State,
 };
 
 use super::{
-    History,
+    History, Signal, audit,
     database::{Statement, params},
+    fleet, json,
 };
 
-const REVISION: &str = "INSERT INTO revisions VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO NOTHING";
+const REVISION: &str = "INSERT INTO revisions VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
 const SWITCH: &str = "INSERT INTO switches VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
 const RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO NOTHING";
 const ACCEPTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
@@ -33,14 +36,17 @@ const ATTEMPT: &str = "INSERT INTO attempts
         log_bytes = excluded.log_bytes
     WHERE excluded.seq > attempts.seq";
 
+type Wants<'a> = &'a (dyn Fn(&Name, AlertEvent) -> bool + Sync);
+
 impl History {
-    pub async fn ingest(&self, namespace: &Name, events: &[Event]) -> Result<()> {
+    /// `wants` says whether a job has asked for an event that is noticed only then.
+    pub async fn ingest(&self, namespace: &Name, events: &[Event], wants: Wants<'_>) -> Result<()> {
         // Most attempts have ended by now, and then their starts need not be written at all.
         let mut latest = BTreeMap::new();
         let mut statements = Vec::new();
         for event in events {
             let What::Shard(transition) = &event.what else {
-                Rows { namespace, event, statements: &mut statements }.add();
+                Rows { namespace, event, wants, statements: &mut statements }.add();
                 continue;
             };
             let fence = transition.attempt.as_ref().map_or(Err(transition.seq), |attempt| Ok(attempt.fence));
@@ -52,29 +58,29 @@ impl History {
         }
         let mut last_run = None;
         for ((run, uid, ..), (event, transition)) in latest {
-            let mut rows = Rows { namespace, event, statements: &mut statements };
+            let mut rows = Rows { namespace, event, wants, statements: &mut statements };
             if last_run.replace((run, uid)) != Some((run, uid)) {
                 rows.run(RUN, &transition.run, None);
             }
             rows.transition(transition);
         }
-        self.0.write(statements).await.map(drop)
+        self.0.write(statements).await
     }
 }
 
 struct Rows<'a> {
     namespace: &'a Name,
     event: &'a Event,
+    wants: Wants<'a>,
     statements: &'a mut Vec<Statement>,
 }
 
 impl Rows<'_> {
     fn add(&mut self) {
-        let (namespace, Event { uid, at, what, .. }) = (self.namespace, self.event);
+        let (namespace, Event { job, uid, at, what }) = (self.namespace, self.event);
         match what {
             What::Defined { revision, spec } => {
-                let spec = String::from_utf8_lossy(&daphnis_model::encode(spec)).into_owned();
-                self.statements.push((REVISION, params![namespace, uid, revision, at, spec]));
+                self.statements.push((REVISION, params![namespace, uid, revision, at, json(spec), job]));
             }
             What::Switched { enabled } => {
                 self.statements
@@ -90,9 +96,64 @@ impl Rows<'_> {
                         params![namespace, uid, run.id, shard, run.order, 0, at, state, refused, nothing, nothing];
                     self.statements.push((SHARD, row));
                 }
+                if let Some(cause) = refused {
+                    let signal = Signal { run: Some(run.id), ..self.signal(run.id, AlertEvent::Missed, cause) };
+                    self.statements.push(signal.insert(namespace));
+                }
             }
             What::Shard(transition) => self.transition(transition),
-            _ => {}
+            What::Alarm { event, run, shard, detail } => {
+                let shard = shard.map(|shard| format!("shard {shard}: ")).unwrap_or_default();
+                let signal = Signal { run: *run, ..self.signal("", *event, &format!("{shard}{detail}")) };
+                self.statements.push(signal.insert(namespace));
+            }
+            What::Joined { session_timeout } => {
+                self.statements.push((fleet::JOINED, params![namespace, uid, job, at, session_timeout]));
+            }
+            What::Left {} => self.statements.push((fleet::LEFT, params![namespace, uid, job, at])),
+            What::GapOpened {} => {
+                self.statements.push((fleet::GAP_OPENED, params![namespace, uid, job, at]));
+                let detail = "the journal was full, so its outcomes went to its disk";
+                self.statements.push(self.signal("", AlertEvent::HistoryGap, detail).insert(namespace));
+            }
+            What::GapClosed { from, folded, dropped, interrupted } => {
+                let loss = fleet::describe_loss(*folded, *dropped, *interrupted);
+                self.statements.push((fleet::GAP_CLOSED, params![namespace, uid, job, from, at, loss]));
+                let signal = loss.map(|loss| self.signal("loss", AlertEvent::HistoryGap, &loss));
+                self.statements.extend(signal.map(|signal| signal.insert(namespace)));
+            }
+            What::Audit(deed) => self.statements.push(audit::entry(*uid, *at, Some(namespace), deed)),
+        }
+    }
+
+    /// `part` tells it from others of the same `uid`.
+    fn signal(&self, part: impl std::fmt::Display, event: AlertEvent, detail: &str) -> Signal {
+        let Event { job, uid, at, .. } = self.event;
+        Signal::new(format!("{uid}.{part}.{event}"), event, job, detail.into(), *at)
+    }
+
+    fn signals(&mut self, transition: &Transition) {
+        let Transition { run, shard, seq, state, cause, attempt, .. } = transition;
+        let outcome = match state {
+            State::Failed => Some(AlertEvent::Failed),
+            State::TimedOut => Some(AlertEvent::TimedOut),
+            State::Lost => Some(AlertEvent::Lost),
+            State::Missed => Some(AlertEvent::Missed),
+            State::Skipped => Some(AlertEvent::Skipped),
+            _ => None,
+        };
+        let written = attempt.as_ref().filter(|attempt| attempt.log_bytes > Some(0));
+        let events = outcome.into_iter().chain(written.map(|_| AlertEvent::Output));
+        for event in events.filter(|event| !event.is_opt_in() || (self.wants)(&self.event.job, *event)) {
+            let on = attempt.as_ref().map(|attempt| format!(" on {}", attempt.executor)).unwrap_or_default();
+            let cause = cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+            let signal = Signal {
+                times: transition.outcomes().max(1),
+                run: Some(run.id),
+                log: written.map(|attempt| AttemptId { job: self.event.uid, slot: attempt.slot, fence: attempt.fence }),
+                ..self.signal(format!("{shard}.{seq}"), event, &format!("shard {shard}{on}{cause}"))
+            };
+            self.statements.push(signal.insert(self.namespace));
         }
     }
 
@@ -109,6 +170,7 @@ impl Rows<'_> {
         let (namespace, Event { job, uid, at, .. }) = (self.namespace, self.event);
         let Transition { run, shard, seq, state, cause, stretch, stage, checkpoint, attempt } = transition;
         let (id, order) = (run.id, run.order);
+        self.signals(transition);
         self.statements
             .push((SHARD, params![namespace, uid, id, shard, order, seq, at, state, cause, stage, checkpoint]));
         if let Some(stretch) = stretch {

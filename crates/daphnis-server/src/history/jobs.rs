@@ -1,9 +1,12 @@
 //! A job's revisions, and when it was enabled.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use daphnis_model::{
     job::JobSpec,
     name::{Name, Uid},
+    run::RunId,
     time::Millis,
 };
 use serde::Deserialize;
@@ -16,7 +19,69 @@ pub struct Revision {
     pub spec: JobSpec,
 }
 
+/// A job as history last saw it.
+pub struct Remembered {
+    pub name: Name,
+    pub uid: Uid,
+    pub revision: u32,
+    /// With `enabled`.
+    pub spec: JobSpec,
+}
+
 impl History {
+    /// The jobs that were never deleted. Of two with one name, it is the later.
+    pub async fn remembered(&self, namespace: &Name) -> Result<Vec<Remembered>> {
+        #[derive(Deserialize)]
+        struct Row {
+            job: Name,
+            uid: Uid,
+            revision: u32,
+            spec: String,
+            state: Option<String>,
+        }
+        let sql = "SELECT job, uid, revision, spec, (SELECT state FROM switches
+                WHERE (namespace, uid) = (revisions.namespace, revisions.uid)
+                ORDER BY state = 'deleted' DESC, at DESC LIMIT 1) AS state
+            FROM revisions WHERE namespace = ?1 AND revision = (
+                SELECT max(revision) FROM revisions AS others WHERE (namespace, uid) = (revisions.namespace, revisions.uid))
+            ORDER BY at";
+        let rows: Vec<Row> = self.0.query(sql, params![namespace]).await?;
+        let latest: BTreeMap<Name, Row> = rows.into_iter().map(|row| (row.job.clone(), row)).collect();
+        let kept = latest.into_values().filter(|row| row.state.as_deref() != Some("deleted"));
+        kept.map(|Row { job, uid, revision, spec, state }| {
+            let spec = JobSpec { enabled: Some(state.as_deref() == Some("enabled")), ..serde_json::from_str(&spec)? };
+            Ok(Remembered { name: job, uid, revision, spec })
+        })
+        .collect()
+    }
+
+    /// Ends as `lost` all that a job had in hand when the store was lost. Returns the number of its last order, and
+    /// the time of its last run.
+    pub async fn write_off(&self, namespace: &Name, job: &Remembered, at: Millis) -> Result<(u64, Millis)> {
+        #[derive(Deserialize)]
+        struct Last {
+            ord: Option<u64>,
+            begun_at: Option<Millis>,
+        }
+        const OF_JOB: &str = "FROM runs CROSS JOIN shards USING (namespace, run, uid)
+            WHERE namespace = ?1 AND job = ?2 AND uid = ?3";
+        const SHARDS: &str = "UPDATE shards SET state = 'lost', at = ?4, cause = ?5
+            WHERE namespace = ?1 AND run = ?2 AND uid = ?3 AND state IN ('queued', 'running', 'stopping')";
+        const ATTEMPTS: &str = "UPDATE attempts SET state = 'lost', ended_at = ?4, message = ?5
+            WHERE namespace = ?1 AND run = ?2 AND uid = ?3 AND ended_at IS NULL";
+        let keys = || params![namespace, job.name, job.uid];
+        let sql = format!("SELECT DISTINCT run AS value {OF_JOB} AND state IN ('queued', 'running', 'stopping')");
+        let unfinished: Vec<RunId> = self.0.values(&sql, keys()).await?;
+        let cause = "ZooKeeper's data was lost, so how it ended is not known";
+        let updates = unfinished
+            .iter()
+            .flat_map(|run| [SHARDS, ATTEMPTS].map(|sql| (sql, params![namespace, run, job.uid, at, cause])));
+        self.0.write(updates.collect()).await?;
+        let sql = format!("SELECT max(ord) AS ord, max(begun_at) AS begun_at {OF_JOB}");
+        let last = self.0.query::<Last>(sql, keys()).await?.pop();
+        Ok(last.map_or((0, 0), |last| (last.ord.unwrap_or(0), last.begun_at.unwrap_or(0))))
+    }
+
     /// Oldest first.
     pub async fn revisions(&self, namespace: &Name, uid: Uid) -> Result<Vec<Revision>> {
         #[derive(Deserialize)]

@@ -25,11 +25,11 @@ impl History {
                 _ => joined.push((attempt, offset, bytes.to_vec())),
             }
         }
-        let sql = "INSERT INTO logs VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
-        let rows = joined
-            .into_iter()
-            .map(|(id, start, bytes)| (sql, params![namespace, id.job, id.slot, id.fence, start, bytes[..]]));
-        self.0.write(rows.collect()).await.map(drop)
+        let sql = "INSERT INTO logs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
+        let rows = joined.into_iter().map(|(id, start, bytes)| {
+            (sql, params![namespace, id.job, id.slot, id.fence, start, crate::now(), bytes[..]])
+        });
+        self.0.write(rows.collect()).await
     }
 
     /// `offset` is 0, or where an earlier piece ended.

@@ -1,19 +1,26 @@
-//! Removes old runs, with all that belongs to them.
+//! Removes old runs, with all that belongs to them, so that storage levels off.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use daphnis_model::{
     name::{Name, Uid},
-    run::RunId,
-    time::Millis,
+    run::{RunId, RunKind},
+    time::{DAY, HOUR, Millis, SECOND, Span},
 };
 use serde::Deserialize;
 
 use super::{History, database::params};
 
 /// Small writes, so that the journal is never kept waiting for long.
-const RUNS_PER_WRITE: u32 = 200;
+const ROWS_PER_WRITE: u32 = 200;
+const AUDIT_AGE: Millis = 400 * DAY;
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-const DELETES: [&str; 5] = [
+const RUN_DELETES: [&str; 5] = [
     "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2
         AND (slot, fence) IN (SELECT slot, fence FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3)",
     "DELETE FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
@@ -21,28 +28,148 @@ const DELETES: [&str; 5] = [
     "DELETE FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
 ];
+const FORGOTTEN: &str = "INSERT INTO forgotten VALUES (?1, ?2, ?3, ?4) ON CONFLICT (namespace, uid) DO UPDATE SET
+    first_at = CASE WHEN ?3 < forgotten.first_at THEN ?3 ELSE forgotten.first_at END,
+    last_at = CASE WHEN ?4 > forgotten.last_at THEN ?4 ELSE forgotten.last_at END";
+const AGED: [&str; 4] = [
+    "DELETE FROM activity WHERE namespace = ?1 AND at < ?2",
+    "DELETE FROM alerts WHERE namespace = ?1 AND first_at < ?2 AND resolved_at < ?2 AND is_live = 0",
+    "DELETE FROM deliveries WHERE namespace = ?1 AND at < ?2 AND next_at IS NULL",
+    "DELETE FROM incarnations WHERE namespace = ?1 AND at < ?2 AND state <> 'joined'",
+];
+/// What is left of a deleted job once its runs have gone.
+const JOB_DELETES: [&str; 3] = [
+    "DELETE FROM revisions WHERE namespace = ?1 AND uid = ?2",
+    "DELETE FROM forgotten WHERE namespace = ?1 AND uid = ?2",
+    "DELETE FROM switches WHERE namespace = ?1 AND uid = ?2",
+];
+
+#[derive(Clone, Copy)]
+pub struct Retention {
+    pub age: Span,
+    pub bytes: u64,
+}
 
 impl History {
-    /// A run stays while any shard of it is unfinished, or has changed since `cutoff`.
-    pub async fn forget_before(&self, cutoff: Millis) -> Result<()> {
+    pub async fn keep_within(&self, retention: Retention) -> ! {
+        loop {
+            let started = Instant::now();
+            let mut pause = LONGEST_PAUSE.min(retention.age.duration());
+            match self.trim(retention).await {
+                // Near the limit, a minute's growth would be too much.
+                Ok(bytes) if bytes > retention.bytes / 2 => pause = pause.min(LONGEST_PAUSE / 12),
+                Ok(_) => {}
+                Err(error) => tracing::warn!("cannot remove old history: {error:#}"),
+            }
+            tokio::time::sleep(pause.max(started.elapsed() * 4).min(5 * LONGEST_PAUSE)).await;
+        }
+    }
+
+    /// Returns the size that is left.
+    async fn trim(&self, Retention { age, bytes: limit }: Retention) -> Result<u64> {
+        let now = crate::now();
+        let sql = "SELECT DISTINCT namespace AS value FROM switches UNION SELECT namespace FROM alert_passes";
+        let namespaces: Vec<Name> = self.0.values(sql, Vec::new()).await?;
+        let mut cutoff = now - age.0;
+        for namespace in &namespaces {
+            self.forget_runs(namespace, cutoff).await?;
+            self.forget_the_rest(namespace, cutoff, now).await?;
+        }
+        self.0.write(vec![("DELETE FROM audit WHERE at < ?1", params![now - AUDIT_AGE.max(age.0)])]).await?;
+        let mut bytes = self.0.bytes().await?;
+        if bytes > limit {
+            bytes = self.0.used_bytes().await?;
+        }
+        while bytes > limit {
+            let Some((oldest, newest)) = self.span_of_runs(&namespaces, cutoff).await? else { break };
+            // As if the runs were spread evenly, and a little more, so that this is not needed again at once.
+            let part = ((bytes - limit) as f64 / bytes as f64).min(0.25) + 0.02;
+            cutoff = oldest + 1 + ((newest - oldest) as f64 * part) as Millis;
+            for namespace in &namespaces {
+                self.forget_runs(namespace, cutoff).await?;
+            }
+            bytes = self.0.used_bytes().await?;
+        }
+        Ok(bytes)
+    }
+
+    async fn span_of_runs(&self, namespaces: &[Name], from: Millis) -> Result<Option<(Millis, Millis)>> {
+        let sql = "SELECT min(begun_at) AS value FROM runs WHERE namespace = ?1 AND begun_at >= ?2
+            UNION ALL SELECT max(begun_at) FROM runs WHERE namespace = ?1 AND begun_at >= ?2";
+        let mut times: Vec<Millis> = Vec::new();
+        for namespace in namespaces {
+            times.extend(self.0.values::<Millis>(sql, params![namespace, from]).await?);
+        }
+        // Runs that begin while this goes on are left for the next pass.
+        let oldest = times.iter().min().copied().filter(|oldest| *oldest < crate::now() - SECOND);
+        Ok(oldest.zip(times.into_iter().max()))
+    }
+
+    /// A run stays while any shard of it is unfinished or has changed since `cutoff`, and while it is its job's last.
+    async fn forget_runs(&self, namespace: &Name, cutoff: Millis) -> Result<()> {
         #[derive(Deserialize)]
         struct Old {
-            namespace: Name,
             uid: Uid,
             run: RunId,
+            begun_at: Millis,
+            through: Option<Millis>,
         }
-        let sql = "SELECT namespace, uid, run FROM runs
-            WHERE namespace IN (SELECT DISTINCT namespace FROM revisions) AND begun_at < ?1 AND NOT EXISTS (
-                SELECT 1 FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid)
-                AND (at >= ?1 OR state IN ('queued', 'running', 'stopping')))
-            LIMIT ?2";
+        let sql = "SELECT uid, run, begun_at, (SELECT max(last_at) FROM stretches
+                WHERE (namespace, uid, run) = (runs.namespace, runs.uid, runs.run)) AS through
+            FROM runs WHERE namespace = ?1 AND begun_at < ?2 AND begun_at >= ?3
+            AND NOT EXISTS (SELECT 1 FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid)
+                AND (at >= ?2 OR state IN ('queued', 'running', 'stopping')))
+            AND (EXISTS (SELECT 1 FROM runs AS later WHERE (namespace, job) = (runs.namespace, runs.job) AND begun_at > runs.begun_at)
+                OR EXISTS (SELECT 1 FROM switches WHERE (namespace, uid) = (runs.namespace, runs.uid) AND state = 'deleted'))
+            ORDER BY begun_at LIMIT ?4";
+        let mut from = Millis::MIN;
         loop {
-            let old: Vec<Old> = self.0.query(sql, params![cutoff, RUNS_PER_WRITE]).await?;
-            if old.is_empty() {
-                return Ok(());
+            let old: Vec<Old> = self.0.query(sql, params![namespace, cutoff, from, ROWS_PER_WRITE]).await?;
+            let Some(last) = old.last() else { return self.forget_stray_logs(namespace, cutoff).await };
+            from = last.begun_at;
+            let mut spans: BTreeMap<Uid, (Millis, Millis)> = BTreeMap::new();
+            for old in old.iter().filter(|old| matches!(old.run.kind, RunKind::Scheduled | RunKind::Backfill)) {
+                let (first, last) = spans.entry(old.uid).or_insert((old.run.at, old.run.at));
+                (*first, *last) = (old.run.at.min(*first), old.through.unwrap_or(old.run.at).max(*last));
             }
-            let deletes = old.iter().flat_map(|old| DELETES.map(|sql| (sql, params![old.namespace, old.uid, old.run])));
+            let deletes = old.iter().flat_map(|old| RUN_DELETES.map(|sql| (sql, params![namespace, old.uid, old.run])));
+            let spans = spans.into_iter().map(|(uid, (first, last))| (FORGOTTEN, params![namespace, uid, first, last]));
+            self.0.write(deletes.chain(spans).collect()).await?;
+        }
+    }
+
+    /// Those whose attempt never reached history, or that came after it was removed.
+    async fn forget_stray_logs(&self, namespace: &Name, cutoff: Millis) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Stray {
+            uid: Uid,
+            slot: u32,
+            fence: u64,
+        }
+        let sql = "SELECT uid, slot, fence FROM logs WHERE namespace = ?1 AND at < ?2 EXCEPT
+            SELECT uid, slot, fence FROM runs CROSS JOIN attempts USING (namespace, run, uid) WHERE namespace = ?1 AND begun_at < ?3";
+        let delete = "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4";
+        // A log can come a moment before its attempt, or by a clock that is behind.
+        let strays: Vec<Stray> = self.0.query(sql, params![namespace, cutoff - 10 * SECOND, cutoff]).await?;
+        for strays in strays.chunks(ROWS_PER_WRITE as usize) {
+            let deletes = strays.iter().map(|stray| (delete, params![namespace, stray.uid, stray.slot, stray.fence]));
             self.0.write(deletes.collect()).await?;
         }
+        Ok(())
+    }
+
+    async fn forget_the_rest(&self, namespace: &Name, cutoff: Millis, now: Millis) -> Result<()> {
+        let sql = "SELECT uid AS value FROM switches WHERE namespace = ?1 AND at < ?2 AND state = 'deleted'";
+        let deleted: Vec<Uid> = self.0.values(sql, params![namespace, cutoff - HOUR]).await?;
+        let jobs = deleted.iter().flat_map(|uid| JOB_DELETES.map(|sql| (sql, params![namespace, uid])));
+        let signals = ("DELETE FROM signals WHERE namespace = ?1 AND counted_at < ?2", params![namespace, now - HOUR]);
+        let aged = AGED.map(|sql| (sql, params![namespace, cutoff]));
+        self.0.write(jobs.chain(aged).chain([signals]).collect()).await
+    }
+
+    /// The job's last fire that has been removed, if any in the range may have been.
+    pub async fn forgotten(&self, namespace: &Name, uid: Uid, from: Millis, to: Millis) -> Result<Option<Millis>> {
+        let sql = "SELECT last_at AS value FROM forgotten WHERE namespace = ?1 AND uid = ?2 AND last_at >= ?3 AND first_at <= ?4";
+        Ok(self.0.values(sql, params![namespace, uid, from, to]).await?.pop())
     }
 }

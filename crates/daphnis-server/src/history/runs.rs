@@ -12,13 +12,14 @@ use daphnis_model::{
 };
 use serde::Deserialize;
 
-use super::{Filter, History, database::params};
+use super::{Filter, History, Page, Paging, database::params};
 
 #[derive(Deserialize)]
 struct Run {
     uid: Uid,
     run: RunId,
     job: Name,
+    begun_at: Millis,
     revision: u32,
     shards: u32,
     participants: Option<u32>,
@@ -61,16 +62,34 @@ impl History {
         namespace: &Name,
         job: Option<&Name>,
         uid: Option<Uid>,
-        limit: u32,
-    ) -> Result<Vec<RunRow>> {
+        paging: &Paging,
+    ) -> crate::error::Result<Page<RunRow>> {
+        const ORDER: &[&str] = &["begun_at", "run", "uid"];
+        let key = paging.key::<(Millis, RunId, Uid)>()?.map(|(at, run, uid)| params![at, run, uid]);
         let filter = Filter::default().and("namespace =", Some(namespace)).and("job =", job).and("uid =", uid);
-        let sql =
-            format!("SELECT * FROM runs WHERE {} ORDER BY begun_at DESC, run DESC LIMIT {limit}", filter.clause());
+        let (sql, values) = filter.below(ORDER, key).finish("SELECT * FROM runs", ORDER, paging);
+        let page = paging.page(self.0.query::<Run>(sql, values).await?, |run| (run.begun_at, run.run, run.uid));
         let mut rows = Vec::new();
-        for run in self.0.query::<Run>(sql, filter.values).await? {
-            rows.push(self.summarise(namespace, &run).await?);
+        for run in &page.rows {
+            rows.push(self.summarise(namespace, run).await?);
         }
-        Ok(rows)
+        Ok(Page { rows, next: page.next })
+    }
+
+    /// Whether a whole run has succeeded, on every shard, after `run` went wrong at `at`.
+    pub async fn has_recovered(&self, namespace: &Name, job: &Name, run: Option<RunId>, at: Millis) -> Result<bool> {
+        let sql = "SELECT run AS value FROM runs WHERE namespace = ?1 AND job = ?2 AND participants IS NULL
+            AND begun_at >= coalesce((SELECT min(begun_at) FROM runs WHERE namespace = ?1 AND run = ?3 AND job || '' = ?2), 0)
+            AND runs.shards = (SELECT count(*) FROM shards
+                WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid) AND state = 'succeeded')
+            AND ?4 <= (SELECT max(at) FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid))
+            ORDER BY begun_at DESC LIMIT 1";
+        Ok(!self.0.values::<RunId>(sql, params![namespace, job, run, at]).await?.is_empty())
+    }
+
+    pub async fn queued_shards(&self, namespace: &Name) -> Result<u64> {
+        let sql = "SELECT count(*) AS value FROM shards WHERE namespace = ?1 AND state = 'queued'";
+        Ok(self.0.values(sql, params![namespace]).await?.pop().unwrap_or(0))
     }
 
     pub async fn last_run_before(&self, namespace: &Name, job: &Name, uid: Uid, time: Millis) -> Result<Option<RunId>> {

@@ -5,13 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use axum::http::StatusCode;
 use daphnis_engine::{
     Job,
     edit::{Edit, Floor},
     eligibility::Fleet,
 };
 use daphnis_model::{
-    api::{Apply, Change, ChangeKind, RevisionRow},
+    api::{Apply, Change, ChangeKind, RevisionRow, RollbackRequest},
     job::{JobSpec, diff},
     jobfile::{describe, find_cycle},
     limits::{DEPENDANTS_PER_JOB, JOBS_PER_NAMESPACE},
@@ -22,8 +23,11 @@ use daphnis_model::{
 use daphnis_store::new_uid;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::Space;
-use crate::error::{Error, Result};
+use super::{Space, channels::Plan};
+use crate::{
+    Common,
+    error::{Error, Result},
+};
 
 const JOBS_AT_ONCE: usize = 512;
 /// How long a job waits for its deleted namesake to be gone.
@@ -45,11 +49,11 @@ impl Space {
                 |labels: &BTreeMap<_, _>| labels.iter().all(|(key, value)| job.spec.labels.get(key) == Some(value));
             !request.jobs.contains_key(&job.name) && request.prune.as_ref().is_some_and(has_labels)
         };
-        self.change_jobs(&request.jobs, is_pruned, request.dry_run).await
+        self.change_jobs(request, is_pruned).await
     }
 
-    pub async fn delete(&self, name: &Name) -> Result<Change> {
-        let deleted = self.change_jobs(&BTreeMap::new(), |job| job.name == *name, false).await?.pop();
+    pub async fn delete(&self, name: &Name, if_revision: Option<u32>) -> Result<Change> {
+        let deleted = self.change_jobs(&expecting(name, if_revision), |job| job.name == *name).await?.pop();
         match deleted {
             Some(change) => Ok(change),
             None => Err(self.no_such_job(name).await),
@@ -86,25 +90,23 @@ impl Space {
     }
 
     /// Makes a new revision that is a copy of an old one.
-    pub async fn rollback(&self, name: &Name, revision: u32) -> Result<Vec<Change>> {
+    pub async fn rollback(&self, name: &Name, request: &RollbackRequest) -> Result<Vec<Change>> {
+        let RollbackRequest { revision, if_revision } = *request;
         let Some(old) = self.revisions(name).await?.into_iter().find(|row| row.revision == revision) else {
             return Err(Error::not_found(format!(
                 "job `{name}` has no revision {revision}; `daphnis revisions` lists them"
             )));
         };
-        self.change_jobs(&[(name.clone(), old.spec)].into(), |_| false, false).await
+        self.change_jobs(&Apply { jobs: [(name.clone(), old.spec)].into(), ..expecting(name, if_revision) }, |_| false)
+            .await
     }
 
-    async fn change_jobs(
-        &self,
-        wanted: &BTreeMap<Name, JobSpec>,
-        is_deleted: impl Fn(&Job) -> bool,
-        dry_run: bool,
-    ) -> Result<Vec<Change>> {
+    async fn change_jobs(&self, request: &Apply, is_deleted: impl Fn(&Job) -> bool) -> Result<Vec<Change>> {
+        let (wanted, dry_run) = (&request.jobs, request.dry_run);
         check_each(wanted)?;
         let (_graph, existing) = loop {
             let graph = self.graph.lock().await;
-            let mut jobs = self.all_jobs().await?;
+            let mut jobs = self.catalog.all_jobs().await?;
             let mut dying = jobs.extract_if(.., |_, job| job.control.deleted).map(|(name, _)| name).collect::<Vec<_>>();
             dying.retain(|name| !dry_run && wanted.contains_key(name));
             if dying.is_empty() {
@@ -118,6 +120,10 @@ impl Space {
         let (doomed, kept): (Vec<&Job>, Vec<&Job>) = existing.values().partition(|job| is_deleted(job));
         let specs = kept.iter().map(|job| (&job.name, &*job.spec)).chain(wanted).collect();
         let dependants = check_graph(&specs, &doomed)?;
+        request.if_revision.keys().try_for_each(|name| check_revision(request, name, existing.get(name)))?;
+        let others: Vec<_> =
+            kept.iter().filter(|job| !wanted.contains_key(&job.name)).map(|job| (&job.name, &*job.spec)).collect();
+        let channels = Plan::new(&self.common, self.name(), request, &others).await?;
         let fleet = self.fleet().await?;
         let mut changes = Vec::new();
         if dry_run {
@@ -125,6 +131,7 @@ impl Space {
                 changes.push(define(name, existing.get(name), spec, &fleet, (0, 0), self.now())?.1);
             }
         } else {
+            channels.store(self).await?;
             // Receipts start before there is a dependant that could miss one.
             for job in kept.iter().filter(|job| job.control.has_dependants != dependants.contains_key(&job.name)) {
                 self.edit(&job.name, |edit| {
@@ -137,16 +144,20 @@ impl Space {
             let writes = wanted.iter().map(|(name, spec)| {
                 let (fleet, has_dependants) = (&fleet, dependants.contains_key(name));
                 self.write(name, existing.get(name).cloned(), floor, move |job, floor| {
+                    check_revision(request, name, job)?;
                     let (mut edit, change) = define(name, job, spec, fleet, floor, self.now())?;
                     edit.job.control.has_dependants = has_dependants;
                     Ok((edit, change))
                 })
             });
             changes = stream::iter(writes.collect::<Vec<_>>()).buffered(JOBS_AT_ONCE).try_collect().await?;
-            let deletes = doomed.iter().map(|job| self.edit(&job.name, |edit| Ok(edit.delete())));
+            let deletes = doomed.iter().map(|job| {
+                self.edit(&job.name, |edit| check_revision(request, &job.name, Some(&edit.job)).map(|()| edit.delete()))
+            });
             stream::iter(deletes.collect::<Vec<_>>()).buffered(JOBS_AT_ONCE).try_collect::<Vec<_>>().await?;
         }
         changes.extend(doomed.iter().map(|job| Change { change: ChangeKind::Deleted, ..change(None, job) }));
+        changes.splice(..0, channels.changes());
         Ok(changes)
     }
 
@@ -163,10 +174,34 @@ impl Space {
     }
 }
 
-/// Checks jobs for a namespace that has no others.
-pub fn check_alone(jobs: &BTreeMap<Name, JobSpec>) -> Result<()> {
-    check_each(jobs)?;
-    check_graph(&jobs.iter().collect(), &[]).map(drop)
+/// What applying would do in a namespace that does not exist yet.
+pub async fn check_alone(common: &Common, namespace: &Name, request: &Apply) -> Result<Vec<Change>> {
+    check_each(&request.jobs)?;
+    check_graph(&request.jobs.iter().collect(), &[])?;
+    request.if_revision.keys().try_for_each(|name| check_revision(request, name, None))?;
+    let created = |name: &Name| Change {
+        name: name.clone(),
+        change: ChangeKind::Created,
+        revision: 1,
+        fields: Vec::new(),
+        channel: false,
+    };
+    Ok(Plan::new(common, namespace, request, &[]).await?.changes().chain(request.jobs.keys().map(created)).collect())
+}
+
+fn expecting(name: &Name, revision: Option<u32>) -> Apply {
+    Apply { if_revision: revision.map(|revision| (name.clone(), revision)).into_iter().collect(), ..Apply::default() }
+}
+
+fn check_revision(request: &Apply, name: &Name, job: Option<&Job>) -> Result<()> {
+    let found = job.map_or(0, |job| job.control.current.revision);
+    let problem = match request.if_revision.get(name).filter(|expected| **expected != found) {
+        None => return Ok(()),
+        Some(0) => format!("job `{name}` already exists"),
+        Some(_) if found == 0 => format!("job `{name}` does not exist any more"),
+        Some(expected) => format!("job `{name}` is at revision {found}, not {expected}: somebody has changed it"),
+    };
+    Err(Error::new(StatusCode::PRECONDITION_FAILED, problem).about(name))
 }
 
 fn check_each(jobs: &BTreeMap<Name, JobSpec>) -> Result<()> {

@@ -6,7 +6,7 @@ use daphnis_engine::eligibility::Fleet;
 use daphnis_model::{
     api::ExecutorRow,
     encode,
-    fleet::{FleetOrders, Member, MemberId, NameHold, Page},
+    fleet::{FleetOrders, MemberId, NameHold, Page},
     layout::Key,
     name::Name,
     suggest,
@@ -19,14 +19,7 @@ use crate::error::{Error, Result};
 
 impl Space {
     pub(super) async fn fleet(&self) -> Result<Fleet> {
-        let keys = self.store.children(Key::Members).await?;
-        let members = self.store.get_all::<Member>(&keys).await?;
-        let members = keys.into_iter().zip(members).filter_map(|found| match found {
-            (Key::Member(id), Some((member, _))) => Some((id, member)),
-            _ => None,
-        });
-        let orders = self.store.get(Key::FleetOrders).await?.unwrap_or_default().0;
-        Ok(Fleet { members: members.collect(), orders })
+        self.catalog.fleet().await
     }
 
     pub async fn executors(&self) -> Result<Vec<ExecutorRow>> {
@@ -35,7 +28,9 @@ impl Space {
         let holds = self.store.get_all::<NameHold>(&holds).await?;
         let owned = self.shards_owned().await?;
         let is_current = self.journal.catch_up().await;
-        let running = self.history.running_by_executor(self.name()).await?;
+        // Who is connected matters also while the database is down.
+        let running = self.history.running_by_executor(self.name()).await;
+        let (is_current, running) = (is_current && running.is_ok(), running.unwrap_or_default());
 
         let mut rows: BTreeMap<&Name, _> = fleet.orders.drained.iter().map(|name| (name, offline(name))).collect();
         for (rank, ((id, member), hold)) in fleet.members.iter().zip(holds).enumerate() {

@@ -1,10 +1,6 @@
-//! Reads jobs from the store, and changes one at a time.
+//! Changes one job at a time.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    sync::{Arc, MutexGuard, PoisonError},
-};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use daphnis_engine::{
     Job,
@@ -12,7 +8,7 @@ use daphnis_engine::{
     shard,
     tidy::{self, Survey},
 };
-use daphnis_model::{control::Control, job::JobSpec, layout::Key, name::Name, record::Record, suggest, txn::Rejection};
+use daphnis_model::{layout::Key, name::Name, record::Record, suggest, txn::Rejection};
 use daphnis_store::new_uid;
 use futures_util::future::join_all;
 
@@ -21,71 +17,11 @@ use crate::error::{Error, Result};
 
 /// Enough to settle an order, stop the shards, prune, remove 10,000 records and bury the job.
 const TIDY_ROUNDS: usize = 12;
-/// A revision can be pruned between two reads, but not again and again.
-const LOAD_TRIES: usize = 5;
 
 impl Space {
-    fn known(&self) -> MutexGuard<'_, HashMap<Name, Job>> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Those of `names` that exist, also if they are being deleted.
-    async fn load(&self, mut names: Vec<Name>) -> Result<BTreeMap<Name, Job>> {
-        let mut jobs = BTreeMap::new();
-        for _ in 0..LOAD_TRIES {
-            let keys: Vec<Key> = names.iter().cloned().map(Key::Control).collect();
-            let controls: Vec<_> = names.drain(..).zip(self.store.get_all::<Control>(&keys).await?).collect();
-            let (mut definitions, mut unread) = (HashMap::new(), Vec::new());
-            for (name, control) in &controls {
-                let mut known = self.known();
-                let Some((control, _)) = control else {
-                    known.remove(name);
-                    continue;
-                };
-                let known = known.get(name).filter(|job| job.control.uid == control.uid);
-                for revision in control.revisions() {
-                    let key = Key::Definition(control.uid, revision);
-                    match known.and_then(|job| job.definition(revision)) {
-                        Some(spec) => _ = definitions.insert(key, spec.clone()),
-                        None => unread.push(key),
-                    }
-                }
-            }
-            let read = self.store.get_all::<Arc<JobSpec>>(&unread).await?;
-            definitions.extend(unread.into_iter().zip(read).filter_map(|(key, found)| Some((key, found?.0))));
-            for (name, (control, version)) in controls.into_iter().filter_map(|(name, control)| Some((name, control?)))
-            {
-                let definition = |revision| definitions.get(&Key::Definition(control.uid, revision)).cloned();
-                match Job::assemble(&name, &control, version, definition) {
-                    Some(job) => {
-                        self.known().insert(name.clone(), job.clone());
-                        jobs.insert(name, job);
-                    }
-                    None => names.push(name),
-                }
-            }
-            if names.is_empty() {
-                return Ok(jobs);
-            }
-        }
-        Err(anyhow::anyhow!("a definition of job `{}` is missing from the store", names[0]).into())
-    }
-
-    async fn names(&self) -> Result<Vec<Name>> {
-        let keys = self.store.children(Key::Controls).await?.into_iter();
-        Ok(keys.filter_map(|key| if let Key::Control(name) = key { Some(name) } else { None }).collect())
-    }
-
-    /// Also those that are being deleted.
-    pub(super) async fn all_jobs(&self) -> Result<BTreeMap<Name, Job>> {
-        let jobs = self.load(self.names().await?).await?;
-        self.known().retain(|name, _| jobs.contains_key(name));
-        Ok(jobs)
-    }
-
     /// Also one that is being deleted.
     pub(super) async fn find_job(&self, name: &Name) -> Result<Option<Job>> {
-        Ok(self.load(vec![name.clone()]).await?.remove(name))
+        self.catalog.find_job(name).await
     }
 
     pub(super) async fn job(&self, name: &Name) -> Result<Job> {
@@ -96,7 +32,7 @@ impl Space {
     }
 
     pub(super) async fn no_such_job(&self, name: &Name) -> Error {
-        let names = self.names().await.unwrap_or_default();
+        let names = self.catalog.names().await.unwrap_or_default();
         let hint = match suggest(name, names.iter().filter(|other| *other != name).map(|other| &**other)) {
             Some(likely) => format!("did you mean `{likely}`?"),
             None => "`daphnis jobs` lists them".into(),
@@ -141,7 +77,9 @@ impl Space {
             }
             let (mark, is_unsettled) = (new_uid().0 as u32, edit.job.control.barrier().is_some());
             edit.mark(mark);
-            match self.store.commit(edit.into_txn()).await {
+            let result = self.store.commit(edit.into_txn()).await;
+            self.catalog.doubt(name);
+            match result {
                 Ok(()) => break (value, is_unsettled),
                 Err(Rejection::Conflict(Key::Floor)) => floor = self.floor().await?,
                 Err(Rejection::Conflict(_)) => {}

@@ -1,96 +1,156 @@
 //! Moves the journal into history. A batch is deleted only once history has it on disk.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
 
-use anyhow::Result;
-use daphnis_model::{journal::Event, layout::Key, txn::Op};
+use daphnis_model::{
+    journal::{Event, What},
+    layout::Key,
+    name::Name,
+    txn::Op,
+};
 use daphnis_store::Namespace;
 use futures_util::future::join_all;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use crate::history::History;
+use super::{catalog::Catalog, watchman::Tips};
+use crate::{Common, error::Result, history::History, metrics::Meters};
 
 /// Lets batches gather, so that many share one write to the disk, and a burst of fires has the processor to itself.
 const GATHER: Duration = Duration::from_millis(300);
-const RETRY: Duration = Duration::from_secs(1);
+/// After a failure, or after another server was quicker, which then does the work alone.
+const STAND_BACK: Duration = Duration::from_secs(1);
 /// After a long outage, readers get what history has so far rather than wait for it all.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
+const STUCK: Duration = Duration::from_secs(30);
 const BATCHES_PER_READ: usize = 64;
 
 /// Stops when it is dropped.
-pub struct Mover(mpsc::Sender<oneshot::Sender<()>>);
+pub struct Mover {
+    readers: mpsc::Sender<oneshot::Sender<()>>,
+    /// Since when it has had something to move, and moved nothing.
+    waiting_since: Arc<Mutex<Option<Instant>>>,
+}
+
+struct Task {
+    store: Namespace,
+    history: History,
+    catalog: Arc<Catalog>,
+    meters: Meters,
+    tips: Arc<Tips>,
+    waiting_since: Arc<Mutex<Option<Instant>>>,
+    unreadable: BTreeSet<Key>,
+}
 
 impl Mover {
-    pub fn start(store: Namespace, history: History) -> Self {
-        let (sender, waiting) = mpsc::channel(1024);
-        tokio::spawn(run(store, history, waiting));
-        Self(sender)
+    pub fn start(store: Namespace, common: &Common, catalog: Arc<Catalog>, tips: Arc<Tips>) -> Self {
+        let (readers, waiting) = mpsc::channel(1024);
+        let mover = Self { readers, waiting_since: Arc::default() };
+        let (history, meters, waiting_since) =
+            (common.history.clone(), common.metrics.meters(&store.name), mover.waiting_since.clone());
+        tokio::spawn(
+            Task { store, history, catalog, meters, tips, waiting_since, unreadable: BTreeSet::new() }.run(waiting),
+        );
+        mover
     }
 
     /// Returns whether history now has all that the journal held.
     pub async fn catch_up(&self) -> bool {
         let (done, moved) = oneshot::channel();
         let moving = async {
-            _ = self.0.send(done).await;
+            _ = self.readers.send(done).await;
             moved.await
         };
         matches!(tokio::time::timeout(CATCH_UP_WAIT, moving).await, Ok(Ok(())))
     }
-}
 
-async fn run(store: Namespace, history: History, mut waiting: mpsc::Receiver<oneshot::Sender<()>>) {
-    let changed = Arc::new(Notify::new());
-    let notify = changed.clone();
-    let _watch = store.watch(&Key::Journal, move |_| notify.notify_one());
-    let mut unreadable = BTreeSet::new();
-    let mut is_failing = false;
-    let mut pause = GATHER;
-    loop {
-        let mut readers = Vec::new();
-        tokio::select! {
-            count = waiting.recv_many(&mut readers, 1024) => if count == 0 {
-                return;
-            },
-            () = changed.notified() => {
-                _ = tokio::time::timeout(pause, waiting.recv_many(&mut readers, 1024)).await;
-            }
-        }
-        let result = move_all(&store, &history, &mut unreadable).await;
-        if let Err(error) = &result {
-            if !is_failing {
-                tracing::warn!("the journal of `{}` waits in the store: {error:#}", store.name);
-            }
-            changed.notify_one();
-        }
-        is_failing = result.is_err();
-        readers.into_iter().filter(|_| !is_failing).for_each(|reader| _ = reader.send(()));
-        pause = if is_failing { RETRY } else { GATHER };
+    pub fn is_stuck(&self) -> bool {
+        self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|since| since.elapsed() > STUCK)
     }
 }
 
-async fn move_all(store: &Namespace, history: &History, unreadable: &mut BTreeSet<Key>) -> Result<()> {
-    let mut batches = store.children(Key::Journal).await?;
-    batches.retain(|batch| !unreadable.contains(batch));
-    batches.sort_unstable();
-    for keys in batches.chunks(BATCHES_PER_READ) {
-        let (mut events, mut deletes) = (Vec::new(), Vec::new());
-        for (key, found) in keys.iter().zip(store.read(keys).await?) {
+impl Task {
+    async fn run(mut self, mut waiting: mpsc::Receiver<oneshot::Sender<()>>) {
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        let _watch = self.store.watch(&Key::Journal, move |_| notify.notify_one());
+        let mut is_failing = false;
+        let mut pause = GATHER;
+        loop {
+            let mut readers = Vec::new();
+            tokio::select! {
+                count = waiting.recv_many(&mut readers, 1024) => if count == 0 {
+                    return;
+                },
+                () = changed.notified() => {
+                    _ = tokio::time::timeout(pause, waiting.recv_many(&mut readers, 1024)).await;
+                }
+            }
+            let result = self.move_all().await;
+            if let Err(error) = &result {
+                if !is_failing {
+                    tracing::warn!("the journal of `{}` waits in the store: {}", self.store.name, error.message);
+                }
+                changed.notify_one();
+            }
+            is_failing = result.is_err();
+            readers.into_iter().filter(|_| !is_failing).for_each(|reader| _ = reader.send(()));
+            pause = if matches!(result, Ok(true)) { GATHER } else { STAND_BACK };
+        }
+    }
+
+    /// Returns whether no other server got in its way.
+    async fn move_all(&mut self) -> Result<bool> {
+        let mut batches = self.store.children(Key::Journal).await?;
+        batches.retain(|batch| !self.unreadable.contains(batch));
+        batches.sort_unstable();
+        let mut was_alone = true;
+        for keys in batches.chunks(BATCHES_PER_READ) {
+            self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(Instant::now);
+            was_alone &= self.move_some(keys).await?;
+            self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner).take();
+        }
+        self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner).take();
+        Ok(was_alone)
+    }
+
+    async fn move_some(&mut self, keys: &[Key]) -> Result<bool> {
+        let (mut events, mut batches) = (Vec::new(), Vec::new());
+        for (key, found) in keys.iter().zip(self.store.read(keys).await?) {
             match found.decode::<Vec<Event>>() {
                 Ok(Some((batch, _))) => {
+                    batches.push((key, events.len()..events.len() + batch.len()));
                     events.extend(batch);
-                    deletes.push(Op::Delete(key.clone(), None));
                 }
                 // Another server has moved it.
                 Ok(None) => {}
                 Err(error) => {
-                    tracing::error!("{} is left in the store, as it cannot be read: {error}", store.path(key));
-                    unreadable.insert(key.clone());
+                    tracing::error!("{} is left in the store, as it cannot be read: {error}", self.store.path(key));
+                    self.unreadable.insert(key.clone());
                 }
             }
         }
-        history.ingest(&store.name, &events).await?;
+        // One job that cannot be read must not hold up the history of all.
+        let jobs = self.catalog.recent_jobs().await.unwrap_or_default();
+        let wants = |job: &Name, event| jobs.get(job).is_some_and(|job| job.spec.alerts.covers(event));
+        self.history.ingest(&self.store.name, &events, &wants).await?;
+        drop(jobs);
         // A batch whose deletion is in doubt is listed again after the reconnect, and does no harm twice.
-        join_all(deletes.into_iter().map(|delete| store.commit(vec![delete].into()))).await;
+        let deletes = batches.iter().map(|(key, _)| self.store.commit(vec![Op::Delete((*key).clone(), None)].into()));
+        let deleted = join_all(deletes).await;
+        // Each batch is counted by the one server that deleted it.
+        let ours = batches.into_iter().zip(&deleted).filter(|(_, deleted)| deleted.is_ok());
+        let mut tips = self.tips.lock();
+        for event in ours.flat_map(|((_, range), _)| &events[range]) {
+            if let What::Shard(transition) = &event.what {
+                self.meters.add(transition);
+                tips.add(event, transition);
+            }
+        }
+        self.tips.wake.notify_one();
+        Ok(deleted.iter().all(std::result::Result::is_ok))
     }
-    Ok(())
 }

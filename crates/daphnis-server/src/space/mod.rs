@@ -1,26 +1,30 @@
-//! What can be asked of one namespace. The HTTP API is a thin layer over this.
+//! What can be asked of one namespace. Who may ask it, and the record of who did, are the service's business.
 
 mod apply;
+mod catalog;
+mod channels;
 mod fleet;
 mod jobs;
 mod journal;
 mod orders;
 mod replay;
 mod report;
+mod restore;
+mod watchman;
 mod why;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 pub use apply::check_alone;
-use daphnis_engine::{Job, clock::ClockGuard};
+use catalog::Catalog;
+pub use catalog::Jobs;
+use daphnis_engine::{clock::ClockGuard, eligibility::Fleet};
 use daphnis_model::{name::Name, time::Millis};
 use daphnis_store::Namespace;
+use tokio::task::JoinSet;
 
 use crate::{
+    Common,
     error::{Error, Result},
     history::History,
 };
@@ -29,42 +33,70 @@ const EDIT_LOCKS: usize = 1024;
 
 pub struct Space {
     store: Namespace,
+    common: Arc<Common>,
     history: History,
-    /// Jobs as last read. Only their definitions are reused, as a revision never changes.
-    known: Mutex<HashMap<Name, Job>>,
+    catalog: Arc<Catalog>,
     /// Held while the graph of jobs is checked and changed.
     graph: tokio::sync::Mutex<()>,
     /// By a hash of the job's name. They only spare retries: the control node's version is the real lock.
     edits: Vec<tokio::sync::Mutex<()>>,
     journal: journal::Mover,
+    tips: Arc<watchman::Tips>,
     clock: ClockGuard,
     opened: Instant,
+    _watchman: JoinSet<()>,
 }
 
 impl Space {
     /// `store_time` is what the store's clock has just read.
-    pub fn start(store: Namespace, history: History, store_time: Millis) -> Arc<Self> {
+    pub fn start(store: Namespace, common: Arc<Common>, store_time: Millis) -> Arc<Self> {
         let mut clock = ClockGuard::default();
         clock.observe(store_time, 0, 0);
-        Arc::new(Self {
+        let tips = Arc::new(watchman::Tips::default());
+        let catalog = Arc::new(Catalog::new(store.clone(), tips.clone()));
+        let (started, start) = tokio::sync::oneshot::channel();
+        let space = Arc::new(Self {
             clock,
             opened: Instant::now(),
-            journal: journal::Mover::start(store.clone(), history.clone()),
+            journal: journal::Mover::start(store.clone(), &common, catalog.clone(), tips.clone()),
+            _watchman: JoinSet::from_iter([watchman::run(start, tips.clone())]),
             store,
-            history,
-            known: Mutex::default(),
+            history: common.history.clone(),
+            common,
+            catalog,
+            tips,
             graph: tokio::sync::Mutex::default(),
             edits: std::iter::repeat_with(tokio::sync::Mutex::default).take(EDIT_LOCKS).collect(),
-        })
+        });
+        _ = started.send(Arc::downgrade(&space));
+        space
     }
 
-    fn name(&self) -> &Name {
+    pub fn name(&self) -> &Name {
         &self.store.name
+    }
+
+    pub fn store(&self) -> &Namespace {
+        &self.store
+    }
+
+    /// Costs no read unless something has changed. Another server's change may take a moment to show.
+    pub async fn recent_jobs(&self) -> Result<Arc<Jobs>> {
+        self.catalog.recent_jobs().await
+    }
+
+    /// As [`Space::recent_jobs`].
+    pub async fn recent_fleet(&self) -> Result<Arc<Fleet>> {
+        self.catalog.recent_fleet().await
     }
 
     /// Waits, though not for long, until history has all that the journal held.
     pub async fn catch_up(&self) {
         self.journal.catch_up().await;
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.journal.is_stuck()
     }
 
     /// For decisions that would repeat finished work if history were behind.

@@ -8,48 +8,62 @@ use daphnis_engine::{
 };
 use daphnis_model::{
     api::{Accepted, StopProgress, StopRequest, TriggerRequest},
-    control::Roster,
+    control::{Keyed, Roster},
+    encode,
     job::JobSpec,
-    name::Name,
+    limits::IDEMPOTENCY_KEYS,
+    name::{Name, Uid},
+    run::RunId,
+    time::DAY,
 };
+use sha2::{Digest, Sha256};
 
 use super::Space;
 use crate::error::{Error, Result};
+
+const HISTORY_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
+const KEY_BYTES: usize = 256;
 
 impl Space {
     pub async fn trigger(&self, name: &Name, request: &TriggerRequest) -> Result<Accepted> {
         if let Some(fault) = request.param.as_deref().and_then(JobSpec::param_fault) {
             return Err(Error::invalid(fault));
         }
+        let keyed = request.idempotency_key.as_deref().map(|key| hash_request(key, request)).transpose()?;
         self.order(name, |edit| {
-            if !edit.job.control.current.enabled && !request.force {
-                return Err(Error::conflict(format!(
-                    "job `{name}` is disabled; enable it, or trigger it with --force"
-                )));
+            let (control, now) = (&mut edit.job.control, self.now());
+            let is_fresh = |earlier: &Keyed| now - earlier.run.at < DAY;
+            match control
+                .keyed
+                .iter()
+                .find(|earlier| is_fresh(earlier) && Some(earlier.key) == keyed.map(|(key, _)| key))
+            {
+                Some(earlier) if keyed == Some((earlier.key, earlier.request)) => return Ok(earlier.run),
+                Some(_) => {
+                    return Err(Error::conflict("this idempotency key was used for another parameter or other shards"));
+                }
+                None if !control.current.enabled && !request.force => {
+                    return Err(Error::conflict(format!(
+                        "job `{name}` is disabled; enable it, or trigger it with --force"
+                    )));
+                }
+                None => control.keyed.retain(is_fresh),
             }
-            Ok(vec![Request {
-                runs: Runs::Manual,
-                shards: request.shards.clone(),
-                partial: true,
-                param: request.param.clone(),
-            }])
+            let (shards, param) = (request.shards.clone(), request.param.clone());
+            let run = edit.trigger(Request { runs: Runs::Manual, shards, partial: true, param })?;
+            let remembered = &mut edit.job.control.keyed;
+            remembered.extend(keyed.map(|(key, request)| Keyed { key, request, run }));
+            remembered.drain(..remembered.len().saturating_sub(IDEMPOTENCY_KEYS));
+            Ok(run)
         })
         .await
+        .map(|accepted| Accepted { shards: accepted.shards.or_else(|| sorted(&request.shards)), ..accepted })
     }
 
-    /// Accepts all of the requests, or none. The answer is about the last.
-    pub(super) async fn order(
-        &self,
-        name: &Name,
-        requests: impl Fn(&Edit) -> Result<Vec<Request>>,
-    ) -> Result<Accepted> {
-        let change = |edit: &mut Edit| {
-            for request in requests(edit)? {
-                edit.trigger(request)?;
-            }
-            Ok((edit.job.clone(), edit.events().to_vec()))
-        };
-        let (job, events) = match self.edit(name, change).await {
+    /// `place` adds the orders, and returns the run that the answer is about.
+    pub(super) async fn order(&self, name: &Name, place: impl Fn(&mut Edit) -> Result<RunId>) -> Result<Accepted> {
+        let change = |edit: &mut Edit| Ok((place(edit)?, edit.job.clone(), edit.events().to_vec()));
+        let (run, job, events) = match self.edit(name, change).await {
             // The queue may be full only of orders that have finished.
             Err(error) if error.status == StatusCode::TOO_MANY_REQUESTS => {
                 self.tidy(name).await?;
@@ -58,14 +72,10 @@ impl Space {
             result => result?,
         };
         // So that nobody who asks next sees a rerun's old outcome. The journal brings the same, only later.
-        _ = self.history.ingest(self.name(), &events).await;
-        let trigger = job.control.triggers.last().ok_or_else(|| Error::conflict("there is nothing to run"))?;
-        Ok(Accepted {
-            job: name.clone(),
-            run: trigger.run,
-            shards: trigger.only.clone(),
-            notes: self.placement_notes(&job).await,
-        })
+        _ = tokio::time::timeout(HISTORY_WAIT, self.history.ingest(self.name(), &events, &|_, _| false)).await;
+        let trigger = job.control.triggers.iter().rfind(|trigger| trigger.run == run);
+        let shards = trigger.and_then(|trigger| trigger.only.clone());
+        Ok(Accepted { job: name.clone(), run, shards, notes: self.placement_notes(&job).await })
     }
 
     pub async fn force_stop(&self, name: &Name, request: &StopRequest) -> Result<StopProgress> {
@@ -100,4 +110,17 @@ impl Space {
         let reason = self.fleet().await.ok().and_then(|fleet| fleet.why_none_is_eligible(&job.spec.placement));
         reason.map(|reason| format!("no executor can run it now ({reason})")).into_iter().collect()
     }
+}
+
+/// `None` for all.
+fn sorted(shards: &[u32]) -> Option<Vec<u32>> {
+    Some(Vec::from_iter(std::collections::BTreeSet::from_iter(shards.iter().copied()))).filter(|only| !only.is_empty())
+}
+
+fn hash_request(key: &str, request: &TriggerRequest) -> Result<(Uid, u32)> {
+    if !(1..=KEY_BYTES).contains(&key.len()) {
+        return Err(Error::invalid(format!("an idempotency key has from 1 byte to the limit of {KEY_BYTES}")));
+    }
+    let hash = |bytes: &[u8]| Sha256::digest(bytes).iter().fold(0, |hash: u128, byte| hash << 8 | u128::from(*byte));
+    Ok((Uid(hash(key.as_bytes())), hash(&encode(&(&request.param, sorted(&request.shards)))) as u32))
 }

@@ -11,8 +11,8 @@ use daphnis_model::{
     control::Resume,
     limits::{BACKFILL_FIRES, WAITING_TRIGGERS},
     name::Name,
-    run::{RunKind, State},
-    time::{Millis, parse_instant, timestamp},
+    run::{RunId, RunKind, State},
+    time::{Millis, parse_instant, timestamp, to_the_second},
 };
 
 use super::Space;
@@ -102,7 +102,7 @@ impl Space {
                     "run {run} is already being rerun, or the job has just changed; try again later"
                 )));
             }
-            Ok(vec![request.clone()])
+            Ok(edit.trigger(request.clone())?)
         })
         .await
     }
@@ -142,6 +142,7 @@ impl Space {
                 ));
             }
             self.require_history().await?;
+            self.require_whole_history(&job, from, to).await?;
             successes = self.history.successes(self.name(), name, job.control.uid, from, to).await?;
         }
 
@@ -178,12 +179,25 @@ impl Space {
             });
             let requests: Vec<_> = requests.collect();
             self.order(name, |edit| match edit.job.control.current.revision == job.control.current.revision {
-                true => Ok(requests.clone()),
+                true => Ok(requests.iter().try_fold(RunId::fire(from), |_, request| edit.trigger(request.clone()))?),
                 false => Err(Error::conflict(format!("job `{name}` has just changed; try again"))),
             })
             .await?;
         }
         Ok(plan)
+    }
+
+    /// A success that history does not know of would be run again.
+    async fn require_whole_history(&self, job: &Job, from: Millis, to: Millis) -> Result<()> {
+        let gap = self.history.gaps(self.name(), from, to + job.spec.max_lateness().0).await?.pop();
+        let problem = match (self.history.forgotten(self.name(), job.control.uid, from, to).await?, gap) {
+            (Some(last), _) => format!("runs up to {} are no longer in history", to_the_second(last)),
+            (_, Some(gap)) => super::why::describe_gap(&gap),
+            _ => return Ok(()),
+        };
+        Err(Error::conflict(format!(
+            "{problem}, so some fires of the range may have succeeded; narrow it, or run them all with --force"
+        )))
     }
 
     /// Whether a fire in the range has yet to get its outcome, so that a backfill could repeat a success.

@@ -1,10 +1,14 @@
 //! Listings of jobs, runs and attempts.
 
+use std::ops::Bound;
+
 use daphnis_engine::Job;
 use daphnis_model::{
-    api::{AttemptQuery, AttemptRow, JobRow, RunQuery, RunRow, Status},
+    api::{AlertQuery, AlertRow, AttemptQuery, AttemptRow, JobQuery, JobRow, LogPiece, RunQuery, RunRow, Status},
     job::JobSpec,
     jobfile::JobFile,
+    limits::JOBS_PER_NAMESPACE,
+    logs::AttemptId,
     name::{Name, Uid},
     record::Record,
     run::RunId,
@@ -14,17 +18,21 @@ use daphnis_model::{
 use super::{Space, apply::exported};
 use crate::{
     error::{Error, Result},
-    history::PastRun,
+    history::{Page, Paging, PastRun},
     now,
 };
 
 const DEFAULT_RUNS: u32 = 20;
-const DEFAULT_ATTEMPTS: u32 = 100;
-const MOST_ROWS: u32 = 100_000;
+const DEFAULT_ROWS: u32 = 100;
 
 impl Space {
-    pub async fn jobs(&self) -> Result<Vec<JobRow>> {
-        Ok(self.all_jobs().await?.values().filter(|job| !job.control.deleted).map(job_row).collect())
+    /// By name.
+    pub async fn jobs(&self, query: &JobQuery) -> Result<Page<JobRow>> {
+        let paging = Paging::new(query.limit, JOBS_PER_NAMESPACE as u32, query.cursor.as_deref())?;
+        let (jobs, after) =
+            (self.recent_jobs().await?, paging.key::<Name>()?.map_or(Bound::Unbounded, Bound::Excluded));
+        let rows = jobs.range((after, Bound::Unbounded)).take(paging.limit as usize + 1).map(|(_, job)| job_row(job));
+        Ok(paging.page(rows.collect(), |row| row.name.clone()))
     }
 
     pub async fn definition(&self, name: &Name) -> Result<JobSpec> {
@@ -32,22 +40,33 @@ impl Space {
     }
 
     pub async fn export(&self) -> Result<JobFile> {
-        let jobs = self.all_jobs().await?.into_iter().filter(|(_, job)| !job.control.deleted);
+        let jobs = self.catalog.all_jobs().await?.into_iter().filter(|(_, job)| !job.control.deleted);
+        let channels = self.history.channels(self.name()).await?.into_iter();
         Ok(JobFile {
             namespace: None,
-            channels: Default::default(),
+            channels: channels.map(|(name, channel)| (name, channel.redacted())).collect(),
             jobs: jobs.map(|(name, job)| (name, exported(&job))).collect(),
         })
     }
 
-    pub async fn runs(&self, query: &RunQuery) -> Result<Vec<RunRow>> {
+    pub async fn runs(&self, query: &RunQuery) -> Result<Page<RunRow>> {
+        let paging = Paging::new(query.limit, DEFAULT_RUNS, query.cursor.as_deref())?;
         let uid = self.uid_in_history(query.job.as_ref()).await?;
-        Ok(self.history.runs(self.name(), query.job.as_ref(), uid, limit(query.limit, DEFAULT_RUNS)?).await?)
+        self.history.runs(self.name(), query.job.as_ref(), uid, &paging).await
     }
 
-    pub async fn attempts(&self, query: &AttemptQuery) -> Result<Vec<AttemptRow>> {
+    pub async fn attempts(&self, query: &AttemptQuery) -> Result<Page<AttemptRow>> {
+        let paging = Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?;
         let uid = self.uid_in_history(query.job.as_ref()).await?;
-        Ok(self.history.attempts(self.name(), query, uid, limit(query.limit, DEFAULT_ATTEMPTS)?).await?)
+        self.history.attempts(self.name(), query, uid, &paging).await
+    }
+
+    pub async fn alerts(&self, query: &AlertQuery) -> Result<Page<AlertRow>> {
+        self.history.alerts(self.name(), query, &Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?).await
+    }
+
+    pub async fn log(&self, attempt: AttemptId, offset: u64) -> Result<LogPiece> {
+        Ok(self.history.log(self.name(), attempt, offset).await?)
     }
 
     /// Brings history up to date. A deleted job is still found there by its name, until another takes the name.
@@ -55,7 +74,7 @@ impl Space {
         self.catch_up().await;
         let Some(name) = name else { return Ok(None) };
         let uid = self.find_job(name).await?.map(|job| job.control.uid);
-        if uid.is_none() && self.history.runs(self.name(), Some(name), None, 1).await?.is_empty() {
+        if uid.is_none() && self.history.runs(self.name(), Some(name), None, &Paging::first(1)).await?.rows.is_empty() {
             return Err(self.no_such_job(name).await);
         }
         Ok(uid)
@@ -78,20 +97,15 @@ impl Space {
 
     pub(super) async fn newest_run(&self, job: &Job) -> Result<Option<RunId>> {
         self.catch_up().await;
-        Ok(self.history.runs(self.name(), Some(&job.name), Some(job.control.uid), 1).await?.pop().map(|row| row.run))
+        let mut newest =
+            self.history.runs(self.name(), Some(&job.name), Some(job.control.uid), &Paging::first(1)).await?;
+        Ok(newest.rows.pop().map(|row| row.run))
     }
 
     pub(super) async fn past_run(&self, job: &Job, run: RunId) -> Result<PastRun> {
         self.catch_up().await;
         let past = self.history.run(self.name(), job.control.uid, run).await?;
         past.ok_or_else(|| Error::not_found(format!("job `{}` has no run {run}; `daphnis runs` lists them", job.name)))
-    }
-}
-
-fn limit(asked: Option<u32>, default: u32) -> Result<u32> {
-    match asked.unwrap_or(default) {
-        limit @ ..=MOST_ROWS => Ok(limit),
-        limit => Err(Error::invalid(format!("{limit} rows are over the limit of {MOST_ROWS}"))),
     }
 }
 

@@ -15,7 +15,7 @@ use daphnis_model::{
 use super::Space;
 use crate::{
     error::{Error, Result},
-    history::PastRun,
+    history::{Gap, PastRun},
     now,
 };
 
@@ -34,10 +34,14 @@ impl Space {
     pub async fn why(&self, name: &Name, time: Option<&str>) -> Result<Why> {
         let job = self.job(name).await?;
         self.catch_up().await;
-        let reasons = match time {
+        let time = time.map(|time| parse_instant(time, job.spec.zone()).map_err(Error::invalid)).transpose()?;
+        let mut reasons = match time {
             None => self.why_now(&job).await?,
-            Some(time) => self.why_then(&job, parse_instant(time, job.spec.zone()).map_err(Error::invalid)?).await?,
+            Some(time) => self.why_then(&job, time).await?,
         };
+        let time = time.unwrap_or_else(now);
+        let gaps = self.history.gaps(self.name(), time, time + MINUTE).await?;
+        reasons.extend(gaps.iter().take(STORIES).map(|gap| fact(format!("Mind that {}.", describe_gap(gap)))));
         Ok(Why { job: name.clone(), reasons })
     }
 
@@ -234,4 +238,13 @@ fn next_start(job: &Job, now: Millis) -> Vec<Reason> {
             .then(|| advice("It has no schedule, so it runs only on demand.", format!("daphnis trigger {name}"))),
     });
     reasons
+}
+
+pub(super) fn describe_gap(Gap { executor, first_at, last_at, loss, .. }: &Gap) -> String {
+    match last_at.zip(loss.as_ref()) {
+        Some((last_at, loss)) => {
+            format!("history has a gap on {executor} from {} to {} ({loss})", at(*first_at), at(last_at))
+        }
+        None => format!("{executor} has yet to hand in its outcomes since {}", at(*first_at)),
+    }
 }

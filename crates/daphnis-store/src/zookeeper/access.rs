@@ -5,17 +5,14 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use daphnis_model::{
-    layout::{Key, escape, unescape},
-    name::Name,
-};
+use daphnis_model::layout::{Key, escape, unescape};
 use futures_util::future::try_join_all;
-use sha1::{Digest, Sha1};
 use zookeeper_client as zk;
 
 use super::{ROOT, ZooKeeperOptions, read_error};
 use crate::{Error, Secret, namespace::Format};
+
+const RELOCKED_AT_ONCE: usize = 256;
 
 /// The root admits the cluster's secret. A namespace and all below it admit that and the namespace's own.
 pub(super) struct Access {
@@ -24,11 +21,10 @@ pub(super) struct Access {
     lists: Mutex<HashMap<String, Arc<[zk::Acl]>>>,
 }
 
-pub(super) fn entry(secret: &Secret) -> zk::Acl {
-    let credentials = secret.credentials();
-    let user = credentials.split(':').next().unwrap_or_default();
-    let id = format!("{user}:{}", BASE64_STANDARD.encode(Sha1::digest(&credentials)));
-    zk::Acl::new(zk::Permission::ALL, zk::AuthId::new("digest", &id))
+/// One access list for each key of the secret.
+pub(super) fn lists(secret: &Secret) -> impl Iterator<Item = Vec<zk::Acl>> {
+    let entry = |id: String| zk::Acl::new(zk::Permission::ALL, zk::AuthId::new("digest", &id));
+    secret.access_ids().into_iter().map(move |ids| ids.into_iter().map(entry).collect())
 }
 
 impl Access {
@@ -37,7 +33,10 @@ impl Access {
         let access = Self { secret: options.secret.clone(), lists: Mutex::default() };
         let namespaces = match (options.secret.namespace(), &options.namespace) {
             (Some(own), Some(wanted)) if own == wanted => {
-                access.adopt_list(client, own).await?;
+                if client.check_stat(&format!("{ROOT}/{}", escape(own))).await.map_err(read_error)?.is_none() {
+                    let problem = format!("namespace `{own}` does not exist yet; apply a job to it");
+                    return Err(Error::Unavailable(problem));
+                }
                 vec![escape(own)]
             }
             (Some(own), Some(wanted)) => {
@@ -66,14 +65,42 @@ impl Access {
         Ok(access)
     }
 
+    /// What a new node at `path` is locked with.
     pub fn list_for(&self, path: &str) -> Arc<[zk::Acl]> {
-        let segment = path.split('/').nth(1).unwrap_or_default();
-        let mut lists = self.lists.lock().unwrap_or_else(PoisonError::into_inner);
-        let list = lists.entry(segment.into()).or_insert_with(|| {
-            let derived = unescape(segment).and_then(|name| self.secret.for_namespace(&name));
-            [&self.secret].into_iter().chain(&derived).map(entry).collect()
-        });
-        list.clone()
+        let mut known = self.lists.lock().unwrap_or_else(PoisonError::into_inner);
+        let list = known.entry(top_of(path).into());
+        list.or_insert_with(|| lists(&self.secret_for(path)).take(1).flatten().collect()).clone()
+    }
+
+    fn secret_for(&self, path: &str) -> Secret {
+        unescape(top_of(path)).and_then(|name| self.secret.for_namespace(&name)).unwrap_or(self.secret.clone())
+    }
+
+    /// Locks every node with the first key alone. Returns how many there are.
+    pub async fn relock(&self, client: &zk::Client) -> Result<usize, Error> {
+        let (mut level, mut count) = (vec![String::new()], 0);
+        while !level.is_empty() {
+            let mut below = Vec::new();
+            for paths in level.chunks(RELOCKED_AT_ONCE) {
+                below.extend(try_join_all(paths.iter().map(|path| self.relock_one(client, path))).await?.concat());
+            }
+            count += std::mem::replace(&mut level, below).len();
+        }
+        Ok(count)
+    }
+
+    /// Returns the node's children.
+    async fn relock_one(&self, client: &zk::Client, path: &str) -> Result<Vec<String>, Error> {
+        let whole = format!("{ROOT}{path}");
+        let relock = async {
+            client.set_acl(&whole, &self.list_for(path), None).await?;
+            client.list_children(&whole).await
+        };
+        match relock.await {
+            Ok(names) => Ok(names.into_iter().map(|name| format!("{path}/{name}")).collect()),
+            Err(zk::Error::NoNode) => Ok(Vec::new()),
+            Err(error) => Err(read_error(error)),
+        }
     }
 
     async fn open_root(&self, client: &zk::Client) -> Result<(), Error> {
@@ -102,23 +129,8 @@ impl Access {
         Format::check(&client.get_data(ROOT).await.map_err(read_error)?.0)
     }
 
-    /// A namespace's secret cannot work out the cluster's entry, so it copies the list that a server wrote.
-    async fn adopt_list(&self, client: &zk::Client, name: &Name) -> Result<(), Error> {
-        let mut list = match client.get_acl(&format!("{ROOT}/{}", escape(name))).await {
-            Err(zk::Error::NoNode) => {
-                return Err(Error::Unavailable(format!("namespace `{name}` does not exist yet; apply a job to it")));
-            }
-            other => other.map_err(read_error)?.0,
-        };
-        list.retain(|acl| acl.scheme() == "digest" && acl.id().starts_with("daphnis:"));
-        list.truncate(1);
-        list.push(entry(&self.secret));
-        self.lists.lock().unwrap_or_else(PoisonError::into_inner).insert(escape(name), list.into());
-        Ok(())
-    }
-
     async fn verify(&self, client: &zk::Client, path: String) -> Result<(), Error> {
-        let expected = self.list_for(&path);
+        let expected: Vec<zk::Acl> = lists(&self.secret_for(&path)).flatten().collect();
         match client.get_acl(&format!("{ROOT}{path}")).await {
             Ok((list, _)) if list.iter().all(|acl| expected.contains(acl)) => Ok(()),
             Ok(_) => Err(Error::Unusable(format!(
@@ -129,4 +141,8 @@ impl Access {
             Err(error) => Err(read_error(error)),
         }
     }
+}
+
+fn top_of(path: &str) -> &str {
+    path.split('/').nth(1).unwrap_or_default()
 }

@@ -19,6 +19,7 @@ use daphnis_model::{
     name::Name,
     txn::{Found, Life, Op},
 };
+use futures_util::future::Either;
 pub use scratch::ScratchRoot;
 use zookeeper_client as zk;
 
@@ -31,7 +32,7 @@ const SILENCE: Duration = Duration::from_secs(4);
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 const CLOSE_WAIT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct ZooKeeperOptions {
     /// `host:port`, separated by commas, and perhaps a chroot after the last.
     pub hosts: String,
@@ -39,6 +40,33 @@ pub struct ZooKeeperOptions {
     pub session_timeout: Duration,
     /// The only namespace that will be used. With `None`, the access lists of all are verified.
     pub namespace: Option<Name>,
+    pub transport: Transport,
+}
+
+/// What the ensemble itself asks of its clients.
+#[derive(Clone, Default)]
+pub struct Transport {
+    pub tls: Option<Tls>,
+    /// A user and a password, for DIGEST-MD5.
+    pub sasl: Option<(String, String)>,
+}
+
+/// All in PEM.
+#[derive(Clone)]
+pub struct Tls {
+    pub authority: String,
+    /// A certificate and its key.
+    pub identity: Option<(String, String)>,
+}
+
+impl Tls {
+    fn options(&self) -> Result<zk::TlsOptions, zk::Error> {
+        let options = zk::TlsOptions::new().with_pem_ca(&self.authority)?;
+        match &self.identity {
+            Some((certificate, key)) => options.with_pem_identity(certificate, key),
+            None => Ok(options),
+        }
+    }
 }
 
 /// Taken out to close the session, which ends when the last clone of the client is dropped.
@@ -57,20 +85,44 @@ struct ZooKeeper {
 impl ZooKeeperOptions {
     fn unreachable(&self) -> Error {
         let hosts = &self.hosts;
-        Error::Unavailable(format!("cannot reach ZooKeeper at {hosts}; check --zookeeper, and that it is running"))
+        let hint = match self.transport {
+            Transport { tls: Some(_), .. } => ", that the port is its TLS one, the certificates,",
+            Transport { sasl: Some(_), .. } => ", the SASL user and password,",
+            Transport { .. } => ",",
+        };
+        Error::Unavailable(format!("cannot reach ZooKeeper at {hosts}; check --zookeeper{hint} and that it is running"))
+    }
+
+    /// Locks every node with the secret's first key alone, which ends a rotation. Returns how many there are.
+    pub async fn relock(&self) -> Result<usize, Error> {
+        let client = self.open_session().await?;
+        Access::establish(&client, self).await?.relock(&client).await
     }
 
     async fn open_session(&self) -> Result<zk::Client, Error> {
-        let connector = zk::Client::connector()
+        let mut connector = zk::Client::connector()
             .with_session_timeout(self.session_timeout)
             .with_connection_timeout(SILENCE.min(self.session_timeout * 2 / 5))
-            .with_auth("digest", self.secret.credentials().as_bytes())
             .with_fail_eagerly();
-        match tokio::time::timeout(CONNECT_WAIT, connector.connect(&self.hosts)).await {
+        for credentials in self.secret.credentials() {
+            connector = connector.with_auth("digest", credentials.as_bytes());
+        }
+        if let Some((user, password)) = self.transport.sasl.clone() {
+            connector = connector.with_sasl(zk::SaslOptions::digest_md5(user, password));
+        }
+        let connecting = match self.transport.tls.as_ref().map(Tls::options) {
+            None => Either::Left(connector.connect(&self.hosts)),
+            Some(Ok(tls)) => Either::Right(connector.with_tls(tls).secure_connect(&self.hosts)),
+            Some(Err(error)) => return Err(Error::Unusable(format!("the certificates for ZooKeeper: {error}"))),
+        };
+        match tokio::time::timeout(CONNECT_WAIT, connecting).await {
             Ok(Ok(client)) => Ok(client),
             Ok(Err(zk::Error::BadArguments(reason))) => {
                 Err(Error::Unusable(format!("--zookeeper {}: {reason}; write it like zk1:2181,zk2:2181", self.hosts)))
             }
+            Ok(Err(zk::Error::AuthFailed)) if self.transport.sasl.is_some() => Err(Error::Unusable(
+                "ZooKeeper refused the SASL user; check --zookeeper-sasl-user and its password".into(),
+            )),
             Ok(Err(error @ zk::Error::AuthFailed)) => Err(read_error(error)),
             Ok(Err(_)) | Err(_) => Err(self.unreachable()),
         }

@@ -2,7 +2,7 @@
 
 use zookeeper_client as zk;
 
-use super::{ZooKeeperOptions, access::entry, read_error};
+use super::{ZooKeeperOptions, access::lists, read_error};
 use crate::{Error, new_uid};
 
 pub struct ScratchRoot {
@@ -14,7 +14,7 @@ pub struct ScratchRoot {
 impl ScratchRoot {
     pub async fn create(options: ZooKeeperOptions) -> Result<Self, Error> {
         let root = Self { options, path: format!("/daphnis-drill-{}", new_uid()) };
-        let list = [entry(&root.options.secret)];
+        let list: Vec<zk::Acl> = lists(&root.options.secret).flatten().collect();
         let client = root.options.open_session().await?;
         match client.create(&root.path, &[], &zk::CreateMode::Persistent.with_acls(zk::Acls::new(&list))).await {
             Ok(_) => Ok(root),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use daphnis_model::{
-    api::{Apply, Change, ChangeKind, ExecutorRow, JobRow, RevisionRow, RollbackRequest},
+    api::{Apply, Change, ChangeKind, DeleteQuery, ExecutorRow, JobRow, RestoreRequest, RevisionRow, RollbackRequest},
     job::FieldChange,
     jobfile::JobFile,
     name::Name,
@@ -41,7 +41,7 @@ impl Session {
             channels: jobs.file.channels,
             dry_run: arguments.dry_run,
             prune,
-            if_revision: BTreeMap::new(),
+            if_revision: arguments.if_revision.into_iter().collect(),
         };
         let changes = self.client.apply(&request, &jobs.origins).await?;
         self.show_changes(&changes)?;
@@ -57,12 +57,15 @@ impl Session {
         Ok(())
     }
 
-    fn show_changes(&self, changes: &[Change]) -> Result<()> {
+    pub(super) fn show_changes(&self, changes: &[Change]) -> Result<()> {
         self.show(&changes, |changes| {
-            changes.iter().try_for_each(|Change { name, change, revision, fields, .. }| {
-                let revision =
-                    if *change == ChangeKind::Updated { format!(" (revision {revision})") } else { String::new() };
-                output::print(format!("{change:9}  {name}{revision}"))?;
+            changes.iter().try_for_each(|Change { name, change, revision, fields, channel }| {
+                let remark = match change {
+                    _ if *channel => " (channel)".into(),
+                    ChangeKind::Updated => format!(" (revision {revision})"),
+                    _ => String::new(),
+                };
+                output::print(format!("{change:9}  {name}{remark}"))?;
                 fields.iter().try_for_each(|field| output::print(format!("{:11}{}", "", describe(field))))
             })
         })
@@ -76,8 +79,8 @@ impl Session {
         self.show(&file, |file| output::write(file.to_yaml()?.as_bytes()))
     }
 
-    pub async fn delete(&self, job: &Name, wait: bool) -> Result<()> {
-        let change: Change = self.client.delete(&job_path(job, "")).await?;
+    pub async fn delete(&self, job: &Name, if_revision: Option<u32>, wait: bool) -> Result<()> {
+        let change: Change = self.client.delete(&job_path(job, ""), &DeleteQuery { if_revision }).await?;
         if wait {
             // No stop has the number 0, so this stands for all that the job has.
             self.await_stop(job, 0).await?;
@@ -117,13 +120,19 @@ impl Session {
         })
     }
 
-    pub async fn rollback(&self, job: &Name, revision: u32) -> Result<()> {
-        self.show_changes(
-            &self
-                .client
-                .post::<Vec<Change>>(&job_path(job, "/rollback"), &RollbackRequest { revision, if_revision: None })
-                .await?,
-        )
+    pub async fn rollback(&self, job: &Name, request: &RollbackRequest) -> Result<()> {
+        self.show_changes(&self.client.post::<Vec<Change>>(&job_path(job, "/rollback"), request).await?)
+    }
+
+    pub async fn restore(&self, dry_run: bool) -> Result<()> {
+        let changes: Vec<Change> = self.client.post_bulk("/restore", &RestoreRequest { dry_run }).await?;
+        self.show_changes(&changes)?;
+        output::advise(match (changes.is_empty(), dry_run) {
+            (true, _) => format!("No job that history knows is missing from {}.", self.client.place()),
+            (_, true) => "Dry run, so nothing has changed.".into(),
+            (_, false) => "They fire from now on. `daphnis backfill` runs what fell due meanwhile.".into(),
+        });
+        Ok(())
     }
 
     pub async fn jobs(&self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Commands that talk to a server.
 
+mod access;
+mod alerts;
 mod fleet;
 mod jobs;
 mod logs;
@@ -10,12 +12,17 @@ mod runs;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use daphnis_model::api::{AttemptQuery, BackfillRequest, RerunRequest, RunQuery, StopRequest, TriggerRequest};
+use daphnis_model::{
+    access::AuditQuery,
+    api::{
+        AlertQuery, AttemptQuery, BackfillRequest, RerunRequest, RollbackRequest, RunQuery, StopRequest, TriggerRequest,
+    },
+};
 pub use jobs::summarise;
 use serde::Serialize;
 
 use crate::{
-    cli::{Global, Remote},
+    cli::{self, Global, Remote},
     client::Client,
     files, output,
 };
@@ -35,20 +42,16 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
     match command {
         Remote::Apply(_) => Ok(()),
         Remote::Export { jobs } => session.export(jobs).await,
-        Remote::Delete { job, wait } => session.delete(&job, wait).await,
+        Remote::Delete { job, if_revision, wait } => session.delete(&job, if_revision, wait).await,
         Remote::Enable { jobs } => session.switch(&jobs, "enable").await,
         Remote::Disable { jobs } => session.switch(&jobs, "disable").await,
         Remote::Revisions { job } => session.revisions(&job).await,
-        Remote::Rollback { job, revision } => session.rollback(&job, revision).await,
-        Remote::Trigger { job, param, force, scope } => {
-            return session
-                .start(
-                    &job,
-                    "/trigger",
-                    &TriggerRequest { param, shards: scope.shards, force, idempotency_key: None },
-                    scope.wait,
-                )
-                .await;
+        Remote::Rollback { job, revision, if_revision } => {
+            session.rollback(&job, &RollbackRequest { revision, if_revision }).await
+        }
+        Remote::Trigger { job, param, idempotency_key, force, scope } => {
+            let request = TriggerRequest { param, shards: scope.shards, force, idempotency_key };
+            return session.start(&job, "/trigger", &request, scope.wait).await;
         }
         Remote::Rerun { job, run, scope } => {
             return session.start(&job, "/rerun", &RerunRequest { run, shards: scope.shards }, scope.wait).await;
@@ -74,6 +77,17 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         }
         Remote::Logs(arguments) => session.logs(&arguments).await,
         Remote::Why { job, at } => session.why(&job, at).await,
+        Remote::Alerts { subject, open, limit } => {
+            session.alerts(&AlertQuery { subject, open, limit, cursor: None }).await
+        }
+        Remote::Channel { action } => session.channel(action.unwrap_or(cli::Channel::List)).await,
+        Remote::Token { action } => session.token(action.unwrap_or(cli::Token::List), global.namespace.clone()).await,
+        Remote::Namespace { action } => session.namespace(action.unwrap_or(cli::Namespace::List)).await,
+        Remote::Audit { actor, action, target, limit } => {
+            let namespace = global.namespace.clone();
+            session.audit(&AuditQuery { namespace, actor, action, target, limit, cursor: None }).await
+        }
+        Remote::Restore { dry_run } => session.restore(dry_run).await,
     }
     .map(|()| ExitCode::SUCCESS)
 }

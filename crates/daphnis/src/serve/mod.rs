@@ -4,44 +4,51 @@ mod up;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use daphnis_executor::warden::{self, Registry};
-use daphnis_model::name::Name;
-use daphnis_store::{Connector, Secret, ZooKeeperOptions};
-use tokio::signal::unix::{SignalKind, signal};
+use daphnis_model::{count, name::Name};
+use daphnis_server::{AlertOptions, Retention};
+use daphnis_store::{Connector, Secret, Tls, Transport, ZooKeeperOptions};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
 pub use up::up;
 
 use crate::{
-    cli::{self, Capacity, Global},
-    files, local,
+    cli::{self, Capacity, Global, Serving, Usage},
+    files::{self, read_text},
+    local, output,
 };
 
 /// A server holds no shards. Its session only says where logs go, and a dead one should not be tried for long.
 const SERVER_SESSION: Duration = Duration::from_secs(20);
 
 pub async fn server(arguments: cli::Server) -> Result<ExitCode> {
-    let cli::Server { zookeeper, serving, advertise, data_dir } = arguments;
-    let secret = files::read_secret(zookeeper.secret_file.as_deref())?;
+    let cli::Server {
+        zookeeper,
+        serving,
+        advertise,
+        database,
+        database_file,
+        admin_token_file,
+        tls_cert,
+        tls_key,
+        data_dir,
+    } = arguments;
+    let connector = zookeeper_options(&zookeeper)?;
     let listener = daphnis_server::listen(&serving.listen).await?;
     let data_dir = local::data_dir(data_dir.as_deref(), "server")?;
     let _lock = local::lock(&data_dir)?;
     let url = match advertise {
         Some(url) => url.as_str().trim_end_matches('/').into(),
-        None => daphnis_server::url_of(listener.local_addr()?, &daphnis_executor::hostname()),
-    };
-    let connector = ZooKeeperOptions {
-        hosts: zookeeper.hosts,
-        secret: secret.clone(),
-        session_timeout: SERVER_SESSION,
-        namespace: None,
+        None => daphnis_server::url_of(listener.local_addr()?, &daphnis_executor::hostname(), tls_cert.is_some()),
     };
     let options = daphnis_server::Options {
-        connector: Arc::new(connector),
-        secret,
-        listener,
-        url,
-        data_dir,
-        retention: serving.retention,
+        database: database_file.as_deref().map(read_text).transpose()?.or(database),
+        admin_token_file,
+        tls: tls_cert.zip(tls_key),
+        ..server_options(serving, connector.secret.clone(), Arc::new(connector), listener, url, data_dir)
     };
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let shutdown = async {
@@ -54,22 +61,97 @@ pub async fn server(arguments: cli::Server) -> Result<ExitCode> {
 }
 
 pub async fn executor(global: &Global, arguments: cli::Executor) -> Result<ExitCode> {
-    let cli::Executor { zookeeper, capacity, session_timeout, data_dir } = arguments;
-    let secret = files::read_secret(zookeeper.secret_file.as_deref())?;
+    let cli::Executor { zookeeper, capacity, session_timeout, listen, data_dir } = arguments;
+    let access = zookeeper_options(&zookeeper)?;
+    let secret = access.secret.clone();
     let namespace = global.namespace.clone().or(secret.namespace().cloned()).unwrap_or_else(Name::default_namespace);
     let connector = Arc::new(ZooKeeperOptions {
-        hosts: zookeeper.hosts,
-        secret: secret.clone(),
         session_timeout: session_timeout.duration(),
         namespace: Some(namespace.clone()),
+        ..access
     });
+    // The warden tries these too, so that a mistake is reported once and not by one child after another.
+    let authorities = files::read_authorities(global)?;
+    let listener = match listen {
+        Some(address) => Some(daphnis_server::listen(&address).await?),
+        None => None,
+    };
     if !warden::is_supervised() {
+        drop(listener);
         return warden::supervise(Some(Registry { connector, namespace })).await;
     }
+    let monitor = listener.zip(secret.for_namespace(&namespace).map(|secret| secret.metrics_tokens()));
     let options = executor_options(capacity, connector, namespace, &secret, local::data_dir(data_dir.as_deref(), "")?)?;
-    daphnis_executor::run(daphnis_executor::Options { session_timeout: Some(session_timeout), ..options })
-        .await
-        .map(warden::exit_code)
+    let options = daphnis_executor::Options { session_timeout: Some(session_timeout), authorities, monitor, ..options };
+    daphnis_executor::run(options).await.map(warden::exit_code)
+}
+
+pub async fn relock(arguments: &cli::ZooKeeper) -> Result<ExitCode> {
+    let nodes = zookeeper_options(arguments)?.relock().await?;
+    output::print(format!("Locked {} with the first secret alone.", count(nodes as u64, "node")))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// As a server needs them.
+fn zookeeper_options(arguments: &cli::ZooKeeper) -> Result<ZooKeeperOptions> {
+    let cli::ZooKeeper {
+        hosts,
+        secret_file,
+        zookeeper_tls,
+        zookeeper_ca,
+        zookeeper_cert,
+        zookeeper_key,
+        zookeeper_sasl_user,
+    } = arguments;
+    let read = |file: &Option<PathBuf>| file.as_deref().map(read_text).transpose();
+    let identity = read(zookeeper_cert)?.zip(read(zookeeper_key)?);
+    let tls = read(zookeeper_ca)?.map(|authority| Tls { authority, identity });
+    if *zookeeper_tls && tls.is_none() {
+        return Err(
+            Usage("--zookeeper-tls needs --zookeeper-ca, the authority of ZooKeeper's certificates".into()).into()
+        );
+    }
+    let sasl = zookeeper_sasl_user.clone().map(|user| {
+        let password = std::env::var("DAPHNIS_ZOOKEEPER_SASL_PASSWORD").ok();
+        password.map(|password| (user, password)).context("--zookeeper-sasl-user needs DAPHNIS_ZOOKEEPER_SASL_PASSWORD")
+    });
+    Ok(ZooKeeperOptions {
+        hosts: hosts.clone(),
+        secret: files::read_secret(secret_file.as_deref())?,
+        session_timeout: SERVER_SESSION,
+        namespace: None,
+        transport: Transport { tls, sasl: sasl.transpose()? },
+    })
+}
+
+fn server_options(
+    serving: Serving,
+    secret: Secret,
+    connector: Arc<dyn Connector>,
+    listener: TcpListener,
+    url: String,
+    data_dir: PathBuf,
+) -> daphnis_server::Options {
+    let sender = serving.smtp_from.unwrap_or_else(|| format!("daphnis@{}", daphnis_executor::hostname()));
+    daphnis_server::Options {
+        connector,
+        secret,
+        listener,
+        url,
+        data_dir,
+        database: None,
+        admin_token_file: None,
+        tls: None,
+        rate_limit: serving.rate_limit,
+        retention: Retention { age: serving.retention, bytes: serving.retention_size.0 },
+        alerts: AlertOptions {
+            secrets_dir: serving.secrets_dir,
+            smtp: serving.smtp.map(|url| (url, sender)),
+            public_url: serving.public_url.map(Into::into),
+            repeat: serving.alert_repeat,
+            grace: serving.alert_grace,
+        },
+    }
 }
 
 fn executor_options(
@@ -84,13 +166,22 @@ fn executor_options(
     Ok(daphnis_executor::Options {
         connector,
         // With another namespace's secret, connecting fails first and says so.
-        log_token: secret.for_namespace(&namespace).map(|secret| secret.log_token()).unwrap_or_default(),
+        log_token: secret
+            .for_namespace(&namespace)
+            .into_iter()
+            .flat_map(|secret| secret.log_tokens())
+            .take(1)
+            .collect(),
+        authorities: Vec::new(),
         namespace,
         name: capacity.name.map_or_else(hostname, Ok)?,
         labels: capacity.labels.into_iter().collect(),
         slots: capacity.slots,
         failover_slots: capacity.failover_slots,
         drain_timeout: capacity.drain_timeout.0,
+        journal_limit: capacity.journal_limit.0,
+        backlog_limit: capacity.backlog_limit.0,
+        monitor: None,
         session_timeout: None,
         data_dir,
         echo: false,

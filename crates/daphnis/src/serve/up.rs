@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::Path, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
 use daphnis_executor::warden;
-use daphnis_model::{api::Apply, decode, encode, job::JobSpec, name::Name};
+use daphnis_model::{api::Apply, decode, encode, name::Name};
 use daphnis_server::ADMIN_TOKEN_FILE;
 use daphnis_store::{Embedded, Secret};
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 struct Handover {
     namespace: Name,
-    jobs: BTreeMap<Name, JobSpec>,
+    request: Apply,
     origins: BTreeMap<Name, String>,
 }
 
@@ -37,7 +37,8 @@ pub async fn up(global: &Global, arguments: Up) -> Result<ExitCode> {
     let data_dir = local::data_dir(arguments.data_dir.as_deref(), "up")?;
     let _lock = local::lock(&data_dir)?;
     let origins = jobs.origins.into_iter().map(|(name, origin)| (name, origin.to_string())).collect();
-    hand_over(&data_dir, &Handover { namespace: jobs.namespace, jobs: jobs.file.jobs, origins })?;
+    let request = Apply { jobs: jobs.file.jobs, channels: jobs.file.channels, ..Apply::default() };
+    hand_over(&data_dir, &Handover { namespace: jobs.namespace, request, origins })?;
     warden::supervise(None).await
 }
 
@@ -59,26 +60,19 @@ async fn run(arguments: Up) -> Result<ExitCode> {
     let secret = Secret::generate()?;
     let listener = daphnis_server::listen(&serving.listen).await?;
     let address = listener.local_addr()?;
-    let url = daphnis_server::url_of(address, if address.is_ipv4() { "127.0.0.1" } else { "[::1]" });
+    let url = daphnis_server::url_of(address, if address.is_ipv4() { "127.0.0.1" } else { "[::1]" }, false);
     let executor = super::executor_options(capacity, connector.clone(), namespace.clone(), &secret, data_dir.clone())?;
     let pointer = Pointer { url: url.clone(), token_file: data_dir.join(ADMIN_TOKEN_FILE) };
-    let server = daphnis_server::Options {
-        connector,
-        secret,
-        listener,
-        url,
-        data_dir: data_dir.clone(),
-        retention: serving.retention,
-    };
+    let server = super::server_options(serving, secret, connector, listener, url, data_dir.clone());
 
     let finished = Notify::new();
     let work = async {
         let result = async {
             let token = std::fs::read_to_string(&pointer.token_file)?;
-            apply(&Client::new(pointer.url.clone(), Some(token), namespace.clone())?, handover).await?;
+            apply(&Client::new(pointer.url.clone(), Some(token), namespace.clone(), Vec::new())?, handover).await?;
             hand_over(
                 &data_dir,
-                &Handover { namespace: namespace.clone(), jobs: BTreeMap::new(), origins: BTreeMap::new() },
+                &Handover { namespace: namespace.clone(), request: Apply::default(), origins: BTreeMap::new() },
             )?;
             let _published =
                 pointer.publish().inspect_err(|error| tracing::warn!("clients will need DAPHNIS_SERVER: {error:#}"));
@@ -104,8 +98,8 @@ async fn run(arguments: Up) -> Result<ExitCode> {
     exit.map(warden::exit_code)
 }
 
-async fn apply(client: &Client, Handover { jobs, origins, .. }: Handover) -> Result<()> {
-    let changes = client.apply(&Apply { jobs, ..Apply::default() }, &origins).await?;
+async fn apply(client: &Client, Handover { request, origins, .. }: Handover) -> Result<()> {
+    let changes = client.apply(&request, &origins).await?;
     if !changes.is_empty() {
         output::advise(format!("Jobs: {}.", crate::remote::summarise(&changes)));
     }

@@ -188,6 +188,7 @@ async fn a_second_server_with_its_own_history_waits_rather_than_take_half_the_jo
 
 pub async fn count_nodes(lab: &Lab, folder: &str) -> usize {
     let options = ZooKeeperOptions {
+        transport: Default::default(),
         hosts: lab.zookeeper.hosts(),
         secret: lab.secret.parse().unwrap(),
         session_timeout: Duration::from_secs(10),

@@ -1,0 +1,45 @@
+//! Trouble with an attempt that its outcome will not show.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use daphnis_engine::node::Launch;
+use daphnis_model::{
+    alert::AlertEvent,
+    journal::{Event, What},
+    name::Name,
+    run::RunId,
+};
+
+use super::{MESSAGE_CHARS, Services};
+use crate::{clock, journal::Journal};
+
+/// Later ones are only in the attempt's log.
+const ALARMS_PER_ATTEMPT: u32 = 100;
+
+pub struct Alarms {
+    journal: Journal,
+    job: Name,
+    run: RunId,
+    shard: u32,
+    raised: AtomicU32,
+}
+
+impl Alarms {
+    pub fn new(services: &Services, launch: &Launch) -> Self {
+        let (journal, job) = (services.journal.clone(), launch.job.clone());
+        Self { journal, job, run: launch.run, shard: launch.shard, raised: AtomicU32::new(0) }
+    }
+
+    pub fn raise(&self, event: AlertEvent, detail: &str) {
+        if self.raised.fetch_add(1, Relaxed) < ALARMS_PER_ATTEMPT {
+            let detail = detail.chars().take(MESSAGE_CHARS).collect();
+            let what = What::Alarm { event, run: Some(self.run), shard: Some(self.shard), detail };
+            self.journal.note(Event {
+                job: self.job.clone(),
+                uid: daphnis_store::new_uid(),
+                at: clock::now().wall,
+                what,
+            });
+        }
+    }
+}

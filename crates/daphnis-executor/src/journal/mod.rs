@@ -1,0 +1,265 @@
+//! Where events go while no server takes them: into the journal up to its limit, then onto this executor's disk up
+//! to another, then into counted ranges. Scheduling never waits for history.
+
+mod backlog;
+mod ranges;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use backlog::{Backlog, Gap};
+use daphnis_engine::Job;
+use daphnis_model::{
+    fleet::MemberId,
+    journal::{Event, What},
+    layout::Key,
+    name::{Name, Uid},
+    run::RunId,
+    time::Millis,
+    txn::{Found, Op, Rejection, Txn},
+};
+use daphnis_store::Namespace;
+use futures_util::future::{BoxFuture, Either};
+use prometheus_client::metrics::gauge::Gauge;
+use tokio::{sync::Notify, time::sleep};
+
+use crate::{Options, clock};
+
+/// The journal is measured again once this executor may have added such a part of its limit.
+const MEASURES_PER_LIMIT: u64 = 64;
+const EVENT_BYTES: u64 = 1024;
+const PAUSE: Duration = Duration::from_millis(500);
+const FAREWELL: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Journal(Arc<Shared>);
+
+struct Shared {
+    namespace: Namespace,
+    me: MemberId,
+    limit: u64,
+    state: Mutex<State>,
+    wake: Notify,
+}
+
+struct State {
+    is_full: bool,
+    /// Bytes written since the journal was last measured, roughly.
+    unmeasured: u64,
+    /// The run that each shard is at, and where its start went. Its end follows, so that none is left hanging.
+    begun: HashMap<(Uid, u32), (RunId, Place)>,
+    /// Writes whose events go to the backlog once they are stored.
+    diverting: u32,
+    backlog: Backlog,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Place {
+    Journal,
+    Disk,
+    Ranges,
+}
+
+struct Diverted {
+    event: Event,
+    place: Place,
+    /// The fire that would continue a range that ends with this event.
+    next_fire: Option<Millis>,
+}
+
+impl Journal {
+    pub fn open(folder: PathBuf, namespace: Namespace, options: &Options, me: &MemberId, size: Gauge) -> Result<Self> {
+        let backlog = Backlog::open(folder, options.backlog_limit, size)?;
+        let is_full = backlog.gap().is_some();
+        let state = Mutex::new(State { is_full, unmeasured: 0, begun: HashMap::new(), diverting: 0, backlog });
+        let shared = Shared { namespace, me: me.clone(), limit: options.journal_limit, state, wake: Notify::new() };
+        let journal = Self(Arc::new(shared));
+        tokio::spawn(journal.clone().tend());
+        Ok(journal)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// As [`Namespace::commit`], but the events may take the long way.
+    pub fn commit<'a, F: Fn(&Name) -> Option<&'a Job>>(
+        &self,
+        mut txn: Txn,
+        job: F,
+    ) -> BoxFuture<'static, Result<(), Rejection>> {
+        let mut state = self.state();
+        let mut diverted = Vec::new();
+        for event in std::mem::take(&mut txn.events) {
+            match state.place(&event) {
+                Place::Journal => txn.events.push(event),
+                place => diverted.push(Diverted { next_fire: next_fire(&event, job(&event.job)), event, place }),
+            }
+        }
+        state.unmeasured += txn.events.len() as u64 * EVENT_BYTES;
+        if state.unmeasured > self.0.limit / MEASURES_PER_LIMIT {
+            self.0.wake.notify_one();
+        }
+        if diverted.is_empty() {
+            return Box::pin(self.0.namespace.commit(txn));
+        }
+        state.diverting += 1;
+        let witness = txn.ops.iter().find(|op| !op.data().is_empty()).cloned();
+        let written = match txn == Txn::default() {
+            true => Either::Left(std::future::ready(Ok(()))),
+            false => Either::Right(self.0.namespace.commit(txn)),
+        };
+        let journal = self.clone();
+        Box::pin(async move {
+            let result = written.await;
+            let is_stored = match (&result, witness) {
+                (Err(Rejection::Unknown(_)), Some(write)) => journal.was_stored(&write).await,
+                _ => Some(result.is_ok()),
+            };
+            let mut state = journal.state();
+            state.diverting -= 1;
+            match is_stored {
+                Some(true) => diverted.into_iter().for_each(|diverted| state.backlog.add(diverted)),
+                Some(false) => {}
+                None => diverted.iter().for_each(|diverted| state.backlog.give_up(&diverted.event)),
+            }
+            result
+        })
+    }
+
+    /// `None` if another has written the node since.
+    async fn was_stored(&self, write: &Op) -> Option<bool> {
+        match (self.0.namespace.read(&[write.node().clone()]).await.ok()?.pop()?, write) {
+            (Found::Data(data, _), _) if data == write.data() => Some(true),
+            (Found::Data(_, found), Op::Set(.., Some(version))) if found == *version => Some(false),
+            (Found::Missing, Op::Create(..)) => Some(false),
+            _ => None,
+        }
+    }
+
+    /// Stores an event that goes with no write. Twice would do no harm.
+    pub fn note(&self, event: Event) {
+        let journal = self.clone();
+        tokio::spawn(async move {
+            let txn = Txn { ops: Vec::new(), events: vec![event] };
+            while matches!(journal.commit(txn.clone(), |_| None).await, Err(Rejection::Unknown(_))) {
+                sleep(PAUSE).await;
+            }
+        });
+    }
+
+    fn about_me(&self, uid: Uid, at: Millis, what: What) -> Event {
+        Event { job: self.0.me.name.clone(), uid, at, what }
+    }
+
+    pub fn announce(&self, what: What) {
+        self.note(self.about_me(self.0.me.incarnation, clock::now().wall, what));
+    }
+
+    /// Says that this executor leaves of its own accord, and puts on disk what the next one is to hand in.
+    pub async fn close(&self) {
+        self.state().backlog.close();
+        let left = self.about_me(self.0.me.incarnation, clock::now().wall, What::Left {});
+        _ = tokio::time::timeout(FAREWELL, self.hand_in(vec![left])).await;
+    }
+
+    async fn hand_in(&self, events: Vec<Event>) -> Result<(), Rejection> {
+        self.0.namespace.commit(Txn { ops: Vec::new(), events }).await
+    }
+
+    async fn tend(self) {
+        let mut announced = None;
+        loop {
+            let started = Instant::now();
+            // Whatever failed is tried again, as the gap is still open.
+            _ = self.tend_once(&mut announced).await;
+            // Listing a long journal is work for ZooKeeper.
+            sleep((started.elapsed() * 4).clamp(PAUSE, 10 * PAUSE)).await;
+            if self.state().backlog.gap().is_none() {
+                self.0.wake.notified().await;
+            }
+        }
+    }
+
+    async fn tend_once(&self, announced: &mut Option<Uid>) -> Result<()> {
+        let Shared { namespace, limit, .. } = &*self.0;
+        let was_full = self.state().is_full;
+        let stays_full = was_full && namespace.children(Key::Servers).await?.is_empty();
+        let mut bytes = if stays_full { *limit } else { namespace.journal_bytes().await? };
+        let gap = {
+            let mut state = self.state();
+            (state.unmeasured, state.is_full) = (0, bytes >= if was_full { limit / 2 } else { *limit });
+            if state.is_full && state.backlog.gap().is_none() {
+                tracing::warn!("the journal is full, as no server takes it; outcomes now wait on this host's disk");
+                state.backlog.open_gap(clock::now().wall);
+            }
+            state.backlog.gap()
+        };
+        let Some(Gap { uid, from, .. }) = gap else { return Ok(()) };
+        if *announced != Some(uid) {
+            self.hand_in(vec![self.about_me(uid, from, What::GapOpened {})]).await?;
+            *announced = Some(uid);
+        }
+        while bytes < limit / 2 {
+            let Some(events) = self.state().backlog.oldest() else { return self.close_gap().await };
+            bytes += events.len() as u64 * EVENT_BYTES / 2;
+            self.hand_in(events).await?;
+            self.state().backlog.remove_oldest();
+        }
+        Ok(())
+    }
+
+    async fn close_gap(&self) -> Result<()> {
+        let gap = {
+            let state = self.state();
+            state.backlog.gap().filter(|_| state.diverting == 0)
+        };
+        let Some(Gap { uid, from, folded, dropped, interrupted }) = gap else { return Ok(()) };
+        let closed = What::GapClosed { from, folded, dropped, interrupted };
+        self.hand_in(vec![self.about_me(uid, clock::now().wall, closed)]).await?;
+        self.state().backlog.close_gap();
+        tracing::info!("the outcomes that waited on disk are handed in");
+        Ok(())
+    }
+}
+
+impl State {
+    fn place(&mut self, event: &Event) -> Place {
+        let now = match self.is_full {
+            false => Place::Journal,
+            true if self.backlog.has_room() => Place::Disk,
+            true => Place::Ranges,
+        };
+        let transition = match &event.what {
+            What::Shard(transition) => transition,
+            What::Accepted { .. } | What::Alarm { .. } => return now,
+            _ => return Place::Journal,
+        };
+        let (shard, run) = ((event.uid, transition.shard), transition.run.id);
+        let begun = self.begun.get(&shard).filter(|(begun, _)| *begun == run).map(|(_, place)| *place);
+        // Another executor recorded the start of an attempt that this one finds lost.
+        let is_inherited = transition.attempt.as_ref().is_some_and(|attempt| attempt.ended_at.is_some());
+        let place = match begun {
+            Some(place) if place < now => place,
+            None if is_inherited => Place::Journal,
+            _ => now,
+        };
+        if !transition.state.is_final() {
+            self.begun.insert(shard, (run, place));
+        } else if begun.is_some() {
+            self.begun.remove(&shard);
+        }
+        place
+    }
+}
+
+fn next_fire(event: &Event, job: Option<&Job>) -> Option<Millis> {
+    let What::Shard(transition) = &event.what else { return None };
+    let last = transition.stretch.map_or(transition.run.id.at, |stretch| stretch.last);
+    job?.definition(transition.run.revision)?.next_fire(last)
+}

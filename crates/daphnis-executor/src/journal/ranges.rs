@@ -1,0 +1,52 @@
+//! The last resort: outcomes in memory, with consecutive fires of one shard and one state as one event.
+
+use std::collections::BTreeMap;
+
+use daphnis_model::{
+    journal::{Event, Stretch, Transition, What},
+    name::Uid,
+    run::State,
+    time::Millis,
+};
+
+/// Some 50 MiB. Past this, outcomes are only counted.
+const MOST_RANGES: usize = 100_000;
+const CAUSE: &str = "only the outcome was kept, as no server took history for too long";
+
+/// A job's revision, order and shard, a state, and the fire that would continue the range.
+type Key = (Uid, u32, u64, u32, State, Millis);
+
+#[derive(Default)]
+pub struct Ranges(BTreeMap<Key, Event>);
+
+impl Ranges {
+    /// Returns whether the event's outcome is kept. `next_fire` is the one after the event's last.
+    pub fn fold(&mut self, mut event: Event, next_fire: Option<Millis>) -> bool {
+        let What::Shard(new) = &mut event.what else { return false };
+        let Transition { run, shard, state, .. } = **new;
+        let key = |fire| (event.uid, run.revision, run.order, shard, state, fire);
+        if !state.is_final() {
+            return false;
+        }
+        let last = new.stretch.map_or(run.id.at, |stretch| stretch.last);
+        // A rerun goes on from the stage and the checkpoint, which a range does not have.
+        let is_plain = state == State::Succeeded || (new.stage.is_none() && new.checkpoint.is_none());
+        match is_plain.then(|| self.0.remove(&key(run.id.at))).flatten() {
+            Some(Event { what: What::Shard(earlier), .. }) => {
+                (new.stretch, new.run) =
+                    (Some(Stretch { last, count: earlier.outcomes() + new.outcomes() }), earlier.run);
+            }
+            _ if self.0.len() >= MOST_RANGES => return false,
+            _ => {}
+        }
+        // A range that nothing can continue still needs a key of its own.
+        let key = key(next_fire.filter(|_| is_plain).unwrap_or(-last));
+        (new.attempt, new.cause) = (None, Some(CAUSE.into()));
+        self.0.insert(key, event);
+        true
+    }
+
+    pub fn take(&mut self, most: usize) -> Vec<Event> {
+        std::iter::from_fn(|| self.0.pop_first()).take(most).map(|(_, event)| event).collect()
+    }
+}

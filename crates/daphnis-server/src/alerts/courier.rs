@@ -1,0 +1,171 @@
+//! Sends notices, and tries again until they are accepted.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use daphnis_model::{
+    alert::{Channel, Format, Recipients, SecretName, Webhook},
+    name::Name,
+    time::{DAY, MINUTE, Millis, SECOND},
+};
+use lettre::{
+    AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor,
+    message::{Mailbox, header::ContentType},
+};
+use tokio::{io::AsyncReadExt, sync::Notify, task::JoinSet, time::timeout};
+use url::Url;
+
+use super::{AlertOptions, Notice, formats};
+use crate::{Common, history::Delivery, now};
+
+const SEND_TIMEOUT: Duration = Duration::from_secs(15);
+/// When another server tries in place of one that died while it was sending.
+const CLAIM: Millis = 30 * SECOND;
+const LONGEST_BACKOFF: Millis = 5 * MINUTE;
+const GIVE_UP: Millis = DAY;
+const BUSY_POLL: Duration = Duration::from_millis(500);
+const IDLE_POLL: Duration = Duration::from_secs(15);
+const SECRET_BYTES: u64 = 8 << 10;
+
+pub struct Courier {
+    pub options: AlertOptions,
+    smtp: Option<(AsyncSmtpTransport<Tokio1Executor>, Mailbox)>,
+    pub wake: Notify,
+}
+
+impl Courier {
+    pub fn new(options: AlertOptions) -> Result<Self> {
+        let smtp = options.smtp.as_ref().map(|(url, from)| {
+            // The parser's message could quote the password.
+            let unusable =
+                || anyhow!("--smtp is not valid; write it like smtps://USER:PASSWORD@HOST or smtp://HOST:25");
+            let parsed = Url::parse(url.trim()).map_err(|_| unusable())?;
+            let is_encrypted = parsed.scheme() == "smtps" || parsed.query() == Some("tls=required");
+            ensure!(
+                parsed.password().is_none() || is_encrypted,
+                "--smtp would send its password in the clear; use smtps://, or add ?tls=required"
+            );
+            let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(parsed.as_str()).map_err(|_| unusable())?;
+            Ok((transport.build(), from.parse().with_context(|| format!("--smtp-from {from}"))?))
+        });
+        Ok(Self { smtp: smtp.transpose()?, options, wake: Notify::new() })
+    }
+
+    /// Finds now what would keep this server from ever sending to the channel.
+    pub async fn check(&self, namespace: &Name, channel: &Channel) -> Result<()> {
+        match &channel.email {
+            Some(to) => self.mail(to, &Notice::test(namespace, namespace)).map(drop),
+            None => self.url(namespace, channel).await.map(drop),
+        }
+    }
+
+    /// No error shows the URL, or what a secret's file holds.
+    pub async fn send(&self, namespace: &Name, channel: &Channel, notice: &Notice) -> Result<()> {
+        let send = async {
+            match &channel.email {
+                Some(to) => {
+                    let (transport, message) = self.mail(to, notice)?;
+                    Ok(transport.send(message).await.map(drop)?)
+                }
+                None => post(self.url(namespace, channel).await?, channel.format.unwrap_or(Format::Json), notice).await,
+            }
+        };
+        timeout(SEND_TIMEOUT, send).await.map_err(|_| anyhow!("it did not answer in {} s", SEND_TIMEOUT.as_secs()))?
+    }
+
+    fn mail(&self, to: &Recipients, notice: &Notice) -> Result<(&AsyncSmtpTransport<Tokio1Executor>, Message)> {
+        let (transport, from) = self.smtp.as_ref().context("the server cannot send mail; start it with --smtp")?;
+        let mut message = Message::builder().from(from.clone()).subject(&notice.title).header(ContentType::TEXT_PLAIN);
+        for address in &to.0 {
+            message = message.to(address.parse().with_context(|| format!("{address:?} is not a mail address"))?);
+        }
+        let message = message.message_id(Some(format!("<{}@{}>", notice.id, from.email.domain())));
+        Ok((transport, message.body(formats::words(notice, usize::MAX, str::to_owned))?))
+    }
+
+    async fn url(&self, namespace: &Name, channel: &Channel) -> Result<Url> {
+        let text = match &channel.webhook {
+            Some(Webhook::Url(url)) => url.clone(),
+            Some(Webhook::Secret { secret }) => self.secret(namespace, secret).await?,
+            Some(Webhook::Hidden { .. }) | None => bail!("its URL is hidden in an export; give the URL itself"),
+        };
+        let url = Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let mut url = url.context("its secret does not hold a URL")?;
+        if let Some(SecretName { secret }) = &channel.sign {
+            formats::sign(&mut url, &self.secret(namespace, secret).await?, now())?;
+        }
+        Ok(url)
+    }
+
+    /// A name has no slash and is never only dots, so this cannot leave the namespace's folder.
+    async fn secret(&self, namespace: &Name, name: &Name) -> Result<String> {
+        let folder =
+            self.options.secrets_dir.as_ref().context("the server has no secrets; start it with --secrets-dir")?;
+        let read = async {
+            let (file, mut text) =
+                (tokio::fs::File::open(folder.join(&**namespace).join(&**name)).await?, String::new());
+            file.take(SECRET_BYTES).read_to_string(&mut text).await.map(|_| text)
+        };
+        let text =
+            read.await.with_context(|| format!("cannot read {namespace}/{name} in the server's --secrets-dir"))?;
+        Ok(text.trim_start_matches('\u{feff}').trim().into())
+    }
+}
+
+async fn post(url: Url, format: Format, notice: &Notice) -> Result<()> {
+    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    let client = if url.scheme() == "https" { client } else { client.tls_certs_only([]) }.build()?;
+    let request =
+        client.post(url).header("Idempotency-Key", notice.id.to_string()).json(&formats::body(format, notice));
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    ensure!(response.status().is_success(), "it answered {}", response.status());
+    if !matches!(format, Format::DingTalk | Format::WeCom) {
+        return Ok(());
+    }
+    let mut answer = Vec::new();
+    while answer.len() < 64 << 10
+        && let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)?
+    {
+        answer.extend(chunk);
+    }
+    formats::check_answer(&answer)
+}
+
+pub async fn deliver(common: Arc<Common>) -> ! {
+    let mut sending = JoinSet::new();
+    loop {
+        // With the database down nothing can be sent, and that is reported elsewhere.
+        let pending = common.history.next_deliveries().await.unwrap_or_default();
+        let pause = if pending.is_empty() { IDLE_POLL } else { BUSY_POLL };
+        for delivery in pending.into_iter().filter(|delivery| delivery.next_at <= now()) {
+            if common.history.claim_delivery(&delivery, now() + CLAIM).await.unwrap_or(false) {
+                sending.spawn(try_once(common.clone(), delivery));
+            }
+        }
+        tokio::select! {
+            Some(_) = sending.join_next() => {}
+            _ = timeout(pause, common.courier.wake.notified()) => {}
+        }
+    }
+}
+
+async fn try_once(
+    common: Arc<Common>,
+    Delivery { id, namespace, channel, notice, at, tries, .. }: Delivery,
+) -> Result<()> {
+    let Common { history, metrics, courier } = &*common;
+    let Some(found) = history.channels(&namespace).await?.remove(&channel) else {
+        return history.mark_unsent(id, "the channel has been removed", None).await;
+    };
+    let Err(error) = async { courier.send(&namespace, &found, &serde_json::from_str(&notice)?).await }.await else {
+        metrics.count_notification("sent");
+        return history.mark_sent(id, now()).await;
+    };
+    let next_at = Some(now() + (SECOND << tries.min(16)).min(LONGEST_BACKOFF)).filter(|next| next - at < GIVE_UP);
+    metrics.count_notification(if next_at.is_some() { "failed" } else { "dropped" });
+    if tries == 0 || next_at.is_none() {
+        let next = if next_at.is_some() { "trying again for a day" } else { "giving up" };
+        tracing::warn!("channel `{channel}` of `{namespace}` did not take a message: {error:#}; {next}");
+    }
+    history.mark_unsent(id, &format!("{error:#}"), next_at).await
+}

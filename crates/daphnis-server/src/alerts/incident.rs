@@ -1,0 +1,249 @@
+//! One spell of one kind of trouble with one job or executor, and when it is news. No I/O and no clock.
+
+use daphnis_model::{
+    alert::AlertEvent,
+    api::AlertRow,
+    logs::AttemptId,
+    name::{Name, Uid},
+    run::RunId,
+    time::{Millis, SECOND, timestamp},
+};
+use serde::{Deserialize, Serialize};
+
+use super::AlertOptions;
+use crate::history::Signal;
+
+/// News waits until nothing has been added to it for this long, so that a run's shards make one message...
+const QUIET: Millis = 2 * SECOND;
+/// ...but no longer than this.
+const LONGEST_GATHERING: Millis = 15 * SECOND;
+/// Short enough that a job which runs every minute has each run's output sent, as cron does.
+const REMARK_REPEAT: Millis = 50 * SECOND;
+const DETAIL_BYTES: usize = 4000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Incident {
+    pub id: Uid,
+    pub event: AlertEvent,
+    pub subject: Name,
+    pub times: u64,
+    pub run: Option<RunId>,
+    pub detail: String,
+    pub log: Option<AttemptId>,
+    pub first_at: Millis,
+    pub last_at: Millis,
+    pub resolved_at: Option<Millis>,
+    /// By the server's clock, when it opened, ended, or reached another shard of its run.
+    changed_at: Millis,
+    /// Since when it has been news.
+    due_at: Option<Millis>,
+    /// It has come back soon after it ended.
+    flaps: bool,
+    told: Option<Told>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Told {
+    at: Millis,
+    times: u64,
+    run: Option<RunId>,
+    is_over: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum News {
+    Firing,
+    /// It began and ended before anybody was told.
+    Passed,
+    Resolved,
+}
+
+impl Incident {
+    pub fn open(id: Uid, signal: &Signal, now: Millis) -> Self {
+        let Signal { event, subject, times, run, detail, log, at, .. } = signal;
+        Self {
+            id,
+            event: *event,
+            subject: subject.clone(),
+            times: *times,
+            run: *run,
+            detail: detail.clone(),
+            log: *log,
+            first_at: *at,
+            last_at: *at,
+            resolved_at: None,
+            changed_at: now,
+            due_at: None,
+            flaps: false,
+            told: None,
+        }
+    }
+
+    /// Output and raised alarms are remarks: there is nothing to recover from.
+    pub fn is_remark(&self) -> bool {
+        matches!(self.event, AlertEvent::Output | AlertEvent::Raised)
+    }
+
+    pub fn add(&mut self, signal: &Signal, now: Millis) {
+        if self.resolved_at.take().is_some() {
+            (self.flaps, self.changed_at) = (true, now);
+        } else if signal.run == self.run {
+            self.changed_at = now;
+        }
+        // Each alarm says something else, so those not yet told are kept together.
+        if self.event == AlertEvent::Raised && self.told.is_none_or(|told| told.times < self.times) {
+            if self.detail.len() < DETAIL_BYTES {
+                self.detail += &format!("\n{}", signal.detail);
+            }
+            self.last_at = self.last_at.max(signal.at);
+        } else if signal.at >= self.last_at {
+            (self.run, self.detail, self.log, self.last_at) =
+                (signal.run, signal.detail.clone(), signal.log, signal.at);
+        }
+        self.times += signal.times;
+    }
+
+    pub fn resolve(&mut self, now: Millis) {
+        if self.resolved_at.is_none() {
+            (self.resolved_at, self.changed_at) = (Some(now), now);
+        }
+    }
+
+    /// Ends it with no word of recovery, once it has been told.
+    pub fn abandon(&mut self, now: Millis) {
+        if let Some(told) = &mut self.told {
+            told.is_over = true;
+            self.resolved_at.get_or_insert(now);
+        }
+    }
+
+    /// What there is to tell now.
+    pub fn news(&mut self, now: Millis, options: &AlertOptions) -> Option<News> {
+        let repeat = if self.is_remark() { options.repeat.0.min(REMARK_REPEAT) } else { options.repeat.0 };
+        let is_believed = self.told.filter(|told| !told.is_over);
+        let news = match (is_believed, self.resolved_at) {
+            (None, None) if self.event == AlertEvent::Unplaced && now - self.changed_at < options.grace.0 => None,
+            (None, None) => Some(News::Firing),
+            (None, Some(_)) if self.event == AlertEvent::Unplaced => None,
+            (None, Some(_)) if self.told.is_some_and(|told| told.times == self.times) => None,
+            (None, Some(_)) => Some(if self.flaps { News::Firing } else { News::Passed }),
+            (Some(told), None) => {
+                let has_more = if self.is_remark() { told.times < self.times } else { told.run != self.run };
+                if self.is_remark() && !has_more && now - told.at >= repeat {
+                    self.abandon(now);
+                }
+                (has_more && now - told.at >= repeat).then_some(News::Firing)
+            }
+            (Some(_), Some(over)) => (!self.flaps || now - over >= repeat).then_some(News::Resolved),
+        };
+        self.due_at = news.map(|_| self.due_at.unwrap_or(now));
+        news
+    }
+
+    pub fn mark_told(&mut self, news: News, now: Millis) {
+        self.told = Some(Told { at: now, times: self.times, run: self.run, is_over: news != News::Firing });
+        self.due_at = None;
+    }
+
+    /// Whether it can still change or be told. After that, the same trouble is a new incident.
+    pub fn is_live(&self, now: Millis, options: &AlertOptions) -> bool {
+        let is_owed = self.due_at.is_some() || self.told.is_some_and(|told| !told.is_over);
+        is_owed || self.resolved_at.is_none_or(|over| !self.is_remark() && now - over < options.repeat.0)
+    }
+
+    /// A short spell with no executor, as in any restart, is not worth a row.
+    pub fn was_a_blip(&self) -> bool {
+        self.event == AlertEvent::Unplaced && self.resolved_at.is_some() && self.told.is_none()
+    }
+
+    /// Whether time alone will soon make news of it.
+    pub fn is_ripening(&self) -> bool {
+        self.due_at.is_some() || (self.resolved_at.is_none() && self.told.is_none_or(|told| told.is_over))
+    }
+
+    pub fn row(&self) -> AlertRow {
+        AlertRow {
+            id: self.id.to_string(),
+            event: self.event,
+            subject: self.subject.clone(),
+            count: self.times,
+            run: self.run,
+            detail: self.detail.clone(),
+            first_at: timestamp(self.first_at),
+            last_at: timestamp(self.last_at),
+            resolved_at: self.resolved_at.map(timestamp),
+        }
+    }
+}
+
+/// All the news of a namespace goes out together.
+pub fn is_time_to_tell<'a>(mut news: impl Iterator<Item = &'a Incident> + Clone, now: Millis) -> bool {
+    news.clone().all(|incident| now - incident.changed_at >= QUIET)
+        || news.any(|incident| incident.due_at.is_some_and(|due| now - due >= LONGEST_GATHERING))
+}
+
+#[cfg(test)]
+mod tests {
+    use daphnis_model::time::{HOUR, MINUTE, Span};
+
+    use super::*;
+
+    /// The seconds at which something is told of a job that runs each second, and fails when `fails` says so.
+    fn told(event: AlertEvent, seconds: i64, fails: impl Fn(i64) -> bool) -> Vec<(i64, News)> {
+        let options = AlertOptions {
+            secrets_dir: None,
+            smtp: None,
+            public_url: None,
+            repeat: Span(15 * MINUTE),
+            grace: Span(30 * SECOND),
+        };
+        let (mut incident, mut told) = (None::<Incident>, Vec::new());
+        for second in 0..seconds {
+            let now = second * SECOND;
+            let signal = Signal::new(String::new(), event, &Name::default_namespace(), String::new(), now);
+            let signal = Signal { run: Some(RunId::fire(now)).filter(|_| event != AlertEvent::Unplaced), ..signal };
+            match (&mut incident, fails(second)) {
+                (None, true) => incident = Some(Incident::open(Uid(0), &signal, now)),
+                (Some(open), true) if event != AlertEvent::Unplaced || open.resolved_at.is_some() => {
+                    open.add(&signal, now)
+                }
+                (Some(open), false) if !open.is_remark() => open.resolve(now),
+                _ => {}
+            }
+            let Some(open) = &mut incident else { continue };
+            if let Some(news) = open.news(now, &options).filter(|_| is_time_to_tell([&*open].into_iter(), now)) {
+                open.mark_told(news, now);
+                told.push((second, news));
+            }
+            incident.take_if(|incident| !incident.is_live(now, &options) || incident.was_a_blip());
+        }
+        told
+    }
+
+    #[test]
+    fn lasting_trouble_is_repeated_now_and_then_until_it_is_over() {
+        let told = told(AlertEvent::Failed, HOUR / SECOND, |second| second < 1000);
+        assert_eq!(told, [(2, News::Firing), (902, News::Firing), (1002, News::Resolved)]);
+    }
+
+    #[test]
+    fn a_job_that_flaps_is_not_called_well_until_it_has_stayed_so() {
+        let told = told(AlertEvent::Failed, HOUR / SECOND, |second| second < 600 && second % 20 < 10);
+        assert_eq!(told, [(2, News::Firing), (12, News::Resolved), (22, News::Firing), (1490, News::Resolved)]);
+        assert_eq!(self::told(AlertEvent::Failed, 600, |second| second % 2 == 0), [(15, News::Firing)]);
+    }
+
+    #[test]
+    fn brief_trouble_is_one_message_and_a_restart_is_none() {
+        assert_eq!(told(AlertEvent::Missed, 2000, |second| second == 0), [(3, News::Passed)]);
+        assert_eq!(told(AlertEvent::Unplaced, 2000, |second| second < 20), []);
+        assert_eq!(told(AlertEvent::Unplaced, 2000, |second| second < 40), [(30, News::Firing), (42, News::Resolved)]);
+    }
+
+    #[test]
+    fn each_minutes_output_is_sent_with_no_word_of_recovery() {
+        let told = told(AlertEvent::Output, 180, |second| second % 60 == 0);
+        assert_eq!(told, [(2, News::Firing), (62, News::Firing), (122, News::Firing)]);
+    }
+}

@@ -1,0 +1,54 @@
+//! Messages on their way to channels.
+
+use anyhow::Result;
+use daphnis_model::{
+    name::{Name, Uid},
+    time::Millis,
+};
+use serde::Deserialize;
+
+use super::{History, database::params};
+
+#[derive(Deserialize)]
+pub struct Delivery {
+    pub id: Uid,
+    pub namespace: Name,
+    pub channel: Name,
+    /// As JSON.
+    pub notice: String,
+    pub at: Millis,
+    pub tries: u32,
+    pub next_at: Millis,
+}
+
+impl History {
+    /// The oldest of each channel, so that no recovery overtakes its alert.
+    pub async fn next_deliveries(&self) -> Result<Vec<Delivery>> {
+        let sql = "SELECT deliveries.* FROM (SELECT namespace, channel, min(at) AS at FROM deliveries
+                WHERE next_at IS NOT NULL GROUP BY namespace, channel) AS oldest
+            CROSS JOIN deliveries USING (namespace, channel, at) WHERE next_at IS NOT NULL";
+        self.0.query(sql, Vec::new()).await
+    }
+
+    /// Returns whether this server is the one to try. If it dies, another tries at `until`.
+    pub async fn claim_delivery(&self, delivery: &Delivery, until: Millis) -> Result<bool> {
+        let sql = "UPDATE deliveries SET tries = tries + 1, next_at = ?3 WHERE id = ?1 AND tries = ?2 AND next_at IS NOT NULL";
+        self.0.write_if((sql, params![delivery.id, delivery.tries, until]), Vec::new()).await
+    }
+
+    pub async fn mark_sent(&self, id: Uid, at: Millis) -> Result<()> {
+        let sql = "UPDATE deliveries SET next_at = NULL, sent_at = ?2, error = NULL, notice = '' WHERE id = ?1";
+        self.0.write(vec![(sql, params![id, at])]).await
+    }
+
+    /// With no `next_at` it is given up.
+    pub async fn mark_unsent(&self, id: Uid, error: &str, next_at: Option<Millis>) -> Result<()> {
+        let sql = "UPDATE deliveries SET next_at = ?3, error = ?2 WHERE id = ?1 AND sent_at IS NULL";
+        self.0.write(vec![(sql, params![id, error, next_at])]).await
+    }
+
+    pub async fn pending_deliveries(&self) -> Result<u64> {
+        let sql = "SELECT count(*) AS value FROM deliveries WHERE next_at IS NOT NULL";
+        Ok(self.0.values(sql, Vec::new()).await?.pop().unwrap_or(0))
+    }
+}

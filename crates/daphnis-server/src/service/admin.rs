@@ -1,0 +1,129 @@
+//! Tokens, namespaces and the audit trail. An admin of one namespace manages that one's tokens, and reads its trail.
+
+use daphnis_model::{
+    access::{AuditQuery, AuditResult, AuditRow, NamespaceRow, NewToken, Role, TokenRequest, TokenRow},
+    name::Name,
+    time::timestamp,
+};
+use daphnis_store::{new_uid, random_token};
+
+use super::{
+    App, Caller,
+    gate::{ADMIN, hash},
+};
+use crate::{
+    error::{Error, Result},
+    history::{Page, Paging},
+    now,
+    space::Space,
+};
+
+const DEFAULT_ENTRIES: u32 = 100;
+
+async fn row_of(space: &Space) -> Result<NamespaceRow> {
+    let (jobs, fleet) = (space.recent_jobs().await?, space.recent_fleet().await?);
+    Ok(NamespaceRow { name: space.name().clone(), jobs: jobs.len() as u32, executors: fleet.members.len() as u32 })
+}
+
+impl App {
+    /// A refusal is recorded.
+    async fn require_admin(&self, caller: &Caller, of: Option<&Name>, action: &str, target: &Name) -> Result<()> {
+        let allowed = caller.require(Role::Admin, of);
+        if allowed.is_err() {
+            let deed = caller.deed(action, Some(target), AuditResult::Denied, String::new());
+            self.common.history.record(new_uid(), now(), caller.namespace.as_ref().or(of), &deed).await?;
+        }
+        allowed
+    }
+
+    /// Newest first.
+    pub async fn tokens(&self, caller: &Caller) -> Result<Vec<TokenRow>> {
+        caller.require(Role::Admin, caller.namespace.as_ref())?;
+        let tokens = self.common.history.tokens().await?.into_iter().map(|(_, token)| token);
+        Ok(tokens.filter(|token| caller.require(Role::Admin, token.namespace.as_ref()).is_ok()).collect())
+    }
+
+    pub async fn create_token(&self, caller: &Caller, request: TokenRequest) -> Result<NewToken> {
+        let TokenRequest { name, role, namespace, expires } = request;
+        self.require_admin(caller, namespace.as_ref(), "create-token", &name).await?;
+        let (created_at, expires_at) = (timestamp(now()), expires.map(|span| timestamp(now() + span.0)));
+        let detail = format!("role {role}{}", expires_at.map(|at| format!("; until {at:.0}")).unwrap_or_default());
+        let deed = caller.deed("create-token", Some(&name), AuditResult::Done, detail);
+        let row = TokenRow { name, role, namespace, created_by: caller.name.clone(), created_at, expires_at };
+        let token = random_token().map_err(anyhow::Error::from)?;
+        if &*row.name == ADMIN || !self.common.history.add_token(&row, &hash(&token), &deed).await? {
+            return Err(Error::conflict(format!(
+                "there is a token `{}` already; revoke it, or choose another name",
+                row.name
+            )));
+        }
+        self.gate.known().insert(hash(&token), row.clone());
+        Ok(NewToken { row, token })
+    }
+
+    pub async fn revoke_token(&self, caller: &Caller, name: &Name) -> Result<TokenRow> {
+        self.require_admin(caller, caller.namespace.as_ref(), "revoke-token", name).await?;
+        let is_named =
+            |token: &TokenRow| token.name == *name && caller.require(Role::Admin, token.namespace.as_ref()).is_ok();
+        let Some((hash, token)) = self.common.history.tokens().await?.into_iter().find(|(_, token)| is_named(token))
+        else {
+            return Err(Error::not_found(match &**name {
+                ADMIN => "the admin token is a file of the server's; replace that, and restart the server".into(),
+                _ => format!("there is no token `{name}`; `daphnis token list` lists them"),
+            }));
+        };
+        let deed = caller.deed("revoke-token", Some(name), AuditResult::Done, String::new());
+        self.common.history.remove_token(&hash, token.namespace.as_ref(), &deed).await?;
+        self.gate.known().remove(&hash);
+        Ok(token)
+    }
+
+    /// Those that the caller reaches, by name.
+    pub async fn namespaces(&self, caller: &Caller) -> Result<Vec<NamespaceRow>> {
+        let mut rows = Vec::new();
+        for space in self.cluster.spaces().await?.iter().filter(|space| caller.reaches(space.name())) {
+            rows.push(row_of(space).await?);
+        }
+        Ok(rows)
+    }
+
+    /// One that exists stays as it is.
+    pub async fn create_namespace(&self, caller: &Caller, name: &Name) -> Result<NamespaceRow> {
+        self.require_admin(caller, Some(name), "create-namespace", name).await?;
+        let desk = self.open_desk(caller, name).await?;
+        let deed = caller.deed("create-namespace", Some(name), AuditResult::Done, String::new());
+        self.common.history.record(new_uid(), now(), Some(name), &deed).await?;
+        row_of(&desk).await
+    }
+
+    /// Its channels and tokens go with it.
+    pub async fn delete_namespace(&self, caller: &Caller, name: &Name) -> Result<NamespaceRow> {
+        self.require_admin(caller, None, "delete-namespace", name).await?;
+        let space = self.cluster.space(name, false).await?;
+        let row = row_of(&space).await?;
+        if *name == Name::default_namespace() {
+            return Err(Error::conflict("the namespace `default` is always there"));
+        } else if row.jobs > 0 || row.executors > 0 {
+            return Err(Error::conflict(format!(
+                "namespace `{name}` has jobs or executors; delete and stop those first"
+            )));
+        }
+        space.catch_up().await;
+        self.cluster.remove(&space).await?;
+        self.common.history.forget_namespace(name).await?;
+        let deed = caller.deed("delete-namespace", Some(name), AuditResult::Done, String::new());
+        self.common.history.record(new_uid(), now(), Some(name), &deed).await?;
+        Ok(row)
+    }
+
+    /// Newest first.
+    pub async fn audit(&self, caller: &Caller, mut query: AuditQuery) -> Result<Page<AuditRow>> {
+        query.namespace = query.namespace.or(caller.namespace.clone());
+        caller.require(Role::Admin, query.namespace.as_ref())?;
+        let paging = Paging::new(query.limit, DEFAULT_ENTRIES, query.cursor.as_deref())?;
+        let spaces = self.cluster.spaces().await.unwrap_or_default();
+        let asked = spaces.iter().filter(|space| query.namespace.as_ref().is_none_or(|name| name == space.name()));
+        futures_util::future::join_all(asked.map(|space| space.catch_up())).await;
+        self.common.history.audit(&query, &paging).await
+    }
+}

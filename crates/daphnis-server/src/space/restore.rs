@@ -1,0 +1,69 @@
+//! Puts back, from history, the jobs of a store that has lost its data.
+
+use daphnis_engine::edit::Edit;
+use daphnis_model::{
+    api::{Change, ChangeKind},
+    name::Name,
+    time::{Millis, SECOND, Span},
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::Space;
+use crate::error::{Error, Result};
+
+const JOBS_AT_ONCE: usize = 8;
+/// Room for orders that were lost with the journal.
+const UNSEEN_ORDERS: u64 = 1000;
+
+impl Space {
+    /// Each job starts from now, so nothing fires twice, and keeps its identity, so `backfill` knows what has run.
+    pub async fn restore(&self, dry_run: bool) -> Result<Vec<Change>> {
+        let _graph = self.graph.lock().await;
+        self.require_history().await?;
+        let present = self.catalog.all_jobs().await?;
+        let mut lost = self.history.remembered(self.name()).await?;
+        lost.retain(|job| !present.contains_key(&job.name));
+        let created = |name: &Name, revision| Change {
+            name: name.clone(),
+            change: ChangeKind::Created,
+            revision,
+            fields: Vec::new(),
+            channel: false,
+        };
+        let changes = lost.iter().map(|job| created(&job.name, job.revision)).collect();
+        if dry_run || lost.is_empty() {
+            return Ok(changes);
+        }
+        let (now, open_for) = (self.now(), self.opened.elapsed().as_millis() as Millis);
+        let left = self.history.longest_session(self.name(), now - open_for).await? - open_for;
+        if left > 0 {
+            return Err(Error::unavailable(format!(
+                "executors that were cut off by the loss may run attempts for another {}; try again then",
+                Span((left / SECOND + 1) * SECOND)
+            )));
+        }
+        let specs = || lost.iter().map(|job| &job.spec).chain(present.values().map(|job| &*job.spec));
+        let upstream: Vec<&Name> =
+            specs().filter_map(|spec| spec.after.as_ref()).flat_map(|after| &after.jobs).collect();
+        let (upstream, fleet, floor) =
+            (&std::collections::BTreeSet::from_iter(upstream), &self.fleet().await?, self.floor().await?);
+        let writes = lost.iter().map(async |job| {
+            let (last_order, last_run) = self.history.write_off(self.name(), job, now).await?;
+            self.write(&job.name, None, floor, |found, (fence, version)| {
+                if found.is_some() {
+                    return Err(Error::conflict(format!("job `{}` has just been created; try again", job.name)));
+                }
+                // No shard makes a transition each millisecond, so the time is above every fence given out before.
+                let (floor, hosts) = ((fence.max(now.unsigned_abs()), version), fleet.hosts(&job.spec.placement));
+                let mut edit =
+                    Edit::create(job.name.clone(), job.uid, &job.spec, &hosts, floor, self.now().max(last_run));
+                edit.carry_on(job.revision, last_order + UNSEEN_ORDERS);
+                edit.job.control.has_dependants = upstream.contains(&job.name);
+                Ok((edit, ()))
+            })
+            .await
+        });
+        stream::iter(writes.collect::<Vec<_>>()).buffered(JOBS_AT_ONCE).try_collect::<()>().await?;
+        Ok(changes)
+    }
+}

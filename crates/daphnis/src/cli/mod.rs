@@ -1,0 +1,169 @@
+//! The commands and their flags.
+
+mod processes;
+mod remote;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use daphnis_model::{
+    name::Name,
+    time::{Span, Zone},
+};
+use processes::session_timeout;
+pub use processes::{Capacity, Executor, Server, Serving, Up, ZooKeeper};
+pub use remote::{Apply, Channel, Logs, Namespace, Remote, Token};
+
+/// A mistake in how a command was called, which exits with status 2.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// A distributed, sharded job scheduler on ZooKeeper
+#[derive(Parser)]
+#[command(name = "daphnis", version, max_term_width = 120)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Global {
+    /// The namespace to work in [default: default]
+    #[arg(long, short, global = true, env = "DAPHNIS_NAMESPACE")]
+    pub namespace: Option<Name>,
+    /// The server's URL. Its token goes in DAPHNIS_TOKEN [default: a local `daphnis up`]
+    #[arg(long, global = true, env = "DAPHNIS_SERVER", value_name = "URL")]
+    pub server: Option<String>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// A file with the authority of the server's certificate, to trust beside the system's
+    #[arg(long, global = true, env = "DAPHNIS_CA_FILE", value_name = "FILE", hide_short_help = true)]
+    pub ca_file: Option<PathBuf>,
+    /// How a process writes its own log
+    #[arg(
+        long,
+        global = true,
+        env = "DAPHNIS_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        hide_short_help = true
+    )]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Global {
+    pub fn namespace(&self) -> Name {
+        self.namespace.clone().unwrap_or_else(Name::default_namespace)
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run everything on this machine, with no ZooKeeper
+    Up(Up),
+    /// Serve the API, history and logs of a fleet
+    Server(Server),
+    /// Join a fleet and run its jobs
+    Executor(Executor),
+    #[command(flatten)]
+    Offline(Offline),
+    #[command(flatten)]
+    Remote(Remote),
+    /// End a rotation: lock all that ZooKeeper holds with the first of the two secrets alone
+    Relock(ZooKeeper),
+    /// Prove failover on a scratch fleet, with real faults
+    Drill(Drill),
+    /// Print another scheduler's jobs as a job file, all disabled
+    Import(crate::import::Import),
+}
+
+#[derive(Args)]
+pub struct Drill {
+    /// Which to run; --list shows them [default: all but `random`]
+    #[arg(value_name = "SCENARIO", ignore_case = true, hide_possible_values = true)]
+    pub scenarios: Vec<daphnis_drill::Scenario>,
+    /// List the scenarios
+    #[arg(long)]
+    pub list: bool,
+    /// Drill on this ZooKeeper, under a scratch node [default: three servers of the drill's own]
+    #[arg(long, value_name = "HOSTS")]
+    pub zookeeper: Option<String>,
+    /// Where the report goes
+    #[arg(long, default_value = "drill-report.html", value_name = "FILE.html")]
+    pub report: PathBuf,
+    /// The executors' [default: 30s, and 6s where a scenario waits for it to run out]
+    #[arg(long, value_parser = session_timeout, value_name = "DURATION")]
+    pub session_timeout: Option<Span>,
+    /// The seed of `random` [default: a new one]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// How long `random` goes on
+    #[arg(long, default_value = "2m", value_name = "DURATION")]
+    pub duration: Span,
+}
+
+#[derive(Args)]
+pub struct JobFiles {
+    /// A file, a folder or -. Can repeat
+    #[arg(short, long = "file", required = true, value_name = "JOBS")]
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Offline {
+    /// Print a new cluster secret or, with --namespace, the one that it derives for that namespace
+    Secret {
+        /// A file with the cluster's secret, in place of DAPHNIS_SECRET
+        #[arg(long, env = "DAPHNIS_SECRET_FILE", value_name = "FILE")]
+        secret_file: Option<PathBuf>,
+        /// Print the token that opens the metrics of the namespace's executors
+        #[arg(long)]
+        metrics: bool,
+    },
+    /// Check job files, with no server
+    Validate(JobFiles),
+    /// Print the next fires of a schedule, with no server
+    Next {
+        /// Like "0 30 2 * * ?", "30 2 * * *" or "@every 90s"
+        expression: String,
+        /// The schedule's zone
+        #[arg(long, default_value = "UTC", value_name = "ZONE")]
+        timezone: Zone,
+        /// Start after this time [default: now]
+        #[arg(long, value_name = "TIME")]
+        after: Option<String>,
+        /// How many fires to print
+        #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(..=100_000), value_name = "N")]
+        count: u32,
+    },
+    /// Print the JSON Schema of job files, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+fn label(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()));
+    pair.filter(|(key, _)| !key.is_empty()).ok_or_else(|| "write it like zone=a".into())
+}

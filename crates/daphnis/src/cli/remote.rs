@@ -1,0 +1,294 @@
+//! The commands that talk to a server.
+
+use clap::{ArgGroup, Args, Subcommand, value_parser};
+use daphnis_model::{
+    access::Role,
+    name::Name,
+    run::{RunId, State},
+    time::Span,
+};
+
+use super::{JobFiles, label};
+
+#[derive(Subcommand)]
+pub enum Remote {
+    /// Create or update jobs from files
+    Apply(Apply),
+    /// Print jobs as a job file
+    Export {
+        /// [default: all]
+        jobs: Vec<Name>,
+    },
+    /// Force-stop a job and remove it
+    Delete {
+        job: Name,
+        /// Refuse unless this is the job's current revision
+        #[arg(long, value_name = "N")]
+        if_revision: Option<u32>,
+        /// Return only when its shards have stopped
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Let jobs fire, from now on
+    Enable {
+        #[arg(required = true)]
+        jobs: Vec<Name>,
+    },
+    /// Keep jobs from firing. What is running goes on
+    Disable {
+        #[arg(required = true)]
+        jobs: Vec<Name>,
+    },
+    /// List a job's revisions, and what each changed
+    Revisions { job: Name },
+    /// Make an earlier revision of a job the current one
+    Rollback {
+        job: Name,
+        revision: u32,
+        /// Refuse unless this is the job's current revision
+        #[arg(long, value_name = "N")]
+        if_revision: Option<u32>,
+    },
+    /// Run a job now
+    Trigger {
+        job: Name,
+        /// Replaces the job's `param` for this run
+        #[arg(long, allow_hyphen_values = true)]
+        param: Option<String>,
+        /// A repeat with the same key, within a day, gets the first one's run and starts none
+        #[arg(long, value_name = "KEY")]
+        idempotency_key: Option<String>,
+        /// Run it although it is disabled
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// End every run of a job that is due, running or waiting. The schedule goes on
+    ForceStop {
+        job: Name,
+        /// Only this run
+        #[arg(long)]
+        run: Option<RunId>,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Run again the shards of a run that did not succeed
+    Rerun {
+        job: Name,
+        run: RunId,
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Run the fires of a past range that have not succeeded
+    Backfill {
+        job: Name,
+        /// The start of the range. With no offset, it is in the job's zone
+        #[arg(long, value_name = "TIME")]
+        from: String,
+        /// The end of the range, which is part of it
+        #[arg(long, value_name = "TIME")]
+        to: String,
+        /// Show what would run
+        #[arg(long)]
+        dry_run: bool,
+        /// Also run what has succeeded
+        #[arg(long)]
+        force: bool,
+    },
+    /// Take an executor out of service, also across its restarts
+    Drain {
+        executor: Name,
+        /// Return only when nothing runs on it
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Put a drained executor back in service
+    Undrain { executor: Name },
+    /// Have an executor finish what it runs, then start afresh
+    Restart { executor: Name },
+    /// Even the load across executors
+    Rebalance,
+    /// List jobs
+    Jobs,
+    /// List executors
+    Executors,
+    /// List runs, newest first
+    Runs {
+        job: Option<Name>,
+        /// How many to list [default: 20]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+        limit: Option<u32>,
+    },
+    /// Show a job, and each shard of its current or last run
+    Status {
+        job: Name,
+        /// Show this run
+        #[arg(long)]
+        run: Option<RunId>,
+    },
+    /// List attempts, newest first
+    Attempts {
+        job: Option<Name>,
+        /// Only those of this run
+        #[arg(long, requires = "job")]
+        run: Option<RunId>,
+        /// Only those in this state
+        #[arg(long)]
+        state: Option<State>,
+        /// Only those that started longer ago than this
+        #[arg(long, value_name = "DURATION")]
+        older_than: Option<Span>,
+        /// How many to list [default: 100]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+        limit: Option<u32>,
+    },
+    /// Print what a run's attempts wrote
+    Logs(Logs),
+    /// Explain why a job is not running, or did not run
+    Why {
+        job: Name,
+        /// A past time. With no offset, it is in the job's zone
+        #[arg(long, value_name = "TIME")]
+        at: Option<String>,
+    },
+    /// List alerts, newest first
+    Alerts {
+        /// A job or an executor
+        subject: Option<Name>,
+        /// Only those that are not over
+        #[arg(long)]
+        open: bool,
+        /// How many to list [default: 100]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+        limit: Option<u32>,
+    },
+    /// List, test and delete channels
+    Channel {
+        #[command(subcommand)]
+        action: Option<Channel>,
+    },
+    /// Create, list and revoke tokens
+    Token {
+        #[command(subcommand)]
+        action: Option<Token>,
+    },
+    /// List, create and delete namespaces
+    Namespace {
+        #[command(subcommand)]
+        action: Option<Namespace>,
+    },
+    /// List who changed or ordered what, newest first
+    Audit {
+        /// Only this token's
+        #[arg(long, value_name = "NAME")]
+        actor: Option<String>,
+        /// Like apply or force-stop
+        #[arg(long)]
+        action: Option<String>,
+        /// A job, executor, channel, token or namespace
+        #[arg(long, value_name = "NAME")]
+        target: Option<String>,
+        /// How many to list [default: 100]
+        #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+        limit: Option<u32>,
+    },
+    /// Put back, from history, the jobs of a ZooKeeper that has lost its data
+    Restore {
+        /// Show which jobs, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("scope").args(["selector", "all"]).requires("prune")))]
+pub struct Apply {
+    #[command(flatten)]
+    pub files: JobFiles,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also delete jobs that the files do not have
+    #[arg(long, requires = "scope")]
+    pub prune: bool,
+    /// Prune only jobs with this label. Can repeat
+    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
+    pub selector: Vec<(String, String)>,
+    /// Prune the whole namespace
+    #[arg(long)]
+    pub all: bool,
+    /// Refuse unless the job is at this revision, or with 0 does not exist. Can repeat
+    #[arg(long, value_name = "JOB=N", value_parser = revision_of)]
+    pub if_revision: Vec<(Name, u32)>,
+}
+
+#[derive(Args)]
+pub struct Scope {
+    /// Only this shard. Can repeat
+    #[arg(long = "shard", value_name = "N", value_delimiter = ',')]
+    pub shards: Vec<u32>,
+    /// Show progress, and return when it is done
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    pub job: Name,
+    /// [default: the run with the newest attempt]
+    #[arg(long)]
+    pub run: Option<RunId>,
+    /// Only this shard
+    #[arg(long, value_name = "N")]
+    pub shard: Option<u32>,
+    /// Only attempts with this number
+    #[arg(long, value_name = "N")]
+    pub attempt: Option<u32>,
+    /// Keep printing until the run has ended
+    #[arg(long, short)]
+    pub follow: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Token {
+    /// Make a token, and print it this once. With --namespace, it opens that one alone
+    Create {
+        name: Name,
+        /// viewer, operator, editor or admin
+        #[arg(long)]
+        role: Role,
+        /// How long it lasts [default: until it is revoked]
+        #[arg(long, value_name = "DURATION")]
+        expires: Option<Span>,
+    },
+    /// List tokens
+    List,
+    /// End a token, at once and on every server
+    Revoke { name: Name },
+}
+
+#[derive(Subcommand)]
+pub enum Namespace {
+    /// List the namespaces that the token reaches
+    List,
+    /// Make an empty namespace
+    Create { name: Name },
+    /// Remove a namespace that has no jobs and no executors, with its channels and tokens
+    Delete { name: Name },
+}
+
+#[derive(Subcommand)]
+pub enum Channel {
+    /// List channels, and how sending to them goes
+    List,
+    /// Send a test message
+    Test { name: Name },
+    /// Remove a channel that no job notifies
+    Delete { name: Name },
+}
+
+fn revision_of(text: &str) -> Result<(Name, u32), String> {
+    let (job, revision) = text.rsplit_once('=').ok_or("write it like settle-orders=3")?;
+    Ok((job.trim().parse()?, revision.trim().parse().map_err(|_| format!("`{revision}` is not a revision"))?))
+}

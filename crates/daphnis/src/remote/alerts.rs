@@ -1,0 +1,62 @@
+//! Commands about alerts and channels.
+
+use anyhow::Result;
+use daphnis_model::{
+    alert::{Channel, Format, Webhook},
+    api::{AlertQuery, AlertRow, Change, ChannelRow},
+    layout::escape,
+};
+
+use super::Session;
+use crate::{
+    cli,
+    output::{self, or_dash},
+};
+
+impl Session {
+    pub async fn alerts(&self, query: &AlertQuery) -> Result<()> {
+        let rows: Vec<AlertRow> = self.client.query("/alerts", query).await?;
+        let header = ["SUBJECT", "EVENT", "COUNT", "SINCE", "OVER AT", "RUN", "DETAIL"];
+        self.list(&rows, "There are no such alerts.", header, |row| {
+            let (since, over) = (output::time(Some(row.first_at)), output::time(row.resolved_at));
+            [
+                row.subject.to_string(),
+                row.event.to_string(),
+                row.count.to_string(),
+                since,
+                over,
+                or_dash(row.run),
+                row.detail.clone(),
+            ]
+        })
+    }
+
+    pub async fn channel(&self, action: cli::Channel) -> Result<()> {
+        match action {
+            cli::Channel::List => {
+                let rows: Vec<ChannelRow> = self.client.get("/channels").await?;
+                let none = "There are no channels. A job file defines them under `channels`.";
+                self.list(&rows, none, ["NAME", "TO", "PENDING", "LAST SENT", "ERROR"], |row| {
+                    let (sent, error) = (output::time(row.last_sent_at), row.error.clone().unwrap_or_default());
+                    [row.name.to_string(), destination(&row.channel), row.pending.to_string(), sent, error]
+                })
+            }
+            cli::Channel::Test { name } => {
+                self.client.post::<()>(&format!("/channels/{}/test", escape(&name)), &()).await?;
+                self.show(&serde_json::json!({"name": name}), |_| output::print(format!("{name} took the message")))
+            }
+            cli::Channel::Delete { name } => {
+                self.show_changes(&[self.client.delete::<Change>(&format!("/channels/{}", escape(&name)), &()).await?])
+            }
+        }
+    }
+}
+
+fn destination(channel: &Channel) -> String {
+    let format = channel.format.unwrap_or(Format::Json);
+    match &channel.webhook {
+        Some(Webhook::Secret { secret }) => format!("secret {secret} ({format})"),
+        Some(Webhook::Url(host) | Webhook::Hidden { hidden: host }) => format!("{host} ({format})"),
+        None => channel.email.as_ref().map(|to| to.0.join(", ")).unwrap_or_default(),
+    }
+}
