@@ -137,7 +137,7 @@ impl<'a> Attempt<'a> {
         let body = match (hook, &self.handler) {
             (Hook::Command(command), _) => {
                 self.log.note(&format!("running {}", moment.name())).await;
-                self.start_command(command, None, Some(cause))
+                self.start_hook_command(command, cause)
             }
             (Hook::Handler, Some(handler)) => handler.hook(moment, cause),
             (Hook::Handler, None) => return Outcome::success(),

@@ -3,11 +3,13 @@
 mod alarm;
 mod body;
 mod checkpoint;
+mod elasticjob;
 mod handler;
 mod http;
 mod ladder;
 mod log;
 mod mask;
+mod saturn;
 mod setting;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
@@ -20,20 +22,28 @@ use daphnis_engine::{
     shard::{Ending, Verdict},
 };
 use daphnis_model::{
-    job::{Action, Command, Hooks},
+    job::{Action, Command, Convention, Hooks},
     name::Name,
     run::StopCause,
     time::Span,
 };
 pub use log::Log;
 pub use mask::Mask;
+use saturn::ResultFile;
 pub use setting::Setting;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{clock, echo::Echo, journal::Journal, process::Keepers, spool::Spool, worker::Workers};
+use crate::{
+    clock,
+    echo::Echo,
+    journal::Journal,
+    process::{Keepers, Spawn},
+    spool::Spool,
+    worker::Workers,
+};
 
 /// Leaves time to store a checkpoint within a second of its being written.
 const CHECKPOINT_POLL: Duration = Duration::from_millis(400);
@@ -63,8 +73,11 @@ struct Attempt<'a> {
     halts: watch::Receiver<Option<Halt>>,
 }
 
-pub async fn run(services: Arc<Services>, launch: Box<Launch>, halts: watch::Receiver<Option<Halt>>) {
+pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch::Receiver<Option<Halt>>) {
     let started = Instant::now();
+    if let Some(param) = saturn::local_mode_param(&launch) {
+        launch.shard_param = param;
+    }
     let task = launch.spec.task(launch.stage);
     let has_commands =
         matches!(task.actions().next(), Some(Action::Command(_))) || launch.spec.hooks != Hooks::default();
@@ -109,9 +122,24 @@ impl Attempt<'_> {
         if let Some(halt) = early_halt {
             return self.stop(None, halt).await;
         }
+        let mut result_file = None;
         let body = match (task.actions().next(), &self.handler) {
-            (Some(Action::Command(command)), _) => self.start_command(command, task.stdin(), None),
+            (Some(Action::Command(command)), _) => {
+                let mut spawn = Spawn { stdin: task.stdin().map(Into::into), ..self.spawn(command) };
+                match task.job.convention {
+                    Some(Convention::Saturn) => match ResultFile::create(&self.services.scratch, &spawn) {
+                        Ok(file) => saturn::adapt(&mut spawn, command, result_file.insert(file)),
+                        Err(error) => return Outcome::failure(format!("cannot create the result file: {error}")),
+                    },
+                    Some(Convention::ElasticJob) => elasticjob::adapt(&mut spawn, command, self.services, self.launch),
+                    Some(Convention::Cron) | None => {}
+                }
+                self.services.keepers.spawn(spawn, self.log.clone())
+            }
             (Some(Action::Http(request)), _) => {
+                if task.job.convention == Some(Convention::ElasticJob) {
+                    self.setting.headers.push(elasticjob::header(self.services, self.launch));
+                }
                 http::start(request, &self.setting, &setting::facts(self.services, self.launch), self.log.clone())
             }
             (_, Some(handler)) => handler.run(),
@@ -130,7 +158,13 @@ impl Attempt<'_> {
             }
             tokio::select! {
                 biased;
-                outcome = body.exited() => return self.end_leftovers(&body, outcome).await,
+                outcome = body.exited() => {
+                    let outcome = self.end_leftovers(&body, outcome).await;
+                    return match &result_file {
+                        Some(file) if outcome.verdict == Verdict::Succeeded => Outcome { exit_code: outcome.exit_code, ..file.outcome() },
+                        _ => outcome,
+                    };
+                }
                 halt = next_halt(&mut self.halts) => break halt,
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
                 () = sleep(CHECKPOINT_POLL), if self.checkpoint.is_some() => {}
@@ -140,15 +174,19 @@ impl Attempt<'_> {
         self.stop(Some(&body), halt).await
     }
 
-    fn start_command(&self, command: &Command, stdin: Option<&str>, cause: Option<StopCause>) -> Body {
+    fn start_hook_command(&self, command: &Command, cause: StopCause) -> Body {
+        let mut spawn = self.spawn(command);
+        spawn.env.push(("DAPHNIS_STOP_CAUSE".into(), cause.to_string()));
+        self.services.keepers.spawn(spawn, self.log.clone())
+    }
+
+    fn spawn(&self, command: &Command) -> Spawn {
         let mut spawn = self.setting.spawn(command);
         spawn
             .env
             .extend(setting::facts(self.services, self.launch).map(|(name, value)| (format!("DAPHNIS_{name}"), value)));
         spawn.env.extend(self.checkpoint.as_ref().map(|checkpoint| ("DAPHNIS_CHECKPOINT".into(), checkpoint.path())));
-        spawn.env.extend(cause.map(|cause| ("DAPHNIS_STOP_CAUSE".into(), cause.to_string())));
-        spawn.stdin = stdin.map(Into::into);
-        self.services.keepers.spawn(spawn, self.log.clone())
+        spawn
     }
 
     /// An empty file counts only after a success: otherwise it may have been caught half rewritten.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::CString, time::Duration};
 use anyhow::{Context, Result, bail, ensure};
 use daphnis_engine::node::Launch;
 use daphnis_model::{
-    job::{Action, Command, EnvValue, Task},
+    job::{Action, Command, Convention, EnvValue, Task},
     time::to_the_second,
 };
 use nix::unistd::{Uid, User, getgrouplist};
@@ -62,6 +62,13 @@ impl Setting {
         for (name, value) in task.env() {
             let value = setting.resolve(value).await.with_context(|| format!("env {name}"))?;
             setting.env.insert(name.clone(), value);
+        }
+        if task.job.convention == Some(Convention::Cron)
+            && setting.workdir.is_none()
+            && let Some(home) = setting.env.get("HOME").cloned().or_else(|| std::env::var("HOME").ok())
+        {
+            // Accounts such as `nobody` have no home, and cron runs their jobs all the same.
+            setting.workdir = tokio::fs::metadata(&home).await.is_ok().then_some(home);
         }
         if let Some(Action::Http(request)) = task.actions().next() {
             for (name, value) in &request.headers {

@@ -10,6 +10,7 @@ mod failover;
 mod faults;
 mod handlers;
 mod history;
+mod import;
 mod lab;
 mod mistakes;
 mod placement;
