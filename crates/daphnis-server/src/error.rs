@@ -14,7 +14,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     pub status: StatusCode,
     pub message: String,
-    job: Option<Name>,
+    pub job: Option<Name>,
     /// The same request will do in a second.
     is_too_soon: bool,
 }

@@ -6,6 +6,7 @@ mod cluster;
 mod error;
 mod history;
 mod metrics;
+mod saturn;
 mod service;
 mod space;
 
@@ -52,6 +53,8 @@ pub struct Options {
     pub rate_limit: std::num::NonZeroU32,
     pub retention: Retention,
     pub alerts: AlertOptions,
+    /// The worker of Java jobs that are made through Saturn's routes.
+    pub saturn_worker: Option<String>,
 }
 
 /// What all namespaces of a server share.
@@ -94,6 +97,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         rate_limit,
         retention,
         alerts,
+        saturn_worker,
     } = options;
     let admin = service::admin_token(&data_dir, admin_token_file.as_deref())?;
     let mut shutdown = std::pin::pin!(shutdown);
@@ -106,7 +110,13 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
     let common = Arc::new(Common { history: history.clone(), metrics: metrics::Metrics::default(), courier });
     let cluster = Arc::new(Cluster::new(connector, common.clone(), Server { url, history: history.identity().await? }));
     let gate = Arc::new(Gate::new(admin, history.clone(), rate_limit));
-    let router = api::router(App { cluster: cluster.clone(), common: common.clone(), gate: gate.clone(), secret });
+    let router = api::router(App {
+        cluster: cluster.clone(),
+        common: common.clone(),
+        gate: gate.clone(),
+        secret,
+        saturn_worker,
+    });
     let result = tokio::select! {
         result = serve(listener, tls, router) => result,
         error = cluster.keep_connected() => Err(error.into()),

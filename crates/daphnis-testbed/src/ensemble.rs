@@ -116,6 +116,13 @@ impl Ensemble {
         Ok(())
     }
 
+    /// Adds to a server's settings and to the JVM's arguments, from its next launch on.
+    pub fn configure(&mut self, server: usize, settings: &str, jvm: &[&str]) -> Result<()> {
+        let file = self.servers[server].folder.join("zoo.cfg");
+        self.jvm.extend(jvm.iter().map(|argument| argument.to_string()));
+        Ok(std::fs::write(&file, std::fs::read_to_string(&file)? + settings)?)
+    }
+
     pub fn kill(&mut self, server: usize) {
         self.servers[server].process = None;
     }

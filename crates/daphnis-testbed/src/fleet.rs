@@ -24,6 +24,8 @@ pub struct Fleet {
     pub secret: String,
     /// Given to every executor.
     pub executor_flags: Vec<String>,
+    /// Given to the server.
+    pub server_flags: Vec<String>,
     /// Added to the environment of every process.
     pub env: Vec<(String, String)>,
     /// Without links, executors reach ZooKeeper directly, and their connections cannot be faulted.
@@ -68,6 +70,7 @@ impl Fleet {
             binary: binary.into(),
             secret,
             executor_flags: Vec::new(),
+            server_flags: Vec::new(),
             env: Vec::new(),
             has_links: true,
             hosts: hosts.split(',').map(with_port).collect(),
@@ -121,7 +124,8 @@ impl Fleet {
             "--data-dir",
             "server",
         ]);
-        self.server = Some(Process::start(command.args(flags), &self.folder().join("server.log"))?);
+        self.server =
+            Some(Process::start(command.args(&self.server_flags).args(flags), &self.folder().join("server.log"))?);
         Ok(())
     }
 

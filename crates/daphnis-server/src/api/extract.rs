@@ -31,7 +31,7 @@ pub fn bearer(headers: &HeaderMap) -> Option<&str> {
 }
 
 /// The first of these parameters that the route's path has.
-async fn parameter<T: FromStr<Err: std::fmt::Display>>(parts: &mut Parts, names: &[&str]) -> Result<T> {
+pub async fn parameter<T: FromStr<Err: std::fmt::Display>>(parts: &mut Parts, names: &[&str]) -> Result<T> {
     let path = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
     let path = path.map_err(|rejection| Error::invalid(rejection.body_text()))?;
     let text = names.iter().find_map(|name| path.get(*name)).map_or("", String::as_str);

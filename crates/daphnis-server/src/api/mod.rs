@@ -16,7 +16,8 @@ use axum::{
     routing::{get, post},
 };
 use daphnis_model::access::Role;
-use extract::{FromExecutor, NextPage, bearer};
+use extract::{FromExecutor, NextPage};
+pub use extract::{Named, bearer, parameter};
 
 use crate::{
     error::{Error, Result},
@@ -46,6 +47,7 @@ pub fn router(app: App) -> Router {
         .route(&format!("{NAMESPACE}/logs"), post(take_logs).layer(DefaultBodyLimit::max(LOG_BODY_BYTES)))
         .merge(protected)
         .layer(middleware::map_response(errors_as_json))
+        .nest("/rest/v1", crate::saturn::router(&app))
         .layer(middleware::map_response_with_state(app.clone(), count))
         .with_state(app)
 }

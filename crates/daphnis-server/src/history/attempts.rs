@@ -96,6 +96,20 @@ impl History {
         Ok(paging.page(self.0.query(sql, values).await?, key).map(Into::into))
     }
 
+    /// Those that have ended, and those of them that did not succeed, of the runs begun since then.
+    pub async fn count_attempts(&self, namespace: &Name, job: &Name, since: Millis) -> Result<(u64, u64)> {
+        #[derive(Deserialize)]
+        struct Counts {
+            ended: u64,
+            errors: u64,
+        }
+        let sql = "SELECT count(*) AS ended, count(*) FILTER (WHERE state <> 'succeeded') AS errors
+            FROM runs CROSS JOIN attempts USING (namespace, run, uid)
+            WHERE namespace = ?1 AND runs.job = ?2 AND begun_at >= ?3 AND ended_at IS NOT NULL";
+        let counts = self.0.query::<Counts>(sql, params![namespace, job, since]).await?.pop();
+        Ok(counts.map_or((0, 0), |counts| (counts.ended, counts.errors)))
+    }
+
     /// Earlier stages and retries count, but not what came before a rerun.
     pub async fn busy_shards(&self, namespace: &Name) -> Result<Vec<Busy>> {
         let sql = "SELECT runs.job, runs.run, coalesce((SELECT min(started_at) FROM attempts AS earlier

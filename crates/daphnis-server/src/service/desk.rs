@@ -5,6 +5,7 @@ use std::{ops::Deref, sync::Arc};
 use axum::http::StatusCode;
 use daphnis_model::{
     access::{AuditResult, Deed, Role},
+    alert::AlertEvent,
     api::{
         Accepted, Apply, Backfill, BackfillRequest, Change, ChangeKind, RerunRequest, RollbackRequest, StopProgress,
         StopRequest, TriggerRequest,
@@ -20,7 +21,7 @@ use futures_util::{FutureExt, future::join_all};
 
 use super::{App, Caller};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     space::{Space, check_alone},
 };
 
@@ -182,6 +183,24 @@ impl Desk {
 
     pub async fn delete(&self, job: &Name, if_revision: Option<u32>) -> Result<Change> {
         self.carry_out(Order::new(Role::Editor, "delete", job), self.space.delete(job, if_revision), describe).await
+    }
+
+    pub async fn delete_all(&self) -> Result<()> {
+        let order = Order::new(Role::Editor, "delete", None);
+        let changes =
+            self.carry_out(order, self.space.delete_all(), |changes| count(changes.len() as u64, "job")).await?;
+        self.record_each("delete", &changes).await;
+        Ok(())
+    }
+
+    pub async fn raise_alarm(&self, subject: &Name, shard: Option<u32>, detail: &str) -> Result<()> {
+        let what = What::Alarm { event: AlertEvent::Raised, run: None, shard, detail: join(detail, "") };
+        let event = Event { job: subject.clone(), uid: new_uid(), at: crate::now(), what };
+        let raise = async {
+            let stored = self.store().commit(Txn { ops: Vec::new(), events: vec![event] }).await;
+            stored.map_err(|rejection| Error::unavailable(rejection.to_string()))
+        };
+        self.carry_out(Order::new(Role::Operator, "raise-alarm", subject), raise, |()| String::new()).await
     }
 
     pub async fn rollback(&self, job: &Name, request: &RollbackRequest) -> Result<Vec<Change>> {

@@ -18,4 +18,5 @@ pub struct App {
     pub common: Arc<Common>,
     pub gate: Arc<Gate>,
     pub secret: Secret,
+    pub saturn_worker: Option<String>,
 }

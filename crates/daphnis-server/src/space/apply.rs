@@ -60,6 +60,10 @@ impl Space {
         }
     }
 
+    pub async fn delete_all(&self) -> Result<Vec<Change>> {
+        self.change_jobs(&Apply::default(), |_| true).await
+    }
+
     pub async fn switch(&self, name: &Name, enabled: bool) -> Result<Change> {
         self.edit(name, |edit| {
             let before = exported(&edit.job);

@@ -1,10 +1,11 @@
 //! Listings of jobs, runs and attempts.
 
-use std::ops::Bound;
+use std::{collections::BTreeSet, ops::Bound};
 
 use daphnis_engine::Job;
 use daphnis_model::{
     api::{AlertQuery, AlertRow, AttemptQuery, AttemptRow, JobQuery, JobRow, LogPiece, RunQuery, RunRow, Status},
+    control::Trigger,
     job::JobSpec,
     jobfile::JobFile,
     limits::JOBS_PER_NAMESPACE,
@@ -12,7 +13,7 @@ use daphnis_model::{
     name::{Name, Uid},
     record::Record,
     run::RunId,
-    time::timestamp,
+    time::{Millis, timestamp},
 };
 
 use super::{Space, apply::exported};
@@ -93,6 +94,33 @@ impl Space {
             None => None,
         };
         Ok(Status { job: job_row(&job), run, waiting, notes: self.placement_notes(&job).await })
+    }
+
+    /// Whether any shard has a run in hand or waiting.
+    pub async fn is_busy(&self, name: &Name) -> Result<bool> {
+        let job = self.job(name).await?;
+        let records = self.survey(&job).await?.records;
+        let is_unconsumed = |trigger: &Trigger| {
+            (0..).zip(&records).any(|(slot, (record, _))| trigger.shard(slot).is_some() && record.order < trigger.order)
+        };
+        Ok(records.iter().any(|(record, _)| record.is_busy()) || job.control.triggers.iter().any(is_unconsumed))
+    }
+
+    pub async fn running_jobs(&self) -> Result<BTreeSet<Name>> {
+        self.catch_up().await;
+        Ok(self.history.busy_shards(self.name()).await?.into_iter().map(|busy| busy.job).collect())
+    }
+
+    pub async fn last_started_run(&self, job: &Job) -> Result<Option<RunRow>> {
+        let query = AttemptQuery { job: Some(job.name.clone()), ..AttemptQuery::default() };
+        let newest = self.history.attempts(self.name(), &query, Some(job.control.uid), &Paging::first(1)).await?;
+        let Some(attempt) = newest.rows.first() else { return Ok(None) };
+        Ok(self.history.run(self.name(), job.control.uid, attempt.run).await?.map(|run| run.summary))
+    }
+
+    /// How many of its attempts have ended, and how many of those did not succeed.
+    pub async fn outcomes_since(&self, job: &Job, since: Millis) -> Result<(u64, u64)> {
+        Ok(self.history.count_attempts(self.name(), &job.name, since).await?)
     }
 
     pub(super) async fn newest_run(&self, job: &Job) -> Result<Option<RunId>> {

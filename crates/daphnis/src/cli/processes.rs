@@ -131,6 +131,9 @@ pub struct Serving {
     /// How long a job may have no eligible executor before that is an alert
     #[arg(long, env = "DAPHNIS_ALERT_GRACE", default_value = "30s", value_name = "DURATION")]
     pub alert_grace: Span,
+    /// The worker of Java jobs that are made through Saturn's REST API [default: that of `daphnis import saturn`]
+    #[arg(long, env = "DAPHNIS_SATURN_WORKER", value_name = "COMMAND")]
+    pub saturn_worker: Option<String>,
 }
 
 #[derive(Args)]

@@ -144,6 +144,7 @@ fn server_options(
         tls: None,
         rate_limit: serving.rate_limit,
         retention: Retention { age: serving.retention, bytes: serving.retention_size.0 },
+        saturn_worker: serving.saturn_worker,
         alerts: AlertOptions {
             secrets_dir: serving.secrets_dir,
             smtp: serving.smtp.map(|url| (url, sender)),

@@ -18,7 +18,7 @@ pub fn built(path: &Path) -> String {
     format!("\"{}\"", path.display())
 }
 
-fn rust() -> String {
+pub fn rust() -> String {
     built(&Path::new(env!("CARGO_BIN_EXE_daphnis")).with_file_name("examples/conformance"))
 }
 

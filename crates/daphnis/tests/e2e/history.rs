@@ -1,9 +1,14 @@
 //! Logs and history.
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::process::{self, Process, Signal};
+use daphnis_testbed::process::{Process, Signal};
 
-use crate::lab::{Lab, assert_has};
+use crate::lab::{Database, Lab, on_both_databases};
+
+on_both_databases!(
+    following_shows_output_as_it_comes_and_ends_with_the_run,
+    logs_outlive_a_server_outage_an_executors_crash_and_then_its_disk
+);
 
 #[tokio::test]
 async fn heavy_binary_output_costs_no_memory_and_its_truncation_is_marked() {
@@ -20,9 +25,9 @@ async fn heavy_binary_output_costs_no_memory_and_its_truncation_is_marked() {
     assert!(String::from_utf8_lossy(&log).contains(&format!("[daphnis] truncated: {left_out} bytes")));
 }
 
-#[tokio::test]
-async fn following_shows_output_as_it_comes_and_ends_with_the_run() {
-    let lab = Lab::new(&["a"], &[]).await;
+async fn following_shows_output_as_it_comes_and_ends_with_the_run(database: Database) {
+    let mut lab = Lab::on(database, &[]).await;
+    lab.start(&["a"], &[]).await;
     lab.define("job: {command: 'echo early; work go; echo late'}").await;
     let run = lab.trigger("job").await.to_string();
     let mut follower = Process::start(
@@ -36,9 +41,9 @@ async fn following_shows_output_as_it_comes_and_ends_with_the_run() {
     assert_eq!(lab.log("follower"), "early\nlate\n");
 }
 
-#[tokio::test]
-async fn logs_outlive_a_server_outage_an_executors_crash_and_then_its_disk() {
-    let mut lab = Lab::new(&["a"], &[]).await;
+async fn logs_outlive_a_server_outage_an_executors_crash_and_then_its_disk(database: Database) {
+    let mut lab = Lab::on(database, &[]).await;
+    lab.start(&["a"], &[]).await;
     lab.define("job: {failover: false, command: 'work go; echo written in the dark; note written; sleep 600'}").await;
     let run = lab.trigger("job").await;
     lab.kill_server();
@@ -54,21 +59,4 @@ async fn logs_outlive_a_server_outage_an_executors_crash_and_then_its_disk() {
         lab.cli("logs job").await,
         "written in the dark\n[daphnis] a vanished, so the end of this log may be missing\n"
     );
-}
-
-#[tokio::test]
-async fn old_runs_are_forgotten_and_running_ones_are_not() {
-    let mut lab = Lab::new(&["a"], &[]).await;
-    lab.define("done: {command: echo hello}\n busy: {command: work never}").await;
-    lab.cli("trigger done --wait").await;
-    lab.trigger("busy").await;
-    lab.noted("busy", "alive", 12).await;
-    assert_eq!(lab.cli("attempts --state running --older-than 1s").await.lines().count(), 2);
-    process::send(lab.server_pid().unwrap(), Signal::SIGTERM);
-    lab.until("the server to end", async || (!process::is_alive(lab.server_pid()?)).then_some(())).await;
-    lab.launch_server(&["--retention", "1s"]).unwrap();
-    lab.await_joined("a").await.unwrap();
-    lab.until("the run to be forgotten", async || lab.runs("done").await.is_empty().then_some(())).await;
-    assert_has(&lab.refused("logs done").await, "no such attempt");
-    assert_eq!(lab.runs("busy").await[0].state, Running);
 }

@@ -10,7 +10,9 @@ use daphnis_model::{
     run::{RunId, State},
 };
 use daphnis_store::Secret;
-use daphnis_testbed::{Ensemble, Fleet, Output, wait_for, witness::Entry};
+use daphnis_testbed::{Ensemble, Fleet, Output, free_address, process::Process, wait_for, witness::Entry};
+
+use crate::postgres::Postgres;
 
 /// Long enough to outlast a busy machine's pauses, and short enough to wait for.
 pub const SHORT_SESSION: &[&str] = &["--session-timeout", "5s"];
@@ -18,6 +20,52 @@ pub const SHORT_SESSION: &[&str] = &["--session-timeout", "5s"];
 pub struct Lab {
     fleet: Fleet,
     pub zookeeper: Ensemble,
+    pub postgres: Option<Postgres>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Database {
+    Sqlite,
+    Postgres,
+}
+
+/// Makes two tests of each of these functions.
+macro_rules! on_both_databases {
+    ($($test:ident),+ $(,)?) => {
+        $(mod $test {
+            #[tokio::test]
+            async fn sqlite() {
+                super::$test($crate::lab::Database::Sqlite).await
+            }
+
+            #[tokio::test]
+            async fn postgres() {
+                super::$test($crate::lab::Database::Postgres).await
+            }
+        })+
+    };
+}
+pub(crate) use on_both_databases;
+
+/// What the server answered. A body that is not JSON is a string.
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub headers: reqwest::header::HeaderMap,
+    pub body: serde_json::Value,
+}
+
+impl Answer {
+    pub async fn to(request: reqwest::RequestBuilder) -> Self {
+        let response = request.send().await.unwrap();
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = response.text().await.unwrap();
+        Self { status, headers, body: serde_json::from_str(&text).unwrap_or(text.into()) }
+    }
+}
+
+pub fn http() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
 
 pub fn repository() -> PathBuf {
@@ -36,7 +84,58 @@ impl Lab {
     /// Neither a server nor executors.
     pub async fn bare() -> Self {
         let zookeeper = Ensemble::start_quick().await.unwrap();
-        Self { fleet: fleet_on(&zookeeper.hosts()), zookeeper }
+        Self { fleet: fleet_on(&zookeeper.hosts()), zookeeper, postgres: None }
+    }
+
+    /// Neither a server nor executors, but any server will have this database and these flags.
+    pub async fn on(database: Database, server_flags: &[&str]) -> Self {
+        let mut lab = Self::bare().await;
+        lab.server_flags.extend(server_flags.iter().map(|flag| flag.to_string()));
+        if database == Database::Postgres {
+            let postgres = Postgres::start().await;
+            lab.server_flags.extend(["--database".into(), postgres.url()]);
+            lab.postgres = Some(postgres);
+        }
+        lab
+    }
+
+    /// Another server with the same flags and admin token, and its URL.
+    pub async fn second_server(&self) -> (Process, String) {
+        let (mut command, address) = (self.command(), free_address().unwrap().to_string());
+        command.args(["server", "--zookeeper", &self.zookeeper.hosts(), "--listen", &address, "--data-dir", "second"]);
+        command.args(["--admin-token-file", "server/admin.token"]).args(&self.server_flags);
+        let process = Process::start(&mut command, &self.folder().join("second.log")).unwrap();
+        self.logged("second", "serving on").await;
+        (process, format!("http://{address}"))
+    }
+
+    /// `line` is like `GET /metrics`. An empty token is none.
+    pub fn request(&self, token: &str, line: &str, body: serde_json::Value) -> reqwest::RequestBuilder {
+        let (method, path) = line.split_once(' ').unwrap();
+        let request = http().request(method.parse().unwrap(), format!("{}{path}", self.url()));
+        let request = if body.is_null() { request } else { request.json(&body) };
+        if token.is_empty() { request } else { request.bearer_auth(token) }
+    }
+
+    pub async fn call(&self, line: &str, body: serde_json::Value) -> Answer {
+        Answer::to(self.request(&self.token(), line, body)).await
+    }
+
+    pub async fn new_token(&self, name_and_flags: &str) -> String {
+        self.cli(&format!("token create {name_and_flags}")).await.trim().into()
+    }
+
+    /// Runs a command line with another token.
+    pub async fn run_as(&self, token: &str, line: &str) -> Output {
+        let mut command = self.client(&line.split(' ').collect::<Vec<_>>());
+        command.env("DAPHNIS_TOKEN", token);
+        Output::of(command).await.unwrap()
+    }
+
+    pub fn write(&self, file: &str, text: &str) {
+        let path = self.folder().join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
     }
 
     /// The first executor is the leader.

@@ -1,7 +1,11 @@
 //! The real binary, against real ZooKeeper servers. What ran is judged by the jobs' own witness.
 #![cfg(test)]
 
+mod access;
+mod alerts;
+mod api;
 mod clocks;
+mod database;
 mod dependencies;
 mod drill;
 mod edits;
@@ -13,10 +17,15 @@ mod history;
 mod import;
 mod lab;
 mod mistakes;
+mod outages;
 mod placement;
+mod postgres;
+mod receivers;
 mod running;
 mod saturn;
+mod saturn_rest;
 mod schedule;
 mod stages;
 mod stopping;
+mod transport;
 mod up;

@@ -1,0 +1,276 @@
+//! Jobs, as Saturn's clients define and see them.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use axum::{
+    Json,
+    extract::{Query, State},
+    http::StatusCode,
+};
+use daphnis_engine::Job;
+use daphnis_import::{
+    Converted, Options, Remark,
+    saturn::{self, Config},
+};
+use daphnis_model::{access::Role, api::Apply, job::JobSpec, name::Name, schedule::Schedule, time::DAY};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{Body, In, missing, required};
+use crate::{
+    api::Named,
+    error::{Error, Result},
+    service::{App, Caller, Desk},
+    space::Jobs,
+};
+
+const JOB_TYPES: [&str; 6] = ["JAVA_JOB", "SHELL_JOB", "PASSIVE_JAVA_JOB", "PASSIVE_SHELL_JOB", "MSG_JOB", "VSHELL"];
+/// A job's description leaves these out of its config.
+const NOT_SHOWN: [&str; 10] = [
+    "jobName",
+    "description",
+    "enabled",
+    "failover",
+    "rerun",
+    "upStream",
+    "downStream",
+    "jobMode",
+    "customContext",
+    "disableTimeoutSeconds",
+];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Definition {
+    job_name: Option<String>,
+    description: Option<String>,
+    job_config: Option<Config>,
+}
+
+impl Definition {
+    /// Without the fields that Saturn ignores in a request.
+    fn config(self) -> Result<Config> {
+        let Self { job_name, description, job_config } = self;
+        Ok(Config {
+            job_name,
+            description,
+            enabled: None,
+            enabled_report: None,
+            disable_timeout_seconds: None,
+            job_mode: None,
+            custom_context: None,
+            ..job_config.ok_or_else(|| missing("jobConfig"))?
+        })
+    }
+}
+
+pub async fn find(desk: &Desk, name: &Name) -> Result<Arc<Job>> {
+    let job = desk.recent_jobs().await?.get(name).cloned();
+    job.ok_or_else(|| Error::not_found(format!("The job {{{name}}} does not exists.")))
+}
+
+fn running_status(job: &Job, is_busy: bool) -> &'static str {
+    match (job.control.current.enabled, is_busy) {
+        (true, false) => "READY",
+        (true, true) => "RUNNING",
+        (false, true) => "STOPPING",
+        (false, false) => "STOPPED",
+    }
+}
+
+pub async fn status_of(desk: &Desk, job: &Job) -> Result<&'static str> {
+    Ok(running_status(job, desk.is_busy(&job.name).await?))
+}
+
+pub async fn require_status(desk: &Desk, job: &Job, wanted: &str) -> Result<()> {
+    let is_so = status_of(desk, job).await? == wanted;
+    if is_so { Ok(()) } else { Err(Error::invalid(format!("job's status is not {{{wanted}}}"))) }
+}
+
+pub fn downstream<'a>(jobs: &'a Jobs, name: &'a Name) -> impl Iterator<Item = &'a Arc<Job>> {
+    jobs.values().filter(move |job| job.spec.after.as_ref().is_some_and(|after| after.jobs.contains(name)))
+}
+
+fn config_of(job: &Job) -> Config {
+    Config { enabled: Some(job.control.current.enabled), ..saturn::from_job(&job.name, &job.spec) }
+}
+
+async fn info(desk: &Desk, job: &Job, is_busy: bool) -> Result<Value> {
+    let mut config: Map<String, Value> = serde_json::from_value(json!(config_of(job))).map_err(anyhow::Error::from)?;
+    config.retain(|key, _| !NOT_SHOWN.contains(&key.as_str()));
+    let interval = config.remove("processCountIntervalSeconds");
+    config.extend(interval.map(|interval| ("processCountInterValSeconds".into(), interval)));
+    let now = crate::now();
+    let (last, (outcomes, errors)) =
+        (desk.last_started_run(job).await?, desk.outcomes_since(job, now - now % DAY).await?);
+    let enabled = job.control.current.enabled;
+    Ok(json!({
+        "jobName": job.name,
+        "description": job.spec.description.as_deref().unwrap_or_default(),
+        "enabled": enabled,
+        "runningStatus": running_status(job, is_busy),
+        "jobConfig": config,
+        "statistics": {
+            "lastBeginTime": last.as_ref().and_then(|run| run.started_at).map(|at| at.as_millisecond()),
+            "lastCompleteTime": last.and_then(|run| run.ended_at).map(|at| at.as_millisecond()),
+            "nextFireTime": job.spec.next_fire(now).filter(|_| enabled),
+            "processCount": outcomes,
+            "processErrorCount": errors,
+        },
+    }))
+}
+
+pub async fn show(In(desk): In, Named(name): Named) -> Result<Json<Value>> {
+    let job = find(&desk, &name).await?;
+    let is_busy = desk.is_busy(&name).await?;
+    desk.catch_up().await;
+    info(&desk, &job, is_busy).await.map(Json)
+}
+
+pub async fn list(In(desk): In) -> Result<Json<Vec<Value>>> {
+    let (busy, mut infos) = (desk.running_jobs().await?, Vec::new());
+    for job in desk.recent_jobs().await?.values() {
+        infos.push(info(&desk, job, busy.contains(&job.name)).await?);
+    }
+    Ok(Json(infos))
+}
+
+async fn all_configs(desk: &Desk) -> Result<Vec<Config>> {
+    let jobs = desk.recent_jobs().await?;
+    let mut next: BTreeMap<&Name, Vec<&str>> = BTreeMap::new();
+    for job in jobs.values() {
+        job.spec
+            .after
+            .iter()
+            .flat_map(|after| &after.jobs)
+            .for_each(|before| next.entry(before).or_default().push(&job.name));
+    }
+    let down_stream = |job: &Job| Some(next.get(&job.name).map(|names| names.join(",")).unwrap_or_default());
+    Ok(jobs.values().map(|job| Config { down_stream: down_stream(job), ..config_of(job) }).collect())
+}
+
+pub async fn configs(In(desk): In) -> Result<Json<Vec<Config>>> {
+    all_configs(&desk).await.map(Json)
+}
+
+#[derive(Deserialize)]
+pub struct QueueQuery {
+    queue: Option<String>,
+}
+
+pub async fn on_queue(
+    State(app): State<App>,
+    caller: Caller,
+    Query(query): Query<QueueQuery>,
+) -> Result<Json<Vec<Value>>> {
+    let (queue, mut rows) = (required("queue", &query.queue)?, Vec::new());
+    for namespace in app.namespaces(&caller).await? {
+        for config in all_configs(&app.desk(&caller, &namespace.name).await?).await? {
+            if config.queue_name.as_deref() == Some(queue) {
+                let mut row = json!(config);
+                row["namespace"] = json!(namespace.name);
+                rows.push(row);
+            }
+        }
+    }
+    Ok(Json(rows))
+}
+
+fn options(app: &App) -> Options {
+    Options { worker: app.saturn_worker.clone(), ..Options::default() }
+}
+
+/// Stores the job, and links exactly the jobs of `next` after it, if that is given.
+async fn store(
+    desk: &Desk,
+    converted: std::result::Result<Converted, Remark>,
+    revision: u32,
+    next: Option<Vec<Name>>,
+) -> Result<()> {
+    let Converted { name, job, losses, .. } = converted.map_err(|remark| Error::invalid(remark.to_string()))?;
+    if !losses.is_empty() {
+        return Err(Error::invalid(losses.iter().map(Remark::to_string).collect::<Vec<_>>().join("; ")));
+    }
+    let (jobs, mut request) = (desk.recent_jobs().await?, Apply::default());
+    if let Some(next) = next {
+        let (next, linked) =
+            (BTreeSet::from_iter(next), downstream(&jobs, &name).map(|job| job.name.clone()).collect());
+        for other in next.symmetric_difference(&linked) {
+            let job =
+                jobs.get(other).ok_or_else(|| Error::invalid(format!("downStream: there is no job `{other}`")))?;
+            let mut before: BTreeSet<Name> = job.spec.after.iter().flat_map(|after| after.jobs.clone()).collect();
+            _ = before.remove(&name) || before.insert(name.clone());
+            request.jobs.insert(other.clone(), JobSpec { after: saturn::after(before), ..JobSpec::clone(&job.spec) });
+            request.if_revision.insert(other.clone(), job.control.current.revision);
+        }
+    }
+    // A new job is disabled, and one that exists stays as it is.
+    request.jobs.insert(name.clone(), JobSpec { enabled: (revision == 0).then_some(false), ..job });
+    request.if_revision.insert(name, revision);
+    desk.apply(&request).await.map(drop)
+}
+
+fn next_of(config: &Config) -> Result<Option<Vec<Name>>> {
+    config.down_stream.as_ref().map(|_| config.downstream().map_err(Error::invalid)).transpose()
+}
+
+pub async fn create(State(app): State<App>, In(desk): In, Body(definition): Body<Definition>) -> Result<StatusCode> {
+    required("jobName", &definition.job_name)?;
+    let config = definition.config()?;
+    if !JOB_TYPES.contains(&required("jobType", &config.job_type)?) {
+        return Err(Error::invalid("Invalid request. Parameter: {jobType} is malformed"));
+    }
+    config.sharding_total_count.ok_or_else(|| missing("shardingTotalCount"))?;
+    required("shardingItemParameters", &config.sharding_item_parameters)?;
+    store(&desk, saturn::to_job(&config, &options(&app)), 0, next_of(&config)?).await.map(|()| StatusCode::CREATED)
+}
+
+pub async fn update(
+    State(app): State<App>,
+    In(desk): In,
+    Named(name): Named,
+    Body(definition): Body<Definition>,
+) -> Result<()> {
+    let changes = Config { job_type: None, job_class: None, ..definition.config()? };
+    let (job, next) = (find(&desk, &name).await?, next_of(&changes)?);
+    if desk.may(Role::Editor) {
+        require_status(&desk, &job, "STOPPED").await?;
+    }
+    store(&desk, saturn::edit_job(&name, &job.spec, changes, &options(&app)), job.control.current.revision, next).await
+}
+
+pub async fn set_cron(
+    State(app): State<App>,
+    In(desk): In,
+    Named(name): Named,
+    Body(mut context): Body<BTreeMap<String, String>>,
+) -> Result<()> {
+    let job = find(&desk, &name).await?;
+    let cron = required("cron", &context.remove("cron"))?.to_owned();
+    let schedule =
+        cron.parse::<Schedule>().map_err(|_| Error::invalid(format!("The cron expression is invalid: {cron}")))?;
+    let has_context = !context.is_empty() && config_of(&job).cron.as_ref() != Some(&cron);
+    let changes = Config {
+        cron: Some(cron),
+        custom_context: has_context.then(|| json!(context).to_string()),
+        ..Config::default()
+    };
+    let mut edited = saturn::edit_job(&name, &job.spec, changes, &options(&app));
+    // A job that ran on demand reads as a passive one, whose cron would be ignored.
+    edited.iter_mut().for_each(|edited| edited.job.schedule = Some(schedule.clone()));
+    store(&desk, edited, job.control.current.revision, None).await
+}
+
+pub async fn delete(In(desk): In, Named(name): Named) -> Result<StatusCode> {
+    let job = find(&desk, &name).await?;
+    if desk.may(Role::Editor) {
+        require_status(&desk, &job, "STOPPED").await?;
+        if job.spec.after.is_some() || downstream(&*desk.recent_jobs().await?, &name).next().is_some() {
+            return Err(Error::not_found(format!("job `{name}` has an upStream or a downStream; remove that first")));
+        }
+    }
+    desk.delete(&name, Some(job.control.current.revision)).await.map(|_| StatusCode::NO_CONTENT)
+}
