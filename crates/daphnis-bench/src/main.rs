@@ -3,6 +3,7 @@
 mod chart;
 mod commands;
 mod elasticjob;
+mod history;
 mod load;
 mod rig;
 mod scale;
@@ -49,6 +50,8 @@ enum Part {
     Wide,
     /// Many executors joining at once
     Crowd,
+    /// Listings and storage at a million runs
+    History,
 }
 
 impl Options {
@@ -94,6 +97,7 @@ async fn measure(options: &Options) -> Result<()> {
             Part::Crash => scale::crash(options).await?,
             Part::Idle => scale::idle(options).await?,
             Part::Wide => scale::wide(options).await?,
+            Part::History => history::measure(options).await?,
             Part::Crowd => scale::crowd(options).await?,
         }
         println!();

@@ -24,6 +24,7 @@ fn every_part_runs_and_prints_its_figures() {
         "idle jobs",
         "One job of",
         "join at once",
+        "runs in history",
     ] {
         assert!(table.contains(row), "no `{row}` in:\n{table}");
     }

@@ -7,6 +7,7 @@ mod pause;
 mod single;
 mod workbook;
 mod xls;
+mod xlsx;
 
 use std::collections::{BTreeMap, BTreeSet};
 

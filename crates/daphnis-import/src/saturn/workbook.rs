@@ -1,10 +1,10 @@
 //! Saturn's exported workbook, also after a person has worked on it.
 
-use std::{collections::BTreeSet, io::Cursor};
+use std::collections::BTreeSet;
 
-use calamine::{Data, Range, Reader, Sheets, Xlsx};
+use calamine::{Data, Range, Reader, Sheets};
 
-use super::{Config, Draft, config::text, xls};
+use super::{Config, Draft, config::text, xls, xlsx};
 use crate::{Error, Imported, Remark, bare_key};
 
 /// Headers have had a leading 运行 and a trailing 时间 in some versions, so those are left off.
@@ -58,7 +58,7 @@ pub fn read(bytes: &[u8], imported: &mut Imported) -> Result<Vec<Draft>, Error> 
         |error| Error(format!("cannot read the workbook ({error}); save it again as .xls or .xlsx, with no password"));
     let opened = match bytes.starts_with(xls::MAGIC) {
         true => xls::open(bytes),
-        false => Xlsx::new(Cursor::new(bytes.to_vec())).map(Sheets::Xlsx).map_err(Into::into),
+        false => xlsx::open(bytes).map(Sheets::Xlsx),
     };
     let mut workbook = opened.map_err(unreadable)?;
     let mut drafts = Vec::new();

@@ -193,3 +193,24 @@ fn an_edit_changes_only_what_it_names() {
     assert_eq!((changed.join(" "), edited.losses), ("command labels.groups param".into(), vec![]));
     assert_eq!(edited.job.command.unwrap().argv()[2], "run b");
 }
+
+/// A real workbook, with a change to the XML of its sheets.
+fn rezipped(change: impl Fn(String) -> String) -> Vec<u8> {
+    use std::io::{Cursor, Read, Write};
+    let mut source = zip::ZipArchive::new(Cursor::new(include_bytes!("workbooks/reworked.xlsx"))).unwrap();
+    let mut copy = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for name in source.file_names().map(|name| name.unwrap().into_owned()).collect::<Vec<_>>() {
+        let mut text = String::new();
+        source.by_name(&name).unwrap().read_to_string(&mut text).unwrap();
+        copy.start_file(&name, zip::write::SimpleFileOptions::default().compression_level(Some(1))).unwrap();
+        copy.write_all(if name.ends_with("sheet1.xml") { change(text) } else { text }.as_bytes()).unwrap();
+    }
+    copy.finish().unwrap().into_inner()
+}
+
+#[test]
+fn a_small_workbook_that_stands_for_a_huge_one_is_refused() {
+    let far = r#"<row r="1048576"><c r="XFD1048576"><v>1</v></c></row></sheetData>"#;
+    assert_has(&refusal(&rezipped(|sheet| sheet.replace("</sheetData>", far))), "10 million cells");
+    assert_has(&refusal(&rezipped(|sheet| sheet + &" ".repeat(257 << 20))), "256 MiB");
+}

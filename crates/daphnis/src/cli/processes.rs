@@ -82,10 +82,7 @@ pub struct ZooKeeper {
     /// A file with the secret, in place of DAPHNIS_SECRET
     #[arg(long, env = "DAPHNIS_SECRET_FILE", value_name = "FILE")]
     pub secret_file: Option<PathBuf>,
-    /// Connect with TLS
-    #[arg(long, env = "DAPHNIS_ZOOKEEPER_TLS", value_parser = clap::builder::BoolishValueParser::new())]
-    pub zookeeper_tls: bool,
-    /// The authority of ZooKeeper's certificates, in PEM. It implies --zookeeper-tls
+    /// Connect with TLS, trusting this authority of ZooKeeper's certificates, in PEM
     #[arg(long, env = "DAPHNIS_ZOOKEEPER_CA", value_name = "FILE")]
     pub zookeeper_ca: Option<PathBuf>,
     /// A certificate to show to ZooKeeper

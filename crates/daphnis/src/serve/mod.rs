@@ -16,7 +16,7 @@ use tokio::{
 pub use up::up;
 
 use crate::{
-    cli::{self, Capacity, Global, Serving, Usage},
+    cli::{self, Capacity, Global, Serving},
     files::{self, read_text},
     local, output,
 };
@@ -94,23 +94,11 @@ pub async fn relock(arguments: &cli::ZooKeeper) -> Result<ExitCode> {
 
 /// As a server needs them.
 fn zookeeper_options(arguments: &cli::ZooKeeper) -> Result<ZooKeeperOptions> {
-    let cli::ZooKeeper {
-        hosts,
-        secret_file,
-        zookeeper_tls,
-        zookeeper_ca,
-        zookeeper_cert,
-        zookeeper_key,
-        zookeeper_sasl_user,
-    } = arguments;
+    let cli::ZooKeeper { hosts, secret_file, zookeeper_ca, zookeeper_cert, zookeeper_key, zookeeper_sasl_user } =
+        arguments;
     let read = |file: &Option<PathBuf>| file.as_deref().map(read_text).transpose();
     let identity = read(zookeeper_cert)?.zip(read(zookeeper_key)?);
     let tls = read(zookeeper_ca)?.map(|authority| Tls { authority, identity });
-    if *zookeeper_tls && tls.is_none() {
-        return Err(
-            Usage("--zookeeper-tls needs --zookeeper-ca, the authority of ZooKeeper's certificates".into()).into()
-        );
-    }
     let sasl = zookeeper_sasl_user.clone().map(|user| {
         let password = std::env::var("DAPHNIS_ZOOKEEPER_SASL_PASSWORD").ok();
         password.map(|password| (user, password)).context("--zookeeper-sasl-user needs DAPHNIS_ZOOKEEPER_SASL_PASSWORD")

@@ -140,7 +140,7 @@ async fn completions_work_in_a_shell() {
     std::fs::write(lab.folder().join("script"), script).unwrap();
     bash.args([
         "-c",
-        "source script; COMP_WORDS=(daphnis force); COMP_CWORD=1; _daphnis daphnis force daphnis; echo $COMPREPLY",
+        "source ./script; COMP_WORDS=(daphnis force); COMP_CWORD=1; _daphnis daphnis force daphnis; echo $COMPREPLY",
     ]);
     assert_eq!(bash.current_dir(lab.folder()).output().unwrap().stdout, b"force-stop\n");
 }

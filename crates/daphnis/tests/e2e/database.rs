@@ -40,7 +40,7 @@ async fn history_answers_for_every_kind_of_run(database: Database) {
     assert_has(&lab.cli("revisions ticks").await, "+ timeout");
 
     // Neither a NUL in a message nor bytes that are no text may hold up the journal.
-    lab.write("result", r#"{"returnCode": 1, "returnMsg": "bad\u0000byte"}"#);
+    lab.write("result", r#"{"errorGroup": 500, "returnMsg": "bad\u0000byte"}"#);
     lab.define(r#"结算: {shards: 2, convention: saturn, command: 'printf "\377\0out"; test -e mended || cp result "$VIP_SATURN_OUTPUT_PATH"'}"#).await;
     let failed = lab.complete("结算").await.summary;
     assert!(failed.state == Failed && failed.cause.as_ref().unwrap().contains("byte"), "{failed:?}");

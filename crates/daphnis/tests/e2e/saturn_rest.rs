@@ -7,6 +7,9 @@ use crate::lab::{Answer, Database, Lab, assert_has, on_both_databases};
 
 on_both_databases!(a_job_is_created_run_stopped_changed_and_deleted);
 
+/// Saturn's commands read /etc/profile, which replaces the path.
+const COMMANDS: &str = "0=$WITNESS witness note zero,1=$WITNESS witness work go";
+
 fn definition(name: &str, commands: &str, more: Value) -> Value {
     let mut config = json!({"jobType": "SHELL_JOB", "cron": "0 0 0 1 1 ? 2099", "shardingTotalCount": 1, "shardingItemParameters": commands});
     config.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
@@ -24,11 +27,7 @@ async fn expect(lab: &Lab, line: &str, body: Value, status: u16) -> Value {
 async fn a_job_is_created_run_stopped_changed_and_deleted(database: Database) {
     let mut lab = Lab::on(database, &[]).await;
     lab.start(&[], &[]).await;
-    let create = definition(
-        "job",
-        "0=note zero,1=work go",
-        json!({"shardingTotalCount": 2, "timeoutSeconds": 600, "enabled": true}),
-    );
+    let create = definition("job", COMMANDS, json!({"shardingTotalCount": 2, "timeoutSeconds": 600, "enabled": true}));
     assert_eq!(expect(&lab, "POST /default/jobs", create.clone(), 201).await, "");
     expect(&lab, "POST /default/jobs", create, 400).await;
     assert_eq!(expect(&lab, "POST /default/jobs/job/run", Value::Null, 400).await, "job's status is not {READY}");
@@ -72,7 +71,7 @@ async fn a_job_is_created_run_stopped_changed_and_deleted(database: Database) {
     ];
     assert_eq!(
         json!(keys.map(|key| &config[key])),
-        json!(["SHELL_JOB", "0 30 2 * * ?", "p", 600, "0=note zero,1=work go", 300, null])
+        json!(["SHELL_JOB", "0 30 2 * * ?", "p", 600, COMMANDS, 300, null])
     );
     assert!(statistics["lastBeginTime"].as_i64().unwrap() <= statistics["lastCompleteTime"].as_i64().unwrap());
     assert!(statistics["processCount"].as_u64() <= Some(2) && statistics["processErrorCount"].as_u64() <= Some(1));
@@ -88,7 +87,7 @@ async fn linked_jobs_alarms_and_namespaces_work_as_in_saturn() {
     expect(
         &lab,
         "POST /default/jobs",
-        definition("second", "0=note ran", json!({"jobType": "PASSIVE_SHELL_JOB", "cron": ""})),
+        definition("second", "0=$WITNESS witness note ran", json!({"jobType": "PASSIVE_SHELL_JOB", "cron": ""})),
         201,
     )
     .await;

@@ -52,8 +52,10 @@ async fn a_fleet_runs_on_a_zookeeper_that_demands_tls_a_certificate_and_sasl() {
         secure.port()
     );
     // Debian's ZooKeeper leaves the parts of Netty that TLS needs off its class path.
-    let class_path = "/usr/share/java/zookeeper.jar:/usr/share/java/netty-all.jar";
-    let jvm = [&*format!("-Djava.security.auth.login.config={folder}/jaas"), "-cp", class_path];
+    let class_path = ["zookeeper", "netty-codec", "netty-resolver", "netty-transport-native-unix-common"]
+        .map(|jar| format!("/usr/share/java/{jar}.jar"))
+        .join(":");
+    let jvm = [&*format!("-Djava.security.auth.login.config={folder}/jaas"), "-cp", &class_path];
     lab.zookeeper.kill(0);
     lab.zookeeper.configure(0, &settings, &jvm[..if std::env::var("ZOOKEEPER_HOME").is_ok() { 1 } else { 3 }]).unwrap();
     lab.zookeeper.launch(0).unwrap();
