@@ -15,11 +15,11 @@ use crate::{
 };
 
 const DRIVER: &str = "tests/elasticjob/target/driver.jar";
-const JOBS: [u32; 7] = [30, 40, 50, 60, 80, 100, 130];
+const JOBS: [u32; 6] = [30, 50, 60, 80, 100, 130];
 /// Its JVMs take this long to reach their speed.
 const WARM_UP: Duration = Duration::from_secs(80);
 const SETTLE: Duration = Duration::from_secs(15);
-const SECONDS: i64 = 15;
+const SECONDS: i64 = 60;
 
 pub async fn measure() -> Result<(String, Vec<Window>)> {
     let (zookeeper, folder) = (zookeeper().await?, tempfile::tempdir()?);
@@ -70,7 +70,6 @@ pub async fn measure() -> Result<(String, Vec<Window>)> {
             break;
         }
     }
-    // Unlike Daphnis, it is given the benefit of the shorter window.
     row(
         format!("{name}: most shard runs a second"),
         curve.iter().rfind(|window| window.is_held()).map_or(0, |window| window.load),

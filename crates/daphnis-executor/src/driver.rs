@@ -129,6 +129,8 @@ fn announce(order: Order, running: usize) -> Input {
         Order::Drain => {
             if running > 0 {
                 tracing::info!("draining: waiting for {running} running attempts. Signal again to end them at once");
+            } else {
+                tracing::info!("leaving the fleet");
             }
             Input::Drain
         }

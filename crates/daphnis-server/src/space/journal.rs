@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use axum::http::StatusCode;
 use daphnis_model::{
     journal::{Event, What},
     layout::Key,
@@ -91,7 +92,8 @@ impl Task {
             }
             let result = self.move_all().await;
             if let Err(error) = &result {
-                if !is_failing {
+                // Trouble with the store itself is reported where its session is kept.
+                if !is_failing && error.status != StatusCode::SERVICE_UNAVAILABLE {
                     tracing::warn!("the journal of `{}` waits in the store: {}", self.store.name, error.message);
                 }
                 changed.notify_one();

@@ -136,6 +136,7 @@ impl Connector for ZooKeeperOptions {
         let access = tokio::time::timeout(CONNECT_WAIT, Access::establish(&client, self))
             .await
             .map_err(|_| self.unreachable())??;
+        tokio::spawn(report_outages(client.state_watcher()));
         Ok(Arc::new(ZooKeeper {
             state: client.state_watcher(),
             session_timeout: client.session_timeout(),
@@ -144,6 +145,17 @@ impl Connector for ZooKeeperOptions {
             unknown_writes: AtomicU64::new(0),
             synced_writes: AtomicU64::new(0),
         }))
+    }
+}
+
+async fn report_outages(mut state: zk::StateWatcher) {
+    loop {
+        match state.changed().await {
+            zk::SessionState::Disconnected => tracing::warn!("lost the connection to ZooKeeper; trying its servers"),
+            zk::SessionState::SyncConnected => tracing::info!("connected to ZooKeeper again"),
+            state if state.is_terminated() => return,
+            _ => {}
+        }
     }
 }
 

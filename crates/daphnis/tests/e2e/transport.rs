@@ -46,7 +46,7 @@ async fn a_fleet_runs_on_a_zookeeper_that_demands_tls_a_certificate_and_sasl() {
     std::fs::write(fleet.folder().join("jaas"), login).unwrap();
     let settings = format!(
         "secureClientPortAddress={}\nsecureClientPort={}\nserverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory\n\
-         ssl.keyStore.location={folder}/zookeeper.pem\nssl.trustStore.location={folder}/client.crt\nssl.hostnameVerification=false\n\
+         ssl.keyStore.location={folder}/zookeeper.pem\nssl.trustStore.location={folder}/client.crt\nssl.trustStore.type=PEM\nssl.hostnameVerification=false\n\
          authProvider.1=org.apache.zookeeper.server.auth.SASLAuthenticationProvider\nsessionRequireClientSASLAuth=true\n",
         secure.ip(),
         secure.port()
