@@ -131,11 +131,11 @@ impl Agent {
         self.due.extend(self.cells.keys().cloned());
     }
 
-    /// Nothing runs, and no outcome or claim is waiting to be stored.
     pub fn queued(&self) -> usize {
         self.slots.queued()
     }
 
+    /// Nothing runs, and no outcome or claim is waiting to be stored.
     pub fn is_at_rest(&self) -> bool {
         self.registry.is_empty() && self.cells.values().all(|cell| cell.reserved.is_none())
     }
