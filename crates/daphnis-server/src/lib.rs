@@ -3,6 +3,7 @@
 mod alerts;
 mod api;
 mod cluster;
+mod console;
 mod error;
 mod history;
 mod metrics;
@@ -55,6 +56,8 @@ pub struct Options {
     pub alerts: AlertOptions,
     /// The worker of Java jobs that are made through Saturn's routes.
     pub saturn_worker: Option<String>,
+    /// Signs in to the console as the admin, once, at `/sign-in?code=`.
+    pub sign_in_code: Option<String>,
 }
 
 /// What all namespaces of a server share.
@@ -98,6 +101,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         retention,
         alerts,
         saturn_worker,
+        sign_in_code,
     } = options;
     let admin = service::admin_token(&data_dir, admin_token_file.as_deref())?;
     let mut shutdown = std::pin::pin!(shutdown);
@@ -106,17 +110,18 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         history = History::open(database.as_deref(), &file) => history?,
         () = &mut shutdown => return Ok(()),
     };
+    let console = console::Options {
+        has_tls: tls.is_some(),
+        public_url: alerts.public_url.clone(),
+        cluster: history.identity().await?,
+        invitation: sign_in_code.map(|code| console::Invitation::new(&code, &admin)),
+    };
     let courier = alerts::Courier::new(alerts)?;
     let common = Arc::new(Common { history: history.clone(), metrics: metrics::Metrics::default(), courier });
     let cluster = Arc::new(Cluster::new(connector, common.clone(), Server { url, history: history.identity().await? }));
     let gate = Arc::new(Gate::new(admin, history.clone(), rate_limit));
-    let router = api::router(App {
-        cluster: cluster.clone(),
-        common: common.clone(),
-        gate: gate.clone(),
-        secret,
-        saturn_worker,
-    });
+    let app = App { cluster: cluster.clone(), common: common.clone(), gate: gate.clone(), secret, saturn_worker };
+    let router = api::router(app.clone(), console::router(app, console));
     let result = tokio::select! {
         result = serve(listener, tls, router) => result,
         error = cluster.keep_connected() => Err(error.into()),

@@ -32,7 +32,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const APPLY_PATIENCE: Duration = Duration::from_secs(600);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub fn router(app: App) -> Router {
+pub fn router(app: App, console: Router<App>) -> Router {
     let (api, document) = openapi::finish(routes::all());
     let protected = api
         .route("/api/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], document)))
@@ -48,6 +48,7 @@ pub fn router(app: App) -> Router {
         .merge(protected)
         .layer(middleware::map_response(errors_as_json))
         .nest("/rest/v1", crate::saturn::router(&app))
+        .merge(console)
         .layer(middleware::map_response_with_state(app.clone(), count))
         .with_state(app)
 }

@@ -8,12 +8,14 @@ mod channels;
 mod database;
 mod deliveries;
 mod fleet;
+mod glance;
 mod ingest;
 mod jobs;
 mod logs;
 mod page;
 mod retention;
 mod runs;
+mod sessions;
 mod tokens;
 
 use std::path::Path;
@@ -25,9 +27,11 @@ use daphnis_model::name::Uid;
 use database::{Database, params};
 pub use deliveries::Delivery;
 pub use fleet::Gap;
+pub use glance::Underway;
 pub use page::{Page, Paging};
 pub use retention::Retention;
 pub use runs::PastRun;
+pub use sessions::Session;
 
 #[derive(Clone)]
 pub struct History(Database);

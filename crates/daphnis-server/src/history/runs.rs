@@ -200,7 +200,7 @@ impl History {
 }
 
 /// A shard's own row, or else the stretch that covers the run.
-const SHARDS_OF_RUN: &str = "
+pub(super) const SHARDS_OF_RUN: &str = "
     SELECT shard, state, cause, stage, checkpoint, at FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3
     UNION ALL
     SELECT shard, state, cause, NULL, NULL, at FROM stretches

@@ -219,6 +219,12 @@ CREATE TABLE tokens (
     expires_at BIGINT
 );
 
+CREATE TABLE sessions (
+    hash TEXT PRIMARY KEY,
+    token_hash TEXT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+
 CREATE TABLE audit (
     id TEXT PRIMARY KEY,
     at BIGINT NOT NULL,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use daphnis_store::Secret;
 pub use desk::Desk;
-pub use gate::{ADMIN_TOKEN_FILE, Caller, Gate, admin_token};
+pub use gate::{ADMIN_TOKEN_FILE, Caller, Gate, admin_token, hash};
 
 use crate::{Common, cluster::Cluster};
 

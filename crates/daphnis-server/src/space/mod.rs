@@ -4,6 +4,7 @@ mod apply;
 mod catalog;
 mod channels;
 mod fleet;
+mod inspect;
 mod jobs;
 mod journal;
 mod orders;

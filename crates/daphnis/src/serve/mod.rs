@@ -130,6 +130,7 @@ fn server_options(
         database: None,
         admin_token_file: None,
         tls: None,
+        sign_in_code: None,
         rate_limit: serving.rate_limit,
         retention: Retention { age: serving.retention, bytes: serving.retention_size.0 },
         saturn_worker: serving.saturn_worker,

@@ -63,7 +63,10 @@ async fn run(arguments: Up) -> Result<ExitCode> {
     let url = daphnis_server::url_of(address, if address.is_ipv4() { "127.0.0.1" } else { "[::1]" }, false);
     let executor = super::executor_options(capacity, connector.clone(), namespace.clone(), &secret, data_dir.clone())?;
     let pointer = Pointer { url: url.clone(), token_file: data_dir.join(ADMIN_TOKEN_FILE) };
+    let code = daphnis_store::random_token()?;
+    let link = format!("{url}/sign-in?code={code}");
     let server = super::server_options(serving, secret, connector, listener, url, data_dir.clone());
+    let server = daphnis_server::Options { sign_in_code: Some(code), ..server };
 
     let finished = Notify::new();
     let work = async {
@@ -86,6 +89,7 @@ async fn run(arguments: Up) -> Result<ExitCode> {
                 pointer.url,
                 data_dir.display()
             ));
+            output::advise(format!("This link signs in to the console, once: {link}"));
             output::advise(format!("In another terminal, try `daphnis jobs{flag}` and `daphnis runs{flag}`."));
             tokio::spawn(daphnis_executor::run(daphnis_executor::Options { echo: !quiet, ..executor })).await?
         };

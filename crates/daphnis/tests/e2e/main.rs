@@ -4,7 +4,11 @@
 mod access;
 mod alerts;
 mod api;
+mod browser;
 mod clocks;
+mod console;
+mod console_guards;
+mod console_pages;
 mod database;
 mod dependencies;
 mod drill;
@@ -29,3 +33,4 @@ mod stages;
 mod stopping;
 mod transport;
 mod up;
+mod visitor;

@@ -1,0 +1,282 @@
+//! The fleet, one executor, and the orders that they take.
+
+use std::collections::BTreeSet;
+
+use axum::response::Response;
+use daphnis_model::{
+    access::Role,
+    api::ExecutorRow,
+    fleet::Page,
+    name::Name,
+    run::State,
+    time::{NOTABLE_SKEW, SECOND},
+};
+use maud::{Markup, html};
+
+use super::{
+    layout::Section,
+    look::grouped,
+    parts::{self, ask, card},
+    sheet::Sheet,
+    view::{View, if_in_time},
+};
+use crate::{
+    error::{Error, Result},
+    history::Underway,
+    service::Desk,
+    space::Jobs,
+};
+
+const PAGE: usize = 50;
+const SHOWN_ATTEMPTS: u32 = 100;
+
+pub fn none_connected(v: &View) -> Markup {
+    let command = format!("daphnis executor --zookeeper HOSTS --namespace {}", v.namespace.in_shell());
+    let advice = say!(v, "Nothing runs until one is: `{command}`", "没有执行器就无法运行作业：`{command}`");
+    parts::empty(v.t("No executor is connected", "没有已连接的执行器"), &advice)
+}
+
+pub fn state(v: &View, row: &ExecutorRow) -> Markup {
+    match &*row.state {
+        "active" => parts::badge(State::Succeeded, v.t("Active", "在线")),
+        "draining" => parts::badge(State::Stopping, v.t("Draining", "排空中")),
+        "drained" => parts::badge(State::Stopped, v.t("Drained", "已排空")),
+        "leaving" => parts::badge(State::Stopping, v.t("Leaving", "退出中")),
+        _ => parts::badge(State::Lost, v.t("Offline", "离线")),
+    }
+}
+
+/// The weight of its shards, which the leader evens.
+fn load(page: Option<&Page>, jobs: &Jobs) -> u64 {
+    let weight = |name| jobs.get(name).and_then(|job| job.spec.placement.load).unwrap_or(1);
+    page.into_iter().flatten().map(|(name, slots)| u64::from(weight(name)) * slots.len() as u64).sum()
+}
+
+fn orders(v: &View, row: &ExecutorRow, class: &str) -> Markup {
+    let url = |order: &str| format!("{}/{order}", v.executor_url(&row.name));
+    html! {
+        @if v.may(Role::Operator) && row.state != "leaving" {
+            @if row.state == "active" {
+                (ask(&url("drain"), class, "", v.t("Drain", "排空")))
+            } @else {
+                (ask(&url("undrain"), class, "", v.t("Undrain", "恢复")))
+            }
+            @if row.pid.is_some() { (ask(&url("restart"), class, "", v.t("Restart", "重启"))) }
+        }
+    }
+}
+
+fn skew(v: &View, row: &ExecutorRow) -> Markup {
+    let length = v.length(row.clock_skew_ms.abs() / SECOND * SECOND);
+    html! {
+        @if row.clock_skew_ms.abs() >= NOTABLE_SKEW {
+            (parts::badge(State::Missed, &say!(v, "Clock off by {length}", "时钟偏差 {length}")))
+        }
+    }
+}
+
+pub async fn page(v: View) -> Result<Response> {
+    let desk = v.desk().await?;
+    let (executors, placement, jobs) = (desk.executors().await?, desk.placement().await?, desk.recent_jobs().await?);
+    let underway = if_in_time(v.history().underway(&v.namespace, None, SHOWN_ATTEMPTS + 1)).await;
+    let heaviest = placement.values().map(|page| load(Some(page), &jobs)).max().unwrap_or(0);
+    let versions: BTreeSet<&String> = executors.iter().filter_map(|row| row.version.as_ref()).collect();
+    let (shown, pager) = parts::paged(&v, &executors, PAGE);
+    let columns = [
+        v.t("Executor", "执行器"),
+        v.t("State", "状态"),
+        v.t("Load", "负载"),
+        v.t("Slots in use", "槽位占用"),
+        v.t("Labels", "标签"),
+        v.t("Version", "版本"),
+        "",
+    ];
+    let rows = html! {
+        @for row in shown {
+            @let load = load(placement.get(&row.name), &jobs);
+            tr {
+                td {
+                    a.name href=(v.executor_url(&row.name)) { (row.name) } " "
+                    @if row.leader { span.chip.accent { (v.t("Leader", "主节点")) } }
+                    @if let Some(started) = row.started_at {
+                        small { (v.t("Started ", "启动于 ")) (v.ago(started.as_millisecond())) }
+                    }
+                }
+                td { (state(&v, row)) (skew(&v, row)) }
+                td.number { (parts::meter(load, heaviest)) " " (grouped(load)) small { (v.shards(row.shards)) } }
+                td.number {
+                    (parts::meter(row.running.into(), row.slots.into())) " " (row.running) " / " (row.slots)
+                    @let spare = row.failover_slots;
+                    small { (say!(v, "and {spare} for failover", "另有 {spare} 个用于故障转移")) }
+                }
+                td.wide { (parts::labels(&row.labels)) }
+                td.quiet { (row.version.as_deref().unwrap_or("–")) }
+                td { div.actions { (orders(&v, row, "small")) } }
+            }
+        }
+    };
+    let title = v.t("Executors", "执行器");
+    let actions =
+        html! { @if v.may(Role::Operator) { (ask(&v.url("/rebalance"), "", "", v.t("Rebalance", "重新均衡"))) } };
+    let content = html! {
+        (parts::heading(&[], html! { (title) small { (v.count(executors.len(), "executor", "个执行器")) } }, actions))
+        @if versions.len() > 1 {
+            p.callout.warning { (v.t("The executors are not all at one version.", "各执行器的版本不一致。")) }
+        }
+        section.card { @if executors.is_empty() { (none_connected(&v)) } @else { (parts::table(&columns, rows)) (pager) } }
+        (attempts(&v, underway.as_deref()))
+    };
+    Ok(v.live_page(Section::Executors, title, content))
+}
+
+fn attempts(v: &View, underway: Option<&[Underway]>) -> Markup {
+    let Some(underway) = underway else { return parts::no_history(v) };
+    let columns = [
+        v.t("State", "状态"),
+        v.t("Job", "作业"),
+        v.t("Shard", "分片"),
+        v.t("Executor", "执行器"),
+        v.t("Started", "开始于"),
+        "",
+    ];
+    let rows = html! {
+        @for attempt in underway.iter().take(SHOWN_ATTEMPTS as usize) {
+            tr {
+                td { (parts::state(v, attempt.state)) }
+                td.wide {
+                    a.name href=(v.run_url(&attempt.job, attempt.run)) { (attempt.job) }
+                    @if let Some(stage) = &attempt.stage { " " small.inline { (stage) } }
+                }
+                td.number { (attempt.shard) }
+                td { a href=(v.executor_url(&attempt.executor)) { (attempt.executor) } }
+                td.quiet { (v.ago(attempt.started_at)) }
+                td { a.button.small href=(v.log_url(&attempt.job, attempt.run, attempt.shard)) { (v.t("Log", "日志")) } }
+            }
+        }
+    };
+    let body = match underway {
+        [] => html! { p.fine.quiet { (v.t("Nothing is running.", "没有运行中的任务。")) } },
+        _ => parts::table(&columns, rows),
+    };
+    let aside = html! {
+        @if underway.len() > SHOWN_ATTEMPTS as usize {
+            small { (say!(v, "The {SHOWN_ATTEMPTS} oldest", "最早的 {SHOWN_ATTEMPTS} 个")) }
+        }
+    };
+    card(v.t("Running attempts", "运行中的任务"), aside, body)
+}
+
+async fn named(desk: &Desk, name: &Name) -> Result<ExecutorRow> {
+    let row = desk.executors().await?.into_iter().find(|row| row.name == *name);
+    row.ok_or_else(|| Error::not_found(format!("no executor `{name}` is connected")))
+}
+
+pub async fn one(v: View) -> Result<Response> {
+    let desk = v.desk().await?;
+    let row = named(&desk, &v.part("name")?).await?;
+    let (page, jobs) = (desk.placement().await?.remove(&row.name).unwrap_or_default(), desk.recent_jobs().await?);
+    let underway = if_in_time(v.history().underway(&v.namespace, Some(&row.name), SHOWN_ATTEMPTS + 1)).await;
+    let owned: Vec<_> = page.iter().filter_map(|(name, slots)| Some((jobs.get(name)?, slots))).collect();
+    let (shown, pager) = parts::paged(&v, &owned, PAGE);
+    let shards = html! {
+        @if owned.is_empty() { p.fine.quiet { (v.t("It owns no shard.", "未分配任何分片。")) } }
+        ul.list {
+            @for (job, slots) in shown {
+                @let shards: BTreeSet<u32> = slots.iter().filter_map(|slot| job.control.current.roster.shard(*slot)).collect();
+                li {
+                    span.wide { a.name href=(v.job_url(&job.name, "")) { (job.name) } }
+                    span.quiet { (parts::shorten(&parts::ranges(&Vec::from_iter(shards)), 60)) }
+                }
+            }
+        }
+        (pager)
+    };
+    let title = html! {
+        (row.name) (state(&v, &row)) (skew(&v, &row)) @if row.leader { span.chip.accent { (v.t("Leader", "主节点")) } }
+    };
+    let content = html! {
+        (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], title, orders(&v, &row, "")))
+        dl.facts.card {
+            div { dt { (v.t("Load", "负载")) } dd { (grouped(load(Some(&page), &jobs))) } }
+            div { dt { (v.t("Slots in use", "槽位占用")) } dd { (row.running) " / " (row.slots) " + " (row.failover_slots) } }
+            @if let (Some(host), Some(pid)) = (&row.host, row.pid) {
+                div { dt { (v.t("Host and process", "主机与进程")) } dd { (host) " · " (pid) } }
+            }
+            @if let Some(version) = &row.version { div { dt { (v.t("Version", "版本")) } dd { (version) } } }
+            @if let Some(at) = row.started_at { div { dt { (v.t("Started", "启动于")) } dd { (v.time(at.as_millisecond())) } } }
+            @if let Some(timeout) = row.session_timeout {
+                div { dt { (v.t("Session timeout", "会话超时")) } dd { (v.length(timeout.0)) } }
+            }
+            @if !row.labels.is_empty() { div { dt { (v.t("Labels", "标签")) } dd { (parts::labels(&row.labels)) } } }
+        }
+        (attempts(&v, underway.as_deref()))
+        (card(v.t("Its shards", "分配的分片"), html! { small { (v.shards(row.shards)) } }, shards))
+    };
+    Ok(v.live_page(Section::Executors, &row.name, content))
+}
+
+pub async fn order(v: View) -> Result<Response> {
+    let (desk, name, order) = (v.desk().await?, v.part::<Name>("name")?, v.part::<String>("order")?);
+    let (verb, effect) = match &*order {
+        "drain" => (
+            v.t("Drain", "排空"),
+            v.t(
+                "It takes no new work, and its shards move to the others. Running attempts finish. It lasts until you undrain it.",
+                "不再接收新任务，其分片将迁往其他执行器。运行中的任务会继续完成。排空状态持续到手动恢复为止。",
+            ),
+        ),
+        "undrain" => (v.t("Undrain", "恢复"), v.t("It takes work again.", "重新开始接收任务。")),
+        "restart" => (
+            v.t("Restart", "重启"),
+            v.t(
+                "It takes no new work, waits for its attempts up to its drain timeout, and starts again.",
+                "不再接收新任务，等待运行中的任务结束（最长至排空超时）后重启。",
+            ),
+        ),
+        _ => return Err(Error::not_found("there is no such order")),
+    };
+    let back = v.url("/executors");
+    let sheet = async {
+        let row = named(&desk, &name).await?;
+        let (fleet, jobs) = (desk.recent_fleet().await?, desk.recent_jobs().await?);
+        let page = desk.placement().await?.remove(&name).unwrap_or_default();
+        let stranded = page.keys().filter_map(|job| jobs.get(job)).filter(|job| {
+            job.control.current.enabled && fleet.eligible(&job.spec.placement).all(|(id, _)| id.name == name)
+        });
+        let stranded: Vec<&str> = stranded.map(|job| &*job.name).collect();
+        let (shards, running) = (v.shards(row.shards), v.count(row.running, "running attempt", "个运行中的任务"));
+        let body = html! {
+            ul.hits { li { (say!(v, "It has {shards} and {running}.", "现有 {shards}、{running}。")) } }
+            p { (effect) }
+            @if !stranded.is_empty() && order != "undrain" {
+                @let (count, names) = (v.jobs(stranded.len()), parts::shorten(&stranded.join(", "), 200));
+                p.callout.warning { (say!(v, "No other executor can run {count}: {names}", "有 {count}无法在其他执行器上运行：{names}")) }
+            }
+        };
+        let sheet = Sheet::new(say!(v, "{verb} {name}?", "{verb} {name}？"), verb, &back, body);
+        Ok(Sheet { is_destructive: order != "undrain", ..sheet })
+    };
+    let order = async {
+        if order == "restart" {
+            desk.restart(&name).await?
+        } else {
+            desk.drain(&name, order == "drain").await?
+        }
+        Ok(v.done(&back, say!(v, "{verb}: {name} has the order.", "已向 {name} 下达{verb}指令。")))
+    };
+    v.ask(Role::Operator, sheet, order).await
+}
+
+pub async fn rebalance(v: View) -> Result<Response> {
+    let back = v.url("/executors");
+    let body = html! { p { (v.t(
+        "The leader moves shards until the load is even. Running attempts stay where they are.",
+        "主节点将迁移分片直至负载均衡，运行中的任务不受影响。",
+    )) } };
+    let sheet = Sheet::new(v.t("Rebalance?", "重新均衡？").into(), v.t("Rebalance", "重新均衡"), &back, body);
+    let order = async {
+        v.desk().await?.rebalance().await?;
+        Ok(v.done(&back, v.t("The leader is evening the load.", "主节点正在均衡负载。").into()))
+    };
+    v.ask(Role::Operator, async { Ok(sheet) }, order).await
+}

@@ -1,0 +1,179 @@
+//! One job: what it does next, what it has done, and why.
+
+use std::collections::BTreeMap;
+
+use axum::response::Response;
+use daphnis_engine::Job;
+use daphnis_model::{access::Role, api::Why, fleet::Page, name::Name, run::State};
+use maud::{Markup, html};
+
+use super::{
+    graph,
+    grid::Grid,
+    layout::Section,
+    parts::{self, ask, card, icon},
+    schedule,
+    view::{View, if_in_time, with_query},
+};
+use crate::error::Result;
+
+const FIRES: usize = 5;
+const OWNERS: usize = 12;
+
+/// The top of each of a job's pages. `tab` is the end of the page's path.
+pub fn heading(v: &View, job: &Job, tab: &str) -> Markup {
+    let url = |path: &str| v.job_url(&job.name, path);
+    let is_enabled = job.control.current.enabled;
+    let title = html! {
+        (job.name)
+        @if !is_enabled { (parts::badge(State::Skipped, v.t("Disabled", "已禁用"))) }
+    };
+    let actions = html! {
+        @if v.may(Role::Operator) {
+            (ask(&url("/trigger"), "primary", "running", v.t("Trigger", "立即执行")))
+            (ask(&url("/force-stop"), "danger", "stopped", v.t("Force-stop", "强制停止")))
+            @if is_enabled {
+                (ask(&url("/disable"), "", "", v.t("Disable", "禁用")))
+            } @else {
+                (ask(&url("/enable"), "", "", v.t("Enable", "启用")))
+            }
+        }
+        @if v.may(Role::Editor) { a.button href=(url("/edit")) { (v.t("Edit", "编辑")) } }
+        details.menu {
+            summary.button { (v.t("More", "更多")) (icon("down")) }
+            div {
+                @if v.may(Role::Operator) && job.spec.schedule.is_some() {
+                    a href=(url("/backfill")) data-ask { (v.t("Backfill", "补跑")) }
+                }
+                a href=(with_query(&v.url("/download"), &[("job", &job.name)])) { (v.t("Download", "下载")) }
+                @if v.may(Role::Editor) {
+                    a href=(with_query(&v.url("/new"), &[("copy", &job.name)])) { (v.t("Copy", "复制")) }
+                    a.danger href=(url("/delete")) data-ask { (v.t("Delete", "删除")) }
+                }
+            }
+        }
+    };
+    let tabs = [
+        ("", v.t("Status", "状态")),
+        ("/runs", v.t("Runs", "运行记录")),
+        ("/definition", v.t("Definition", "定义")),
+        ("/revisions", v.t("Revisions", "版本")),
+    ];
+    html! {
+        (parts::heading(&[(v.t("Jobs", "作业"), v.url("/jobs"))], title, actions))
+        p.lead { @if let Some(text) = &job.spec.description { span { (text) } } (parts::labels(&job.spec.labels)) }
+        nav.tabs aria-label=(job.name) {
+            @for (path, label) in tabs { a href=(url(path)) aria-current=[(path == tab).then_some("page")] { (label) } }
+            a href=(with_query(&v.url("/alerts"), &[("subject", &job.name)])) { (v.t("Alerts", "告警")) }
+        }
+    }
+}
+
+pub async fn page(v: View) -> Result<Response> {
+    let desk = v.desk().await?;
+    let job = desk.current(&v.part("job")?).await?;
+    let (jobs, placement) = (desk.recent_jobs().await?, desk.placement().await?);
+    let why = async { Ok::<_, ()>(desk.why(&job.name, v.query.some("at")).await) };
+    let (grid, why, graph) = tokio::join!(
+        if_in_time(Grid::read(&v, &desk, &job)),
+        if_in_time(why),
+        if_in_time(graph::draw(&v, &jobs, &job))
+    );
+    let content = html! {
+        (heading(&v, &job, ""))
+        div.columns.lopsided {
+            @if let Some(why) = why { (explanation(&v, why)) }
+            (timetable(&v, &job))
+        }
+        @match grid {
+            Some(grid) => (grid.draw()),
+            None => (parts::no_history(&v)),
+        }
+        @if let Some(graph) = graph { (graph) }
+        (owners(&v, &job, &placement))
+    };
+    Ok(v.live_page(Section::Jobs, &job.name, content))
+}
+
+fn explanation(v: &View, why: Result<Why>) -> Markup {
+    let label = v.t("Ask about a time, like 2027-01-31 02:30", "查询某一时刻，如 2027-01-31 02:30");
+    let body = html! {
+        @match why {
+            Ok(why) => ul.why lang="en" {
+                @for reason in why.reasons {
+                    li { (parts::prose(&reason.fact)) @if let Some(step) = reason.next_step { small { (step) } } }
+                }
+            },
+            Err(error) => div.padded { (parts::problem(&error.message)) },
+        }
+        form #why .filters.padded {
+            input.wide type="search" name="at" value=(v.query.get("at")) placeholder=(label) aria-label=(label)
+                title=(v.t("A time with no offset is in the job's zone", "不带时区偏移的时间按作业时区理解"));
+            button.button { (v.t("Explain", "查询")) }
+        }
+    };
+    let title = if v.query.has("at") {
+        v.t("What it did then, and why", "当时的情况及原因")
+    } else {
+        v.t("What it is doing, and why", "当前情况及原因")
+    };
+    card(title, html! {}, body)
+}
+
+fn timetable(v: &View, job: &Job) -> Markup {
+    let spec = &job.spec;
+    let body = html! {
+        p.schedule {
+            b { (schedule::starts(v, spec)) }
+            @if let Some(text) = &spec.schedule {
+                small {
+                    code { (text) } " " (spec.zone())
+                    @if let Some(jitter) = spec.jitter { " · " (say!(v, "up to {jitter} later", "最多随机延后 {jitter}")) }
+                }
+            }
+        }
+        ul.list.tight {
+            @for fire in schedule::next_fires(spec, FIRES) {
+                li {
+                    span.wide { (v.full_time(fire)) " " small.inline { (v.format(fire, "%Z")) } }
+                    @if !job.control.current.enabled {
+                        span.quiet { (v.t("if enabled", "若已启用")) }
+                    } @else if spec.is_blacked_out(fire) {
+                        (parts::badge(State::Skipped, v.t("Blackout", "暂停时段")))
+                    } @else { span.quiet { (v.ago(fire)) } }
+                }
+            }
+        }
+    };
+    card(v.t("Schedule", "调度"), html! {}, body)
+}
+
+fn owners(v: &View, job: &Job, placement: &BTreeMap<Name, Page>) -> Markup {
+    let roster = &job.control.current.roster;
+    let shards_of = |page: &Page| {
+        let mut shards: Vec<u32> = page.get(&job.name)?.iter().filter_map(|slot| roster.shard(*slot)).collect();
+        shards.sort_unstable();
+        Some(shards).filter(|shards| !shards.is_empty())
+    };
+    let owners: Vec<_> = placement.iter().filter_map(|(executor, page)| Some((executor, shards_of(page)?))).collect();
+    let ownerless = (roster.len() as usize).saturating_sub(owners.iter().map(|(_, shards)| shards.len()).sum());
+    let body = html! {
+        ul #owners .list {
+            @for (executor, shards) in owners.iter().take(OWNERS) {
+                li {
+                    a.name href=(v.executor_url(executor)) { (executor) }
+                    span.wide.quiet { (parts::shorten(&parts::ranges(shards), 120)) }
+                    span.quiet { (v.shards(shards.len())) }
+                }
+            }
+            @if owners.len() > OWNERS {
+                @let more = owners.len() - OWNERS;
+                li.quiet { (say!(v, "and {more} more executors", "另有 {more} 个执行器")) }
+            }
+            @if ownerless > 0 || owners.is_empty() {
+                li { span.wide { (v.t("No executor", "未分配")) } span.quiet { (v.shards(ownerless)) } }
+            }
+        }
+    };
+    card(v.t("Where its shards are", "分片分配"), html! {}, body)
+}

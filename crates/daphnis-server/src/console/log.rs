@@ -1,0 +1,153 @@
+//! What one shard of a run wrote, attempt by attempt.
+
+use axum::response::Response;
+use daphnis_model::{api::AttemptRow, logs::AttemptId};
+use maud::{Markup, html};
+
+use super::{
+    layout::Section,
+    parts::{self, icon},
+    run::{self, Run},
+    timeline::{Timeline, attempt_name},
+    view::{View, attachment},
+};
+use crate::{
+    error::{Error, Result},
+    service::Desk,
+};
+
+/// A page shows about this much of the end of the last attempt's log, and less of the others'.
+const LAST_TAIL: u64 = 128 << 10;
+const EARLIER_TAIL: u64 = 16 << 10;
+const SHOWN_LOGS: usize = 12;
+
+/// Also returns the offset at which it ends.
+async fn read(desk: &Desk, id: AttemptId, mut offset: u64) -> Result<(Vec<u8>, u64)> {
+    let mut text = Vec::new();
+    loop {
+        let piece = desk.log(id, offset).await?;
+        if piece.bytes.0.is_empty() {
+            return Ok((text, offset));
+        } else if piece.offset > offset {
+            text.extend(format!("\n[daphnis] {} bytes are missing here\n", piece.offset - offset).bytes());
+        }
+        offset = piece.offset + piece.bytes.0.len() as u64;
+        text.extend(piece.bytes.0);
+    }
+}
+
+pub async fn download(v: View) -> Result<Response> {
+    let id: AttemptId = v.part("attempt")?;
+    Ok(attachment(&format!("{id}.log"), read(&v.desk().await?, id, 0).await?.0))
+}
+
+pub async fn page(v: View) -> Result<Response> {
+    let (desk, number) = (v.desk().await?, v.part::<u32>("shard")?);
+    let run = match Run::read(&v, &desk).await? {
+        Ok(run) => run,
+        Err(page) => return Ok(page),
+    };
+    let (name, id) = (&run.job.name, run.past.summary.run);
+    let index = run.past.shards.iter().position(|shard| shard.shard == number);
+    let index = index.ok_or_else(|| Error::not_found(format!("run {id} had no shard {number}")))?;
+    let shard = &run.past.shards[index];
+    let attempts: Vec<&AttemptRow> = run.past.attempts.iter().filter(|attempt| attempt.shard == number).collect();
+    let mut logs = Vec::new();
+    for (age, attempt) in attempts.iter().rev().enumerate() {
+        let tail = (age < SHOWN_LOGS).then_some(if age == 0 { LAST_TAIL } else { EARLIER_TAIL });
+        logs.push(attempt_card(&v, &desk, attempt, tail).await?);
+    }
+    let (run_name, mut trail) = (id.to_string(), run::trail(&v, name));
+    trail.push((&run_name, v.run_url(name, id)));
+    let title = say!(v, "Shard {number}", "分片 {number}");
+    let heading = html! {
+        (title) @if let Some(param) = run.shard_param(number) { small { (param) } } (parts::state(&v, shard.state))
+    };
+    let neighbours = [(index.checked_sub(1), "prev", "←"), (Some(index + 1), "next", "→")];
+    let actions = html! {
+        (run::orders(&v, name, id, Some(number), &[shard.state], ""))
+        @for (index, side, arrow) in neighbours {
+            @if let Some(other) = index.and_then(|index| run.past.shards.get(index)).map(|other| other.shard) {
+                a.button rel=(side) href=(v.log_url(name, id, other)) aria-label=(say!(v, "Shard {other}", "分片 {other}")) {
+                    (arrow) " " (other)
+                }
+            }
+        }
+    };
+    let timeline = Timeline::new(&v, &run.past);
+    let content = html! {
+        (parts::heading(&trail, heading, actions))
+        div.card.padded { (timeline.axis()) (timeline.lane(&attempts, None, shard.state, "")) }
+        @if logs.is_empty() {
+            section.card { @if shard.state.is_final() {
+                (parts::empty(v.t("It never started", "从未启动"), shard.cause.as_deref().unwrap_or_default()))
+            } @else {
+                (parts::empty(v.t("It has not started yet", "尚未启动"), v.t("Its log will appear here.", "日志将显示在这里。")))
+            } }
+        }
+        @for log in logs { (log) }
+    };
+    Ok(v.live_page(Section::Jobs, &format!("{name} {title}"), content))
+}
+
+/// With no `tail`, the log can only be downloaded.
+async fn attempt_card(v: &View, desk: &Desk, attempt: &AttemptRow, tail: Option<u64>) -> Result<Markup> {
+    let mut log = html! {};
+    if let Some(tail) = tail {
+        let start = v.history().log_tail_offset(&v.namespace, attempt.id, tail).await?;
+        let (bytes, end) = read(desk, attempt.id, start).await?;
+        let (skipped, executor) = (bytesize::ByteSize(start), &attempt.executor);
+        let remark = match attempt.log_bytes {
+            Some(length) if length > end => {
+                Some(say!(v, "The rest has not come from {executor} yet.", "其余部分尚未从 {executor} 送达。"))
+            }
+            None if attempt.state.is_final() => Some(say!(
+                v,
+                "{executor} vanished, so the end may be missing.",
+                "{executor} 已失联，日志末尾可能缺失。"
+            )),
+            _ if bytes.is_empty() => Some(v.t("No output.", "没有输出。").into()),
+            _ => None,
+        };
+        log = html! {
+            div.log tabindex="0" role="log" aria-live="off" {
+                p hidden[start == 0] { (say!(v, "The first {skipped} are in the download.", "前 {skipped} 请下载查看。")) }
+                pre { "\n" (readable(&String::from_utf8_lossy(&bytes))) }
+                @if let Some(remark) = remark { p { (remark) } }
+            }
+        };
+    }
+    Ok(html! {
+        section.card.attempt id={ "attempt-" (attempt.fence) } {
+            header {
+                h2 { (attempt_name(v, attempt)) " " (parts::state(v, attempt.state)) }
+                span.wide.quiet {
+                    a href=(v.executor_url(&attempt.executor)) { (attempt.executor) }
+                    " · " (v.time(attempt.started_at.as_millisecond()))
+                    " · " (parts::took(v, Some(attempt.started_at), attempt.ended_at))
+                    @if let Some(message) = &attempt.message { " · " (message) }
+                }
+                a.button.small href=(v.url(&format!("/logs/{}", attempt.id))) { (icon("download")) (v.t("Download", "下载")) }
+            }
+            (log)
+        }
+    })
+}
+
+/// Without a terminal's colours and other controls.
+fn readable(text: &str) -> String {
+    let (mut plain, mut letters) = (String::with_capacity(text.len()), text.chars().peekable());
+    while let Some(letter) = letters.next() {
+        match letter {
+            '\x1b' if letters.next_if_eq(&'[').is_some() => {
+                while letters.next_if(|letter| matches!(letter, ' '..='?')).is_some() {}
+                letters.next_if(|letter| matches!(letter, '@'..='~'));
+            }
+            '\r' if letters.peek() == Some(&'\n') => {}
+            '\r' | '\n' => plain.push('\n'),
+            _ if letter.is_control() && letter != '\t' => plain.push('\u{fffd}'),
+            _ => plain.push(letter),
+        }
+    }
+    plain
+}

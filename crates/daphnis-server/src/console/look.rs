@@ -1,0 +1,189 @@
+//! The reader's language, theme and clock, and how times and states read in them.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::State as Shared,
+    http::{HeaderMap, header},
+    response::{IntoResponse, Redirect, Response},
+};
+use axum_extra::extract::CookieJar;
+use daphnis_model::{
+    access::Role,
+    alert::AlertEvent,
+    run::{RunKind, State},
+    time::{DAY, HOUR, MINUTE, Millis, SECOND, Zone, to_the_second},
+};
+use maud::{Markup, html};
+
+use super::{
+    Console,
+    view::{Fields, local_path},
+};
+
+const PREFERENCE_SECONDS: i64 = 365 * DAY / SECOND;
+
+#[derive(Clone)]
+pub struct Look {
+    pub is_chinese: bool,
+    /// `auto`, `light` or `dark`.
+    pub theme: &'static str,
+    pub is_utc: bool,
+    /// The browser's, once the script has told it.
+    pub local_zone: Option<Zone>,
+}
+
+pub async fn prefer(Shared(console): Shared<Arc<Console>>, fields: Fields) -> Response {
+    let mut response = Redirect::to(local_path(fields.get("back")).unwrap_or("/")).into_response();
+    let zone = fields.get("zone").parse::<Zone>().map(|zone| zone.to_string()).unwrap_or_default();
+    let choices: [(&str, &[&str]); 4] = [
+        ("language", &["en", "zh"]),
+        ("theme", &["auto", "light", "dark"]),
+        ("clock", &["local", "utc"]),
+        ("zone", &[&zone]),
+    ];
+    for (name, allowed) in choices {
+        if let Some(value) = fields.some(name).filter(|value| allowed.contains(value)) {
+            console.set_cookie(&mut response, &format!("daphnis-{name}"), value, PREFERENCE_SECONDS);
+        }
+    }
+    response
+}
+
+impl Look {
+    pub fn of(headers: &HeaderMap) -> Self {
+        let jar = CookieJar::from_headers(headers);
+        let chosen = |name: &str| jar.get(&format!("daphnis-{name}")).map(|cookie| cookie.value());
+        let accepted = headers.get(header::ACCEPT_LANGUAGE).and_then(|value| value.to_str().ok());
+        Self {
+            is_chinese: chosen("language").or(accepted).is_some_and(|language| language.starts_with("zh")),
+            theme: ["light", "dark"].into_iter().find(|theme| chosen("theme") == Some(theme)).unwrap_or("auto"),
+            is_utc: chosen("clock") == Some("utc"),
+            local_zone: chosen("zone").and_then(|zone| zone.parse().ok()),
+        }
+    }
+
+    pub fn t<'a>(&self, english: &'a str, chinese: &'a str) -> &'a str {
+        if self.is_chinese { chinese } else { english }
+    }
+
+    /// Like "3 shards". The Chinese noun comes with its measure word.
+    pub fn count(&self, number: impl TryInto<u64>, english: &str, chinese: &str) -> String {
+        let number = number.try_into().unwrap_or(0);
+        let (digits, plural) = (grouped(number), if number == 1 { "" } else { "s" });
+        say!(self, "{digits} {english}{plural}", "{digits} {chinese}")
+    }
+
+    pub fn shards(&self, number: impl TryInto<u64>) -> String {
+        self.count(number, "shard", "个分片")
+    }
+
+    pub fn jobs(&self, number: impl TryInto<u64>) -> String {
+        self.count(number, "job", "个作业")
+    }
+
+    pub fn zone(&self) -> Zone {
+        self.local_zone.clone().filter(|_| !self.is_utc).unwrap_or(Zone::UTC)
+    }
+
+    pub fn format(&self, at: Millis, format: &str) -> String {
+        self.zone().local(at).strftime(format).to_string()
+    }
+
+    pub fn full_time(&self, at: Millis) -> String {
+        self.format(at, "%Y-%m-%d %H:%M:%S")
+    }
+
+    pub fn time(&self, at: Millis) -> Markup {
+        html! { time datetime=(to_the_second(at)) title=(self.relative(at)) { (self.full_time(at)) } }
+    }
+
+    /// Like "5m ago" or "in 3h", with the time itself as its tip.
+    pub fn ago(&self, at: Millis) -> Markup {
+        html! { time datetime=(to_the_second(at)) title=(self.full_time(at)) { (self.relative(at)) } }
+    }
+
+    fn relative(&self, at: Millis) -> String {
+        let ahead = at - crate::now();
+        let unit = if ahead.abs() < MINUTE { SECOND } else { MINUTE };
+        let length = self.length((ahead.abs() / unit * unit).max(SECOND));
+        if ahead > 0 { say!(self, "in {length}", "{length}后") } else { say!(self, "{length} ago", "{length}前") }
+    }
+
+    /// In its two largest units.
+    pub fn length(&self, length: Millis) -> String {
+        let units =
+            [(DAY, "d", "天"), (HOUR, "h", "小时"), (MINUTE, "m", "分"), (SECOND, "s", "秒"), (1, "ms", "毫秒")];
+        let length = length.max(0);
+        let first = units.iter().position(|(size, ..)| length >= *size).unwrap_or(units.len() - 1);
+        let part =
+            |index: usize, rest: Millis| format!("{}{}", rest / units[index].0, self.t(units[index].1, units[index].2));
+        let rest = length % units[first].0;
+        match units[first].0 {
+            SECOND if length < 10 * SECOND && rest >= 100 => {
+                format!("{}.{}{}", length / SECOND, rest / 100, self.t("s", "秒"))
+            }
+            size if size > SECOND && rest >= units[first + 1].0 => {
+                format!("{}{}{}", part(first, length), self.t(" ", ""), part(first + 1, rest))
+            }
+            _ => part(first, length),
+        }
+    }
+
+    pub fn state(&self, state: State) -> &'static str {
+        match state {
+            State::Queued => self.t("Queued", "排队中"),
+            State::Running => self.t("Running", "运行中"),
+            State::Stopping => self.t("Stopping", "停止中"),
+            State::Succeeded => self.t("Succeeded", "成功"),
+            State::Failed => self.t("Failed", "失败"),
+            State::TimedOut => self.t("Timed out", "超时"),
+            State::Stopped => self.t("Stopped", "已停止"),
+            State::Lost => self.t("Lost", "丢失"),
+            State::Skipped => self.t("Skipped", "已跳过"),
+            State::Missed => self.t("Missed", "错过"),
+        }
+    }
+
+    pub fn kind(&self, kind: RunKind) -> &'static str {
+        match kind {
+            RunKind::Scheduled => self.t("Scheduled", "定时"),
+            RunKind::Manual => self.t("Manual", "手动"),
+            RunKind::Upstream => self.t("Upstream", "上游触发"),
+            RunKind::Backfill => self.t("Backfill", "补跑"),
+        }
+    }
+
+    pub fn role(&self, role: Role) -> &'static str {
+        match role {
+            Role::Viewer => self.t("Viewer", "查看者"),
+            Role::Operator => self.t("Operator", "操作员"),
+            Role::Editor => self.t("Editor", "编辑者"),
+            Role::Admin => self.t("Admin", "管理员"),
+        }
+    }
+
+    /// Its name, and the state whose colour and sign it takes.
+    pub fn event(&self, event: AlertEvent) -> (&'static str, State) {
+        let same = |state| (self.state(state), state);
+        match event {
+            AlertEvent::Failed => same(State::Failed),
+            AlertEvent::TimedOut => same(State::TimedOut),
+            AlertEvent::Lost => same(State::Lost),
+            AlertEvent::Missed => same(State::Missed),
+            AlertEvent::Skipped => same(State::Skipped),
+            AlertEvent::Output => (self.t("Output", "有输出"), State::Queued),
+            AlertEvent::Slow => (self.t("Slow", "运行过久"), State::TimedOut),
+            AlertEvent::Unplaced => (self.t("Unplaced", "无法分配"), State::Missed),
+            AlertEvent::Unkillable => (self.t("Unkillable", "无法终止"), State::Failed),
+            AlertEvent::Raised => (self.t("Raised", "作业上报"), State::Missed),
+            AlertEvent::ExecutorLost => (self.t("Executor lost", "执行器失联"), State::Lost),
+            AlertEvent::HistoryGap => (self.t("History gap", "历史缺口"), State::Missed),
+        }
+    }
+}
+
+/// Like 25,000.
+pub fn grouped(number: u64) -> String {
+    if number < 1000 { number.to_string() } else { format!("{},{:03}", grouped(number / 1000), number % 1000) }
+}

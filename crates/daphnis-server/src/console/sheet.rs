@@ -1,0 +1,73 @@
+//! The page that asks before an order, and says what it will hit.
+
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use daphnis_model::access::Role;
+use maud::{Markup, html};
+
+use super::{layout::Section, parts, view::View};
+use crate::error::{Error, Result};
+
+pub struct Sheet {
+    pub title: String,
+    pub body: Markup,
+    /// On the button that gives the order. With none, there is only the way back.
+    pub verb: Option<&'static str>,
+    pub is_destructive: bool,
+    pub back: String,
+}
+
+impl Sheet {
+    pub fn new(title: String, verb: &'static str, back: &str, body: Markup) -> Self {
+        Self { title, body, verb: Some(verb), is_destructive: false, back: back.into() }
+    }
+
+    pub fn destructive(self) -> Self {
+        Self { is_destructive: true, ..self }
+    }
+
+    pub fn show(self, v: &View, problem: Option<Error>) -> Response {
+        let content = html! {
+            form.sheet method="post" action=(v.uri.path()) {
+                h1 #sheet-title { (self.title) }
+                @if let Some(problem) = &problem { (parts::problem(&problem.message)) }
+                (self.body)
+                footer {
+                    a.button href=(self.back) data-cancel autofocus[self.is_destructive] {
+                        (if self.verb.is_some() { v.t("Cancel", "取消") } else { v.t("Close", "关闭") })
+                    }
+                    @if let Some(verb) = self.verb {
+                        button #confirm .button.primary.danger[self.is_destructive] { (verb) }
+                    }
+                }
+            }
+        };
+        let status = problem.map_or(StatusCode::OK, |problem| problem.status);
+        (status, v.page(Section::None, &self.title, content)).into_response()
+    }
+}
+
+impl View {
+    /// Shows `sheet`, and carries out `order` when that is posted. The order checks the role itself, and records a
+    /// refusal.
+    pub async fn ask(
+        &self,
+        role: Role,
+        sheet: impl Future<Output = Result<Sheet>>,
+        order: impl Future<Output = Result<Response>>,
+    ) -> Result<Response> {
+        if !self.is_post {
+            self.require(role)?;
+            return Ok(sheet.await?.show(self, None));
+        }
+        match order.await {
+            Err(problem) if self.may(role) && problem.status.is_client_error() => match sheet.await {
+                Ok(sheet) => Ok(sheet.show(self, Some(problem))),
+                Err(_) => Err(problem),
+            },
+            result => result,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! A run's attempts as bars, with the waits between them.
+
+use daphnis_model::{
+    api::AttemptRow,
+    name::Name,
+    run::{RunKind, State},
+    time::{DAY, MINUTE, Millis, SECOND},
+};
+use maud::{Markup, html};
+
+use super::{charts::percent, look::Look};
+use crate::history::PastRun;
+
+/// So that an attempt of no length can be seen and opened.
+const NARROWEST: f64 = 0.006;
+/// An idle stretch is drawn no longer than this, or than a third of the time in which something ran.
+const IDLE_ROOM: Millis = 5 * SECOND;
+
+pub struct Timeline<'a> {
+    look: &'a Look,
+    due: Millis,
+    end: Millis,
+    /// Long idle stretches, such as the hours before a rerun.
+    folds: Vec<(Millis, Millis)>,
+    fold_length: Millis,
+}
+
+/// Like "download, attempt 2".
+pub fn attempt_name(look: &Look, attempt: &AttemptRow) -> String {
+    let number = attempt.attempt;
+    let name = match attempt.hook_only {
+        true => say!(look, "Hook after attempt {number}", "第 {number} 次尝试后的钩子"),
+        false => say!(look, "Attempt {number}", "第 {number} 次尝试"),
+    };
+    attempt.stage.as_ref().map_or(name.clone(), |stage| format!("{stage} · {name}"))
+}
+
+impl<'a> Timeline<'a> {
+    pub fn new(look: &'a Look, run: &PastRun) -> Self {
+        let now = run.summary.ended_at.map_or_else(crate::now, |ended| ended.as_millisecond());
+        let span =
+            |row: &AttemptRow| (row.started_at.as_millisecond(), row.ended_at.map_or(now, |at| at.as_millisecond()));
+        let mut spans: Vec<(Millis, Millis)> = run.attempts.iter().map(span).collect();
+        spans.sort_unstable();
+        let first = spans.first().map_or(now, |(start, _)| *start);
+        // These take their time from the past, and did not wait since then.
+        let is_inherited = matches!(run.summary.kind, RunKind::Backfill | RunKind::Upstream);
+        let due = if is_inherited { first } else { first.min(run.summary.run.at) };
+        let (mut reached, mut idle) = (due, Vec::new());
+        for (start, end) in spans.into_iter().chain([(now, now)]) {
+            idle.extend((start > reached).then_some((reached, start)));
+            reached = reached.max(end);
+        }
+        let busy = reached - due - idle.iter().map(|(from, to)| to - from).sum::<Millis>();
+        let fold_length = (busy / 3).max(IDLE_ROOM);
+        idle.retain(|(from, to)| to - from > 2 * fold_length);
+        Self { look, due, end: reached.max(due + 1), folds: idle, fold_length }
+    }
+
+    /// From 0 at the left to 1 at the right.
+    fn place(&self, at: Millis) -> f64 {
+        let drawn = |at: Millis| {
+            let hidden = self.folds.iter().map(|&(from, to)| {
+                (at.clamp(from, to) - from) as f64 * (1.0 - self.fold_length as f64 / (to - from) as f64)
+            });
+            (at - self.due) as f64 - hidden.sum::<f64>()
+        };
+        drawn(at.clamp(self.due, self.end)) / drawn(self.end)
+    }
+
+    pub fn axis(&self) -> Markup {
+        let time_at = |place: f64| {
+            let (mut low, mut high) = (self.due, self.end);
+            while high - low > 1 {
+                let middle = low.midpoint(high);
+                *if self.place(middle) < place { &mut low } else { &mut high } = middle;
+            }
+            high
+        };
+        let format = match self.end - self.due {
+            length if length > DAY => "%m-%d %H:%M",
+            length if length < MINUTE / 10 => "%H:%M:%S%.1f",
+            _ => "%H:%M:%S",
+        };
+        html! {
+            svg.axis aria-hidden="true" {
+                @for (place, anchor) in [(0.0, "start"), (1.0 / 3.0, "middle"), (2.0 / 3.0, "middle"), (1.0, "end")] {
+                    text x=(percent(place)) y="12" text-anchor=(anchor) { (self.look.format(time_at(place), format)) }
+                }
+            }
+        }
+    }
+
+    /// With an `executor`, the attempts on others are left out.
+    pub fn lane(&self, attempts: &[&AttemptRow], executor: Option<&Name>, state: State, log: &str) -> Markup {
+        let ends = attempts.iter().map(|attempt| attempt.ended_at.map_or(self.end, |at| at.as_millisecond()));
+        let readies: Vec<Millis> = [self.due].into_iter().chain(ends).collect();
+        html! {
+            svg.lane {
+                @for (from, to) in &self.folds {
+                    @let (left, length) = (self.place(*from), self.look.length(to - from));
+                    rect.fold x=(percent(left)) width=(percent(self.place(*to) - left)) height="100%" {
+                        title { (say!(self.look, "Idle for {length}; not to scale", "空闲 {length}，未按比例绘制")) }
+                    }
+                }
+                @for (attempt, spell) in attempts.iter().zip(readies.windows(2)) {
+                    @if executor.is_none_or(|executor| *executor == attempt.executor) {
+                        (self.wait(spell[0], attempt.started_at.as_millisecond()))
+                        (self.bar(attempt, spell[1], log))
+                    }
+                }
+                @if state == State::Queued { (self.wait(readies[attempts.len()], self.end)) }
+            }
+        }
+    }
+
+    fn wait(&self, from: Millis, to: Millis) -> Markup {
+        let length = self.look.length(to - from);
+        html! {
+            line.wait x1=(percent(self.place(from))) x2=(percent(self.place(to))) y1="50%" y2="50%" {
+                title { (say!(self.look, "Waited {length}", "等待 {length}")) }
+            }
+        }
+    }
+
+    fn bar(&self, attempt: &AttemptRow, end: Millis, log: &str) -> Markup {
+        let (look, start) = (self.look, attempt.started_at.as_millisecond());
+        let left = self.place(start).min(1.0 - NARROWEST);
+        let width = (self.place(end) - left).max(NARROWEST);
+        let (name, length) = (attempt_name(look, attempt), look.length(end - start));
+        let number = (attempt.attempt > 1).then(|| format!("#{}", attempt.attempt));
+        let hook = attempt.hook_only.then(|| look.t("hook", "钩子").to_owned());
+        let words = [attempt.stage.as_ref().map(Name::to_string), hook.or(number), Some(length.clone())];
+        html! {
+            a class={ "s-" (attempt.state) } href={ (log) "#attempt-" (attempt.fence) } tabindex="-1" {
+                title {
+                    (name) " · " (attempt.executor) "\n" (look.state(attempt.state)) " · " (length)
+                    @if let Some(message) = &attempt.message { "\n" (message) }
+                }
+                svg x=(percent(left)) width=(percent(width)) {
+                    rect width="100%" height="100%" rx="4" {}
+                    use.icon href={ "#i-" (attempt.state) } x="5" y="5" width="14" height="14" {}
+                    text x="23" y="16" { (words.into_iter().flatten().collect::<Vec<_>>().join(" · ")) }
+                }
+            }
+        }
+    }
+}
