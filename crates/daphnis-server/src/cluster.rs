@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use daphnis_model::{
     encode,
     fleet::Server,
-    layout::Key,
+    layout::{Key, escape},
     name::{Name, Uid},
-    txn::{Life, Op},
+    txn::{Life, Op, Rejection},
 };
 use daphnis_store::{Connector, Error as StoreError, Namespace, Store, new_uid};
 use tokio::sync::{Mutex, Notify, watch};
@@ -77,7 +77,7 @@ impl Cluster {
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
         let _watch = session.store.watch(String::new(), false, Box::new(move |_| notify.notify_one()));
-        self.open(session, &Name::default_namespace(), true).await?;
+        self.open_or_report(session, &Name::default_namespace(), true).await?;
         loop {
             changed.notified().await;
             let names = match Namespace::list(&*session.store).await {
@@ -87,7 +87,7 @@ impl Cluster {
             };
             self.forget_deleted(session).await?;
             for name in names {
-                self.open(session, &name, false).await?;
+                self.open_or_report(session, &name, false).await?;
             }
             if self.session.send_replace(Ok(session.clone())).is_err() {
                 tracing::info!("serving on {}", self.advert.url);
@@ -95,12 +95,27 @@ impl Cluster {
         }
     }
 
+    /// Whoever has a namespace's secret can ruin that one, which must not keep the others from being served.
+    async fn open_or_report(
+        &self,
+        session: &Session,
+        name: &Name,
+        create: bool,
+    ) -> std::result::Result<(), StoreError> {
+        match self.open(session, name, create).await {
+            Err(StoreError::Unusable(problem)) => tracing::error!("namespace `{name}` is not served: {problem}"),
+            other => drop(other?),
+        }
+        Ok(())
+    }
+
     /// This server's own node goes with a namespace, so this also tells one that has been made again.
     async fn forget_deleted(&self, session: &Session) -> std::result::Result<(), StoreError> {
         let mut spaces = session.spaces.lock().await;
         for (name, space) in spaces.clone() {
-            if space.store().get::<Server>(Key::Server(session.uid)).await?.is_none() {
-                spaces.remove(&name);
+            match space.store().get::<Server>(Key::Server(session.uid)).await {
+                Ok(None) | Err(StoreError::Unusable(_)) => drop(spaces.remove(&name)),
+                other => drop(other?),
             }
         }
         Ok(())
@@ -122,6 +137,7 @@ impl Cluster {
             Namespace::find(&session.store, name).await?
         };
         let Some(namespace) = found else { return Ok(None) };
+        session.store.verify(&format!("/{}", escape(name))).await?;
         let key = Key::Server(session.uid);
         // Only a write of data tells the store's time.
         let mut advert = vec![Op::Set(key.clone(), encode(&self.advert), None)];
@@ -129,12 +145,17 @@ impl Cluster {
         if namespace.get::<Server>(key.clone()).await?.is_none() {
             advert.insert(0, Op::Create(key, Vec::new(), Life::Ephemeral));
         }
-        let written =
-            namespace.write_now(advert).await.map_err(|rejection| StoreError::Unavailable(rejection.to_string()))?;
+        let written = namespace.write_now(advert).await.map_err(|rejection| match rejection {
+            Rejection::Unknown(reason) => StoreError::Unavailable(reason),
+            other => StoreError::Unusable(other.to_string()),
+        })?;
         let servers = namespace.get_all::<Server>(&namespace.children(Key::Servers).await?).await?;
         if let Some((other, _)) = servers.into_iter().flatten().find(|(other, _)| other.history != self.advert.history)
         {
-            return Err(StoreError::Unavailable(format!(
+            // Every server opens the default namespace first, so that is where two meet.
+            let refusal =
+                if *name == Name::default_namespace() { StoreError::Unavailable } else { StoreError::Unusable };
+            return Err(refusal(format!(
                 "the server at {} keeps this cluster's history in another database, and two would each get a part; \
                  stop one of the two, or give both the same --database",
                 other.url

@@ -34,6 +34,11 @@ pub trait Store: Send + Sync {
     /// the watch is set, whenever changes may have been missed and, unless `recursive`, when a child comes or goes.
     fn watch(&self, path: String, recursive: bool, changed: Box<dyn Fn(&str) + Send + Sync>) -> Watch;
 
+    /// Refuses a namespace, by its path, that others than the cluster could write to.
+    async fn verify(&self, _namespace: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// As granted, which may differ from what was asked for.
     fn session_timeout(&self) -> Duration;
 

@@ -174,16 +174,16 @@ impl Shared {
         let mut is_cancelled = false;
         let Done { ok, message, cancelled } = loop {
             tokio::select! {
-                           biased;
-                           answer = &mut done => match answer {
-            Ok(done) => break done,
-            Err(_) => return worker.death().await,
-            },
-                           signal = remote.signal() => match signal {
-                               Signal::Terminate => is_cancelled = worker.cancel(id),
-                               Signal::Kill => return worker.kill().await,
-                           },
-                       }
+                biased;
+                answer = &mut done => match answer {
+                    Ok(done) => break done,
+                    Err(_) => return worker.death().await,
+                },
+                signal = remote.signal() => match signal {
+                    Signal::Terminate => is_cancelled = worker.cancel(id),
+                    Signal::Kill => return worker.kill().await,
+                },
+            }
         };
         let (is_stopping, grace) = {
             let context = &self.state().context;

@@ -10,6 +10,7 @@ use daphnis_model::{
 };
 use lettre::{
     AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor,
+    address::Envelope,
     message::{Mailbox, header::ContentType},
 };
 use tokio::{io::AsyncReadExt, sync::Notify, task::JoinSet, time::timeout};
@@ -26,6 +27,23 @@ const GIVE_UP: Millis = DAY;
 const BUSY_POLL: Duration = Duration::from_millis(500);
 const IDLE_POLL: Duration = Duration::from_secs(15);
 const SECRET_BYTES: u64 = 8 << 10;
+/// Then it is given up, so that later messages do not wait for it.
+const TRIES_WHEN_HOPELESS: u32 = 3;
+
+/// The receiver objects to this message, and not just for now.
+#[derive(Debug)]
+struct Hopeless {
+    problem: String,
+    is_partly_sent: bool,
+}
+
+impl std::fmt::Display for Hopeless {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.problem)
+    }
+}
+
+impl std::error::Error for Hopeless {}
 
 pub struct Courier {
     pub options: AlertOptions,
@@ -63,14 +81,25 @@ impl Courier {
     pub async fn send(&self, namespace: &Name, channel: &Channel, notice: &Notice) -> Result<()> {
         let send = async {
             match &channel.email {
-                Some(to) => {
-                    let (transport, message) = self.mail(to, notice)?;
-                    Ok(transport.send(message).await.map(drop)?)
-                }
+                Some(to) => self.send_mail(to, notice).await,
                 None => post(self.url(namespace, channel).await?, channel.format.unwrap_or(Format::Json), notice).await,
             }
         };
         timeout(SEND_TIMEOUT, send).await.map_err(|_| anyhow!("it did not answer in {} s", SEND_TIMEOUT.as_secs()))?
+    }
+
+    /// To each on their own, as a mail server refuses the whole for one address that it does not know.
+    async fn send_mail(&self, to: &Recipients, notice: &Notice) -> Result<()> {
+        let (transport, message) = self.mail(to, notice)?;
+        let (everybody, text, mut refusals) = (message.envelope(), message.formatted(), Vec::new());
+        for address in everybody.to() {
+            match transport.send_raw(&Envelope::new(everybody.from().cloned(), vec![address.clone()])?, &text).await {
+                Err(error) if error.is_permanent() => refusals.push(format!("{address}: {error}")),
+                sent => drop(sent?),
+            }
+        }
+        let refused = Hopeless { problem: refusals.join("; "), is_partly_sent: refusals.len() < everybody.to().len() };
+        if refusals.is_empty() { Ok(()) } else { Err(refused.into()) }
     }
 
     fn mail(&self, to: &Recipients, notice: &Notice) -> Result<(&AsyncSmtpTransport<Tokio1Executor>, Message)> {
@@ -118,7 +147,9 @@ async fn post(url: Url, format: Format, notice: &Notice) -> Result<()> {
     let request =
         client.post(url).header("Idempotency-Key", notice.id.to_string()).json(&formats::body(format, notice));
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
-    ensure!(response.status().is_success(), "it answered {}", response.status());
+    let problem = format!("it answered {}", response.status());
+    ensure!(!matches!(response.status().as_u16(), 400 | 413 | 422), Hopeless { problem, is_partly_sent: false });
+    ensure!(response.status().is_success(), problem);
     if !matches!(format, Format::DingTalk | Format::WeCom) {
         return Ok(());
     }
@@ -161,7 +192,9 @@ async fn try_once(
         metrics.count_notification("sent");
         return history.mark_sent(id, now()).await;
     };
-    let next_at = Some(now() + (SECOND << tries.min(16)).min(LONGEST_BACKOFF)).filter(|next| next - at < GIVE_UP);
+    let is_futile = |refusal: &Hopeless| refusal.is_partly_sent || tries + 1 >= TRIES_WHEN_HOPELESS;
+    let next_at = Some(now() + (SECOND << tries.min(16)).min(LONGEST_BACKOFF))
+        .filter(|next| next - at < GIVE_UP && !error.downcast_ref().is_some_and(is_futile));
     metrics.count_notification(if next_at.is_some() { "failed" } else { "dropped" });
     if tries == 0 || next_at.is_none() {
         let next = if next_at.is_some() { "trying again for a day" } else { "giving up" };

@@ -141,6 +141,11 @@ impl Incident {
         news
     }
 
+    /// Whether it has hit another run since it was last told.
+    pub fn has_untold_runs(&self) -> bool {
+        self.told.is_some_and(|told| told.run != self.run)
+    }
+
     pub fn mark_told(&mut self, news: News, now: Millis) {
         self.told = Some(Told { at: now, times: self.times, run: self.run, is_over: news != News::Firing });
         self.due_at = None;

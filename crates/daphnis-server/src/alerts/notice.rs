@@ -99,12 +99,17 @@ fn headline(incident: &Incident, news: News) -> String {
 
 fn line(incident: &Incident, news: News, output: Option<&str>) -> String {
     let headline = headline(incident, news);
-    if news == News::Resolved && incident.event != AlertEvent::HistoryGap {
+    if news == News::Resolved && incident.event != AlertEvent::HistoryGap && !incident.has_untold_runs() {
         return format!("[resolved] {headline}.");
     }
     let times =
         if incident.times > 1 { format!(" ({} times, the latest below)", incident.times) } else { String::new() };
     let run = incident.run.map(|run| format!("run {run}, ")).unwrap_or_default();
     let output = output.map(|output| format!("\n{}", output.trim_end())).unwrap_or_default();
-    format!("[{}] {headline}{times}.\n  {run}{}{output}", incident.event, incident.detail)
+    match news {
+        News::Resolved => {
+            format!("[resolved] {headline}. Until then: {}{times}.\n  {run}{}", incident.event, incident.detail)
+        }
+        _ => format!("[{}] {headline}{times}.\n  {run}{}{output}", incident.event, incident.detail),
+    }
 }

@@ -88,7 +88,11 @@ impl History {
             .and("started_at <", query.older_than.map(|age| crate::now() - age.0));
         filter.conditions.extend(is_unfinished.then(|| "ended_at IS NULL".into()));
         // Runs are indexed by time and by job, and attempts only while they are unfinished. A cross join fixes the order.
-        let tables = if is_unfinished { "attempts CROSS JOIN runs" } else { "runs CROSS JOIN attempts" };
+        let tables = match query.run {
+            _ if is_unfinished => "attempts INDEXED BY attempts_unfinished CROSS JOIN runs".into(),
+            Some(_) => "attempts CROSS JOIN runs".into(),
+            None => format!("{} CROSS JOIN attempts", super::runs::in_order(query.job.as_ref())),
+        };
         let select = format!("SELECT attempts.*, begun_at FROM {tables} USING (namespace, run, uid)");
         let key = key.map(|(begun, started, shard, fence, uid)| params![begun, started, shard, fence, uid]);
         let (sql, values) = filter.below(ORDER, key).finish(&select, ORDER, paging);
@@ -104,7 +108,7 @@ impl History {
             errors: u64,
         }
         let sql = "SELECT count(*) AS ended, count(*) FILTER (WHERE state <> 'succeeded') AS errors
-            FROM runs CROSS JOIN attempts USING (namespace, run, uid)
+            FROM runs INDEXED BY runs_by_job CROSS JOIN attempts USING (namespace, run, uid)
             WHERE namespace = ?1 AND runs.job = ?2 AND begun_at >= ?3 AND ended_at IS NOT NULL";
         let counts = self.0.query::<Counts>(sql, params![namespace, job, since]).await?.pop();
         Ok(counts.map_or((0, 0), |counts| (counts.ended, counts.errors)))
@@ -115,7 +119,8 @@ impl History {
         let sql = "SELECT runs.job, runs.run, coalesce((SELECT min(started_at) FROM attempts AS earlier
                 WHERE (namespace, run, uid, shard) = (runs.namespace, runs.run, runs.uid, attempts.shard)
                 AND started_at >= begun_at), started_at) AS since
-            FROM attempts CROSS JOIN runs USING (namespace, run, uid) WHERE namespace = ?1 AND ended_at IS NULL";
+            FROM attempts INDEXED BY attempts_unfinished CROSS JOIN runs USING (namespace, run, uid)
+            WHERE namespace = ?1 AND ended_at IS NULL";
         self.0.query(sql, params![namespace]).await
     }
 
@@ -130,7 +135,8 @@ impl History {
             executor: Name,
             running: u32,
         }
-        let sql = "SELECT executor, count(*) AS running FROM attempts WHERE namespace = ?1 AND ended_at IS NULL GROUP BY executor";
+        let sql = "SELECT executor, count(*) AS running FROM attempts INDEXED BY attempts_unfinished
+            WHERE namespace = ?1 AND ended_at IS NULL GROUP BY executor";
         let counts: Vec<Count> = self.0.query(sql, params![namespace]).await?;
         Ok(counts.into_iter().map(|count| (count.executor, count.running)).collect())
     }

@@ -53,6 +53,14 @@ impl History {
         Ok(self.0.values(sql, params![namespace, time]).await?.pop().unwrap_or(0))
     }
 
+    /// Records that outcomes are unknown in this range.
+    pub async fn note_lost_store(&self, namespace: &Name, from: Millis, to: Millis) -> Result<()> {
+        let loss = "its data was lost, with any outcomes that had not reached a server";
+        self.0
+            .write(vec![(GAP_CLOSED, params![namespace, daphnis_store::new_uid(), "ZooKeeper", from, to, loss])])
+            .await
+    }
+
     /// Those that overlap the range, and are still open or have cost something.
     pub async fn gaps(&self, namespace: &Name, from: Millis, to: Millis) -> Result<Vec<Gap>> {
         let sql = "SELECT * FROM gaps WHERE namespace = ?1 AND first_at <= ?3

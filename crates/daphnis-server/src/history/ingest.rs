@@ -6,6 +6,7 @@ use anyhow::Result;
 use daphnis_model::{
     alert::AlertEvent,
     journal::{Event, RunFacts, Transition, What},
+    limits::SHARDS_PER_JOB,
     logs::AttemptId,
     name::Name,
     run::State,
@@ -90,7 +91,7 @@ impl Rows<'_> {
             What::Accepted { run, only, param, refused } => {
                 self.run(ACCEPTED_RUN, run, param.as_deref());
                 let state = if refused.is_some() { State::Missed } else { State::Queued };
-                for shard in only.clone().unwrap_or_else(|| (0..run.shards).collect()) {
+                for shard in only.clone().unwrap_or_else(|| (0..run.shards.min(SHARDS_PER_JOB)).collect()) {
                     let nothing = None::<&str>;
                     let row =
                         params![namespace, uid, run.id, shard, run.order, 0, at, state, refused, nothing, nothing];
@@ -162,7 +163,17 @@ impl Rows<'_> {
         let begun_at = if run.order == 0 { run.id.at } else { *at };
         // A rerun's participants are not the run's.
         let participants = run.participants.filter(|_| run.order == run.id.number);
-        let row = params![self.namespace, uid, run.id, job, begun_at, run.revision, run.shards, participants, param];
+        let row = params![
+            self.namespace,
+            uid,
+            run.id,
+            job,
+            begun_at,
+            run.revision,
+            run.shards.min(SHARDS_PER_JOB),
+            participants,
+            param
+        ];
         self.statements.push((sql, row));
     }
 

@@ -63,7 +63,7 @@ impl History {
             ord: Option<u64>,
             begun_at: Option<Millis>,
         }
-        const OF_JOB: &str = "FROM runs CROSS JOIN shards USING (namespace, run, uid)
+        const OF_JOB: &str = "FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
             WHERE namespace = ?1 AND job = ?2 AND uid = ?3";
         const SHARDS: &str = "UPDATE shards SET state = 'lost', at = ?4, cause = ?5
             WHERE namespace = ?1 AND run = ?2 AND uid = ?3 AND state IN ('queued', 'running', 'stopping')";
@@ -80,6 +80,13 @@ impl History {
         let sql = format!("SELECT max(ord) AS ord, max(begun_at) AS begun_at {OF_JOB}");
         let last = self.0.query::<Last>(sql, keys()).await?.pop();
         Ok(last.map_or((0, 0), |last| (last.ord.unwrap_or(0), last.begun_at.unwrap_or(0))))
+    }
+
+    /// When this database was made, if it did not see the job being created.
+    pub async fn late_start(&self, namespace: &Name, uid: Uid) -> Result<Option<Millis>> {
+        let sql = "SELECT at AS value FROM identity
+            WHERE NOT EXISTS (SELECT 1 FROM revisions WHERE namespace = ?1 AND uid = ?2 AND revision = 1)";
+        Ok(self.0.values(sql, params![namespace, uid]).await?.pop())
     }
 
     /// Oldest first.

@@ -45,7 +45,9 @@ impl History {
     /// The same for every server that uses this database.
     pub async fn identity(&self) -> Result<Uid> {
         let uid = daphnis_store::new_uid();
-        self.0.write(vec![("INSERT INTO identity VALUES (1, ?1) ON CONFLICT DO NOTHING", params![uid])]).await?;
+        self.0
+            .write(vec![("INSERT INTO identity VALUES (1, ?1, ?2) ON CONFLICT DO NOTHING", params![uid, crate::now()])])
+            .await?;
         Ok(self.0.values("SELECT uid AS value FROM identity", Vec::new()).await?.pop().unwrap_or(uid))
     }
 

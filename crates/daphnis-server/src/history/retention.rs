@@ -19,16 +19,18 @@ use super::{History, database::params};
 const ROWS_PER_WRITE: u32 = 200;
 const AUDIT_AGE: Millis = 400 * DAY;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Counting a large database's rows is work for it.
+const PAUSE_PER_MEASURE: u32 = 50;
 
 const RUN_DELETES: [&str; 5] = [
     "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2
         AND (slot, fence) IN (SELECT slot, fence FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3)",
     "DELETE FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
-    "DELETE FROM stretches WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
+    "DELETE FROM stretches INDEXED BY stretches_by_run WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
 ];
-const FORGOTTEN: &str = "INSERT INTO forgotten VALUES (?1, ?2, ?3, ?4) ON CONFLICT (namespace, uid) DO UPDATE SET
+const FORGOTTEN: &str = "INSERT INTO forgotten VALUES (?1, ?2, ?3, ?4) ON CONFLICT (namespace, job) DO UPDATE SET
     first_at = CASE WHEN ?3 < forgotten.first_at THEN ?3 ELSE forgotten.first_at END,
     last_at = CASE WHEN ?4 > forgotten.last_at THEN ?4 ELSE forgotten.last_at END";
 const AGED: [&str; 4] = [
@@ -38,9 +40,8 @@ const AGED: [&str; 4] = [
     "DELETE FROM incarnations WHERE namespace = ?1 AND at < ?2 AND state <> 'joined'",
 ];
 /// What is left of a deleted job once its runs have gone.
-const JOB_DELETES: [&str; 3] = [
+const JOB_DELETES: [&str; 2] = [
     "DELETE FROM revisions WHERE namespace = ?1 AND uid = ?2",
-    "DELETE FROM forgotten WHERE namespace = ?1 AND uid = ?2",
     "DELETE FROM switches WHERE namespace = ?1 AND uid = ?2",
 ];
 
@@ -53,20 +54,19 @@ pub struct Retention {
 impl History {
     pub async fn keep_within(&self, retention: Retention) -> ! {
         loop {
-            let started = Instant::now();
-            let mut pause = LONGEST_PAUSE.min(retention.age.duration());
-            match self.trim(retention).await {
+            let (mut pause, mut measuring) = (LONGEST_PAUSE.min(retention.age.duration()), Duration::ZERO);
+            match self.trim(retention, &mut measuring).await {
                 // Near the limit, a minute's growth would be too much.
                 Ok(bytes) if bytes > retention.bytes / 2 => pause = pause.min(LONGEST_PAUSE / 12),
                 Ok(_) => {}
                 Err(error) => tracing::warn!("cannot remove old history: {error:#}"),
             }
-            tokio::time::sleep(pause.max(started.elapsed() * 4).min(5 * LONGEST_PAUSE)).await;
+            tokio::time::sleep(pause.max(measuring * PAUSE_PER_MEASURE)).await;
         }
     }
 
     /// Returns the size that is left.
-    async fn trim(&self, Retention { age, bytes: limit }: Retention) -> Result<u64> {
+    async fn trim(&self, Retention { age, bytes: limit }: Retention, measuring: &mut Duration) -> Result<u64> {
         let now = crate::now();
         let sql = "SELECT DISTINCT namespace AS value FROM switches UNION SELECT namespace FROM alert_passes";
         let namespaces: Vec<Name> = self.0.values(sql, Vec::new()).await?;
@@ -78,7 +78,9 @@ impl History {
         self.0.write(vec![("DELETE FROM audit WHERE at < ?1", params![now - AUDIT_AGE.max(age.0)])]).await?;
         let mut bytes = self.0.bytes().await?;
         if bytes > limit {
+            let started = Instant::now();
             bytes = self.0.used_bytes().await?;
+            *measuring = started.elapsed();
         }
         while bytes > limit {
             let Some((oldest, newest)) = self.span_of_runs(&namespaces, cutoff).await? else { break };
@@ -109,17 +111,19 @@ impl History {
     async fn forget_runs(&self, namespace: &Name, cutoff: Millis) -> Result<()> {
         #[derive(Deserialize)]
         struct Old {
+            job: Name,
             uid: Uid,
             run: RunId,
             begun_at: Millis,
             through: Option<Millis>,
         }
-        let sql = "SELECT uid, run, begun_at, (SELECT max(last_at) FROM stretches
+        let sql = "SELECT job, uid, run, begun_at, (SELECT max(last_at) FROM stretches INDEXED BY stretches_by_run
                 WHERE (namespace, uid, run) = (runs.namespace, runs.uid, runs.run)) AS through
-            FROM runs WHERE namespace = ?1 AND begun_at < ?2 AND begun_at >= ?3
+            FROM runs INDEXED BY runs_by_time WHERE namespace = ?1 AND begun_at < ?2 AND begun_at >= ?3
             AND NOT EXISTS (SELECT 1 FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid)
                 AND (at >= ?2 OR state IN ('queued', 'running', 'stopping')))
-            AND (EXISTS (SELECT 1 FROM runs AS later WHERE (namespace, job) = (runs.namespace, runs.job) AND begun_at > runs.begun_at)
+            AND (EXISTS (SELECT 1 FROM runs AS later INDEXED BY runs_by_job
+                    WHERE (namespace, job) = (runs.namespace, runs.job) AND begun_at > runs.begun_at)
                 OR EXISTS (SELECT 1 FROM switches WHERE (namespace, uid) = (runs.namespace, runs.uid) AND state = 'deleted'))
             ORDER BY begun_at LIMIT ?4";
         let mut from = Millis::MIN;
@@ -127,13 +131,13 @@ impl History {
             let old: Vec<Old> = self.0.query(sql, params![namespace, cutoff, from, ROWS_PER_WRITE]).await?;
             let Some(last) = old.last() else { return self.forget_stray_logs(namespace, cutoff).await };
             from = last.begun_at;
-            let mut spans: BTreeMap<Uid, (Millis, Millis)> = BTreeMap::new();
+            let mut spans: BTreeMap<&Name, (Millis, Millis)> = BTreeMap::new();
             for old in old.iter().filter(|old| matches!(old.run.kind, RunKind::Scheduled | RunKind::Backfill)) {
-                let (first, last) = spans.entry(old.uid).or_insert((old.run.at, old.run.at));
+                let (first, last) = spans.entry(&old.job).or_insert((old.run.at, old.run.at));
                 (*first, *last) = (old.run.at.min(*first), old.through.unwrap_or(old.run.at).max(*last));
             }
             let deletes = old.iter().flat_map(|old| RUN_DELETES.map(|sql| (sql, params![namespace, old.uid, old.run])));
-            let spans = spans.into_iter().map(|(uid, (first, last))| (FORGOTTEN, params![namespace, uid, first, last]));
+            let spans = spans.into_iter().map(|(job, (first, last))| (FORGOTTEN, params![namespace, job, first, last]));
             self.0.write(deletes.chain(spans).collect()).await?;
         }
     }
@@ -146,8 +150,9 @@ impl History {
             slot: u32,
             fence: u64,
         }
-        let sql = "SELECT uid, slot, fence FROM logs WHERE namespace = ?1 AND at < ?2 EXCEPT
-            SELECT uid, slot, fence FROM runs CROSS JOIN attempts USING (namespace, run, uid) WHERE namespace = ?1 AND begun_at < ?3";
+        let sql = "SELECT uid, slot, fence FROM logs INDEXED BY logs_by_time WHERE namespace = ?1 AND at < ?2 EXCEPT
+            SELECT uid, slot, fence FROM runs INDEXED BY runs_by_time CROSS JOIN attempts USING (namespace, run, uid)
+            WHERE namespace = ?1 AND begun_at < ?3";
         let delete = "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4";
         // A log can come a moment before its attempt, or by a clock that is behind.
         let strays: Vec<Stray> = self.0.query(sql, params![namespace, cutoff - 10 * SECOND, cutoff]).await?;
@@ -168,8 +173,8 @@ impl History {
     }
 
     /// The job's last fire that has been removed, if any in the range may have been.
-    pub async fn forgotten(&self, namespace: &Name, uid: Uid, from: Millis, to: Millis) -> Result<Option<Millis>> {
-        let sql = "SELECT last_at AS value FROM forgotten WHERE namespace = ?1 AND uid = ?2 AND last_at >= ?3 AND first_at <= ?4";
-        Ok(self.0.values(sql, params![namespace, uid, from, to]).await?.pop())
+    pub async fn forgotten(&self, namespace: &Name, job: &Name, from: Millis, to: Millis) -> Result<Option<Millis>> {
+        let sql = "SELECT last_at AS value FROM forgotten WHERE namespace = ?1 AND job = ?2 AND last_at >= ?3 AND first_at <= ?4";
+        Ok(self.0.values(sql, params![namespace, job, from, to]).await?.pop())
     }
 }

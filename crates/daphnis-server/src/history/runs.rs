@@ -67,7 +67,7 @@ impl History {
         const ORDER: &[&str] = &["begun_at", "run", "uid"];
         let key = paging.key::<(Millis, RunId, Uid)>()?.map(|(at, run, uid)| params![at, run, uid]);
         let filter = Filter::default().and("namespace =", Some(namespace)).and("job =", job).and("uid =", uid);
-        let (sql, values) = filter.below(ORDER, key).finish("SELECT * FROM runs", ORDER, paging);
+        let (sql, values) = filter.below(ORDER, key).finish(&format!("SELECT * FROM {}", in_order(job)), ORDER, paging);
         let page = paging.page(self.0.query::<Run>(sql, values).await?, |run| (run.begun_at, run.run, run.uid));
         let mut rows = Vec::new();
         for run in &page.rows {
@@ -78,8 +78,8 @@ impl History {
 
     /// Whether a whole run has succeeded, on every shard, after `run` went wrong at `at`.
     pub async fn has_recovered(&self, namespace: &Name, job: &Name, run: Option<RunId>, at: Millis) -> Result<bool> {
-        let sql = "SELECT run AS value FROM runs WHERE namespace = ?1 AND job = ?2 AND participants IS NULL
-            AND begun_at >= coalesce((SELECT min(begun_at) FROM runs WHERE namespace = ?1 AND run = ?3 AND job || '' = ?2), 0)
+        let sql = "SELECT run AS value FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND participants IS NULL
+            AND begun_at >= coalesce((SELECT min(begun_at + 0) FROM runs WHERE namespace = ?1 AND run = ?3 AND job || '' = ?2), 0)
             AND runs.shards = (SELECT count(*) FROM shards
                 WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid) AND state = 'succeeded')
             AND ?4 <= (SELECT max(at) FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid))
@@ -87,13 +87,27 @@ impl History {
         Ok(!self.0.values::<RunId>(sql, params![namespace, job, run, at]).await?.is_empty())
     }
 
+    /// When the first backfill was ordered that may have reached into the range.
+    pub async fn first_backfill(
+        &self,
+        namespace: &Name,
+        job: &Name,
+        from: Millis,
+        to: Millis,
+    ) -> Result<Option<Millis>> {
+        let sql = "SELECT begun_at AS value FROM runs INDEXED BY runs_by_job
+            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run < ?4 AND run LIKE '%-b%' ORDER BY begun_at LIMIT 1";
+        Ok(self.0.values(sql, params![namespace, job, from, RunId::fire(to + SECOND)]).await?.pop())
+    }
+
     pub async fn queued_shards(&self, namespace: &Name) -> Result<u64> {
-        let sql = "SELECT count(*) AS value FROM shards WHERE namespace = ?1 AND state = 'queued'";
+        let sql =
+            "SELECT count(*) AS value FROM shards INDEXED BY shards_queued WHERE namespace = ?1 AND state = 'queued'";
         Ok(self.0.values(sql, params![namespace]).await?.pop().unwrap_or(0))
     }
 
     pub async fn last_run_before(&self, namespace: &Name, job: &Name, uid: Uid, time: Millis) -> Result<Option<RunId>> {
-        let sql = "SELECT * FROM runs WHERE namespace = ?1 AND job = ?2 AND uid = ?3 AND begun_at <= ?4
+        let sql = "SELECT * FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND uid = ?3 AND begun_at <= ?4
             ORDER BY begun_at DESC LIMIT 1";
         Ok(self.0.query::<Run>(sql, params![namespace, job, uid, time]).await?.pop().map(|run| run.run))
     }
@@ -168,12 +182,11 @@ impl History {
     }
 
     /// What has succeeded of the fires from `from` to `to`, on schedule or in a backfill: by the time of the fire
-    /// and the number of shards that the job then had.
+    /// and the number of shards that the job then had. A deleted job of the same name counts.
     pub async fn successes(
         &self,
         namespace: &Name,
         job: &Name,
-        uid: Uid,
         from: Millis,
         to: Millis,
     ) -> Result<BTreeMap<(Millis, u32), BTreeSet<u32>>> {
@@ -183,13 +196,12 @@ impl History {
             succeeded: String,
             shards: u32,
         }
-        // Ids sort by time. They are compared as expressions, or the planner would scan every job's runs by them.
         let sql = "SELECT run, string_agg(CAST(shard AS TEXT), ',') AS succeeded, max(runs.shards) AS shards
-            FROM runs CROSS JOIN shards USING (namespace, run, uid)
-            WHERE namespace = ?1 AND uid = ?2 AND job = ?5 AND begun_at >= ?6 AND run || '' >= ?3 AND run || '' < ?4
-                AND state = 'succeeded' GROUP BY begun_at, run";
+            FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
+            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run >= ?4 AND run < ?5
+                AND state = 'succeeded' GROUP BY begun_at, run, uid";
         let rows: Vec<Row> =
-            self.0.query(sql, params![namespace, uid, RunId::fire(from), RunId::fire(to + SECOND), job, from]).await?;
+            self.0.query(sql, params![namespace, job, from, RunId::fire(from), RunId::fire(to + SECOND)]).await?;
         let mut successes: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
         for row in rows.into_iter().filter(|row| matches!(row.run.kind, RunKind::Scheduled | RunKind::Backfill)) {
             let shards = row.succeeded.split(',').filter_map(|shard| shard.parse::<u32>().ok());
@@ -197,6 +209,11 @@ impl History {
         }
         Ok(successes)
     }
+}
+
+/// The table of runs, to be read by time.
+pub(super) fn in_order(job: Option<&Name>) -> &'static str {
+    if job.is_some() { "runs INDEXED BY runs_by_job" } else { "runs INDEXED BY runs_by_time" }
 }
 
 /// A shard's own row, or else the stretch that covers the run.

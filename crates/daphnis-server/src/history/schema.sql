@@ -4,7 +4,8 @@
 -- One row, which tells this database from any other.
 CREATE TABLE identity (
     one BIGINT PRIMARY KEY,
-    uid TEXT NOT NULL
+    uid TEXT NOT NULL,
+    at BIGINT NOT NULL
 );
 
 CREATE TABLE revisions (
@@ -72,6 +73,7 @@ CREATE TABLE stretches (
     cause TEXT,
     PRIMARY KEY (namespace, uid, series, last_at, shard)
 );
+CREATE INDEX stretches_by_run ON stretches (namespace, run, uid);
 
 CREATE TABLE attempts (
     namespace TEXT NOT NULL,
@@ -111,10 +113,10 @@ CREATE INDEX logs_by_time ON logs (namespace, at);
 -- The span of each job's fires that retention has removed, of which a backfill cannot know how they went.
 CREATE TABLE forgotten (
     namespace TEXT NOT NULL,
-    uid TEXT NOT NULL,
+    job TEXT NOT NULL,
     first_at BIGINT NOT NULL,
     last_at BIGINT NOT NULL,
-    PRIMARY KEY (namespace, uid)
+    PRIMARY KEY (namespace, job)
 );
 
 -- Counts for charts, by the minute in which things happened.
@@ -141,7 +143,7 @@ CREATE TABLE incarnations (
 );
 CREATE INDEX incarnations_joined ON incarnations (namespace) WHERE state = 'joined';
 
--- Spells during which an executor found the journal full.
+-- Spells during which an executor found the journal full, or ZooKeeper lost it.
 CREATE TABLE gaps (
     namespace TEXT NOT NULL,
     uid TEXT NOT NULL,

@@ -203,7 +203,18 @@ async fn store(
                 jobs.get(other).ok_or_else(|| Error::invalid(format!("downStream: there is no job `{other}`")))?;
             let mut before: BTreeSet<Name> = job.spec.after.iter().flat_map(|after| after.jobs.clone()).collect();
             _ = before.remove(&name) || before.insert(name.clone());
-            request.jobs.insert(other.clone(), JobSpec { after: saturn::after(before), ..JobSpec::clone(&job.spec) });
+            let mut after = saturn::after(before);
+            if let Some((new, old)) = after.as_mut().zip(job.spec.after.as_ref())
+                && ((!old.any && old.jobs.len() > 1) || old.within.is_some())
+            {
+                if new.jobs.len() > old.jobs.len() {
+                    return Err(Error::invalid(format!(
+                        "downStream: `{other}` waits for all of its upstream jobs, which Saturn's do not; edit its `after`"
+                    )));
+                }
+                (new.any, new.within) = (old.any, old.within);
+            }
+            request.jobs.insert(other.clone(), JobSpec { after, ..JobSpec::clone(&job.spec) });
             request.if_revision.insert(other.clone(), job.control.current.revision);
         }
     }

@@ -27,11 +27,23 @@ async fn row_of(space: &Space) -> Result<NamespaceRow> {
 
 impl App {
     /// A refusal is recorded.
-    async fn require_admin(&self, caller: &Caller, of: Option<&Name>, action: &str, target: &Name) -> Result<()> {
-        let allowed = caller.require(Role::Admin, of);
+    pub(super) async fn require(
+        &self,
+        caller: &Caller,
+        role: Role,
+        of: Option<&Name>,
+        action: &str,
+        target: &Name,
+    ) -> Result<()> {
+        let allowed = caller.require(role, of);
         if allowed.is_err() {
             let deed = caller.deed(action, Some(target), AuditResult::Denied, String::new());
-            self.common.history.record(new_uid(), now(), caller.namespace.as_ref().or(of), &deed).await?;
+            // With the database down it is refused all the same.
+            _ = self
+                .common
+                .history
+                .record(caller.refusal_id(action), now(), caller.namespace.as_ref().or(of), &deed)
+                .await;
         }
         allowed
     }
@@ -45,8 +57,10 @@ impl App {
 
     pub async fn create_token(&self, caller: &Caller, request: TokenRequest) -> Result<NewToken> {
         let TokenRequest { name, role, namespace, expires } = request;
-        self.require_admin(caller, namespace.as_ref(), "create-token", &name).await?;
-        let (created_at, expires_at) = (timestamp(now()), expires.map(|span| timestamp(now() + span.0)));
+        self.require(caller, Role::Admin, namespace.as_ref(), "create-token", &name).await?;
+        // No token outlasts the one that made it.
+        let expires_at = expires.map(|span| timestamp(now() + span.0)).into_iter().chain(caller.expires_at).min();
+        let created_at = timestamp(now());
         let detail = format!("role {role}{}", expires_at.map(|at| format!("; until {at:.0}")).unwrap_or_default());
         let deed = caller.deed("create-token", Some(&name), AuditResult::Done, detail);
         let row = TokenRow { name, role, namespace, created_by: caller.name.clone(), created_at, expires_at };
@@ -62,7 +76,7 @@ impl App {
     }
 
     pub async fn revoke_token(&self, caller: &Caller, name: &Name) -> Result<TokenRow> {
-        self.require_admin(caller, caller.namespace.as_ref(), "revoke-token", name).await?;
+        self.require(caller, Role::Admin, caller.namespace.as_ref(), "revoke-token", name).await?;
         let is_named =
             |token: &TokenRow| token.name == *name && caller.require(Role::Admin, token.namespace.as_ref()).is_ok();
         let Some((hash, token)) = self.common.history.tokens().await?.into_iter().find(|(_, token)| is_named(token))
@@ -89,7 +103,7 @@ impl App {
 
     /// One that exists stays as it is.
     pub async fn create_namespace(&self, caller: &Caller, name: &Name) -> Result<NamespaceRow> {
-        self.require_admin(caller, Some(name), "create-namespace", name).await?;
+        self.require(caller, Role::Admin, Some(name), "create-namespace", name).await?;
         let desk = self.open_desk(caller, name).await?;
         let deed = caller.deed("create-namespace", Some(name), AuditResult::Done, String::new());
         self.common.history.record(new_uid(), now(), Some(name), &deed).await?;
@@ -98,7 +112,7 @@ impl App {
 
     /// Its channels and tokens go with it.
     pub async fn delete_namespace(&self, caller: &Caller, name: &Name) -> Result<NamespaceRow> {
-        self.require_admin(caller, None, "delete-namespace", name).await?;
+        self.require(caller, Role::Admin, None, "delete-namespace", name).await?;
         let space = self.cluster.space(name, false).await?;
         let row = row_of(&space).await?;
         if *name == Name::default_namespace() {

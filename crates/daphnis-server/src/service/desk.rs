@@ -26,6 +26,7 @@ use crate::{
 };
 
 const DETAIL_CHARS: usize = 1000;
+const NAMED_JOBS: usize = 20;
 
 #[derive(Clone)]
 pub struct Desk {
@@ -44,7 +45,7 @@ impl Deref for Desk {
 
 impl App {
     pub async fn desk(&self, caller: &Caller, namespace: &Name) -> Result<Desk> {
-        caller.require(Role::Viewer, Some(namespace))?;
+        self.require(caller, Role::Viewer, Some(namespace), "open-namespace", namespace).await?;
         Ok(Desk { caller: caller.clone(), space: self.cluster.space(namespace, false).await? })
     }
 
@@ -135,7 +136,8 @@ impl Desk {
         let record =
             |result, more: &str| self.record(uid, at, self.caller.deed(action, target, result, join(&asked, more)));
         if let Err(refusal) = self.caller.require(role, Some(self.name())) {
-            record(AuditResult::Denied, "").await;
+            let deed = self.caller.deed(action, target, AuditResult::Denied, String::new());
+            self.record(self.caller.refusal_id(action), at, deed).await;
             return Err(refusal);
         }
         drop(record(AuditResult::Unknown, ""));
@@ -166,6 +168,10 @@ impl Desk {
         let target = request.jobs.keys().chain(request.channels.keys()).next().filter(|_| is_single);
         let order = Order::new(Role::Editor, "apply", target)
             .with("prune", request.prune.as_ref().map(|labels| format!("{labels:?}")));
+        // Should it end half way, these are the jobs that it may have changed.
+        let names: Vec<&str> = request.jobs.keys().take(NAMED_JOBS).map(|name| &**name).collect();
+        let more = if request.jobs.len() > NAMED_JOBS { " and more" } else { "" };
+        let order = order.with("jobs", (!is_single && !names.is_empty()).then(|| names.join(", ") + more));
         let changes = self.carry_out(order, self.space.apply(request), |changes| describe_all(changes)).await?;
         if !is_single {
             self.record_each("apply", &changes).await;

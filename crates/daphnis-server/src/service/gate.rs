@@ -14,9 +14,11 @@ use anyhow::{Context, ensure};
 use axum::http::StatusCode;
 use daphnis_model::{
     access::{AuditResult, Deed, Role, TokenRow},
-    name::Name,
+    name::{Name, Uid},
+    time::MINUTE,
 };
 use governor::{DefaultKeyedRateLimiter, Quota};
+use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -42,6 +44,7 @@ pub struct Caller {
     /// `None` for all.
     pub namespace: Option<Name>,
     pub address: IpAddr,
+    pub expires_at: Option<Timestamp>,
 }
 
 pub struct Gate {
@@ -116,7 +119,7 @@ impl Gate {
 
     pub async fn admit_hash(&self, hash: &str, address: IpAddr) -> Result<Caller> {
         if self.admin_hash.as_bytes().ct_eq(hash.as_bytes()).into() {
-            return Ok(Caller { name: ADMIN.into(), role: Role::Admin, namespace: None, address });
+            return Ok(Caller { name: ADMIN.into(), role: Role::Admin, namespace: None, address, expires_at: None });
         }
         let found = match tokio::time::timeout(DATABASE_WAIT, self.history.token(hash)).await {
             Ok(Ok(None)) => self.known().remove(hash).and(None),
@@ -128,8 +131,8 @@ impl Gate {
             Some(TokenRow { expires_at: Some(at), .. }) if at.as_millisecond() <= crate::now() => {
                 Err(self.refuse(&format!("this token expired at {at:.0}"), address))
             }
-            Some(TokenRow { name, role, namespace, .. }) => {
-                Ok(Caller { name: name.to_string(), role, namespace, address })
+            Some(TokenRow { name, role, namespace, expires_at, .. }) => {
+                Ok(Caller { name: name.to_string(), role, namespace, address, expires_at })
             }
         }
     }
@@ -165,6 +168,12 @@ impl Caller {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The id of a refusal's entry. Those of one kind within a minute share it, so nobody can flood the trail.
+    pub(super) fn refusal_id(&self, action: &str) -> Uid {
+        let digest = Sha256::digest(format!("{}\n{action}\n{}", self.name, crate::now() / MINUTE));
+        Uid(digest.iter().fold(0, |id, byte| id << 8 | u128::from(*byte)))
     }
 
     pub(super) fn deed(&self, action: &str, target: Option<&Name>, result: AuditResult, detail: String) -> Deed {

@@ -32,7 +32,7 @@ const BATCHES_PER_READ: usize = 64;
 /// Stops when it is dropped.
 pub struct Mover {
     readers: mpsc::Sender<oneshot::Sender<()>>,
-    /// Since when it has had something to move, and moved nothing.
+    /// Since when history has not taken what it was given.
     waiting_since: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -111,9 +111,7 @@ impl Task {
         batches.sort_unstable();
         let mut was_alone = true;
         for keys in batches.chunks(BATCHES_PER_READ) {
-            self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(Instant::now);
             was_alone &= self.move_some(keys).await?;
-            self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner).take();
         }
         self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner).take();
         Ok(was_alone)
@@ -138,7 +136,9 @@ impl Task {
         // One job that cannot be read must not hold up the history of all.
         let jobs = self.catalog.recent_jobs().await.unwrap_or_default();
         let wants = |job: &Name, event| jobs.get(job).is_some_and(|job| job.spec.alerts.covers(event));
+        self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(Instant::now);
         self.history.ingest(&self.store.name, &events, &wants).await?;
+        self.waiting_since.lock().unwrap_or_else(PoisonError::into_inner).take();
         drop(jobs);
         // A batch whose deletion is in doubt is listed again after the reconnect, and does no harm twice.
         let deletes = batches.iter().map(|(key, _)| self.store.commit(vec![Op::Delete((*key).clone(), None)].into()));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_engine::{
     Job,
-    edit::{Request, Runs},
+    edit::{Edit, Request, Runs},
 };
 use daphnis_model::{
     api::{Accepted, Backfill, BackfillRequest, BackfillStretch, RerunRequest},
@@ -95,9 +95,7 @@ impl Space {
             let earlier =
                 edit.job.control.triggers.iter().filter(|trigger| trigger.run == run && trigger.order != run.number);
             let mut theirs = earlier.flat_map(|trigger| trigger.resume.keys());
-            if edit.job.control.current.revision != job.control.current.revision
-                || theirs.any(|shard| request.shards.contains(shard))
-            {
+            if has_moved_on(&job, edit) || theirs.any(|shard| request.shards.contains(shard)) {
                 return Err(Error::conflict(format!(
                     "run {run} is already being rerun, or the job has just changed; try again later"
                 )));
@@ -142,8 +140,7 @@ impl Space {
                 ));
             }
             self.require_history().await?;
-            self.require_whole_history(&job, from, to).await?;
-            successes = self.history.successes(self.name(), name, job.control.uid, from, to).await?;
+            successes = self.history.successes(self.name(), name, from, to).await?;
         }
 
         let mut plan = Backfill { job: name.clone(), stretches: Vec::new(), already_succeeded: 0 };
@@ -169,6 +166,9 @@ impl Space {
                 )));
             }
         }
+        if let Some((first, last)) = plan.stretches.first().zip(plan.stretches.last()).filter(|_| !request.force) {
+            self.require_whole_history(&job, first.first.as_millisecond(), last.last.as_millisecond()).await?;
+        }
         if !request.dry_run && !plan.stretches.is_empty() {
             let requests = plan.stretches.iter().map(|stretch| Request {
                 shards: stretch.shards.clone().unwrap_or_default(),
@@ -178,9 +178,9 @@ impl Space {
                 })
             });
             let requests: Vec<_> = requests.collect();
-            self.order(name, |edit| match edit.job.control.current.revision == job.control.current.revision {
-                true => Ok(requests.iter().try_fold(RunId::fire(from), |_, request| edit.trigger(request.clone()))?),
-                false => Err(Error::conflict(format!("job `{name}` has just changed; try again"))),
+            self.order(name, |edit| match has_moved_on(&job, edit) {
+                false => Ok(requests.iter().try_fold(RunId::fire(from), |_, request| edit.trigger(request.clone()))?),
+                true => Err(Error::conflict(format!("job `{name}` has just been changed or ordered; try again"))),
             })
             .await?;
         }
@@ -189,11 +189,21 @@ impl Space {
 
     /// A success that history does not know of would be run again.
     async fn require_whole_history(&self, job: &Job, from: Millis, to: Millis) -> Result<()> {
-        let gap = self.history.gaps(self.name(), from, to + job.spec.max_lateness().0).await?.pop();
-        let problem = match (self.history.forgotten(self.name(), job.control.uid, from, to).await?, gap) {
-            (Some(last), _) => format!("runs up to {} are no longer in history", to_the_second(last)),
-            (_, Some(gap)) => super::why::describe_gap(&gap),
-            _ => return Ok(()),
+        let (history, namespace) = (&self.history, self.name());
+        let mut gaps = history.gaps(namespace, from, to + job.spec.max_lateness().0).await?;
+        // A backfill runs old fires at any later time.
+        if let Some(since) = history.first_backfill(namespace, &job.name, from, to).await? {
+            gaps.extend(history.gaps(namespace, since, Millis::MAX).await?);
+        }
+        let problem = if let Some(last) = history.forgotten(namespace, &job.name, from, to).await? {
+            format!("runs up to {} are no longer in history", to_the_second(last))
+        } else if let Some(since) = history.late_start(namespace, job.control.uid).await?.filter(|since| from < *since)
+        {
+            format!("the job is older than its history, which starts at {}", to_the_second(since))
+        } else if let Some(gap) = gaps.first() {
+            super::why::describe_gap(gap)
+        } else {
+            return Ok(());
         };
         Err(Error::conflict(format!(
             "{problem}, so some fires of the range may have succeeded; narrow it, or run them all with --force"
@@ -219,6 +229,12 @@ impl Space {
                     || job.next_fire(slot, record.fire.max(from - 1)).is_some_and(|(fire, _)| fire <= to)
             }))
     }
+}
+
+/// Whether what was decided from `seen` may be out of date. Another server may have placed the same order since.
+fn has_moved_on(seen: &Job, edit: &Edit) -> bool {
+    let mark = |job: &Job| (job.control.uid, job.control.current.revision, job.control.last_order);
+    mark(seen) != mark(&edit.job)
 }
 
 /// `None` if nothing of the fire is left; otherwise the shards that are, when not all.

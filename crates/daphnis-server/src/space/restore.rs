@@ -42,6 +42,12 @@ impl Space {
                 Span((left / SECOND + 1) * SECOND)
             )));
         }
+        let mut last_heard = 0;
+        for job in &lost {
+            let last = self.history.last_run_before(self.name(), &job.name, job.uid, now).await?;
+            last_heard = last.map_or(0, |run| run.at).max(last_heard);
+        }
+        self.history.note_lost_store(self.name(), last_heard, now).await?;
         let specs = || lost.iter().map(|job| &job.spec).chain(present.values().map(|job| &*job.spec));
         let upstream: Vec<&Name> =
             specs().filter_map(|spec| spec.after.as_ref()).flat_map(|after| &after.jobs).collect();

@@ -174,6 +174,11 @@ impl Pass<'_> {
                 holding.insert(job.name.clone(), self.signal(AlertEvent::Unplaced, &job.name, reason.clone()));
             }
         }
+        for incident in self.incidents.values_mut().filter(|incident| incident.event == AlertEvent::Unplaced) {
+            if self.jobs.get(&incident.subject).is_none_or(|job| !job.control.current.enabled) {
+                incident.abandon(self.now);
+            }
+        }
         self.observe(AlertEvent::Unplaced, holding);
     }
 
@@ -283,11 +288,15 @@ impl Pass<'_> {
         if due.is_empty() || !is_time_to_tell(due.iter().map(|(incident, _)| &**incident), now) {
             return Ok(false);
         }
-        due.iter_mut().for_each(|(incident, news)| incident.mark_told(*news, now));
+        // The rest are still due at the next pass.
+        let mut outputs = 0;
+        due.retain(|(incident, _)| {
+            outputs += usize::from(incident.event == AlertEvent::Output);
+            incident.event != AlertEvent::Output || outputs <= OUTPUTS_PER_PASS
+        });
         let channels = space.history.channels(space.name()).await?;
         let mut asked: BTreeMap<AlertEvent, BTreeSet<&Name>> = BTreeMap::new();
         let mut mail: BTreeMap<&Name, Vec<(&Incident, News, Option<String>)>> = BTreeMap::new();
-        let mut outputs = 0;
         for (incident, news) in &due {
             let event = incident.event;
             // For trouble with an executor, any job of the namespace may have asked.
@@ -304,16 +313,16 @@ impl Pass<'_> {
             let to: BTreeSet<&Name> =
                 job.into_iter().flat_map(|job| &job.spec.alerts.notify).chain(to.iter().copied()).collect();
             let mut output = None;
-            if let Some(log) = incident.log.filter(|_| event == AlertEvent::Output && outputs < OUTPUTS_PER_PASS) {
+            if let Some(log) = incident.log.filter(|_| event == AlertEvent::Output) {
                 let bytes = space.history.log(space.name(), log, 0).await?.bytes.0;
                 output = Some(String::from_utf8_lossy(&bytes[..bytes.len().min(OUTPUT_BYTES)]).into_owned());
-                outputs += 1;
             }
             to.into_iter().for_each(|channel| mail.entry(channel).or_default().push((incident, *news, output.clone())));
         }
         for (channel, news) in mail {
             self.changes.send(channel, &Notice::new(space.name(), options.public_url.as_deref(), news));
         }
+        due.into_iter().for_each(|(incident, news)| incident.mark_told(news, now));
         Ok(true)
     }
 }

@@ -28,16 +28,19 @@ pub(super) fn lists(secret: &Secret) -> impl Iterator<Item = Vec<zk::Acl>> {
 }
 
 impl Access {
+    pub fn new(secret: &Secret) -> Self {
+        Self { secret: secret.clone(), lists: Mutex::default() }
+    }
+
     /// Creates the root if it is missing, and refuses a cluster that others could write to.
     pub async fn establish(client: &zk::Client, options: &ZooKeeperOptions) -> Result<Self, Error> {
-        let access = Self { secret: options.secret.clone(), lists: Mutex::default() };
-        let namespaces = match (options.secret.namespace(), &options.namespace) {
+        let access = Self::new(&options.secret);
+        match (options.secret.namespace(), &options.namespace) {
             (Some(own), Some(wanted)) if own == wanted => {
                 if client.check_stat(&format!("{ROOT}/{}", escape(own))).await.map_err(read_error)?.is_none() {
                     let problem = format!("namespace `{own}` does not exist yet; apply a job to it");
                     return Err(Error::Unavailable(problem));
                 }
-                vec![escape(own)]
             }
             (Some(own), Some(wanted)) => {
                 return Err(Error::Unusable(format!(
@@ -49,20 +52,17 @@ impl Access {
                     "the secret is for namespace `{own}` alone; a server needs the cluster's"
                 )));
             }
-            (None, wanted) => {
-                access.open_root(client).await?;
-                match wanted {
-                    Some(name) => vec![escape(name)],
-                    None => client.list_children(ROOT).await.map_err(read_error)?,
-                }
-            }
-        };
-        let paths = namespaces.iter().flat_map(|namespace| {
-            let below = Key::skeleton().map(|(key, _)| key.path());
-            below.chain([String::new()]).map(move |path| format!("/{namespace}{path}"))
-        });
-        try_join_all(paths.map(|path| access.verify(client, path))).await?;
+            (None, _) => access.open_root(client).await?,
+        }
+        if let Some(name) = &options.namespace {
+            access.verify_namespace(client, &format!("/{}", escape(name))).await?;
+        }
         Ok(access)
+    }
+
+    pub async fn verify_namespace(&self, client: &zk::Client, root: &str) -> Result<(), Error> {
+        let below = Key::skeleton().map(|(key, _)| key.path()).chain([String::new()]);
+        try_join_all(below.map(|path| self.verify(client, format!("{root}{path}")))).await.map(drop)
     }
 
     /// What a new node at `path` is locked with.
@@ -135,7 +135,7 @@ impl Access {
             Ok((list, _)) if list.iter().all(|acl| expected.contains(acl)) => Ok(()),
             Ok(_) => Err(Error::Unusable(format!(
                 "{ROOT}{path} in ZooKeeper is open to others than this cluster, who could run code on the fleet; \
-                 restore its ACL, or delete {ROOT} if Daphnis did not make it"
+                 lock it with `daphnis relock`, or delete it if Daphnis did not make it"
             ))),
             Err(zk::Error::NoNode) => Ok(()),
             Err(error) => Err(read_error(error)),

@@ -38,7 +38,7 @@ pub struct ZooKeeperOptions {
     pub hosts: String,
     pub secret: Secret,
     pub session_timeout: Duration,
-    /// The only namespace that will be used. With `None`, the access lists of all are verified.
+    /// The only namespace that will be used. Its access lists are verified on connecting.
     pub namespace: Option<Name>,
     pub transport: Transport,
 }
@@ -95,8 +95,10 @@ impl ZooKeeperOptions {
 
     /// Locks every node with the secret's first key alone, which ends a rotation. Returns how many there are.
     pub async fn relock(&self) -> Result<usize, Error> {
-        let client = self.open_session().await?;
-        Access::establish(&client, self).await?.relock(&client).await
+        if self.secret.namespace().is_some() {
+            return Err(Error::Unusable("this needs the cluster's secret, not a namespace's".into()));
+        }
+        Access::new(&self.secret).relock(&self.open_session().await?).await
     }
 
     async fn open_session(&self) -> Result<zk::Client, Error> {
@@ -267,6 +269,10 @@ impl Store for ZooKeeper {
 
     fn watch(&self, path: String, recursive: bool, changed: Box<dyn Fn(&str) + Send + Sync>) -> Watch {
         Watch(tokio::spawn(watch::keep(self.client.clone(), path, recursive, changed)).abort_handle())
+    }
+
+    async fn verify(&self, namespace: &str) -> Result<(), Error> {
+        self.access.verify_namespace(&client_of(&self.client).ok_or(Error::Ended)?, namespace).await
     }
 
     fn session_timeout(&self) -> Duration {

@@ -126,6 +126,15 @@ async fn a_token_is_stored_hashed_and_ends_when_it_expires_or_is_revoked(databas
     let seen: Vec<AuditRow> = serde_json::from_str(&lab.run_as(&lead, "audit --json").await.stdout).unwrap();
     assert!(seen.len() == 3 && seen.iter().all(|row| row.namespace.as_deref() == Some("team")), "{seen:?}");
 
+    let temporary = lab.new_token("temporary --role admin --expires 1h").await;
+    assert!(
+        !lab.run_as(&temporary, "token create heir --role admin --json").await.stdout.contains("\"expires_at\": null")
+    );
+    for _ in 0..5 {
+        lab.run_as(&lead, "force-stop job").await;
+    }
+    assert!((1..=2).contains(&lab.list::<Vec<AuditRow>>("audit --action open-namespace --target default").await.len()));
+
     lab.cli("token revoke lasting").await;
     assert_has(&lab.run_as(&lasting, "jobs").await.stderr, "does not accept this token");
 }
@@ -176,15 +185,18 @@ async fn every_change_and_order_is_in_the_audit_trail(database: Database) {
     );
 }
 
-pub async fn can_read(lab: &Lab, secret: &str, namespace: &str, path: &str) -> bool {
-    let options = ZooKeeperOptions {
+fn access(lab: &Lab, secret: &str, namespace: &str) -> ZooKeeperOptions {
+    ZooKeeperOptions {
         hosts: lab.zookeeper.hosts(),
         secret: secret.parse().unwrap(),
         session_timeout: Duration::from_secs(10),
         namespace: Some(namespace.parse().unwrap()),
         transport: Transport::default(),
-    };
-    let Ok(store) = options.connect().await else { return false };
+    }
+}
+
+async fn can_read(lab: &Lab, secret: &str, namespace: &str, path: &str) -> bool {
+    let Ok(store) = access(lab, secret, namespace).connect().await else { return false };
     let read = store.read(&[Read::Data(path.into())]).await;
     store.close().await;
     read.is_ok()
@@ -250,4 +262,17 @@ async fn the_secret_is_rotated_while_jobs_run_and_then_the_old_one_opens_nothing
     crate::lab::assert_every_second_once(&notes, 2);
     let run = lab.complete("job").await.summary.run;
     assert_has(&lab.cli(&format!("logs job --run {run} --shard 0")).await, "ran");
+}
+
+#[tokio::test]
+async fn a_namespace_that_its_team_has_ruined_keeps_no_other_from_being_served() {
+    let mut lab = Lab::new(&[], &[]).await;
+    lab.cli("namespace create team").await;
+    let store = access(&lab, &lab.cli("secret -n team").await, "team").connect().await.unwrap();
+    store.write(&[daphnis_model::txn::Op::Set("/team".into(), b"rubbish".into(), None)]).await.unwrap();
+    lab.kill_server();
+    lab.start_server().await.unwrap();
+    assert_has(&lab.refused("jobs -n team").await, "did not write");
+    assert_has(&lab.log("server"), "namespace `team` is not served");
+    assert_eq!(lab.call("GET /readyz", Value::Null).await.status, 200);
 }

@@ -80,7 +80,7 @@ async fn output_is_mailed_as_cron_mails_it(database: Database) {
     lab.start(&["a"], &[]).await;
     lab.write("password", "hunter2-hunter2");
     lab.apply(
-        "channels: {me: {email: [one@example.com, two@example.com]}}
+        "channels: {me: {email: [gone@example.com, two@example.com]}}
 jobs:
   silent: {command: 'true', alerts: {notify: [me], events: [output]}}
   unasked: {command: echo chatter, alerts: {notify: [me]}}
@@ -105,7 +105,7 @@ jobs:
             lab.list::<Vec<ChannelRow>>("channel list").await.pop().filter(|row| row.pending == 0)
         })
         .await;
-    assert!(row.last_sent_at.is_some() && row.error.is_none() && mailbox.mails().len() == 1);
+    assert!(row.error.unwrap().contains("gone@example.com") && mailbox.mails().len() == 1);
 }
 
 #[tokio::test]
@@ -235,4 +235,39 @@ async fn a_channel_keeps_its_url_to_itself_and_reads_no_file_but_its_namespaces(
     assert_has(&lab.refused("channel delete ops").await, "job `job` notifies");
     lab.write("none.yaml", "jobs: {job: {command: 'true'}}");
     assert_has(&lab.cli("apply -f none.yaml --prune --all").await, "deleted    ops (channel)");
+}
+
+#[tokio::test]
+async fn nothing_is_passed_over_in_silence_and_no_recovery_is_made_up() {
+    let (mut lab, hook) = (Lab::on(Database::Sqlite, &["--alert-grace", "1s"]).await, Hook::start().await);
+    lab.start(&["a"], &[]).await;
+    let talker = |number| {
+        format!(
+            "t{number}: {{after: [first], command: echo said {number}, alerts: {{notify: [ops], events: [output]}}}}, "
+        )
+    };
+    let jobs = "first: {command: 'true'}, pay: {command: test $DAPHNIS_PARAM = ok, alerts: {notify: [ops]}},
+        nowhere: {command: 'true', placement: {require: {zone: b}}, alerts: {notify: [ops]}}";
+    // The receiver will never take the first message, which must not hold up the rest.
+    (0..3).for_each(|_| hook.refuse_next("413 Payload Too Large", ""));
+    let talkers: String = (0..60).map(talker).collect();
+    lab.apply(&format!("channels: {{ops: {{webhook: '{}'}}}}\njobs: {{{talkers}{jobs}}}", hook.url)).await.unwrap();
+    lab.logged("server", "giving up").await;
+    lab.cli("disable nowhere").await;
+
+    lab.trigger("first").await;
+    lab.trigger("pay --param one").await;
+    heard(&lab, &hook, &["pay failed firing"]).await;
+    let untold = lab.trigger("pay --param two").await;
+    lab.cli("trigger pay --param ok --wait").await;
+    heard(&lab, &hook, &["pay failed resolved"]).await;
+    lab.until("all output", async || (hook.news().len() >= 62).then_some(())).await;
+    let text: String = hook
+        .posts()
+        .iter()
+        .filter(|post| post.is_accepted)
+        .map(|post| format!("{}\n", post.body["text"].as_str().unwrap()))
+        .collect();
+    (0..60).for_each(|number| assert_has(&text, &format!("said {number}\n")));
+    assert!(text.contains(&format!("run {untold}")) && !text.contains("nowhere"), "{text}");
 }

@@ -151,3 +151,30 @@ async fn a_database_of_a_later_release_or_with_a_wrong_password_is_refused() {
     lab.logged("server", "password authentication failed").await;
     assert!(!lab.log("server").contains("wrong-password"));
 }
+
+#[tokio::test]
+async fn a_long_audit_trail_pushes_out_no_runs() {
+    let mut lab = Lab::on(Database::Sqlite, &["--retention-size", "1MiB", "--retention", "1h"]).await;
+    lab.start(&["a"], &[]).await;
+    lab.define("job: {command: 'true'}\n off: {command: 'true', enabled: false}\n mark: {command: head -c 1000000 /dev/urandom}").await;
+    for _ in 0..2 {
+        lab.cli("trigger mark --wait").await;
+    }
+    let trigger =
+        || lab.call("POST /api/v1/namespaces/default/jobs/off/trigger", serde_json::json!({"param": "x".repeat(1000)}));
+    for _ in 0..250 {
+        tokio::join!(trigger(), trigger(), trigger(), trigger());
+    }
+    lab.cli("delete mark --wait").await;
+    for _ in 0..3 {
+        lab.cli("trigger job --wait").await;
+    }
+    lab.kill_server();
+    lab.start_server().await.unwrap();
+    lab.until("the old logs to go", async || (lab.run(&["runs", "mark"]).await.unwrap().code == Some(1)).then_some(()))
+        .await;
+    let until = daphnis_testbed::now() + 3000;
+    while daphnis_testbed::now() < until {
+        assert_eq!(lab.runs("job").await.len(), 3);
+    }
+}

@@ -164,10 +164,59 @@ async fn jobs_are_restored_after_zookeeper_lost_its_data_and_nothing_fires_twice
     );
     let (from, to) = (before.last().unwrap().run.at + 1000, notes[before.len()].run.at);
     let backfill = format!("backfill ticks --from {} --to {}", to_the_second(from), to_the_second(to));
-    let plan: Backfill =
-        lab.until("the backfill", async || lab.json(&backfill.split(' ').collect::<Vec<_>>()).await.ok()).await;
-    assert_eq!((plan.already_succeeded, plan.stretches[0].fires as i64), (1, (to - from) / 1000));
+    let refusal = async || Some(lab.refused(&backfill).await).filter(|said| !said.contains("running or waiting"));
+    assert_has(&lab.until("the backfill's answer", refusal).await, "history has a gap on ZooKeeper");
+    let range = format!("--from {} --to {}", to_the_second(from), to_the_second(to - 1000));
+    let plan: Backfill = lab.list(&format!("backfill ticks {range} --force")).await;
+    let notes = lab.noted("ticks", "ran", notes.len() + plan.stretches[0].fires as usize + 3).await;
+    assert_eq!(notes.iter().map(|note| note.run.at).collect::<BTreeSet<_>>().len(), notes.len());
     lab.release("go");
     lab.cli(&format!("rerun long {long} --wait")).await;
     lab.noted("next", "ran", 1).await;
+}
+
+const PAST: &str = "backfill job --from 2026-01-01T00:00:00Z --to 2026-01-01T00:00:39Z";
+const IDLE: &str = "job: {schedule: '* * 0 1 1 ? 2026', command: work go}";
+
+#[tokio::test]
+async fn a_backfill_is_accepted_once_by_two_servers_and_not_again_for_a_job_made_anew() {
+    let mut lab = Lab::on(Database::Postgres, &[]).await;
+    lab.start(&["a"], &[]).await;
+    let (_second, url) = lab.second_server().await;
+    lab.define(IDLE).await;
+    let (token, other) = (lab.token(), format!("{PAST} --server {url}"));
+    let (one, two) = tokio::join!(lab.run_as(&token, PAST), lab.run_as(&token, &other));
+    assert_eq!([one.code, two.code].iter().filter(|code| **code == Some(0)).count(), 1, "{one:?} {two:?}");
+    lab.release("go");
+    lab.runs_in("job", Succeeded, 40).await;
+    lab.cli("delete job --wait").await;
+    lab.define(IDLE).await;
+    assert_eq!(lab.list::<Backfill>(PAST).await.already_succeeded, 40);
+
+    // A server with a new database knows nothing of them.
+    drop(_second);
+    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    lab.kill_server();
+    lab.server_flags.clear();
+    lab.start_server().await.unwrap();
+    assert_has(&lab.refused(PAST).await, "older than its history");
+    assert_eq!(lab.notes("job", "start").len(), 40);
+}
+
+#[tokio::test]
+async fn a_backfill_that_ran_during_a_gap_is_not_run_again() {
+    let mut lab = Lab::new(&["a"], &["--journal-limit", "4KiB", "--backlog-limit", "1KiB"]).await;
+    lab.define(&format!("{IDLE}\n {TICKS}")).await;
+    lab.cli(PAST).await;
+    lab.noted("job", "start", 1).await;
+    lab.kill_server();
+    lab.logged("a", "the journal is full").await;
+    await_fires(&lab, 2).await;
+    lab.release("go");
+    lab.noted("job", "start", 40).await;
+    lab.start_server().await.unwrap();
+    lab.cli("disable ticks").await;
+    lab.logged("a", "are handed in").await;
+    let refusal = async || Some(lab.refused(PAST).await).filter(|said| !said.contains("running or waiting"));
+    assert_has(&lab.until("the backfill's answer", refusal).await, "may have succeeded");
 }

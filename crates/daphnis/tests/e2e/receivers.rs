@@ -107,6 +107,7 @@ impl Mailbox {
                     "250 taken\r\n"
                 }
                 (true, _) => continue,
+                (false, _) if line.contains("TO:<gone@") => "550 no such user\r\n",
                 (false, _) => "250 ok\r\n",
             };
             is_in_data = answer.starts_with("354");

@@ -101,6 +101,12 @@ async fn linked_jobs_alarms_and_namespaces_work_as_in_saturn() {
     expect(&lab, "POST /default/jobs/first/run", Value::Null, 204).await;
     lab.noted("second", "ran", 1).await;
 
+    lab.define("both: {after: {all: [first, second], within: 1h}, command: 'true'}").await;
+    let refusal =
+        expect(&lab, "POST /default/jobs", definition("extra", "0=true", json!({"downStream": "both"})), 400).await;
+    assert_has(refusal.as_str().unwrap(), "waits for all");
+    lab.cli("delete both --wait").await;
+
     let alarm = |executor| json!({"jobName": "first", "executorName": executor, "level": "CRITICAL", "name": "Ledger", "title": "off by 3"});
     expect(&lab, "POST /default/alarms/raise", alarm("nobody"), 404).await;
     expect(&lab, "POST /default/alarms/raise", alarm("a"), 201).await;

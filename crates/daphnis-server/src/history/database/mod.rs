@@ -131,10 +131,13 @@ impl Database {
         Ok(self.values(sql, Vec::new()).await?.pop().unwrap_or(0))
     }
 
-    /// What its rows take. PostgreSQL's files do not shrink, so there this has to count them.
+    /// What all but the audit trail takes. PostgreSQL's files do not shrink, so there this has to count rows.
     pub async fn used_bytes(&self) -> Result<u64> {
         match self {
-            Self::Sqlite(_) => self.bytes().await,
+            Self::Sqlite(_) => {
+                let audit = self.values(sqlite::AUDIT_BYTES, Vec::new()).await?.pop().unwrap_or(0);
+                Ok(self.bytes().await?.saturating_sub(audit))
+            }
             Self::Postgres(_) => Ok(self.values(postgres::USED_BYTES, Vec::new()).await?.pop().unwrap_or(0)),
         }
     }

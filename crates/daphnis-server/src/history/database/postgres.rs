@@ -115,9 +115,12 @@ async fn execute(transaction: &Transaction<'_>, statements: Vec<Statement>) -> R
     Ok(try_join_all(calls).await?)
 }
 
-/// SQLite takes a cross join as the order in which to join. PostgreSQL finds that itself.
+/// SQLite takes a cross join as the order in which to join, and is told some indexes. PostgreSQL finds both itself.
 fn translate(sql: &str) -> String {
-    sql.replace('?', "$").replace("CROSS JOIN", "JOIN")
+    let sql = sql.replace('?', "$").replace("CROSS JOIN", "JOIN");
+    let mut parts = sql.split(" INDEXED BY ");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |sql, part| sql + part.trim_start_matches(|c: char| c.is_ascii_lowercase() || c == '_'))
 }
 
 fn may_pass(error: &PoolError) -> bool {

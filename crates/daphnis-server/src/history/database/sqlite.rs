@@ -17,6 +17,8 @@ use super::{MIGRATIONS_TABLE, Statement, VERSION, Value, upgrade};
 
 pub const BYTES: &str = "SELECT (page_count - freelist_count) * page_size AS value
     FROM pragma_page_count(), pragma_freelist_count(), pragma_page_size()";
+pub const AUDIT_BYTES: &str = "SELECT sum(pgsize) AS value FROM dbstat
+    WHERE aggregate = 1 AND name IN (SELECT name FROM sqlite_schema WHERE tbl_name = 'audit')";
 const READERS: usize = 4;
 
 /// One connection writes and others read, so that listings wait neither for the journal nor for a slow listing.
