@@ -11,6 +11,7 @@ use maud::html;
 
 use super::{
     layout::Section,
+    look::grouped,
     parts::{self, ask, input},
     sheet::Sheet,
     view::{Fields, View},
@@ -42,7 +43,7 @@ pub async fn audit(v: View) -> Result<Response> {
         @for AuditRow { at, namespace, deed } in &entries.rows {
             tr {
                 td.quiet { (v.time(at.as_millisecond())) }
-                td { (narrow("actor", &deed.actor)) @if let Some(address) = &deed.address { small { (address) } } }
+                td { (narrow("actor", &deed.actor)) @if let Some(address) = &deed.address { " " small.inline { (address) } } }
                 td { code { (narrow("action", &deed.action)) } }
                 td { @if let Some(target) = &deed.target { (narrow("target", target)) } }
                 td.quiet { @if let Some(namespace) = namespace { (narrow("namespace", namespace)) } }
@@ -193,7 +194,7 @@ pub async fn namespaces(v: View) -> Result<Response> {
                     a.name href={ "/ns/" (escape(&row.name)) } { (row.name) } " "
                     @if row.name == v.namespace { span.chip.accent { (v.t("Current", "当前")) } }
                 }
-                td.number { (row.jobs) }
+                td.number { (grouped(row.jobs.into())) }
                 td.number { (row.executors) }
                 td {
                     @if manages && row.jobs + row.executors == 0 && row.name != Name::default_namespace() {

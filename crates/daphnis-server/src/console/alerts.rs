@@ -55,7 +55,7 @@ pub async fn page(v: View) -> Result<Response> {
             tr id={ "alert-" (alert.id) } {
                 td { (parts::badge(sign, label)) }
                 td { (subject(&v, alert.event, &alert.subject, alert.run)) }
-                td.wide.detail { (parts::shorten(&alert.detail, 600)) }
+                td.wide.detail { (parts::shorten(&v.phrase(&alert.detail), 600)) }
                 td.number { (grouped(alert.count)) }
                 td.quiet { (v.time(alert.first_at.as_millisecond())) }
                 @match alert.resolved_at {

@@ -147,7 +147,8 @@ fn attempts(v: &View, underway: Option<&[Underway]>) -> Markup {
                     a.name href=(v.run_url(&attempt.job, attempt.run)) { (attempt.job) }
                     @if let Some(stage) = &attempt.stage { " " small.inline { (stage) } }
                 }
-                td.number { (attempt.shard) }
+                @let shard = attempt.shard;
+                td.number { (say!(v, "shard {shard}", "分片 {shard}")) }
                 td { a href=(v.executor_url(&attempt.executor)) { (attempt.executor) } }
                 td.quiet { (v.ago(attempt.started_at)) }
                 td { a.button.small href=(v.log_url(&attempt.job, attempt.run, attempt.shard)) { (v.t("Log", "日志")) } }
@@ -185,7 +186,8 @@ pub async fn one(v: View) -> Result<Response> {
                 @let shards: BTreeSet<u32> = slots.iter().filter_map(|slot| job.control.current.roster.shard(*slot)).collect();
                 li {
                     span.wide { a.name href=(v.job_url(&job.name, "")) { (job.name) } }
-                    span.quiet { (parts::shorten(&parts::ranges(&Vec::from_iter(shards)), 60)) }
+                    @let list = parts::shorten(&parts::ranges(&Vec::from_iter(shards)), 30);
+                    span.quiet { (say!(v, "shard {list}", "分片 {list}")) }
                 }
             }
         }

@@ -80,7 +80,7 @@ const GROUPS: &[Group] = &[
             field("timezone", Kind::Line, "Time zone", "时区", "UTC"),
             field("after", Kind::List, "After these jobs", "上游作业", ""),
             field("overlap", Kind::Choice(&["skip", "queue", "replace"]), "If still running", "上次未结束时", "skip"),
-            field("enabled", Kind::Choice(&["true", "false"]), "Enabled", "启用", ""),
+            field("enabled", Kind::Choice(&["true", "false"]), "Enabled", "启用", "true"),
         ],
     },
     Group {
@@ -278,6 +278,17 @@ pub fn mistakes_at(mistakes: &[Mistake], name: &str) -> Markup {
     }
 }
 
+fn choice_name<'a>(look: &Look, choice: &'a str) -> &'a str {
+    match choice {
+        "true" => look.t("Yes", "是"),
+        "false" => look.t("No", "否"),
+        "skip" => look.t("Skip the fire", "跳过本次"),
+        "queue" => look.t("Queue the fire", "排队等待"),
+        "replace" => look.t("Stop it, and start anew", "停止并重新开始"),
+        other => other,
+    }
+}
+
 pub fn draw(look: &Look, form: &Fields, mistakes: &[Mistake]) -> Markup {
     let words = |(english, chinese): Words| look.t(english, chinese);
     let invalid = |name: &str| mistakes.iter().any(|mistake| mistake.field == name).then_some("true");
@@ -294,13 +305,19 @@ pub fn draw(look: &Look, form: &Fields, mistakes: &[Mistake]) -> Markup {
                 header { h2 { (words(group.title)) } p { (parts::prose(words(group.hint))) } }
                 div {
                     @for Field { path, kind, label, example } in group.fields {
-                        label.field.whole[matches!(kind, Kind::Text | Kind::Pairs)] {
-                            span { (words(*label)) code { (path) } }
+                        label.field.whole[matches!(kind, Kind::Text | Kind::Pairs | Kind::Shards)] {
+                            span title=(path) { (words(*label)) }
                             @match kind {
                                 Kind::Text | Kind::Pairs => (area(path, example)),
                                 Kind::Choice(choices) => select name=(path) {
-                                    option value="" { (look.t("Default", "默认")) @if !example.is_empty() { " (" (example) ")" } }
-                                    @for choice in *choices { option selected[form.get(path) == *choice] { (choice) } }
+                                    option value="" {
+                                        @if *path == "enabled" && form.has("revision") {
+                                            (look.t("Stays as it is", "保持不变"))
+                                        } @else { (choice_name(look, example)) (look.t(" (default)", "（默认）")) }
+                                    }
+                                    @for choice in *choices {
+                                        option value=(choice) selected[form.get(path) == *choice] { (choice_name(look, choice)) }
+                                    }
                                 },
                                 _ => input name=(path) value=(form.raw(path)) placeholder=(example) spellcheck="false"
                                     aria-invalid=[invalid(path)];,

@@ -29,9 +29,13 @@ pub async fn draw(v: &View, jobs: &Jobs, job: &Job) -> Result<Markup> {
         after.jobs.iter().for_each(|other| downstream.entry(other).or_default().push(name));
     }
     let (before, after) = (reach(&upstream, &job.name), reach(&downstream, &job.name));
-    let is_cut = before.len().max(after.len()) > MOST_JOBS;
+    // What those after it also wait for explains why they have not run.
+    let others = after.iter().take(MOST_JOBS).flat_map(|name| &upstream[name]).copied();
+    let others: Vec<&Name> = others.filter(|name| **name != job.name && !after.contains(name)).collect();
+    let is_cut = before.len().max(after.len()).max(others.len()) > MOST_JOBS;
     let names = before.into_iter().take(MOST_JOBS).chain([&job.name]).chain(after.into_iter().take(MOST_JOBS));
-    let mut columns: BTreeMap<&Name, usize> = names.map(|name| (name, 0)).collect();
+    let mut columns: BTreeMap<&Name, usize> =
+        names.chain(others.into_iter().take(MOST_JOBS)).map(|name| (name, 0)).collect();
     if columns.len() == 1 {
         return Ok(html! {});
     }

@@ -18,7 +18,9 @@ use crate::{error::Result, service::Desk};
 const RUNS: u32 = 30;
 const ROWS: usize = 25;
 /// The shards in one band. The last fits a job of the greatest size in `ROWS`.
-const BANDS: [usize; 7] = [1, 5, 10, 25, 50, 250, 500];
+const BANDS: [usize; 6] = [5, 10, 25, 50, 250, 500];
+/// Up to this many have a row each.
+const UNBANDED: usize = 50;
 const COLUMNS_PER_LABEL: usize = 5;
 
 pub struct Grid<'a> {
@@ -71,6 +73,7 @@ impl<'a> Grid<'a> {
         }
         let shards = self.shards();
         let band = BANDS.into_iter().find(|band| shards.len() <= band * ROWS).unwrap_or(shards.len());
+        let band = if shards.len() <= UNBANDED { 1 } else { band };
         let seen: BTreeSet<State> = runs.iter().flat_map(|(run, _)| run.shards.keys().copied()).collect();
         let body = html! {
             div.scroll.from-end { table #grid .grid {
@@ -99,11 +102,11 @@ impl<'a> Grid<'a> {
             } }
             @if shards.is_empty() { p.fine.quiet { (v.t("No such shard in these runs.", "这些运行中没有符合条件的分片。")) } }
             footer.legend {
-                @for state in seen { span { span class={ "cell s-" (state) } { (icon(state.as_str())) } (v.state(state)) } }
+                (parts::legend(v, seen))
                 @if band > 1 {
                     span.quiet { (say!(
                         v,
-                        "Each row is {band} shards. A number counts those in the worst state. Open a row to see each.",
+                        "Each row is {band} shards. A number counts those in the worst state. Open a row to zoom in.",
                         "每行 {band} 个分片，数字表示处于最差状态的分片数。点击行首可展开。"
                     )) }
                 }
@@ -156,7 +159,8 @@ impl<'a> Grid<'a> {
         let label = format!("{} · {which} · {}", v.state(state), v.full_time(run.run.at));
         html! {
             a class={ "cell s-" (state) } href=(v.log_url(&self.job.name, run.run, shard)) title=(label) tabindex="-1" {
-                @if alike < shards.len() && state != State::Succeeded { (alike) } @else { (icon(state.as_str())) }
+                (icon(state.as_str()))
+                @if alike < shards.len() && state != State::Succeeded { (alike) }
             }
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::response::Response;
 use daphnis_engine::Job;
-use daphnis_model::{access::Role, api::Why, fleet::Page, name::Name, run::State};
+use daphnis_model::{access::Role, fleet::Page, name::Name, run::State};
 use maud::{Markup, html};
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
     parts::{self, ask, card, icon},
     schedule,
     view::{View, if_in_time, with_query},
+    why,
 };
 use crate::error::Result;
 
@@ -73,51 +74,24 @@ pub async fn page(v: View) -> Result<Response> {
     let desk = v.desk().await?;
     let job = desk.current(&v.part("job")?).await?;
     let (jobs, placement) = (desk.recent_jobs().await?, desk.placement().await?);
-    let why = async { Ok::<_, ()>(desk.why(&job.name, v.query.some("at")).await) };
     let (grid, why, graph) = tokio::join!(
         if_in_time(Grid::read(&v, &desk, &job)),
-        if_in_time(why),
+        if_in_time(why::explain(&v, &desk, &job.name)),
         if_in_time(graph::draw(&v, &jobs, &job))
     );
     let content = html! {
         (heading(&v, &job, ""))
         div.columns.lopsided {
-            @if let Some(why) = why { (explanation(&v, why)) }
+            @if let Some(why) = why { (why) }
             (timetable(&v, &job))
         }
         @match grid {
             Some(grid) => (grid.draw()),
             None => (parts::no_history(&v)),
         }
-        @if let Some(graph) = graph { (graph) }
-        (owners(&v, &job, &placement))
+        div.columns.lopsided { @if let Some(graph) = graph { (graph) } (owners(&v, &job, &placement)) }
     };
     Ok(v.live_page(Section::Jobs, &job.name, content))
-}
-
-fn explanation(v: &View, why: Result<Why>) -> Markup {
-    let label = v.t("Ask about a time, like 2027-01-31 02:30", "查询某一时刻，如 2027-01-31 02:30");
-    let body = html! {
-        @match why {
-            Ok(why) => ul.why lang="en" {
-                @for reason in why.reasons {
-                    li { (parts::prose(&reason.fact)) @if let Some(step) = reason.next_step { small { (step) } } }
-                }
-            },
-            Err(error) => div.padded { (parts::problem(&error.message)) },
-        }
-        form #why .filters.padded {
-            input.wide type="search" name="at" value=(v.query.get("at")) placeholder=(label) aria-label=(label)
-                title=(v.t("A time with no offset is in the job's zone", "不带时区偏移的时间按作业时区理解"));
-            button.button { (v.t("Explain", "查询")) }
-        }
-    };
-    let title = if v.query.has("at") {
-        v.t("What it did then, and why", "当时的情况及原因")
-    } else {
-        v.t("What it is doing, and why", "当前情况及原因")
-    };
-    card(title, html! {}, body)
 }
 
 fn timetable(v: &View, job: &Job) -> Markup {
@@ -162,8 +136,9 @@ fn owners(v: &View, job: &Job, placement: &BTreeMap<Name, Page>) -> Markup {
             @for (executor, shards) in owners.iter().take(OWNERS) {
                 li {
                     a.name href=(v.executor_url(executor)) { (executor) }
-                    span.wide.quiet { (parts::shorten(&parts::ranges(shards), 120)) }
-                    span.quiet { (v.shards(shards.len())) }
+                    @let list = parts::shorten(&parts::ranges(shards), 120);
+                    span.wide.quiet { (say!(v, "shard {list}", "分片 {list}")) }
+                    span.number { (shards.len()) }
                 }
             }
             @if owners.len() > OWNERS {
@@ -171,9 +146,9 @@ fn owners(v: &View, job: &Job, placement: &BTreeMap<Name, Page>) -> Markup {
                 li.quiet { (say!(v, "and {more} more executors", "另有 {more} 个执行器")) }
             }
             @if ownerless > 0 || owners.is_empty() {
-                li { span.wide { (v.t("No executor", "未分配")) } span.quiet { (v.shards(ownerless)) } }
+                li { span.wide { (v.t("No executor", "未分配")) } span.number { (ownerless) } }
             }
         }
     };
-    card(v.t("Where its shards are", "分片分配"), html! {}, body)
+    card(v.t("Where its shards are", "分片分配"), html! { small { (v.shards(roster.len())) } }, body)
 }

@@ -17,6 +17,7 @@ use super::{
     attention::{Attention, Concern},
     batch::Action,
     layout::Section,
+    look::grouped,
     overview,
     parts::{self, icon},
     schedule,
@@ -141,7 +142,7 @@ pub async fn page(v: View) -> Result<Response> {
                         a href=(v.url("/jobs")) { (v.t("Clear the filters", "清除筛选")) }
                     }
                 } @else {
-                    div.scroll { table.jobs {
+                    div.scroll { table.jobs.stacks {
                         thead { tr {
                             th { input #tick-all type="checkbox" aria-label=(v.t("Tick all on this page", "全选本页")); }
                             th { (v.t("Job", "作业")) }
@@ -191,7 +192,7 @@ fn filters(v: &View, jobs: &Jobs) -> Markup {
         v.t("Label, like team=billing", "标签，如 team=billing"),
     );
     html! {
-        form #filters .filters role="search" data-instant {
+        form #filters .filters role="search" {
             input.wide type="search" name="q" value=(v.query.get("q")) placeholder=(search) aria-label=(search);
             input type="search" name="label" value=(v.query.get("label")) placeholder=(label) aria-label=(label) list="labels";
             datalist #labels { @for (key, value) in labels { option value={ (key) "=" (value) } {} } }
@@ -217,9 +218,11 @@ fn row(v: &View, job: &Job, outcomes: Option<&[(RunId, State)]>) -> Markup {
             }
             td.starts title=[spec.schedule.as_ref()] {
                 (parts::shorten(&schedule::starts(v, spec), 80))
-                @if spec.schedule.is_some() && spec.timezone.is_some() { small { (spec.zone()) } }
+                @if spec.schedule.as_ref().is_some_and(|text| !text.to_string().starts_with("@every")) {
+                    " " small.inline { (spec.zone()) }
+                }
             }
-            td.number { (current.roster.len()) }
+            td.number { (grouped(current.roster.len().into())) }
             td {
                 @match outcomes {
                     Some([]) => span.quiet { (v.t("Never run", "从未运行")) },

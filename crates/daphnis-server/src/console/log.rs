@@ -69,7 +69,7 @@ pub async fn page(v: View) -> Result<Response> {
         @for (index, side, arrow) in neighbours {
             @if let Some(other) = index.and_then(|index| run.past.shards.get(index)).map(|other| other.shard) {
                 a.button rel=(side) href=(v.log_url(name, id, other)) aria-label=(say!(v, "Shard {other}", "分片 {other}")) {
-                    (arrow) " " (other)
+                    @if side == "prev" { (arrow) " " (other) } @else { (other) " " (arrow) }
                 }
             }
         }
@@ -80,7 +80,7 @@ pub async fn page(v: View) -> Result<Response> {
         div.card.padded { (timeline.axis()) (timeline.lane(&attempts, None, shard.state, "")) }
         @if logs.is_empty() {
             section.card { @if shard.state.is_final() {
-                (parts::empty(v.t("It never started", "从未启动"), shard.cause.as_deref().unwrap_or_default()))
+                (parts::empty(v.t("It never started", "从未启动"), &v.phrase(shard.cause.as_deref().unwrap_or_default())))
             } @else {
                 (parts::empty(v.t("It has not started yet", "尚未启动"), v.t("Its log will appear here.", "日志将显示在这里。")))
             } }
@@ -125,7 +125,7 @@ async fn attempt_card(v: &View, desk: &Desk, attempt: &AttemptRow, tail: Option<
                     a href=(v.executor_url(&attempt.executor)) { (attempt.executor) }
                     " · " (v.time(attempt.started_at.as_millisecond()))
                     " · " (parts::took(v, Some(attempt.started_at), attempt.ended_at))
-                    @if let Some(message) = &attempt.message { " · " (message) }
+                    @if let Some(message) = &attempt.message { " · " (v.phrase(message)) }
                 }
                 a.button.small href=(v.url(&format!("/logs/{}", attempt.id))) { (icon("download")) (v.t("Download", "下载")) }
             }

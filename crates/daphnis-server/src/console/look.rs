@@ -113,7 +113,7 @@ impl Look {
     /// In its two largest units.
     pub fn length(&self, length: Millis) -> String {
         let units =
-            [(DAY, "d", "天"), (HOUR, "h", "小时"), (MINUTE, "m", "分"), (SECOND, "s", "秒"), (1, "ms", "毫秒")];
+            [(DAY, "d", "天"), (HOUR, "h", "小时"), (MINUTE, "m", "分钟"), (SECOND, "s", "秒"), (1, "ms", "毫秒")];
         let length = length.max(0);
         let first = units.iter().position(|(size, ..)| length >= *size).unwrap_or(units.len() - 1);
         let part =

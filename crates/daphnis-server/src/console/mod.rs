@@ -27,6 +27,7 @@ mod look;
 mod orders;
 mod overview;
 mod parts;
+mod phrases;
 mod revisions;
 mod run;
 mod schedule;
@@ -35,6 +36,7 @@ mod sheet;
 mod timeline;
 mod upload;
 mod view;
+mod why;
 
 use std::sync::Arc;
 

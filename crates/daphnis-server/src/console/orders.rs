@@ -28,7 +28,7 @@ const HITS: usize = 50;
 
 /// Reads a list like "0, 2, 5-7". An empty one stands for all.
 fn shards(v: &View, fields: &Fields) -> Result<Vec<u32>> {
-    let (text, mut shards) = (fields.get("shards"), BTreeSet::new());
+    let (text, mut ranges) = (fields.get("shards"), Vec::new());
     let wrong = || {
         Error::invalid(say!(
             v,
@@ -39,11 +39,16 @@ fn shards(v: &View, fields: &Fields) -> Result<Vec<u32>> {
     for item in text.split([',', '，']).filter(|_| !text.is_empty()) {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
-            (Ok(first), Ok(last)) if first <= last && last < SHARDS_PER_JOB => shards.extend(first..=last),
+            (Ok(first), Ok(last)) if first <= last && last < SHARDS_PER_JOB => ranges.push((first, last)),
             _ => return Err(wrong()),
         }
     }
-    Ok(Vec::from_iter(shards))
+    ranges.sort_unstable();
+    let mut shards: Vec<u32> = Vec::new();
+    for (first, last) in ranges {
+        shards.extend(shards.last().map_or(first, |taken| first.max(taken + 1))..=last);
+    }
+    Ok(shards)
 }
 
 fn with_notes(text: String, notes: &[String]) -> String {
@@ -130,11 +135,10 @@ pub async fn force_stop(v: View, fields: Fields) -> Result<Response> {
         Ok(Sheet::new(title, Action::ForceStop.verb(&v), &back, body).destructive())
     };
     let order = async {
-        // First, or a fire could slip in between the two.
-        if fields.has("disable") {
-            desk.switch(&name, false).await?;
-        }
+        // First, or a fire could slip in between the two. Whatever comes of it, the stop goes out.
+        let disabled = if fields.has("disable") { desk.switch(&name, false).await.map(drop) } else { Ok(()) };
         let progress = desk.force_stop(&name, &request).await?;
+        disabled?;
         let (reached, remaining) = (v.shards(progress.reached.unwrap_or(0)), v.shards(progress.remaining));
         let notice = match (progress.reached.unwrap_or(0), progress.remaining) {
             (0, 0) => v.t("Nothing was running or waiting.", "没有运行中或等待中的任务。").into(),
@@ -287,7 +291,7 @@ pub async fn switch(v: View) -> Result<Response> {
         let (spec, verb) = (desk.current(&name).await?.spec, action.verb(&v));
         let body = html! {
             ul.hits { li {
-                (schedule::starts(&v, &spec))
+                (schedule::starts(&v, &spec)) @if spec.schedule.is_some() { " (" (spec.zone()) ")" }
                 @for fire in schedule::next_fires(&spec, 1) { small { (v.t("Next fire: ", "下次触发：")) (v.time(fire)) } }
             } }
             p { (action.effect(&v)) }

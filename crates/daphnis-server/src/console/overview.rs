@@ -31,10 +31,10 @@ const ROWS: usize = 6;
 const RANGES: [(&str, Millis, Millis); 4] =
     [("", HOUR, MINUTE), ("6h", 6 * HOUR, 5 * MINUTE), ("24h", DAY, 20 * MINUTE), ("7d", 7 * DAY, 2 * HOUR)];
 
-/// Goes to the token's namespace or, for a token of all, to the first that has jobs.
+/// Goes to the token's namespace or, for a token of all, to the first that is in use.
 pub async fn home(mut v: View) -> Response {
     let namespaces = v.app.namespaces(&v.caller).await.unwrap_or_default();
-    let used = namespaces.into_iter().filter(|row| row.jobs > 0).map(|row| row.name);
+    let used = namespaces.into_iter().filter(|row| row.jobs + row.executors > 0).map(|row| row.name);
     v.namespace = used.min_by_key(|name| *name != v.namespace).unwrap_or(v.namespace);
     Redirect::to(&v.url("")).into_response()
 }
@@ -124,13 +124,13 @@ fn needs_attention(v: &View, incidents: &[Incident], attention: &Attention, jobs
         @if open.is_empty() && unplaced.is_empty() {
             p.fine { (parts::badge(State::Succeeded, v.t("Nothing needs attention", "一切正常"))) }
         } @else {
-            div.scroll { table.attention { tbody {
+            div.scroll { table.attention.stacks { tbody {
                 @for incident in open.iter().take(ROWS) {
                     @let (label, sign) = v.event(incident.event);
                     tr {
                         td { (parts::badge(sign, label)) }
                         td { (alerts::subject(v, incident.event, &incident.subject, incident.run)) }
-                        td.wide { span.clip title=(incident.detail) { (incident.detail) } }
+                        td.wide { span.clip title=(incident.detail) { (v.phrase(&incident.detail)) } }
                         td.quiet { (v.ago(incident.last_at)) }
                     }
                 }
@@ -138,7 +138,8 @@ fn needs_attention(v: &View, incidents: &[Incident], attention: &Attention, jobs
                     tr {
                         td { (parts::badge(State::Missed, Concern::Unplaced.label(v))) }
                         td { a.name href=(v.job_url(&job.name, "")) { (job.name) } }
-                        td.wide { span.clip { (fleet.why_none_is_eligible(&job.spec.placement).unwrap_or_default()) } }
+                        @let reason = fleet.why_none_is_eligible(&job.spec.placement).unwrap_or_default();
+                        td.wide { span.clip { (v.phrase(&reason)) } }
                         td.quiet { (v.t("now", "当前")) }
                     }
                 }
@@ -217,6 +218,7 @@ fn most_failing(v: &View, incidents: &[Incident], jobs: &Jobs) -> Markup {
             }
         }
     };
-    let meaning = v.t("Failed shards, in alerts that were open in this period", "该时段内未恢复过的告警中失败的分片数");
+    let meaning =
+        v.t("Failed shards, in alerts that were open in this period", "该时段内出现过的告警所累计的失败分片数");
     card(v.t("Fails most", "失败最多"), html! { small title=(meaning) { (v.t("failed shards", "失败分片数")) } }, body)
 }

@@ -84,9 +84,13 @@ pub fn ask(url: &str, class: &str, sign: &str, label: &str) -> Markup {
     html! { a class={ "button " (class) } href=(url) data-ask { @if !sign.is_empty() { (icon(sign)) } (label) } }
 }
 
+/// On a phone, its rows become a list.
 pub fn table(columns: &[&str], rows: Markup) -> Markup {
     html! {
-        div.scroll { table { thead { tr { @for column in columns { th scope="col" { (column) } } } } tbody { (rows) } } }
+        div.scroll { table.stacks {
+            thead { tr { @for column in columns { th scope="col" { (column) } } } }
+            tbody { (rows) }
+        } }
     }
 }
 
@@ -118,6 +122,10 @@ pub fn input(name: &str, label: &str, value: &str, hint: &str) -> Markup {
             @if !hint.is_empty() { small { (prose(hint)) } }
         }
     }
+}
+
+pub fn legend(look: &Look, states: impl IntoIterator<Item = State>) -> Markup {
+    html! { @for state in states { span { span class={ "cell s-" (state) } { (icon(state.as_str())) } (look.state(state)) } } }
 }
 
 pub fn tick(name: &str, label: &str, is_ticked: bool) -> Markup {
@@ -173,7 +181,7 @@ pub fn run_note(look: &Look, run: &RunRow) -> String {
         let (fires, through) = (run.fires, look.full_time(through.as_millisecond()));
         say!(look, "{fires} fires, through {through}: ", "共 {fires} 次触发，至 {through}：")
     });
-    stretch.unwrap_or_default() + run.cause.as_deref().unwrap_or_default()
+    stretch.unwrap_or_default() + &look.phrase(run.cause.as_deref().unwrap_or_default())
 }
 
 /// Sorted numbers, like "0-3, 7".

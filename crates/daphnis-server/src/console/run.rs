@@ -1,6 +1,6 @@
 //! Lists of runs, and one run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::response::Response;
 use daphnis_engine::Job;
@@ -141,7 +141,7 @@ pub async fn page(v: View) -> Result<Response> {
     let content = html! {
         (parts::heading(&trail(&v, name), title, orders(&v, name, summary.run, None, &states, "")))
         (facts(&v, summary))
-        @if !note.is_empty() && summary.state.is_final() { p class={ "callout s-" (summary.state) } { (note) } }
+        @if summary.through.is_some() { p class={ "callout s-" (summary.state) } { (note) } }
         (lanes(&v, &run))
     };
     Ok(v.live_page(Section::Jobs, &format!("{name} {}", summary.run), content))
@@ -196,7 +196,7 @@ fn lanes(v: &View, run: &Run) -> Markup {
     let (shown, pager) = parts::paged(v, &lanes, PAGE);
     let timeline = Timeline::new(v, past);
     let body = html! {
-        div.scroll { table #timeline .timeline {
+        div.scroll { table #timeline .timeline.stacks {
             thead { tr {
                 th { (v.t("Shard", "分片")) }
                 th { (v.t("State", "状态")) }
@@ -216,9 +216,9 @@ fn lanes(v: &View, run: &Run) -> Markup {
                         td.route { @if let Some(executor) = executor { (route(v, &[executor])) } @else {
                             (route(v, &own.iter().map(|attempt| &attempt.executor).collect::<Vec<_>>()))
                         } }
-                        td {
+                        td.wide {
                             (timeline.lane(own, *executor, *state, &log))
-                            @if let Some(cause) = cause { small.clip title=(cause) { (cause) } }
+                            @if let Some(cause) = cause { small.clip title=(cause) { (v.phrase(cause)) } }
                         }
                         td { div.actions {
                             @if executor.is_none() { (orders(v, name, past.summary.run, Some(*shard), &[*state], "small")) }
@@ -228,6 +228,10 @@ fn lanes(v: &View, run: &Run) -> Markup {
                 }
             }
         } }
+        footer.legend {
+            (parts::legend(v, past.attempts.iter().map(|attempt| attempt.state).collect::<BTreeSet<_>>()))
+            span { svg.lane aria-hidden="true" { line.wait x2="100%" y1="50%" y2="50%" {} } (v.t("Waiting", "等待")) }
+        }
         (pager)
     };
     let mut states = vec![("", v.t("All", "全部"))];

@@ -212,7 +212,7 @@ mod tests {
         let chinese = Look { is_chinese: true, ..english.clone() };
         for (schedule, words, in_chinese) in [
             ("0 30 2 * * ?", "At 02:30, every day", "每天 02:30"),
-            ("@every 90s", "Every 1m 30s", "每 1分30秒"),
+            ("@every 90s", "Every 1m 30s", "每 1分钟30秒"),
             ("@hourly", "Every hour", "每小时"),
             ("* * * * *", "Every minute", "每分钟"),
             ("0/10 * * * * ?", "Every 10 seconds", "每10秒"),

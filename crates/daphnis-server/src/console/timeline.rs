@@ -94,6 +94,7 @@ impl<'a> Timeline<'a> {
     /// With an `executor`, the attempts on others are left out.
     pub fn lane(&self, attempts: &[&AttemptRow], executor: Option<&Name>, state: State, log: &str) -> Markup {
         let ends = attempts.iter().map(|attempt| attempt.ended_at.map_or(self.end, |at| at.as_millisecond()));
+        let has_moved = attempts.windows(2).any(|pair| pair[0].executor != pair[1].executor);
         let readies: Vec<Millis> = [self.due].into_iter().chain(ends).collect();
         html! {
             svg.lane {
@@ -106,7 +107,7 @@ impl<'a> Timeline<'a> {
                 @for (attempt, spell) in attempts.iter().zip(readies.windows(2)) {
                     @if executor.is_none_or(|executor| *executor == attempt.executor) {
                         (self.wait(spell[0], attempt.started_at.as_millisecond()))
-                        (self.bar(attempt, spell[1], log))
+                        (self.bar(attempt, spell[1], has_moved, log))
                     }
                 }
                 @if state == State::Queued { (self.wait(readies[attempts.len()], self.end)) }
@@ -123,24 +124,27 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn bar(&self, attempt: &AttemptRow, end: Millis, log: &str) -> Markup {
+    fn bar(&self, attempt: &AttemptRow, end: Millis, has_moved: bool, log: &str) -> Markup {
         let (look, start) = (self.look, attempt.started_at.as_millisecond());
         let left = self.place(start).min(1.0 - NARROWEST);
         let width = (self.place(end) - left).max(NARROWEST);
         let (name, length) = (attempt_name(look, attempt), look.length(end - start));
         let number = (attempt.attempt > 1).then(|| format!("#{}", attempt.attempt));
         let hook = attempt.hook_only.then(|| look.t("hook", "钩子").to_owned());
-        let words = [attempt.stage.as_ref().map(Name::to_string), hook.or(number), Some(length.clone())];
+        let host = has_moved.then(|| attempt.executor.to_string());
+        let words = [attempt.stage.as_ref().map(Name::to_string), hook.or(number), host, Some(length.clone())];
         html! {
             a class={ "s-" (attempt.state) } href={ (log) "#attempt-" (attempt.fence) } tabindex="-1" {
                 title {
                     (name) " · " (attempt.executor) "\n" (look.state(attempt.state)) " · " (length)
-                    @if let Some(message) = &attempt.message { "\n" (message) }
+                    @if let Some(message) = &attempt.message { "\n" (look.phrase(message)) }
                 }
                 svg x=(percent(left)) width=(percent(width)) {
                     rect width="100%" height="100%" rx="4" {}
                     use.icon href={ "#i-" (attempt.state) } x="5" y="5" width="14" height="14" {}
-                    text x="23" y="16" { (words.into_iter().flatten().collect::<Vec<_>>().join(" · ")) }
+                    foreignObject x="23" width="100%" height="100%" {
+                        p { @for word in words.into_iter().flatten() { span { (word) } } }
+                    }
                 }
             }
         }

@@ -164,7 +164,8 @@ fn frame(v: &View, problem: Option<Error>, body: Markup) -> Response {
 }
 
 fn chooser(v: &View, fields: &Fields, problem: Option<Error>) -> Response {
-    let setting = |name, label, hint| input(name, label, fields.get(name), hint);
+    // The importers' remarks name these as the command line does.
+    let setting = |name, label, hint| input(name, &format!("{label} (--{name})"), fields.get(name), hint);
     let forms = [
         ("", v.t("Tell from the file", "根据文件判断")),
         ("user", v.t("A user's", "用户 crontab")),
@@ -193,7 +194,7 @@ fn chooser(v: &View, fields: &Fields, problem: Option<Error>) -> Response {
                     (setting("class", v.t("Class", "类名"), v.t("Of an ElasticJob job that names none", "用于未指定类的 ElasticJob 作业")))
                     label.field {
                         @let label = v.t("Kind of crontab", "crontab 类型");
-                        span { (label) }
+                        span { (label) " (--form)" }
                         (parts::select("form", label, fields.get("form"), &forms))
                     }
                     (setting("host", v.t("Executor", "执行器"), v.t("Pins a crontab's jobs to it", "将 crontab 作业固定到该执行器")))

@@ -64,7 +64,8 @@ async fn run(arguments: Up) -> Result<ExitCode> {
     let executor = super::executor_options(capacity, connector.clone(), namespace.clone(), &secret, data_dir.clone())?;
     let pointer = Pointer { url: url.clone(), token_file: data_dir.join(ADMIN_TOKEN_FILE) };
     let code = daphnis_store::random_token()?;
-    let link = format!("{url}/sign-in?code={code}");
+    let console = serving.public_url.as_ref().map_or(&*url, |public| public.as_str().trim_end_matches('/'));
+    let link = format!("{console}/sign-in?code={code}");
     let server = super::server_options(serving, secret, connector, listener, url, data_dir.clone());
     let server = daphnis_server::Options { sign_in_code: Some(code), ..server };
 

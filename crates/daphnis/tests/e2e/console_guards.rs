@@ -61,6 +61,8 @@ async fn every_action_is_tried_with_every_role_and_with_none() {
         assert_eq!(stranger.get(&path).await.header("location"), format!("/sign-in?{}", encode(&[("next", &path)])));
         assert_eq!(outsider.get(&path).await.status, 403, "{path}");
     }
+    let stream = stranger.client.get(format!("{}/ns/default/jobs", lab.url())).header("accept", "text/event-stream");
+    assert_eq!(Page::of(stream).await.html, "event: over\ndata: \"\"\n\n");
     for role in Role::ALL {
         let visitor = Visitor::with_token(&lab, &lab.new_token(&format!("a-{role} --role {role}")).await).await;
         let offered = visitor.get("/ns/default/jobs/job").await.html + &visitor.get("/ns/default/jobs").await.html;

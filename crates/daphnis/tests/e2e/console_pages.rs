@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use daphnis_model::{api::JobRow, jobfile::JobFile, run::State};
+use daphnis_model::{
+    api::JobRow,
+    jobfile::JobFile,
+    run::{RunKind, State},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -67,6 +71,9 @@ async fn every_page_shows_in_both_languages_and_what_users_wrote_stays_text(data
         trigger force-stop rerun backfill disable delete drain restart rebalance test revoke new-token new-namespace 0 1";
     assert_eq!(wanted.split(' ').filter(|end| !ends.contains(end)).collect::<Vec<_>>(), [""; 0]);
     assert_eq!(logs, 2);
+    // The scheduler's own words are translated too.
+    assert_has(&chinese.get("/ns/default").await.text(), "退出码 3");
+    assert_has(&chinese.get("/ns/default/jobs/later").await.text(), "1 个分片正在");
 }
 
 #[tokio::test]
@@ -109,6 +116,16 @@ async fn an_edit_shows_its_diff_and_cannot_overwrite_another() {
         assert_eq!(admin.confirm("/ns/default/jobs/job/trigger", &asking, &[("force", "yes")]).await.status, 303);
     }
     assert_eq!(lab.runs("job").await.len(), 1);
+
+    lab.define("hourly: {command: 'true', schedule: '@hourly'}").await;
+    let (backfill, range) = ("/ns/default/jobs/hourly/backfill", [("from", "2026-01-01"), ("to", "2026-01-01 02:00")]);
+    let plan = admin.post(backfill, &range).await;
+    assert_has(&plan.text(), "3 fires would run");
+    let wider = admin.confirm(backfill, &plan, &[range[0], ("to", "2026-01-02")]).await;
+    assert_has(&wider.text(), "25 fires would run");
+    let backfills = async || lab.runs("hourly").await.iter().filter(|run| run.kind == RunKind::Backfill).count();
+    assert_eq!(backfills().await, 0);
+    assert_eq!((admin.confirm(backfill, &plan, &range).await.status, backfills().await), (303, 1));
 }
 
 #[tokio::test]
@@ -197,4 +214,9 @@ async fn long_lists_are_filtered_and_paged_and_many_shards_are_drawn_in_bands() 
     assert_eq!(logs("").await, [0, 5, 10, 15, 20, 25, 30, 35, 42, 45, 50, 55]);
     assert_eq!(logs("from=40&to=44").await, [40, 41, 42, 43, 44]);
     assert_eq!(logs("trouble=yes").await, [42]);
+
+    let order = admin.post("/ns/default/jobs/wide/trigger", &[("key", "k"), ("shards", "5-7, 0, 6-8")]).await;
+    let run = order.header("location").rsplit('/').next().unwrap().parse().unwrap();
+    let shards = lab.outcome("wide", run).await.shard_states;
+    assert_eq!(shards.iter().map(|row| row.shard).collect::<Vec<_>>(), [0, 5, 6, 7, 8]);
 }
