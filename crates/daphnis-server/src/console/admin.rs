@@ -43,7 +43,11 @@ pub async fn audit(v: View) -> Result<Response> {
         @for AuditRow { at, namespace, deed } in &entries.rows {
             tr {
                 td.quiet { (v.time(at.as_millisecond())) }
-                td { (narrow("actor", &deed.actor)) @if let Some(address) = &deed.address { " " small.inline { (address) } } }
+                td {
+                    (narrow("actor", &deed.actor)) @if let Some(address) = &deed.address {
+                        " " small.inline { (address) }
+                    }
+                }
                 td { code { (narrow("action", &deed.action)) } }
                 td { @if let Some(target) = &deed.target { (narrow("target", target)) } }
                 td.quiet { @if let Some(namespace) = namespace { (narrow("namespace", namespace)) } }
@@ -68,7 +72,9 @@ pub async fn audit(v: View) -> Result<Response> {
         }
         section.card {
             @if entries.rows.is_empty() {
-                @let advice = v.t("Every change and order is recorded here, also a refused one.", "所有更改和指令（包括被拒绝的）都会记录在这里。");
+                @let advice = v.t(
+                    "Every change and order is recorded here, also a refused one.", "所有更改和指令（包括被拒绝的）都会记录在这里。"
+                );
                 (parts::empty(v.t("No entries", "没有记录"), advice))
             } @else { (parts::table(&columns, rows)) }
             (parts::older(&v, entries.next.as_deref()))
@@ -99,7 +105,14 @@ pub async fn tokens(v: View) -> Result<Response> {
                     Some(at) => (v.ago(at)),
                     None => (v.t("Never", "永不")),
                 } }
-                td { (ask(&v.url(&format!("/tokens/{}/revoke", escape(&token.name))), "small danger", "", v.t("Revoke", "吊销"))) }
+                td {
+                    (ask(
+                        &v.url(&format!("/tokens/{}/revoke", escape(&token.name))),
+                        "small danger",
+                        "",
+                        v.t("Revoke", "吊销")
+                    ))
+                }
             }
         }
     };
@@ -143,7 +156,12 @@ pub async fn create_token(v: View, fields: Fields) -> Result<Response> {
             }
         }
         (input("namespace", v.t("Namespace", "命名空间"), namespace, v.t("Left empty, it opens all.", "留空则适用于全部命名空间。")))
-        (input("expires", v.t("Expires after", "有效期"), fields.get("expires"), v.t("Like `90d`. Left empty, never.", "如 `90d`。留空则永不过期。")))
+        (input(
+            "expires",
+            v.t("Expires after", "有效期"),
+            fields.get("expires"),
+            v.t("Like `90d`. Left empty, never.", "如 `90d`。留空则永不过期。")
+        ))
     };
     let sheet = Sheet::new(v.t("New token", "新建令牌").into(), v.t("Create", "创建"), &back, body);
     let order = async {
@@ -198,14 +216,21 @@ pub async fn namespaces(v: View) -> Result<Response> {
                 td.number { (row.executors) }
                 td {
                     @if manages && row.jobs + row.executors == 0 && row.name != Name::default_namespace() {
-                        (ask(&v.url(&format!("/namespaces/{}/delete", escape(&row.name))), "small danger", "", v.t("Delete", "删除")))
+                        (ask(
+                            &v.url(&format!("/namespaces/{}/delete", escape(&row.name))),
+                            "small danger",
+                            "",
+                            v.t("Delete", "删除")
+                        ))
                     }
                 }
             }
         }
     };
     let title = v.t("Namespaces", "命名空间");
-    let actions = html! { @if manages { (ask(&v.url("/new-namespace"), "primary", "plus", v.t("New namespace", "新建命名空间"))) } };
+    let actions = html! {
+        @if manages { (ask(&v.url("/new-namespace"), "primary", "plus", v.t("New namespace", "新建命名空间"))) }
+    };
     let content =
         html! { (parts::heading(&[], html! { (title) }, actions)) section.card { (parts::table(&columns, rows)) } };
     Ok(v.live_page(Section::Namespaces, title, content))

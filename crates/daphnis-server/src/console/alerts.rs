@@ -56,10 +56,10 @@ pub async fn page(v: View) -> Result<Response> {
                 td { (parts::badge(sign, label)) }
                 td { (subject(&v, alert.event, &alert.subject, alert.run)) }
                 td.wide.detail { (parts::shorten(&v.phrase(&alert.detail), 600)) }
-                td.number { (grouped(alert.count)) }
+                td.number { "×" (grouped(alert.count)) }
                 td.quiet { (v.time(alert.first_at.as_millisecond())) }
                 @match alert.resolved_at {
-                    Some(at) => td.quiet { (v.t("Over ", "已恢复 ")) (v.ago(at.as_millisecond())) },
+                    Some(at) => td.quiet { (v.t("Ended ", "恢复于 ")) (v.ago(at.as_millisecond())) },
                     None => td { b { (v.t("Open", "未恢复")) } },
                 }
             }
@@ -71,7 +71,7 @@ pub async fn page(v: View) -> Result<Response> {
         form #filters .filters role="search" {
             input.wide type="search" name="subject" value=(v.query.get("subject")) placeholder=(search) aria-label=(search);
             (parts::select("open", v.t("State", "状态"), v.query.get("open"), &[
-                ("", v.t("Open or over", "全部")),
+                ("", v.t("Open or ended", "全部")),
                 ("yes", v.t("Open", "未恢复")),
             ]))
             button.button { (v.t("Filter", "筛选")) }

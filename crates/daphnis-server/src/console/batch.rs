@@ -175,29 +175,25 @@ fn setting(v: &View, action: Action, fields: &Fields) -> Markup {
 
 /// Returns the jobs for which it was refused.
 async fn carry_out(desk: &Desk, action: Action, names: &[Name], fields: &Fields) -> Result<BTreeMap<Name, Error>> {
-    if matches!(action, Action::Label | Action::Prefer) {
-        return edit_all(desk, action, names, fields.get("value")).await.map(|()| BTreeMap::new());
-    }
-    let trigger = TriggerRequest { idempotency_key: Some(fields.get("key").into()), ..TriggerRequest::default() };
-    let (trigger, mut left) = (&trigger, names.to_vec());
-    loop {
-        let asked = left.len();
-        let orders = stream::iter(left).map(|name| async move {
-            let result = match action {
-                Action::Trigger => desk.trigger(&name, trigger).await.map(drop),
-                Action::ForceStop => desk.force_stop(&name, &StopRequest::default()).await.map(drop),
-                Action::Delete => desk.delete(&name, None).await.map(drop),
-                _ => desk.switch(&name, action == Action::Enable).await.map(drop),
-            };
-            result.err().map(|error| (name, error))
-        });
-        let results: Vec<_> = orders.buffer_unordered(AT_ONCE).collect().await;
-        let refused: BTreeMap<Name, Error> = results.into_iter().flatten().collect();
-        // A job can be deleted only once those that come after it are.
-        if action != Action::Delete || refused.is_empty() || refused.len() == asked {
-            return Ok(refused);
+    let trigger = &TriggerRequest { idempotency_key: Some(fields.get("key").into()), ..TriggerRequest::default() };
+    let order = |name: Name| async move {
+        let result = match action {
+            Action::Trigger => desk.trigger(&name, trigger).await.map(drop),
+            Action::ForceStop => desk.force_stop(&name, &StopRequest::default()).await.map(drop),
+            _ => desk.switch(&name, action == Action::Enable).await.map(drop),
+        };
+        result.err().map(|error| (name, error))
+    };
+    match action {
+        Action::Label | Action::Prefer => {
+            edit_all(desk, action, names, fields.get("value")).await.map(|()| BTreeMap::new())
         }
-        left = refused.into_keys().collect();
+        Action::Delete => desk.delete_several(names).await.map(|_| BTreeMap::new()),
+        _ => {
+            let orders: Vec<_> = names.iter().cloned().map(order).collect();
+            let results: Vec<_> = stream::iter(orders).buffer_unordered(AT_ONCE).collect().await;
+            Ok(results.into_iter().flatten().collect())
+        }
     }
 }
 

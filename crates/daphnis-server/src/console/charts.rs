@@ -129,7 +129,9 @@ impl Chart<'_> {
                     }
                     text x="100%" y="100%" dy="18" text-anchor="end" { (self.look.t("now", "现在")) }
                     @if bars.0.is_empty() {
-                        text x="50%" y="32%" text-anchor="middle" { (self.look.t("Nothing in this period", "该时段内没有数据")) }
+                        text x="50%" y="32%" text-anchor="middle" {
+                            (self.look.t("Nothing in this period", "该时段内没有数据"))
+                        }
                     }
                     (bars)
                 }
@@ -141,5 +143,7 @@ impl Chart<'_> {
 }
 
 fn key(class: &str, value: &str, label: &str) -> Markup {
-    html! { span { svg aria-hidden="true" { rect class=(class) width="10" height="10" rx="2" {} } b { (value) } (label) } }
+    html! {
+        span { svg aria-hidden="true" { rect class=(class) width="10" height="10" rx="2" {} } b { (value) } (label) }
+    }
 }

@@ -222,7 +222,9 @@ impl Editor {
         let invalid = |name: &str| mistakes.iter().any(|mistake| mistake.field == name).then_some("true");
         let body = html! {
             @for key in ["mode", "revision"] { (hidden(key, form.get(key))) }
-            @for mistake in mistakes.iter().filter(|mistake| mistake.field.is_empty()) { (parts::problem(&mistake.message)) }
+            @for mistake in mistakes.iter().filter(|mistake| mistake.field.is_empty()) {
+                (parts::problem(&mistake.message))
+            }
             div.card {
                 @if self.is_yaml() {
                     div.padded.field {
@@ -266,7 +268,9 @@ impl Editor {
                     p.schedule {
                         b { (schedule::starts(v, spec)) @if spec.schedule.is_some() { " (" (spec.zone()) ")" } }
                         @let fires: Vec<String> = schedule::next_fires(spec, 3).iter().map(|at| v.full_time(*at)).collect();
-                        @if !fires.is_empty() { small { (v.t("Next: ", "接下来：")) (fires.join(" · ")) " (" (v.zone()) ")" } }
+                        @if !fires.is_empty() {
+                            small { (v.t("Next: ", "接下来：")) (fires.join(" · ")) " (" (v.zone()) ")" }
+                        }
                     }
                 }
                 footer.submit {
@@ -307,7 +311,9 @@ pub fn list_changes(v: &View, request: &Apply, changes: &[Change]) -> Markup {
                     b { (change.name) }
                     @if change.channel { span.chip { (v.t("Channel", "渠道")) } }
                     @if is_new && let Some(spec) = spec {
-                        span.chip { (if spec.enabled == Some(false) { v.t("Disabled", "已禁用") } else { v.t("Enabled", "已启用") }) }
+                        span.chip {
+                            (if spec.enabled == Some(false) { v.t("Disabled", "已禁用") } else { v.t("Enabled", "已启用") })
+                        }
                     }
                 }
                 (revisions::changes(v, &change.fields))

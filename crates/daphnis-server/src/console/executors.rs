@@ -123,7 +123,9 @@ pub async fn page(v: View) -> Result<Response> {
         @if versions.len() > 1 {
             p.callout.warning { (v.t("The executors are not all at one version.", "各执行器的版本不一致。")) }
         }
-        section.card { @if executors.is_empty() { (none_connected(&v)) } @else { (parts::table(&columns, rows)) (pager) } }
+        section.card {
+            @if executors.is_empty() { (none_connected(&v)) } @else { (parts::table(&columns, rows)) (pager) }
+        }
         (attempts(&v, underway.as_deref()))
     };
     Ok(v.live_page(Section::Executors, title, content))
@@ -183,7 +185,9 @@ pub async fn one(v: View) -> Result<Response> {
         @if owned.is_empty() { p.fine.quiet { (v.t("It owns no shard.", "未分配任何分片。")) } }
         ul.list {
             @for (job, slots) in shown {
-                @let shards: BTreeSet<u32> = slots.iter().filter_map(|slot| job.control.current.roster.shard(*slot)).collect();
+                @let shards: BTreeSet<u32> = slots.iter().filter_map(
+                    |slot| job.control.current.roster.shard(*slot)
+                ).collect();
                 li {
                     span.wide { a.name href=(v.job_url(&job.name, "")) { (job.name) } }
                     @let list = parts::shorten(&parts::ranges(&Vec::from_iter(shards)), 30);
@@ -200,12 +204,16 @@ pub async fn one(v: View) -> Result<Response> {
         (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], title, orders(&v, &row, "")))
         dl.facts.card {
             div { dt { (v.t("Load", "负载")) } dd { (grouped(load(Some(&page), &jobs))) } }
-            div { dt { (v.t("Slots in use", "槽位占用")) } dd { (row.running) " / " (row.slots) " + " (row.failover_slots) } }
+            div {
+                dt { (v.t("Slots in use", "槽位占用")) } dd { (row.running) " / " (row.slots) " + " (row.failover_slots) }
+            }
             @if let (Some(host), Some(pid)) = (&row.host, row.pid) {
                 div { dt { (v.t("Host and process", "主机与进程")) } dd { (host) " · " (pid) } }
             }
             @if let Some(version) = &row.version { div { dt { (v.t("Version", "版本")) } dd { (version) } } }
-            @if let Some(at) = row.started_at { div { dt { (v.t("Started", "启动于")) } dd { (v.time(at.as_millisecond())) } } }
+            @if let Some(at) = row.started_at {
+                div { dt { (v.t("Started", "启动于")) } dd { (v.time(at.as_millisecond())) } }
+            }
             @if let Some(timeout) = row.session_timeout {
                 div { dt { (v.t("Session timeout", "会话超时")) } dd { (v.length(timeout.0)) } }
             }
@@ -252,7 +260,9 @@ pub async fn order(v: View) -> Result<Response> {
             p { (effect) }
             @if !stranded.is_empty() && order != "undrain" {
                 @let (count, names) = (v.jobs(stranded.len()), parts::shorten(&stranded.join(", "), 200));
-                p.callout.warning { (say!(v, "No other executor can run {count}: {names}", "有 {count}无法在其他执行器上运行：{names}")) }
+                p.callout.warning {
+                    (say!(v, "No other executor can run {count}: {names}", "有 {count}无法在其他执行器上运行：{names}"))
+                }
             }
         };
         let sheet = Sheet::new(say!(v, "{verb} {name}?", "{verb} {name}？"), verb, &back, body);

@@ -316,7 +316,9 @@ pub fn draw(look: &Look, form: &Fields, mistakes: &[Mistake]) -> Markup {
                                         } @else { (choice_name(look, example)) (look.t(" (default)", "（默认）")) }
                                     }
                                     @for choice in *choices {
-                                        option value=(choice) selected[form.get(path) == *choice] { (choice_name(look, choice)) }
+                                        option value=(choice) selected[form.get(path) == *choice] {
+                                            (choice_name(look, choice))
+                                        }
                                     }
                                 },
                                 _ => input name=(path) value=(form.raw(path)) placeholder=(example) spellcheck="false"
@@ -347,12 +349,25 @@ mod tests {
     #[test]
     fn a_job_comes_back_from_the_form_as_it_went_in() {
         let jobs = [
-            json!({"command": "a\n  b\n", "shards": ["x", "y"], "env": {"A": "b=c"}, "retry": {"times": 2}, "failover": false}),
+            json!(
+                {
+                    "command": "a\n  b\n",
+                    "shards": ["x", "y"],
+                    "env": {"A": "b=c"},
+                    "retry": {"times": 2},
+                    "failover": false
+                }
+            ),
             json!({"command": ["a", "b c"], "shards": ["7"], "param": " x ", "env": {"A": {"file": "/a"}, "B": ""}}),
             json!({"command": "a\r\nb", "shards": ["a,b", ""], "description": " ", "after": {"any": ["a", "b"]}}),
             json!({"http": {"url": "http://a", "body": "no\n"}, "shards": "each_executor", "labels": {"a=b": "010"}}),
             json!({"handler": {"worker": "w", "name": "n", "isolation": "shared"}, "after": ["a"], "jitter": "5s"}),
-            json!({"stages": [{"name": "a", "command": "null"}], "placement": {"require": {"z": ["a", "b"]}, "prefer": {"name": "n", "z": "a"}}}),
+            json!(
+                {
+                    "stages": [{"name": "a", "command": "null"}],
+                    "placement": {"require": {"z": ["a", "b"]}, "prefer": {"name": "n", "z": "a"}}
+                }
+            ),
         ];
         for job in jobs {
             let (spec, mut form) = (serde_json::from_value::<JobSpec>(job).unwrap(), Fields::default());

@@ -58,7 +58,9 @@ pub async fn draw(v: &View, jobs: &Jobs, job: &Job) -> Result<Markup> {
                 @let ((x1, y1), (x2, y2)) = (places[from], places[to]);
                 @let (x1, y1, y2) = (x1 + WIDTH, y1 + HEIGHT / 2, y2 + HEIGHT / 2);
                 @let bend = x2.saturating_sub((COLUMN - WIDTH) / 2);
-                path d=(format!("M{x1} {y1}C{bend} {y1} {bend} {y2} {} {y2}H{x2}m-6-4l6 4-6 4", x2.saturating_sub(8))) {}
+                path d=(
+                    format!("M{x1} {y1}C{bend} {y1} {bend} {y2} {} {y2}H{x2}m-6-4l6 4-6 4", x2.saturating_sub(8))
+                ) {}
             }
             @for node in nodes { (node) }
         } }

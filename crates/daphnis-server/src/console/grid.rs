@@ -82,7 +82,9 @@ impl<'a> Grid<'a> {
                         td {}
                         @for runs in runs.chunks(COLUMNS_PER_LABEL) {
                             @let at = runs[0].0.run.at;
-                            td colspan=(runs.len()) { div { span { (v.format(at, "%m-%d")) } (v.format(at, "%H:%M:%S")) } }
+                            td colspan=(runs.len()) {
+                                div { span { (v.format(at, "%m-%d")) } (v.format(at, "%H:%M:%S")) }
+                            }
                         }
                     }
                     tr.runs {
@@ -120,7 +122,9 @@ impl<'a> Grid<'a> {
         let choices = [("", v.t("All shards", "全部分片")), ("yes", v.t("With trouble", "仅异常"))];
         let aside = html! {
             div.actions {
-                @if v.query.has("from") { a href=(v.here_with(&[("from", ""), ("to", "")])) { (v.t("Zoom out", "返回全部")) } }
+                @if v.query.has("from") {
+                    a href=(v.here_with(&[("from", ""), ("to", "")])) { (v.t("Zoom out", "返回全部")) }
+                }
                 (parts::segments(v, "trouble", &choices))
             }
         };
@@ -134,7 +138,9 @@ impl<'a> Grid<'a> {
             tr {
                 th scope="row" {
                     @if first == last {
-                        @if let Some(param) = job.spec.shard_param(first) { small.inline { (parts::shorten(param, 20)) } " " }
+                        @if let Some(param) = job.spec.shard_param(first) {
+                            small.inline { (parts::shorten(param, 20)) } " "
+                        }
                         (first)
                     } @else {
                         @let (from, to) = (first.to_string(), last.to_string());

@@ -82,18 +82,18 @@ pub async fn admit(
         }
         Err(error) => return layout::refusal(&look, error),
     };
+    // A stop is never refused.
+    let is_stop = uri.path().ends_with("/force-stop") && caller.role >= Role::Operator;
+    if !is_stop && let Err(error) = console.app.gate.pace(&caller) {
+        return layout::refusal(&look, error);
+    }
     let path = path.map(|Path(path)| path).unwrap_or_default();
     let notice = Notice::of(request.headers());
     let (has_notice, query) = (notice.is_some(), Fields::parse(uri.query().unwrap_or_default()));
-    let view = match View::new(console.app.clone(), caller, look.clone(), uri, path, query) {
+    let view = match View::new(console.app.clone(), caller, look.clone(), uri, path, query).await {
         Ok(view) => View { is_post, notice, ..view },
         Err(error) => return layout::refusal(&look, error),
     };
-    // A stop is never refused.
-    let is_stop = view.uri.path().ends_with("/force-stop") && view.may(Role::Operator);
-    if !is_stop && let Err(error) = console.app.gate.pace(&view.caller) {
-        return layout::problem(&view, error);
-    }
     request.extensions_mut().insert(view.clone());
     let (patience, doubt) = match is_post {
         true if is_stop => (STOP_PATIENCE, "; the stop may or may not have been stored"),

@@ -139,7 +139,7 @@ pub fn preferences(look: &Look, back: &str) -> Markup {
     let themes =
         [("auto", look.t("Auto", "自动")), ("light", look.t("Light", "浅色")), ("dark", look.t("Dark", "深色"))];
     let clocks = [("local", look.t("Local time", "本地时间")), ("utc", "UTC")];
-    let groups: [(&str, &str, &[(&str, &str)]); 3] = [
+    let groups: [(_, _, &[_]); 3] = [
         ("language", look.t("en", "zh"), &[("en", "English"), ("zh", "中文")]),
         ("theme", look.theme, &themes),
         ("clock", if look.is_utc { "utc" } else { "local" }, &clocks),

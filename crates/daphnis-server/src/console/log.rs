@@ -68,7 +68,9 @@ pub async fn page(v: View) -> Result<Response> {
         (run::orders(&v, name, id, Some(number), &[shard.state], ""))
         @for (index, side, arrow) in neighbours {
             @if let Some(other) = index.and_then(|index| run.past.shards.get(index)).map(|other| other.shard) {
-                a.button rel=(side) href=(v.log_url(name, id, other)) aria-label=(say!(v, "Shard {other}", "分片 {other}")) {
+                a.button rel=(side) href=(v.log_url(name, id, other)) aria-label=(
+                    say!(v, "Shard {other}", "分片 {other}")
+                ) {
                     @if side == "prev" { (arrow) " " (other) } @else { (other) " " (arrow) }
                 }
             }
@@ -127,7 +129,9 @@ async fn attempt_card(v: &View, desk: &Desk, attempt: &AttemptRow, tail: Option<
                     " · " (parts::took(v, Some(attempt.started_at), attempt.ended_at))
                     @if let Some(message) = &attempt.message { " · " (v.phrase(message)) }
                 }
-                a.button.small href=(v.url(&format!("/logs/{}", attempt.id))) { (icon("download")) (v.t("Download", "下载")) }
+                a.button.small href=(v.url(&format!("/logs/{}", attempt.id))) {
+                    (icon("download")) (v.t("Download", "下载"))
+                }
             }
             (log)
         }

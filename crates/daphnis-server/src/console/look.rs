@@ -105,6 +105,9 @@ impl Look {
 
     fn relative(&self, at: Millis) -> String {
         let ahead = at - crate::now();
+        if (-SECOND..=0).contains(&ahead) {
+            return self.t("now", "现在").into();
+        }
         let unit = if ahead.abs() < MINUTE { SECOND } else { MINUTE };
         let length = self.length((ahead.abs() / unit * unit).max(SECOND));
         if ahead > 0 { say!(self, "in {length}", "{length}后") } else { say!(self, "{length} ago", "{length}前") }

@@ -266,7 +266,13 @@ pub async fn backfill(v: View, fields: Fields) -> Result<Response> {
         }
         let spared = plan.already_succeeded;
         let plan = html! {
-            p { b { (say!(v, "{fires} would run; {spared} that succeeded are left out.", "将运行 {fires}，跳过 {spared} 次已成功的。")) } }
+            p {
+                b {
+                    (say!(
+                        v, "{fires} would run; {spared} that succeeded are left out.", "将运行 {fires}，跳过 {spared} 次已成功的。"
+                    ))
+                }
+            }
             ul.hits {
                 @for stretch in plan.stretches.iter().take(HITS) {
                     li {

@@ -146,8 +146,9 @@ fn needs_attention(v: &View, incidents: &[Incident], attention: &Attention, jobs
             } } }
         }
     };
+    let count = grouped(untold as u64);
     let more = if untold > 0 {
-        say!(v, "{untold} more", "另有 {untold} 项")
+        say!(v, "{count} more", "另有 {count} 项")
     } else {
         v.t("All alerts", "全部告警").into()
     };

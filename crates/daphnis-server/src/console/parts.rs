@@ -125,7 +125,11 @@ pub fn input(name: &str, label: &str, value: &str, hint: &str) -> Markup {
 }
 
 pub fn legend(look: &Look, states: impl IntoIterator<Item = State>) -> Markup {
-    html! { @for state in states { span { span class={ "cell s-" (state) } { (icon(state.as_str())) } (look.state(state)) } } }
+    html! {
+        @for state in states {
+            span { span class={ "cell s-" (state) } { (icon(state.as_str())) } (look.state(state)) }
+        }
+    }
 }
 
 pub fn tick(name: &str, label: &str, is_ticked: bool) -> Markup {

@@ -65,7 +65,9 @@ pub async fn definition(v: View) -> Result<Response> {
     let spec = JobSpec { enabled: Some(job.control.current.enabled), ..JobSpec::clone(&job.spec) };
     let revision = job.control.current.revision;
     let edit = html! {
-        @if v.may(Role::Editor) { a href=(v.job_url(&job.name, "/edit?mode=yaml")) { (v.t("Edit as YAML", "以 YAML 编辑")) } }
+        @if v.may(Role::Editor) {
+            a href=(v.job_url(&job.name, "/edit?mode=yaml")) { (v.t("Edit as YAML", "以 YAML 编辑")) }
+        }
     };
     let content = html! {
         (job::heading(&v, &job, "/definition"))

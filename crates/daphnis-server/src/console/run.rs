@@ -45,7 +45,9 @@ pub async fn list(v: View) -> Result<Response> {
         @for run in &runs.rows {
             tr {
                 td { (parts::state(&v, run.state)) }
-                td { a.name href=(v.run_url(&run.job, run.run)) { @if job.is_some() { (run.run) } @else { (run.job) } } }
+                td {
+                    a.name href=(v.run_url(&run.job, run.run)) { @if job.is_some() { (run.run) } @else { (run.job) } }
+                }
                 td { (v.time(run.run.at)) }
                 td.quiet { (v.kind(run.kind)) }
                 td { (parts::tally(&v, &run.shards)) }
@@ -210,7 +212,9 @@ fn lanes(v: &View, run: &Run) -> Markup {
                     tr id=[(!by_executor).then(|| format!("shard-{shard}"))] {
                         td {
                             a.name href=(log) { (shard) }
-                            @if let Some(param) = run.shard_param(*shard) { " " small.inline { (parts::shorten(param, 24)) } }
+                            @if let Some(param) = run.shard_param(*shard) {
+                                " " small.inline { (parts::shorten(param, 24)) }
+                            }
                         }
                         td title=[cause] { (parts::state(v, *state)) }
                         td.route { @if let Some(executor) = executor { (route(v, &[executor])) } @else {
@@ -221,7 +225,9 @@ fn lanes(v: &View, run: &Run) -> Markup {
                             @if let Some(cause) = cause { small.clip title=(cause) { (v.phrase(cause)) } }
                         }
                         td { div.actions {
-                            @if executor.is_none() { (orders(v, name, past.summary.run, Some(*shard), &[*state], "small")) }
+                            @if executor.is_none() {
+                                (orders(v, name, past.summary.run, Some(*shard), &[*state], "small"))
+                            }
                             a.button.small href=(log) { (v.t("Log", "日志")) }
                         } }
                     }

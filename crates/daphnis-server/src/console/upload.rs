@@ -186,20 +186,41 @@ fn chooser(v: &View, fields: &Fields, problem: Option<Error>) -> Response {
             section.group {
                 header {
                     h2 { (v.t("From another scheduler", "来自其他调度器")) }
-                    p { (v.t("What such a file does not say itself. Its jobs arrive disabled.", "补充文件中未包含的信息。导入的作业均为禁用状态。")) }
+                    p {
+                        (v.t(
+                            "What such a file does not say itself. Its jobs arrive disabled.",
+                            "补充文件中未包含的信息。导入的作业均为禁用状态。"
+                        ))
+                    }
                 }
                 div {
-                    (setting("timezone", v.t("Time zone", "时区"), v.t("Of crontab and ElasticJob schedules that name none", "用于未指定时区的 crontab 和 ElasticJob 调度")))
-                    (setting("app", v.t("Folder of the jars", "jar 所在目录"), v.t("On the executors. Default: `./app`", "执行器上的目录，默认为 `./app`")))
-                    (setting("class", v.t("Class", "类名"), v.t("Of an ElasticJob job that names none", "用于未指定类的 ElasticJob 作业")))
+                    (setting(
+                        "timezone",
+                        v.t("Time zone", "时区"),
+                        v.t("Of crontab and ElasticJob schedules that name none", "用于未指定时区的 crontab 和 ElasticJob 调度")
+                    ))
+                    (setting(
+                        "app",
+                        v.t("Folder of the jars", "jar 所在目录"),
+                        v.t("On the executors. Default: `./app`", "执行器上的目录，默认为 `./app`")
+                    ))
+                    (setting(
+                        "class",
+                        v.t("Class", "类名"),
+                        v.t("Of an ElasticJob job that names none", "用于未指定类的 ElasticJob 作业")
+                    ))
                     label.field {
                         @let label = v.t("Kind of crontab", "crontab 类型");
                         span { (label) " (--form)" }
                         (parts::select("form", label, fields.get("form"), &forms))
                     }
                     (setting("host", v.t("Executor", "执行器"), v.t("Pins a crontab's jobs to it", "将 crontab 作业固定到该执行器")))
-                    (setting("user", v.t("User", "用户"), v.t("Runs a user's crontab as this one", "以该用户身份运行 crontab 作业")))
-                    (setting("mailto", v.t("Mail address", "邮箱"), v.t("For what cron mailed locally", "接收 cron 原本发往本机的邮件")))
+                    (setting(
+                        "user", v.t("User", "用户"), v.t("Runs a user's crontab as this one", "以该用户身份运行 crontab 作业")
+                    ))
+                    (setting(
+                        "mailto", v.t("Mail address", "邮箱"), v.t("For what cron mailed locally", "接收 cron 原本发往本机的邮件")
+                    ))
                 }
             }
             footer.submit {
@@ -217,7 +238,9 @@ fn review(v: &View, name: &str, converted: &Converted, request: &Apply, changes:
             @if !remarks.is_empty() {
                 div class={ "callout " (class) } {
                     b { (title) " (" (remarks.len()) ")" }
-                    ul lang="en" { @for remark in remarks.iter().take(REMARKS) { li { (parts::prose(&remark.to_string())) } } }
+                    ul lang="en" {
+                        @for remark in remarks.iter().take(REMARKS) { li { (parts::prose(&remark.to_string())) } }
+                    }
                     @if remarks.len() > REMARKS {
                         (parts::prose(v.t("`daphnis import` lists the rest.", "其余内容可用 `daphnis import` 查看。")))
                     }
@@ -238,7 +261,11 @@ fn review(v: &View, name: &str, converted: &Converted, request: &Apply, changes:
             (list_changes(v, request, changes))
             footer.submit {
                 @if !converted.losses.is_empty() {
-                    (parts::tick("allow_lossy", v.t("Allow lossy: save without what cannot be carried over", "允许有损导入：忽略无法迁移的内容"), false))
+                    (parts::tick(
+                        "allow_lossy",
+                        v.t("Allow lossy: save without what cannot be carried over", "允许有损导入：忽略无法迁移的内容"),
+                        false
+                    ))
                 }
                 a.button href=(v.url("/upload")) { (v.t("Choose another file", "重新选择文件")) }
                 button #save .button.primary { (v.t("Save", "保存")) }

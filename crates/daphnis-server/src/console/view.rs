@@ -50,7 +50,7 @@ impl<S: Sync> FromRequestParts<S> for View {
 }
 
 impl View {
-    pub fn new(
+    pub async fn new(
         app: App,
         caller: Caller,
         look: Look,
@@ -62,7 +62,7 @@ impl View {
             Some(name) => name.parse().map_err(Error::invalid)?,
             None => caller.namespace.clone().unwrap_or_else(Name::default_namespace),
         };
-        caller.require(Role::Viewer, Some(&namespace))?;
+        app.require(&caller, Role::Viewer, Some(&namespace), "open-namespace", &namespace).await?;
         Ok(Self { app, caller, look, namespace, uri, path, query, is_post: false, notice: None })
     }
 

@@ -29,7 +29,11 @@ pub async fn explain(v: &View, desk: &Desk, job: &Name) -> Result<Markup> {
         Ok(Why { reasons, .. }) => html! {
             ul.why {
                 @for reason in reasons {
-                    li { (fact(v, job, &reason.fact)) @if let Some(step) = reason.next_step { (next_step(v, job, &step)) } }
+                    li {
+                        (fact(v, job, &reason.fact)) @if let Some(step) = reason.next_step {
+                            (next_step(v, job, &step))
+                        }
+                    }
                 }
             }
         },

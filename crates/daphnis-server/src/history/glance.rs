@@ -92,7 +92,8 @@ impl History {
             numbers: String,
         }
         let sql = format!(
-            "SELECT state, string_agg(CAST(shard AS TEXT), ',') AS numbers FROM ({SHARDS_OF_RUN}) AS shards GROUP BY state"
+            "SELECT state, string_agg(CAST(shard AS TEXT), ',') AS numbers
+            FROM ({SHARDS_OF_RUN}) AS shards GROUP BY state"
         );
         let groups: Vec<Group> = self.0.query(sql, params![namespace, uid, run, run.number, run.at]).await?;
         let shards = groups
@@ -104,7 +105,8 @@ impl History {
     /// Oldest first.
     pub async fn underway(&self, namespace: &Name, executor: Option<&Name>, limit: u32) -> Result<Vec<Underway>> {
         let sql = "SELECT job, run, shard, stage, executor, state, started_at FROM attempts
-            WHERE namespace = ?1 AND ended_at IS NULL AND executor = coalesce(?2, executor) ORDER BY started_at LIMIT ?3";
+            WHERE namespace = ?1 AND ended_at IS NULL AND executor = coalesce(?2, executor)
+            ORDER BY started_at LIMIT ?3";
         self.0.query(sql, params![namespace, executor, limit]).await
     }
 

@@ -27,7 +27,7 @@ async fn row_of(space: &Space) -> Result<NamespaceRow> {
 
 impl App {
     /// A refusal is recorded.
-    pub(super) async fn require(
+    pub async fn require(
         &self,
         caller: &Caller,
         role: Role,

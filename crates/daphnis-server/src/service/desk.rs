@@ -209,6 +209,13 @@ impl Desk {
         self.carry_out(Order::new(Role::Operator, "raise-alarm", subject), raise, |()| String::new()).await
     }
 
+    pub async fn delete_several(&self, jobs: &[Name]) -> Result<Vec<Change>> {
+        let (order, jobs) = (Order::new(Role::Editor, "delete", None), self.space.delete_several(jobs));
+        let changes = self.carry_out(order, jobs, |changes| count(changes.len() as u64, "job")).await?;
+        self.record_each("delete", &changes).await;
+        Ok(changes)
+    }
+
     pub async fn rollback(&self, job: &Name, request: &RollbackRequest) -> Result<Vec<Change>> {
         let order = Order::new(Role::Editor, "rollback", job).with("to revision", Some(request.revision));
         self.carry_out(order, self.space.rollback(job, request), |changes| describe_all(changes)).await

@@ -64,6 +64,11 @@ impl Space {
         self.change_jobs(&Apply::default(), |_| true).await
     }
 
+    /// All of them, or none if a job that stays comes after one.
+    pub async fn delete_several(&self, names: &[Name]) -> Result<Vec<Change>> {
+        self.change_jobs(&Apply::default(), |job| names.contains(&job.name)).await
+    }
+
     pub async fn switch(&self, name: &Name, enabled: bool) -> Result<Change> {
         self.edit(name, |edit| {
             let before = exported(&edit.job);

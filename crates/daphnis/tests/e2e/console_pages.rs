@@ -205,6 +205,11 @@ async fn long_lists_are_filtered_and_paged_and_many_shards_are_drawn_in_bands() 
     let asking = admin.post("/ns/default/batch/trigger", &[("job", "job-000"), ("job", "job-001")]).await;
     assert_has(&admin.confirm("/ns/default/batch/trigger", &asking, &[]).await.text(), "job-001 is disabled");
     lab.runs_in("job-000", State::Succeeded, 1).await;
+    lab.define("last: {command: 'true', after: [job-002]}").await;
+    let delete =
+        async |other| admin.post("/ns/default/batch/delete", &[("job", "job-002"), ("job", other), ("key", "k")]).await;
+    assert_has(&delete("job-003").await.text(), "delete last first");
+    assert_eq!((delete("last").await.status, rows("q=job-00").await, rows("q=last").await), (303, 9, 0));
 
     let run = lab.complete("wide").await.summary.run;
     let logs = async |query: &str| {
