@@ -236,7 +236,7 @@ fn lanes(v: &View, run: &Run) -> Markup {
         } }
         footer.legend {
             (parts::legend(v, past.attempts.iter().map(|attempt| attempt.state).collect::<BTreeSet<_>>()))
-            span { svg.lane aria-hidden="true" { line.wait x2="100%" y1="50%" y2="50%" {} } (v.t("Waiting", "等待")) }
+            (timeline.legend())
         }
         (pager)
     };

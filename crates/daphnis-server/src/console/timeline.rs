@@ -43,9 +43,13 @@ impl<'a> Timeline<'a> {
         let mut spans: Vec<(Millis, Millis)> = run.attempts.iter().map(span).collect();
         spans.sort_unstable();
         let first = spans.first().map_or(now, |(start, _)| *start);
-        // These take their time from the past, and did not wait since then.
-        let is_inherited = matches!(run.summary.kind, RunKind::Backfill | RunKind::Upstream);
-        let due = if is_inherited { first } else { first.min(run.summary.run.at) };
+        let due = match run.summary.kind {
+            RunKind::Scheduled => first.min(run.summary.run.at),
+            // Its id has only the second in which it was accepted.
+            RunKind::Manual => first.min(run.summary.run.at + SECOND),
+            // These take their time from the past, and did not wait since then.
+            RunKind::Backfill | RunKind::Upstream => first,
+        };
         let (mut reached, mut idle) = (due, Vec::new());
         for (start, end) in spans.into_iter().chain([(now, now)]) {
             idle.extend((start > reached).then_some((reached, start)));
@@ -66,6 +70,22 @@ impl<'a> Timeline<'a> {
             (at - self.due) as f64 - hidden.sum::<f64>()
         };
         drawn(at.clamp(self.due, self.end)) / drawn(self.end)
+    }
+
+    pub fn legend(&self) -> Markup {
+        let look = self.look;
+        html! {
+            span {
+                svg.lane aria-hidden="true" { line.wait x2="100%" y1="50%" y2="50%" {} }
+                (look.t("Waiting", "等待"))
+            }
+            @if !self.folds.is_empty() {
+                span {
+                    svg.lane aria-hidden="true" { rect.fold width="100%" height="100%" {} }
+                    (look.t("Idle, and not to scale", "空闲，未按比例绘制"))
+                }
+            }
+        }
     }
 
     pub fn axis(&self) -> Markup {

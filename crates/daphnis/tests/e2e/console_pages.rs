@@ -42,8 +42,10 @@ async fn every_page_shows_in_both_languages_and_what_users_wrote_stays_text(data
     lab.noted("later", "start", 1).await;
     let english = Visitor::with_token(&lab, &lab.token()).await;
     let chinese = Visitor { cookies: format!("{}; daphnis-language=zh", english.cookies), ..english.clone() };
-    let overview = async || Some(english.get("/ns/default").await.text()).filter(|text| text.contains("Failed1"));
-    assert_has(&lab.until("the alert", overview).await, "2 failed or missed");
+    for part in ["Failed1", "2 failed or missed"] {
+        lab.until(part, async || english.get("/ns/default").await.text().contains(part).then_some(())).await;
+    }
+    lab.ok(&["logs", HOSTILE, "--follow"]).await.unwrap();
 
     let (mut next, mut seen, mut logs) = (vec!["/ns/default".to_owned()], BTreeSet::new(), 0);
     while let Some(link) = next.pop() {
