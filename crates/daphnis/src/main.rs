@@ -68,8 +68,8 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
-            Command::Up(arguments) => serve::up(&global, arguments).await,
-            Command::Server(arguments) => serve::server(arguments).await,
+            Command::Up(arguments) => serve::up(&global, *arguments).await,
+            Command::Server(arguments) => serve::server(*arguments).await,
             Command::Executor(arguments) => serve::executor(&global, arguments).await,
             Command::Relock(arguments) => serve::relock(&arguments).await,
             Command::Offline(command) => offline::run(&global, command).map(|()| ExitCode::SUCCESS),

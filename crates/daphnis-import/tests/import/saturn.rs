@@ -211,6 +211,6 @@ fn rezipped(change: impl Fn(String) -> String) -> Vec<u8> {
 #[test]
 fn a_small_workbook_that_stands_for_a_huge_one_is_refused() {
     let far = r#"<row r="1048576"><c r="XFD1048576"><v>1</v></c></row></sheetData>"#;
-    assert_has(&refusal(&rezipped(|sheet| sheet.replace("</sheetData>", far))), "10 million cells");
-    assert_has(&refusal(&rezipped(|sheet| sheet + &" ".repeat(257 << 20))), "256 MiB");
+    assert_has(&refusal(rezipped(|sheet| sheet.replace("</sheetData>", far))), "10 million cells");
+    assert_has(&refusal(rezipped(|sheet| sheet + &" ".repeat(257 << 20))), "256 MiB");
 }

@@ -65,7 +65,7 @@ impl History {
             heard: u32,
         }
         let sql = "SELECT last.run, expected, state, count(state) AS heard
-            FROM (SELECT run, begun_at, coalesce(participants, shards) AS expected FROM runs
+            FROM (SELECT run, begun_at, coalesce(participants, shards) AS expected FROM runs INDEXED BY runs_by_job
                 WHERE namespace = ?1 AND job = ?2 AND uid = ?3 ORDER BY begun_at DESC LIMIT ?4) AS last
             LEFT JOIN shards ON namespace = ?1 AND shards.run = last.run AND uid = ?3
             GROUP BY begun_at, last.run, expected, state ORDER BY begun_at, last.run";
@@ -104,7 +104,8 @@ impl History {
 
     /// Oldest first.
     pub async fn underway(&self, namespace: &Name, executor: Option<&Name>, limit: u32) -> Result<Vec<Underway>> {
-        let sql = "SELECT job, run, shard, stage, executor, state, started_at FROM attempts
+        let sql =
+            "SELECT job, run, shard, stage, executor, state, started_at FROM attempts INDEXED BY attempts_unfinished
             WHERE namespace = ?1 AND ended_at IS NULL AND executor = coalesce(?2, executor)
             ORDER BY started_at LIMIT ?3";
         self.0.query(sql, params![namespace, executor, limit]).await

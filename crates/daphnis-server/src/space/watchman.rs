@@ -21,7 +21,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::{Jobs, Space};
 use crate::{
-    alerts::{Incident, News, Notice, is_time_to_tell},
+    alerts::{Incident, Notice, is_time_to_tell},
     error::Result,
     history::{Activity, Changes, Paging, Signal},
 };
@@ -296,7 +296,7 @@ impl Pass<'_> {
         });
         let channels = space.history.channels(space.name()).await?;
         let mut asked: BTreeMap<AlertEvent, BTreeSet<&Name>> = BTreeMap::new();
-        let mut mail: BTreeMap<&Name, Vec<(&Incident, News, Option<String>)>> = BTreeMap::new();
+        let mut mail: BTreeMap<&Name, Vec<_>> = BTreeMap::new();
         for (incident, news) in &due {
             let event = incident.event;
             // For trouble with an executor, any job of the namespace may have asked.
@@ -317,7 +317,8 @@ impl Pass<'_> {
                 let bytes = space.history.log(space.name(), log, 0).await?.bytes.0;
                 output = Some(String::from_utf8_lossy(&bytes[..bytes.len().min(OUTPUT_BYTES)]).into_owned());
             }
-            to.into_iter().for_each(|channel| mail.entry(channel).or_default().push((incident, *news, output.clone())));
+            to.into_iter()
+                .for_each(|channel| mail.entry(channel).or_default().push((&**incident, *news, output.clone())));
         }
         for (channel, news) in mail {
             self.changes.send(channel, &Notice::new(space.name(), options.public_url.as_deref(), news));

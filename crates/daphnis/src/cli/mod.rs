@@ -78,9 +78,9 @@ impl Global {
 #[derive(Subcommand)]
 pub enum Command {
     /// Run everything on this machine, with no ZooKeeper
-    Up(Up),
+    Up(Box<Up>),
     /// Serve the API, history and logs of a fleet
-    Server(Server),
+    Server(Box<Server>),
     /// Join a fleet and run its jobs
     Executor(Executor),
     #[command(flatten)]
