@@ -41,6 +41,11 @@ pub async fn measure(options: &Options) -> Result<Vec<Window>> {
             break;
         }
     }
+    // The first load is too light for ZooKeeper's JVM to compile its code, which ElasticJob's traffic makes it do.
+    if let Some(first) = curve.first().filter(|_| curve.len() > 1) {
+        println!("The first load again, on a warm ZooKeeper:");
+        hold(&rig, first.load, options.seconds(60), options).await?;
+    }
     Ok(curve)
 }
 
