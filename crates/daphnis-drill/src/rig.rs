@@ -252,18 +252,25 @@ impl<'a> Rig<'a> {
         for job in [TICK, LONG] {
             self.fleet.ok(&["delete", job, "--wait"]).await?;
         }
-        let is_gone = async || self.leftover_nodes(&["executors", "names"]).await.ok().filter(Vec::is_empty);
-        _ = wait_within(self.patience(), "", is_gone).await;
+        self.await_tidy().await;
         for name in self.fleet.names() {
             self.fleet.warden(&name)?.signal(Signal::SIGTERM);
         }
         for name in self.fleet.names() {
             self.fleet.await_exit(&name).await?;
         }
+        // Each has left its farewell in the journal, for the server to take.
+        self.await_tidy().await;
         self.finding.leftovers = self.leftover_nodes(&[]).await?;
         self.fleet.kill_server();
         self.finding.leftovers.extend(self.fleet.processes().into_iter().map(|pid| format!("process {pid}")));
         Ok(())
+    }
+
+    /// Not for ephemeral nodes, which time alone would remove. It gives up silently, as what stays is reported.
+    async fn await_tidy(&self) {
+        let is_gone = async || self.leftover_nodes(&["executors", "names"]).await.ok().filter(Vec::is_empty);
+        _ = wait_within(self.patience(), "", is_gone).await;
     }
 
     /// Nodes below a namespace's folders, other than the server's and those in `spared` folders.

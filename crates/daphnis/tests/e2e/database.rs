@@ -19,7 +19,8 @@ on_both_databases!(
 async fn history_answers_for_every_kind_of_run(database: Database) {
     let mut lab = Lab::on(database, &[]).await;
     lab.start(&[], &[]).await;
-    let ticks = |more| format!("ticks: {{schedule: '@every 1s', shards: 2, command: note ran{more}}}");
+    // The fire that is caught up may still run when the next is due.
+    let ticks = |more| format!("ticks: {{schedule: '@every 1s', overlap: queue, shards: 2, command: note ran{more}}}");
     lab.define(&ticks("")).await;
     let since = daphnis_testbed::now();
     lab.until("a stretch of fires to pass", async || (daphnis_testbed::now() > since + 11_000).then_some(())).await;

@@ -22,7 +22,7 @@ async fn a_bad_job_file_is_refused_with_file_line_and_hint_and_none_of_it_is_app
         ("    timezone: Asia/Shangai", "did you mean `Asia/Shanghai`?"),
         ("    timezone: CST", "use a name such as UTC"),
         ("    timeout: 30", "write `30s`"),
-        ("    alerts: {}", "unknown key `alerts`"),
+        ("    alert: {}", "unknown key `alert`; did you mean `alerts`?"),
     ] {
         std::fs::write(
             lab.folder().join("bad.yaml"),
