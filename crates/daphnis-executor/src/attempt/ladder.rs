@@ -81,7 +81,7 @@ impl<'a> Attempt<'a> {
         if !body.is_gone() {
             body.signal(Signal::Terminate);
             self.log.note("the main process has exited; ending the processes that it left behind").await;
-            self.await_end(body, self.launch.spec.grace()).await;
+            Box::pin(self.await_end(body, self.launch.spec.grace())).await;
         }
         outcome
     }

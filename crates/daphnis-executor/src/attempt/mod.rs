@@ -120,7 +120,7 @@ impl Attempt<'_> {
         let task = self.launch.spec.task(self.launch.stage);
         let early_halt = self.launch.stopped.map(Halt::Ladder).or(*self.halts.borrow_and_update());
         if let Some(halt) = early_halt {
-            return self.stop(None, halt).await;
+            return Box::pin(self.stop(None, halt)).await;
         }
         let mut result_file = None;
         let body = match (task.actions().next(), &self.handler) {
@@ -171,7 +171,8 @@ impl Attempt<'_> {
             }
             self.store_checkpoint(false).await;
         };
-        self.stop(Some(&body), halt).await
+        // Boxed, so that the many attempts that are never stopped need no room for it.
+        Box::pin(self.stop(Some(&body), halt)).await
     }
 
     fn start_hook_command(&self, command: &Command, cause: StopCause) -> Body {
