@@ -9,7 +9,7 @@ use daphnis_testbed::now;
 use crate::{
     Options,
     rig::{MANY_SLOTS, Rig, counter, handler, jobs},
-    row,
+    row, say,
     witness::Window,
 };
 
@@ -43,7 +43,7 @@ pub async fn measure(options: &Options) -> Result<Vec<Window>> {
     }
     // The first load is too light for ZooKeeper's JVM to compile its code, which ElasticJob's traffic makes it do.
     if let Some(first) = curve.first().filter(|_| curve.len() > 1) {
-        println!("The first load again, on a warm ZooKeeper:");
+        say("The first load again, on a warm ZooKeeper:");
         hold(&rig, first.load, options.seconds(60), options).await?;
     }
     Ok(curve)

@@ -9,7 +9,7 @@ mod rig;
 mod scale;
 mod witness;
 
-use std::path::PathBuf;
+use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -65,9 +65,14 @@ impl Options {
     }
 }
 
+/// `println!` would abort on a closed pipe, and leave the fleet running.
+fn say(line: impl std::fmt::Display) {
+    _ = writeln!(std::io::stdout(), "{line}");
+}
+
 /// One row of the table.
 fn row(measure: impl std::fmt::Display, figure: impl std::fmt::Display) {
-    println!("{:<66} {figure}", measure.to_string());
+    say(format!("{:<66} {figure}", measure.to_string()));
 }
 
 fn main() -> Result<()> {
@@ -100,11 +105,11 @@ async fn measure(options: &Options) -> Result<()> {
             Part::History => history::measure(options).await?,
             Part::Crowd => scale::crowd(options).await?,
         }
-        println!();
+        say("");
     }
     if !curves.is_empty() {
         std::fs::write(&options.chart, chart::draw(&curves))?;
-        println!("Lateness against load is drawn in {}", options.chart.display());
+        say(format!("Lateness against load is drawn in {}", options.chart.display()));
     }
     Ok(())
 }
