@@ -82,6 +82,28 @@ def test_what_is_unknown_is_ignored_but_for_a_handler(start):
     )
 
 
+def test_an_unknown_handler_is_unavailable_but_not_for_a_hook(start):
+    executor = start("")
+    assert not executor.done(executor.run("nope"))[0]
+    assert not executor.done(executor.hook("nope", "before_force_stop"))[0]
+    assert not executor.done(executor.hook("nope", "post_force_stop"))[0]
+    assert executor.done(executor.run("noop"))[0]
+    run, *others = executor.all("done")
+    assert run["unavailable"] is True
+    assert ["unavailable" in done for done in others] == [False] * 3
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_handler_that_was_entered_is_never_unavailable(start, kind):
+    executor = start(f"""
+        @worker.handler("pay")
+        {kind} pay(ctx):
+            import absent_bank
+    """)
+    assert executor.done(executor.run("pay")) == (False, "No module named 'absent_bank'")
+    assert "unavailable" not in executor.first("done")
+
+
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_outcomes(start, kind):
     executor = start(f"""

@@ -45,11 +45,14 @@ class Call:
             self._end_what_it_started()
         self.finish(ok, message, cancelled)
 
-    def finish(self, ok: bool, message: str | None, cancelled: bool = False) -> None:
+    def finish(self, ok: bool, message: str | None, cancelled: bool = False, *, unavailable: bool = False) -> None:
         if message and len(message) > MAX_TEXT_CHARS:
             message = message[: MAX_TEXT_CHARS - 1] + "…"
+        done = {"type": "done", "id": self._id, "ok": ok, "message": message, "cancelled": cancelled}
+        if unavailable:
+            done["unavailable"] = True
         self.done = True
-        self._channel.post({"type": "done", "id": self._id, "ok": ok, "message": message, "cancelled": cancelled})
+        self._channel.post(done)
 
     def cancel(self) -> None:
         with self._changed:

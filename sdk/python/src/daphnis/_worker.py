@@ -75,7 +75,9 @@ class Worker:
         handler = self._handlers.get(message["handler"])
         if handler is None:
             known = ", ".join(sorted(self._handlers)) or "none"
-            call.finish(False, f"there is no handler named {message['handler']!r}; this worker has: {known}")
+            reason = f"there is no handler named {message['handler']!r}; this worker has: {known}"
+            # None of the job's code has run, so the executor may start the attempt on another host.
+            call.finish(False, reason, unavailable=message["type"] == "run")
         elif function := (handler if message["type"] == "run" else handler.hooks.get(message["hook"])):
             try:
                 threads.start(functools.partial(call.run, lambda: _invoke(function, message["context"], call, loop)))

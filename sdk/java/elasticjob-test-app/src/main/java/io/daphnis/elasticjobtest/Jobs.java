@@ -13,7 +13,7 @@ public class Jobs implements BiFunction<String, Class<?>, Object>, AutoCloseable
         if (job.equals("wrong")) {
             return job;
         }
-        if (type == SpringJob.class) {
+        if (type == SpringJob.class || type == Broken.NoBean.class) {
             return new ProxyFactory(spring.getBean(type)).getProxy();
         }
         return type == GreetingJob.class ? new GreetingJob("hello from " + job) : null;

@@ -4,6 +4,8 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.stream.Stream;
 import java.util.zip.ZipEntry;
@@ -58,18 +60,44 @@ class ElasticJobIT extends WorkerTestBase {
         start();
         assertEquals("failed: boom", executor.call(JOBS + "EchoJob", "param", "throw"));
         assertTrue(executor.lastLog().startsWith("java.lang.IllegalStateException: boom"));
-        assertEquals("failed: the app has no class a.B", executor.call("a.B"));
-        assertContains("is neither a SimpleJob nor a DataflowJob", executor.call("java.lang.String"));
-        assertContains("without arguments: have the worker's --factory", executor.call(JOBS + "GreetingJob"));
-        assertContains("relies on a container for @Value", executor.call(JOBS + "SpringJob"));
-        assertContains("relies on a container for @Value", executor.call(JOBS + "SpringJob$Inheriting"));
+    }
+
+    @Test
+    void aJobThatCannotBeCreatedIsUnavailableButNotForAHook() throws Exception {
+        startWithoutTheLibrary();
+        assertEquals("unavailable: the app has no class a.B", executor.call("a.B"));
+        assertUnavailable("is neither a SimpleJob nor a DataflowJob", executor.call("java.lang.String"));
+        assertUnavailable("without arguments: have the worker's --factory", executor.call(JOBS + "GreetingJob"));
+        assertUnavailable("relies on a container for @Value", executor.call(JOBS + "SpringJob"));
+        assertUnavailable("relies on a container for @Value", executor.call(JOBS + "SpringJob$Inheriting"));
+        assertUnavailable("Broken$Library", executor.call(JOBS + "Broken$Signature"));
+        assertEquals("unavailable: no database", executor.call(JOBS + "Broken$Constructor"));
+        assertTrue(executor.lastLog().startsWith("java.lang.IllegalStateException: no database"));
+        // The JVM reports a failed initializer with another error the second time.
+        assertUnavailable("unset", executor.call(JOBS + "Broken$Initializer"));
+        assertUnavailable("Could not initialize class", executor.call(JOBS + "Broken$Initializer"));
+        assertEquals("failed: the app has no class a.B", executor.hook("post_force_stop", "a.B", null, "timeout"));
+        assertEquals("", events());
+    }
+
+    @Test
+    void aJobThatWasEnteredIsNeverUnavailable() throws Exception {
+        startWithoutTheLibrary();
+        String failed = "failed: io/daphnis/elasticjobtest/Broken$Library";
+        assertEquals(failed, executor.call(JOBS + "Broken$Midway"));
+        assertTrue(executor.lastLog().startsWith("java.lang.NoClassDefFoundError"));
+        assertEquals("failed: a.B", executor.call(JOBS + "Broken$Midway", "param", "a.B"));
+        assertTrue(executor.lastLog().startsWith("java.lang.ClassNotFoundException"));
+        assertEquals(failed, executor.call(JOBS + "Broken$Flow", "param", "fetch"));
+        assertEquals(failed, executor.call(JOBS + "Broken$Flow"));
+        assertEquals("execute execute fetch fetch process", events());
     }
 
     @Test
     void anAppWithoutElasticJobsJarsIsToldSo() throws Exception {
         launch("-cp", StandIn.WORKER_JAR + ":" + APP + "/*", MAIN);
         executor.hello();
-        assertContains("needs a class that the app lacks: org/apache/", executor.call(JOBS + "EchoJob"));
+        assertUnavailable("needs a class that the app lacks: org/apache/", executor.call(JOBS + "EchoJob"));
     }
 
     @Test
@@ -79,7 +107,7 @@ class ElasticJobIT extends WorkerTestBase {
         }
         launch("-cp", StandIn.WORKER_JAR, MAIN, folder.toString());
         executor.hello();
-        assertContains("a.B is inside a Spring Boot jar: unzip", executor.call("a.B"));
+        assertUnavailable("a.B is inside a Spring Boot jar: unzip", executor.call("a.B"));
     }
 
     @Test
@@ -91,8 +119,9 @@ class ElasticJobIT extends WorkerTestBase {
         assertEquals("hello from settle\n", executor.lastLog());
         assertEquals("ok", executor.call(JOBS + "EchoJob"));
         assertEquals(
-                "failed: the factory supplied a java.lang.String, which is not a SimpleJob",
+                "unavailable: the factory supplied a java.lang.String, which is not a SimpleJob",
                 executor.call(JOBS + "EchoJob", "job", "wrong"));
+        assertUnavailable("No qualifying bean", executor.call(JOBS + "Broken$NoBean"));
         assertEquals(0, executor.shutDown());
         assertEquals(Arrays.asList("created", "closed"), executor.ledger(0));
     }
@@ -150,6 +179,12 @@ class ElasticJobIT extends WorkerTestBase {
     private void start(String... options) throws Exception {
         launch(Stream.concat(Stream.of("-cp", StandIn.WORKER_JAR, MAIN, APP), Stream.of(options))
                 .toArray(String[]::new));
+        executor.hello();
+    }
+
+    private void startWithoutTheLibrary() throws Exception {
+        Path app = appWithout(Paths.get(APP).getParent(), JOBS + "Broken$Library");
+        launch("-cp", StandIn.WORKER_JAR, MAIN, app.toString());
         executor.hello();
     }
 

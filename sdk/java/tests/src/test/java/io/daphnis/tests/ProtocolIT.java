@@ -33,9 +33,14 @@ class ProtocolIT extends WorkerTestBase {
     void aFailureHasItsMessageAndLogsItsTrace() throws Exception {
         assertEquals("failed: boom", executor.call("fail"));
         assertContains("IllegalStateException: boom\n\tat io.daphnis.conformance", executor.lastLog());
-        assertEquals(
-                "failed: unknown handler 'nope'; this worker has [behave, echo, fail, noop, reschedule, resume]",
-                executor.call("nope"));
+    }
+
+    @Test
+    void anUnknownHandlerIsUnavailableButNotForAHook() throws Exception {
+        String reason = "unknown handler 'nope'; this worker has [behave, echo, fail, noop, reschedule, resume]";
+        assertEquals("unavailable: " + reason, executor.call("nope"));
+        assertEquals("failed: " + reason, executor.hook("before_force_stop", "nope", null, "operator"));
+        assertEquals("failed: " + reason, executor.hook("post_force_stop", "nope", null, "operator"));
     }
 
     @Test

@@ -61,9 +61,44 @@ class SaturnIT extends WorkerTestBase {
         assertEquals("ok: from getObject, call 1", executor.call(JOBS + "FactoryJob"));
         assertEquals("ok: from getObject, call 2", executor.call(JOBS + "FactoryJob", "shard", 2));
         assertEquals("ok: from getObject, call 1", executor.call(JOBS + "FactoryJob", "job", "other"));
-        assertEquals("failed: the app has no class a.B", executor.call("a.B"));
-        assertEquals("failed: the app has no class io.daphnis.worker.Main", executor.call("io.daphnis.worker.Main"));
-        assertContains("is not a Saturn Java job", executor.call("java.sql.Date"));
+    }
+
+    @Test
+    void aJobThatCannotBeCreatedIsUnavailableButNotForAHook() throws Exception {
+        startWithoutTheLibrary();
+        assertEquals("unavailable: the app has no class a.B", executor.call("a.B"));
+        assertUnavailable("the app has no class io.daphnis.worker.Main", executor.call("io.daphnis.worker.Main"));
+        assertUnavailable("is not a Saturn Java job", executor.call("java.sql.Date"));
+        assertUnavailable("Broken$Library", executor.call(JOBS + "Broken$Signature"));
+        assertUnavailable("has no public constructor", executor.call(JOBS + "Broken$NoBean"));
+        assertEquals("unavailable: no database", executor.call(JOBS + "Broken$Constructor"));
+        assertTrue(executor.lastLog().startsWith("java.lang.IllegalStateException: no database"));
+        // The JVM reports a failed initializer with another error the second time.
+        assertUnavailable("unset", executor.call(JOBS + "Broken$Initializer"));
+        assertUnavailable("Could not initialize class", executor.call(JOBS + "Broken$Initializer"));
+        assertEquals("failed: the app has no class a.B", executor.hook("post_force_stop", "a.B", null, "timeout"));
+        assertEquals(Arrays.asList("init"), executor.ledger(0));
+    }
+
+    @Test
+    void aJobThatWasEnteredIsNeverUnavailable() throws Exception {
+        startWithoutTheLibrary();
+        assertEquals("failed: io/daphnis/saturntest/Broken$Library", executor.call(JOBS + "Broken$Midway"));
+        assertTrue(executor.lastLog().startsWith("java.lang.NoClassDefFoundError"));
+        assertEquals("failed: a.B", executor.call(JOBS + "Broken$Midway", "shard_param", "a.B"));
+        assertTrue(executor.lastLog().startsWith("java.lang.ClassNotFoundException"));
+        assertEquals(Arrays.asList("init", "start", "end", "start", "end"), executor.ledger(0));
+    }
+
+    @Test
+    void aCallThatIsCancelledWhileItsJobLoadsIsNotUnavailable() throws Exception {
+        start(APP);
+        announce("GatedJob", true);
+        long run = executor.run(JOBS + "GatedJob");
+        executor.next("set_schedule");
+        assertContains("ok", executor.call(JOBS + "EchoJob", "job", "other"));
+        executor.cancel(run);
+        assertEquals("failed: cancelled", executor.done(run));
     }
 
     @Test
@@ -152,12 +187,8 @@ class SaturnIT extends WorkerTestBase {
         assertContains("more than one saturn.properties", executor.output());
     }
 
-    private static void copy(Path from, Path to) throws Exception {
-        assertEquals(
-                0,
-                new ProcessBuilder("cp", "-R", from.toString(), to.toString())
-                        .start()
-                        .waitFor());
+    private void startWithoutTheLibrary() throws Exception {
+        start(appWithout(BUILT, JOBS + "Broken$Library"));
     }
 
     private void start(Path app) throws Exception {

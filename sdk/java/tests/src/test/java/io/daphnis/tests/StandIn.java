@@ -121,12 +121,16 @@ final class StandIn {
         send("type", "cancel", "id", id);
     }
 
-    /** {@code ok} or {@code failed}, then the message. */
+    /** {@code ok}, {@code failed} or {@code unavailable}, then the message. */
     String done(long id) throws Exception {
         JsonObject done = claim(message -> isDone(message, id));
         JsonElement message = done.get("message");
-        return (done.get("ok").getAsBoolean() ? "ok" : "failed")
-                + (message.isJsonNull() ? "" : ": " + message.getAsString());
+        String ending = done.get("ok").getAsBoolean() ? "ok" : "failed";
+        if (done.has("unavailable")) {
+            assertEquals("failed true", ending + " " + done.get("unavailable"));
+            ending = "unavailable";
+        }
+        return ending + (message.isJsonNull() ? "" : ": " + message.getAsString());
     }
 
     boolean sawDone(long id) {

@@ -1,7 +1,9 @@
 package io.daphnis.tests;
 
+import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
@@ -28,6 +30,28 @@ abstract class WorkerTestBase {
         if (executor != null) {
             executor.kill();
         }
+    }
+
+    /** Copies a test app from its build folder, and leaves out one of its classes. */
+    Path appWithout(Path built, String className) throws Exception {
+        Path app = Files.createDirectories(folder.resolve("app"));
+        copy(built.resolve("app/lib"), app.resolve("lib"));
+        copy(built.resolve("classes"), app.resolve("classes"));
+        Files.delete(app.resolve("classes/" + className.replace('.', '/') + ".class"));
+        return app;
+    }
+
+    static void copy(Path from, Path to) throws Exception {
+        assertEquals(
+                0,
+                new ProcessBuilder("cp", "-R", from.toString(), to.toString())
+                        .start()
+                        .waitFor());
+    }
+
+    static void assertUnavailable(String reason, String done) {
+        assertTrue(done.startsWith("unavailable: "), done);
+        assertContains(reason, done);
     }
 
     static void assertContains(String expected, String text) {

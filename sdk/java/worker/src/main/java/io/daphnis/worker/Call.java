@@ -133,17 +133,24 @@ final class Call {
     private Outcome runBody() {
         try {
             return new Outcome(true, body.handle(new Context(this, fields)));
-        } catch (Failure failure) {
-            return new Outcome(false, failure.getMessage());
+        } catch (Unavailable unavailable) {
+            return failed(unavailable.getCause()).asUnavailable();
         } catch (Throwable error) {
-            if (error instanceof InterruptedException && cancelled()) {
-                return CANCELLED;
-            }
-            StringWriter trace = new StringWriter();
-            error.printStackTrace(new PrintWriter(trace));
-            log.append(trace.toString());
-            return new Outcome(false, describe(error));
+            return failed(error);
         }
+    }
+
+    private Outcome failed(Throwable error) {
+        if (error instanceof Failure) {
+            return new Outcome(false, error.getMessage());
+        }
+        if (error instanceof InterruptedException && cancelled()) {
+            return CANCELLED;
+        }
+        StringWriter trace = new StringWriter();
+        error.printStackTrace(new PrintWriter(trace));
+        log.append(trace.toString());
+        return new Outcome(false, describe(error));
     }
 
     /** Wrappers such as Saturn's own exception have no message, so this takes the first one among the causes. */

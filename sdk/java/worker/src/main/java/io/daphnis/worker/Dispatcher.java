@@ -18,7 +18,7 @@ final class Dispatcher {
         switch (message.get("type").getAsString()) {
             case "run":
                 runners.start(call(
-                        message, context -> catalog.find(context.job(), handler).handle(context)));
+                        message, context -> findForRun(context.job(), handler).handle(context)));
                 break;
             case "hook":
                 startHook(message, handler);
@@ -40,6 +40,15 @@ final class Dispatcher {
 
     void close() {
         runners.close();
+    }
+
+    /** When an error comes decides, not its type, since a job can hit a missing class halfway through its work. */
+    private Registration findForRun(String job, String handler) throws Unavailable {
+        try {
+            return catalog.find(job, handler);
+        } catch (Throwable reason) {
+            throw new Unavailable(reason);
+        }
     }
 
     private void startHook(JsonObject message, String handler) {

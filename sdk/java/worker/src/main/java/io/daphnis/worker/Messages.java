@@ -60,6 +60,10 @@ final class Messages {
         message.addProperty("ok", outcome.ok());
         message.addProperty("message", clip(outcome.message()));
         message.addProperty("cancelled", cancelled);
+        // A cancel can itself be why the handler was not found, and a stopped attempt must not move to another host.
+        if (outcome.unavailable() && !cancelled) {
+            message.addProperty("unavailable", true);
+        }
         return message;
     }
 

@@ -4,10 +4,24 @@ package io.daphnis.worker;
 public final class Outcome {
     private final boolean ok;
     private final String message;
+    private final boolean unavailable;
 
     Outcome(boolean ok, String message) {
+        this(ok, message, false);
+    }
+
+    private Outcome(boolean ok, String message, boolean unavailable) {
         this.ok = ok;
         this.message = message;
+        this.unavailable = unavailable;
+    }
+
+    Outcome asUnavailable() {
+        return new Outcome(false, message, true);
+    }
+
+    boolean unavailable() {
+        return unavailable;
     }
 
     /** Whether it returned, rather than threw. */
