@@ -12,7 +12,7 @@ images:
   # Where you have pushed the image of deploy/Dockerfile.
   - name: daphnis
     newName: daphnis
-    newTag: 0.1.0
+    newTag: 0.2.0
 configMapGenerator:
   # For servers and executors alike. A change restarts them, one at a time.
   - name: fleet

@@ -1,6 +1,7 @@
 //! Failover drills: a scratch fleet, real faults, and a verdict from what the jobs themselves witnessed.
 
 mod judge;
+mod outages;
 mod random;
 mod report;
 mod rig;
@@ -21,7 +22,7 @@ pub struct Options {
     pub binary: PathBuf,
     /// With none, the drill starts an ensemble of its own.
     pub zookeeper: Option<String>,
-    /// Empty for all that can be run, but the random mix.
+    /// Empty for those of the default set that can be run.
     pub scenarios: Vec<Scenario>,
     /// Replaces each scenario's own.
     pub session_timeout: Option<Span>,
@@ -41,7 +42,7 @@ pub async fn run(options: &Options, progress: &dyn Fn(&str), interrupted: impl F
     }
     let mut scenarios = options.scenarios.clone();
     if scenarios.is_empty() {
-        scenarios.extend(Scenario::all().filter(|scenario| is_possible(scenario) && *scenario != Scenario::Random));
+        scenarios.extend(Scenario::all().filter(|scenario| is_possible(scenario) && scenario.is_default()));
     }
     let mut report = Report::new(options);
     let mut interrupted = std::pin::pin!(interrupted);

@@ -17,15 +17,20 @@ pub const SHARDS: u32 = 6;
 pub const TICK: &str = "tick";
 /// Runs until it is stopped, so that every fault finds it at work.
 pub const LONG: &str = "long";
+/// Runs until this file is there, so that it can finish in the middle of a fault.
+pub const BATCH: &str = "batch";
+pub const BATCH_RELEASE: &str = "batch-may-end";
 
 /// Beyond the session timeout: ZooKeeper's tick, an election, and a slow machine.
-const SLACK: Millis = 15 * SECOND;
+pub const SLACK: Millis = 15 * SECOND;
 
 pub struct Rig<'a> {
     pub fleet: Fleet,
     pub ensemble: Option<&'a mut Ensemble>,
     pub options: &'a Options,
     pub finding: Finding,
+    /// The `outage_tolerance` of the long job.
+    pub tolerance: Option<Span>,
     pub say: &'a dyn Fn(&str),
     root: ScratchRoot,
 }
@@ -50,13 +55,22 @@ impl<'a> Rig<'a> {
             secret: secret.clone(),
             session_timeout: Duration::from_secs(10),
             namespace: None,
+            outlasts_outages: false,
         };
         let root = ScratchRoot::create(access).await?;
         let mut fleet =
             Fleet::new(&options.binary, &format!("{}{}", hosts.trim_end_matches('/'), root.path), secret.reveal())?;
         fleet.executor_flags =
             ["--session-timeout", &session_timeout.to_string(), "--drain-timeout", "1s"].map(Into::into).into();
-        Ok(Self { fleet, ensemble, options, finding: Finding::new(scenario, session_timeout), say, root })
+        Ok(Self {
+            fleet,
+            ensemble,
+            options,
+            finding: Finding::new(scenario, session_timeout),
+            tolerance: None,
+            say,
+            root,
+        })
     }
 
     pub async fn play(&mut self) -> Finding {
@@ -93,10 +107,13 @@ impl<'a> Rig<'a> {
             self.fleet.listed().await?.first().and_then(|row| row.session_timeout).context("no executor is listed")?;
         let binary = serde_json::to_string(&self.options.binary)?;
         let (tick, long) = self.finding.scenario.actions(&binary);
+        self.tolerance = self.finding.scenario.tolerance(self.finding.session_timeout);
+        let tolerance = self.tolerance.map(|tolerance| format!("outage_tolerance: {tolerance}, ")).unwrap_or_default();
         let jobs = format!(
             "jobs:
   {TICK}: {{schedule: '@every 1s', shards: {SHARDS}, overlap: queue, catch_up: all, max_failovers: 1000, {tick}}}
-  {LONG}: {{shards: {SHARDS}, grace: 1s, max_failovers: 100000, {long}}}"
+  {LONG}: {{shards: {SHARDS}, grace: 1s, max_failovers: 100000, {tolerance}{long}}}
+  {BATCH}: {{shards: {SHARDS}, command: [{binary}, witness, work, {BATCH_RELEASE}]}}"
         );
         self.fleet.apply(&jobs).await?;
         let applied = now();
@@ -124,6 +141,10 @@ impl<'a> Rig<'a> {
             (0..SHARDS).all(|shard| ends.iter().any(|end| end.shard == shard && end.run.at >= time)).then_some(())
         };
         wait_within(self.patience(), "every shard to run a new fire", have_ticked).await
+    }
+
+    pub fn own_ensemble(&mut self) -> Result<&mut Ensemble> {
+        self.ensemble.as_deref_mut().context("the drill has no ensemble of its own")
     }
 
     fn patience(&self) -> Duration {
@@ -168,11 +189,21 @@ impl<'a> Rig<'a> {
         before: &[Spell],
         needs_expiry: bool,
     ) -> Result<()> {
+        let timeout = self.finding.session_timeout.0;
+        self.expect_failover_within(victim, since, before, if needs_expiry { timeout + SLACK } else { timeout / 2 })
+            .await
+    }
+
+    pub async fn expect_failover_within(
+        &mut self,
+        victim: &str,
+        since: Millis,
+        before: &[Spell],
+        limit: Millis,
+    ) -> Result<()> {
         let (orphans, others): (Vec<&Spell>, Vec<&Spell>) =
             before.iter().partition(|spell| spell.start.executor == victim);
         ensure!(!orphans.is_empty(), "{victim} had no long shard to lose");
-        let timeout = self.finding.session_timeout.0;
-        let limit = if needs_expiry { timeout + SLACK } else { timeout / 2 };
         let restarts = async || {
             let starts = self.fleet.ledger().notes(LONG, "start");
             let restart = |orphan: &&Spell| {
@@ -249,7 +280,7 @@ impl<'a> Rig<'a> {
         );
         drained?;
 
-        for job in [TICK, LONG] {
+        for job in [TICK, LONG, BATCH] {
             self.fleet.ok(&["delete", job, "--wait"]).await?;
         }
         self.await_tidy().await;

@@ -5,9 +5,10 @@ use std::fmt;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use daphnis_model::time::{Millis, SECOND, Span};
-use daphnis_testbed::{Ensemble, LinkState, now, process::Signal, wait_for};
+use daphnis_testbed::{LinkState, now, process::Signal, wait_for};
 
 use crate::{
+    outages::{self, LONG_OUTAGE, PARTITION_TOLERANCE, SHORT_OUTAGE},
     random,
     rig::{Rig, mend},
 };
@@ -26,6 +27,12 @@ pub enum Scenario {
     Freeze,
     /// An executor is cut off from ZooKeeper for longer than its session lasts
     Partition,
+    /// An executor is cut off for longer than a job's outage_tolerance. Its shards move only after that
+    LongPartition,
+    /// An executor's data folder becomes unusable. Its work goes to the others, and no run fails
+    UnhealthyHost,
+    /// Every Daphnis process of a host is killed at once, as by `pkill -9 daphnis`
+    AllProcessesKilled,
     /// ZooKeeper's replies to writes of shard records are lost
     LostReplies,
     /// A job is force-stopped while a dead host's shards have no owner
@@ -46,6 +53,10 @@ pub enum Scenario {
     ZookeeperRollingRestart,
     /// Every ZooKeeper server is killed and restarted
     ZookeeperRestart,
+    /// All of ZooKeeper is down for 20 s. No attempt ends
+    ZookeeperOutage,
+    /// All of ZooKeeper is down for 3 minutes. Tolerant attempts go on, and nothing runs twice. Not in the default set
+    ZookeeperLongOutage,
     /// A seeded mix of these faults, overlapping, for --duration. Not in the default set
     Random,
 }
@@ -69,10 +80,34 @@ impl Scenario {
         self.to_string().starts_with("zookeeper")
     }
 
+    /// The others take minutes.
+    pub fn is_default(self) -> bool {
+        !matches!(self, Self::ZookeeperLongOutage | Self::Random)
+    }
+
+    /// The `outage_tolerance` of the long job.
+    pub(crate) fn tolerance(self, session_timeout: Span) -> Option<Span> {
+        match self {
+            Self::LongPartition => Some(Span(PARTITION_TOLERANCE * session_timeout.0)),
+            Self::ZookeeperLongOutage => Some(Span(5 * LONG_OUTAGE.0)),
+            _ => None,
+        }
+    }
+
     /// The default, unless the scenario has to wait for a session to expire.
     pub fn session_timeout(self) -> Span {
         use Scenario::*;
-        let expires = [HostLoss, LeaderLoss, Freeze, Partition, ForceStopDuringFailover, ZookeeperFollowerCut, Random];
+        let expires = [
+            HostLoss,
+            LeaderLoss,
+            Freeze,
+            Partition,
+            LongPartition,
+            AllProcessesKilled,
+            ForceStopDuringFailover,
+            ZookeeperFollowerCut,
+            Random,
+        ];
         Span(if expires.contains(&self) { 6 } else { 30 } * SECOND)
     }
 
@@ -126,6 +161,16 @@ impl Scenario {
                 rig.fleet.set_links(victim, LinkState::Open);
                 Ok(())
             }
+            Self::LongPartition => outages::long_partition(rig, victim).await,
+            Self::UnhealthyHost => outages::unhealthy_host(rig, victim).await,
+            Self::AllProcessesKilled => {
+                let at = rig.mark(format!("every Daphnis process of {victim} is killed"), &[victim]);
+                rig.fleet.kill_daphnis(victim)?;
+                rig.expect_failover(victim, at, &before, true).await?;
+                rig.fleet.relaunch(victim).await
+            }
+            Self::ZookeeperOutage => outages::zookeeper_outage(rig, SHORT_OUTAGE).await,
+            Self::ZookeeperLongOutage => outages::zookeeper_outage(rig, LONG_OUTAGE).await,
             Self::LostReplies => {
                 lose_replies(rig).await?;
                 rig.expect_undisturbed(&before).await
@@ -168,7 +213,7 @@ impl Scenario {
                 rig.expect_failover(victim, at, &before, true).await?;
                 rig.finding.note("the follower is back".into());
                 rig.fleet.set_links(victim, LinkState::Open);
-                mend(ensemble(rig)?)
+                mend(rig.own_ensemble()?)
             }
             Self::ZookeeperLeaderKill
             | Self::ZookeeperLeaderHang
@@ -176,7 +221,7 @@ impl Scenario {
             | Self::ZookeeperRestart => {
                 self.harm_zookeeper(rig).await?;
                 rig.await_ticks_after(now()).await?;
-                mend(ensemble(rig)?)?;
+                mend(rig.own_ensemble()?)?;
                 // With a shorter session than the default, ending the attempts is the right thing to do.
                 if rig.finding.session_timeout < self.session_timeout() {
                     Ok(())
@@ -189,40 +234,36 @@ impl Scenario {
     }
 
     async fn harm_zookeeper(self, rig: &mut Rig<'_>) -> Result<()> {
-        let (leader, size) = (ensemble(rig)?.leader().await?, ensemble(rig)?.size());
+        let (leader, size) = (rig.own_ensemble()?.leader().await?, rig.own_ensemble()?.size());
         let names = rig.fleet.names();
         let is_short = rig.finding.session_timeout < self.session_timeout();
         let victims: Vec<&str> = names.iter().map(String::as_str).filter(|_| is_short).collect();
         match self {
             Self::ZookeeperLeaderKill => {
                 rig.mark("ZooKeeper's leader is killed".into(), &victims);
-                ensemble(rig)?.kill(leader);
+                rig.own_ensemble()?.kill(leader);
             }
             Self::ZookeeperLeaderHang => {
                 rig.mark("ZooKeeper's leader hangs".into(), &victims);
-                ensemble(rig)?.set_frozen(leader, true);
+                rig.own_ensemble()?.set_frozen(leader, true);
             }
             Self::ZookeeperRollingRestart => {
                 for server in 0..size {
                     rig.mark(format!("ZooKeeper server {} restarts", server + 1), &victims);
-                    ensemble(rig)?.kill(server);
-                    ensemble(rig)?.launch(server)?;
-                    ensemble(rig)?.await_serving().await?;
+                    rig.own_ensemble()?.kill(server);
+                    rig.own_ensemble()?.launch(server)?;
+                    rig.own_ensemble()?.await_serving().await?;
                 }
             }
             _ => {
                 rig.mark("every ZooKeeper server restarts".into(), &victims);
-                let ensemble = ensemble(rig)?;
+                let ensemble = rig.own_ensemble()?;
                 (0..size).for_each(|server| ensemble.kill(server));
                 mend(ensemble)?;
             }
         }
         Ok(())
     }
-}
-
-fn ensemble<'a>(rig: &'a mut Rig<'_>) -> Result<&'a mut Ensemble> {
-    rig.ensemble.as_deref_mut().context("the drill has no ensemble of its own")
 }
 
 async fn lose_replies(rig: &mut Rig<'_>) -> Result<()> {
@@ -239,7 +280,7 @@ async fn lose_replies(rig: &mut Rig<'_>) -> Result<()> {
 
 /// The follower goes on answering pings for a while, so the victim's connection looks sound although it is not.
 async fn cut_off_follower(rig: &mut Rig<'_>, victim: &str) -> Result<Millis> {
-    let follower = (ensemble(rig)?.leader().await? + 1) % ensemble(rig)?.size();
+    let follower = (rig.own_ensemble()?.leader().await? + 1) % rig.own_ensemble()?.size();
     for name in rig.fleet.names() {
         for (server, link) in rig.fleet.links(&name).iter().enumerate() {
             link.set(if (name == victim) == (server == follower) { LinkState::Open } else { LinkState::Closed });
@@ -247,6 +288,6 @@ async fn cut_off_follower(rig: &mut Rig<'_>, victim: &str) -> Result<Millis> {
     }
     rig.await_ticks_after(now() + SECOND).await?;
     let at = rig.mark(format!("the ZooKeeper follower of {victim} is cut off"), &[victim]);
-    ensemble(rig)?.set_isolated(follower, true);
+    rig.own_ensemble()?.set_isolated(follower, true);
     Ok(at)
 }

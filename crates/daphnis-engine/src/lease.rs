@@ -43,8 +43,10 @@ impl Lease {
         self.proven + self.timeout - self.margin()
     }
 
-    pub fn interval(&self) -> Millis {
-        (self.timeout / 8).min(2 * SECOND)
+    /// The session was resumed on a connection that was opened after `time`. ZooKeeper's leader has to agree to that,
+    /// so it counts at once.
+    pub fn connected(&mut self, time: Millis) {
+        self.proven = self.proven.max(time);
     }
 
     /// `None` while one is in flight.
@@ -56,11 +58,13 @@ impl Lease {
         self.in_flight = Some(now);
     }
 
-    pub fn answered(&mut self, renewed: bool, now: Millis) {
+    /// While `is_busy`, renewals come more often, so that running attempts survive a longer outage.
+    pub fn answered(&mut self, renewed: bool, is_busy: bool, now: Millis) {
+        let interval = (self.timeout / 8).min(if is_busy { SECOND } else { 2 * SECOND });
         // ZooKeeper's default tick is 2 s, and it grants no session shorter than two ticks.
         let tick = (self.timeout / 4).min(2 * SECOND);
         let Some(sent) = self.in_flight.take() else { return };
-        self.next_renewal = now + if renewed { self.interval() } else { self.interval() / 8 };
+        self.next_renewal = now + if renewed { interval } else { interval / 8 };
         if renewed {
             while let Some((earlier, _)) = self.uncounted.pop_front_if(|(_, acknowledged)| *acknowledged + tick <= sent)
             {
@@ -77,7 +81,7 @@ mod tests {
 
     fn renew(lease: &mut Lease, sent: Millis, acknowledged: Millis) {
         lease.sent(sent);
-        lease.answered(true, acknowledged);
+        lease.answered(true, false, acknowledged);
     }
 
     #[test]
@@ -91,11 +95,18 @@ mod tests {
     }
 
     #[test]
+    fn a_resumed_session_counts_at_once() {
+        let mut lease = Lease::new(30_000, 0);
+        lease.connected(22_000);
+        assert_eq!(lease.lapses_at(), 48_250);
+    }
+
+    #[test]
     fn a_failed_renewal_proves_nothing() {
         let mut lease = Lease::new(30_000, 0);
         renew(&mut lease, 1000, 1001);
         lease.sent(4000);
-        lease.answered(false, 4001);
+        lease.answered(false, false, 4001);
         assert_eq!(lease.warden_acts_at(), 28_750);
     }
 }

@@ -10,6 +10,7 @@ mod job;
 pub mod lease;
 pub mod node;
 pub mod placement;
+pub mod recovery;
 pub mod shard;
 pub mod tidy;
 

@@ -4,7 +4,7 @@ use daphnis_model::{
     control::{Period, Roster, Trigger},
     encode,
     layout::Key,
-    record::Record,
+    record::{Attempt, Record},
     time::Millis,
     txn::{Op, Txn},
 };
@@ -12,6 +12,7 @@ use daphnis_model::{
 use crate::{
     Job,
     edit::{Edit, Floor},
+    eligibility::Fleet,
     shard::{self, Fate, Room, Situation, Stored},
 };
 
@@ -63,8 +64,23 @@ pub fn shards_left_by_stop(job: &Job, order: u64, survey: &Survey) -> u32 {
 pub fn tend_without_executors(job: &Job, survey: &Survey, now: Millis) -> Vec<Txn> {
     let tend = |slot: u32| {
         let (record, version) = survey.records.get(slot as usize)?;
-        let (owned_since, claimer, room, fate) = (None, None, Room::default(), Fate::Vanished);
-        let mut step = shard::step(record, &Situation { job, slot, now, owned_since, claimer, room, fate });
+        // Only an executor stays long enough to count down the wait for such an attempt.
+        if record.attempt().is_some_and(Attempt::may_outlive_holder) {
+            return None;
+        }
+        let situation = Situation {
+            job,
+            slot,
+            now,
+            owned_since: None,
+            claimer: None,
+            room: Room::default(),
+            fate: Fate::Vanished,
+            session_timeout: None,
+            is_unhealthy: false,
+            fleet: Some(&Fleet::default()),
+        };
+        let mut step = shard::step(record, &situation);
         (step.record != *record).then(|| step.txn(job, slot, *version))
     };
     job.control.slots().into_iter().filter_map(tend).collect()

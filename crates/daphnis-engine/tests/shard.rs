@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use daphnis_engine::{
     Job,
     edit::Edit,
+    eligibility::Fleet,
     shard::{Ending, Fate, Progress, Room, Situation, Step, Verdict, step},
 };
 use daphnis_model::{
@@ -41,7 +42,14 @@ impl Shard {
         let me = MemberId { sequence: 1, name: "me".parse().unwrap(), incarnation: Uid(2) };
         let (progress, ending) = (
             Progress::default(),
-            verdict.map(|verdict| Ending { at: now, verdict, exit_code: None, message: None, log_bytes: 0 }),
+            verdict.map(|verdict| Ending {
+                at: now,
+                verdict,
+                exit_code: None,
+                message: None,
+                log_bytes: 0,
+                shared_worker_died: false,
+            }),
         );
         let fate = ending.as_ref().map_or(Fate::Alive(&progress), |ending| Fate::Ended(&progress, ending));
         let room = Room { ordinary: self.has_slot, failover: false };
@@ -55,6 +63,9 @@ impl Shard {
                 claimer: Some(&me),
                 room,
                 fate,
+                session_timeout: None,
+                is_unhealthy: false,
+                fleet: Some(&Fleet::default()),
             },
         );
         self.record = step.record.clone();
@@ -168,7 +179,18 @@ fn a_deleted_job_does_not_wait_for_ever_for_an_executor_to_run_its_hook() {
         let (owned_since, claimer, room, fate) = (None, None, Room::default(), Fate::Vanished);
         step(
             record,
-            &Situation { job: &edit.job, slot: 0, now: START + second * SECOND, owned_since, claimer, room, fate },
+            &Situation {
+                job: &edit.job,
+                slot: 0,
+                now: START + second * SECOND,
+                owned_since,
+                claimer,
+                room,
+                fate,
+                session_timeout: None,
+                is_unhealthy: false,
+                fleet: None,
+            },
         )
     };
     let waiting = tend(&shard.record, 102);

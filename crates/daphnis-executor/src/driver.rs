@@ -3,82 +3,100 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use daphnis_engine::node::{Effect, Exit, Halt, Input, Node};
-use daphnis_model::{journal::What, layout::Key, logs::AttemptId, time::Span};
+use daphnis_engine::node::{Config, Effect, Exit, Halt, Input, Node};
+use daphnis_model::{journal::What, layout::Key, logs::AttemptId, name::Uid, time::Span};
 use daphnis_store::{Namespace, Watch};
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture},
+    stream::FuturesUnordered,
+};
 use tokio::sync::{mpsc, watch};
 
 use crate::{
-    Options, attempt, clock,
+    attempt, clock,
     echo::Echo,
     folder::Folder,
-    join::Joined,
+    health::Health,
+    join::{Joined, Joiner, Session},
     journal::Journal,
     monitor::Monitor,
     process::{Keepers, Nursery},
+    recovery::{Entry, Remains},
+    scratch::{self, Scratch},
     spool::Spool,
-    warden::{Link, Order, Report, Reporter},
+    warden::{self, Link, Order, Report},
     worker::Workers,
 };
 
 /// Sleeping stops for neither a step of the wall clock nor a suspend, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 
-struct Driver {
-    namespace: Namespace,
-    journal: Journal,
+/// What the process has set up before it first joins.
+pub struct Host {
+    pub id: Uid,
+    pub folder: Folder,
+    pub nursery: Nursery,
+    pub link: Link,
+    pub monitor: Monitor,
+    pub predecessors: Vec<Remains>,
+}
+
+struct Driver<'a> {
+    joiner: Joiner<'a>,
+    session: watch::Sender<Joined>,
+    /// `None` between two sessions. The engine asks again for all that it wanted of the store meanwhile.
+    namespace: Option<Namespace>,
+    session_end: Option<BoxFuture<'static, ()>>,
+    rejoining: Option<BoxFuture<'a, Result<Joined>>>,
     monitor: Monitor,
-    warden: Reporter,
     attempts: Arc<attempt::Services>,
-    /// Requests to the store. `None` if the session ended first.
-    requests: FuturesUnordered<BoxFuture<'static, Option<Input>>>,
+    /// Requests to the store. `None` if the session ended first, and an error if this process cannot go on.
+    requests: FuturesUnordered<BoxFuture<'static, Result<Option<Input>>>>,
     watches: HashMap<Key, Watch>,
     halts: HashMap<AttemptId, watch::Sender<Option<Halt>>>,
     lease: watch::Sender<i64>,
 }
 
-pub async fn drive(
-    options: &Options,
-    joined: Joined,
-    folder: &Folder,
-    mut nursery: Nursery,
-    mut link: Link,
-    monitor: Monitor,
-) -> Result<Exit> {
-    let Joined { namespace, config } = joined;
+pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Host) -> Result<Exit> {
+    let (options, Host { id, folder, mut nursery, mut link, monitor, predecessors }) = (joiner.options, host);
     let (inputs, mut inbox) = mpsc::unbounded_channel();
-    let spool = Spool::start(folder.spool.clone(), namespace.clone(), options).await?;
-    let journal = Journal::open(folder.backlog.clone(), namespace.clone(), options, &config.me, monitor.backlog())?;
-    journal.announce(What::Joined { session_timeout: config.member.session_timeout });
-    let lease = watch::Sender::new(0);
-    let keepers = Keepers::new(&nursery, lease.subscribe())?;
-    let workers = Workers::new(keepers.clone(), namespace.clone(), options.name.clone(), folder.scratch.clone());
+    let (sessions, lease) = (watch::Sender::new(joined.clone()), watch::Sender::new(0));
+    let session = Session(sessions.subscribe());
+    for remains in predecessors {
+        tokio::spawn(remains.outwait_survivors(session.clone()));
+    }
+    let (start_folder, scratch) = (warden::start_folder(), Scratch::new(folder.scratch(), id));
+    let keepers = Keepers::new(&nursery, lease.subscribe(), joiner.recorder.clone())?;
     let attempts = Arc::new(attempt::Services {
         namespace: options.namespace.clone(),
         executor: options.name.clone(),
-        scratch: folder.scratch.clone(),
-        keepers,
-        workers: workers.clone(),
-        spool: spool.clone(),
-        journal: journal.clone(),
+        workers: Workers::new(keepers.clone(), session.clone(), start_folder.clone(), scratch.clone()),
+        spool: Spool::start(folder.spool(), session.clone(), options)?,
+        journal: Journal::open(folder.backlog(), session, options, monitor.backlog())?,
+        health: Health::start(folder, config.member.unhealthy.clone(), inputs.clone()),
+        recorder: joiner.recorder.clone(),
         echo: options.echo.then(Echo::start),
+        start_folder,
+        scratch,
+        keepers,
         inputs,
     });
-    let store = namespace.store.clone();
     let mut driver = Driver {
-        namespace,
-        journal,
+        joiner,
+        session: sessions,
+        namespace: None,
+        session_end: None,
+        rejoining: None,
         monitor,
-        warden: link.reporter(),
         attempts,
         requests: FuturesUnordered::new(),
         watches: HashMap::new(),
         halts: HashMap::new(),
         lease,
     };
+    driver.begin_session(joined);
     let mut node = Node::new(config);
-    let mut session_ended = store.ended();
     let mut was_leader = false;
     let mut batch = Vec::new();
 
@@ -87,21 +105,29 @@ pub async fn drive(
             break exit;
         }
         driver.monitor.look_at(&node, driver.halts.len());
-        if node.is_leader() && !std::mem::replace(&mut was_leader, true) {
+        if !std::mem::replace(&mut was_leader, node.is_leader()) && node.is_leader() {
             tracing::info!("executor `{}` is the leader", options.name);
         }
         let sleep = Span(node.sleep_for(clock::now())).duration().min(LONGEST_SLEEP);
         tokio::select! {
             _ = inbox.recv_many(&mut batch, usize::MAX) => {}
-            Some(answer) = driver.requests.next() => batch.extend(answer),
+            Some(answer) = driver.requests.next() => batch.extend(answer?),
             order = link.next_order() => batch.push(announce(order, driver.halts.len())),
             () = tokio::time::sleep(sleep) => {}
-            () = &mut session_ended => break Exit::Expelled,
+            Some(()) = OptionFuture::from(driver.session_end.as_mut()) => driver.end_session(&node),
+            Some(joined) = OptionFuture::from(driver.rejoining.as_mut()) => {
+                let joined = joined?;
+                batch.push(Input::Rejoined(joined.registration.clone()));
+                driver.begin_session(joined);
+            }
             () = nursery.exited() => bail!("the process that starts attempts has died"),
         }
         while let Some(Some(answer)) = driver.requests.next().now_or_never() {
-            batch.extend(answer);
+            batch.extend(answer?);
         }
+        batch.extend(
+            driver.namespace.as_ref().and_then(|namespace| namespace.store.connected_at()).map(Input::Connected),
+        );
         let now = clock::now();
         for input in batch.drain(..) {
             if let Input::Ended(id, _) = &input {
@@ -113,14 +139,20 @@ pub async fn drive(
 
     if exit == Exit::Expelled {
         // The keepers and the warden kill whatever still runs. Only then may the warden free the shards.
-        tracing::warn!("the session with the store is lost; starting afresh");
-    } else {
-        // Requests in flight hold the session open.
-        driver.requests.clear();
-        driver.journal.close().await;
-        store.close().await;
-        tokio::join!(workers.shut_down(), spool.flush());
+        tracing::error!("this executor was declared dead, and one of its attempts has been given to another");
+        return Ok(exit);
     }
+    // Requests in flight hold the session open.
+    driver.requests.clear();
+    let attempt::Services { journal, workers, spool, .. } = &*driver.attempts;
+    journal.close().await;
+    // Otherwise the warden ends the session, once it has stored the outcomes that are left.
+    if node.is_at_rest() {
+        let store = driver.session.borrow().namespace.store.clone();
+        store.close().await;
+    }
+    tokio::join!(workers.shut_down(), spool.flush());
+    scratch::remove_folders_of(id);
     Ok(exit)
 }
 
@@ -138,42 +170,65 @@ fn announce(order: Order, running: usize) -> Input {
     }
 }
 
-impl Driver {
+impl Driver<'_> {
+    fn begin_session(&mut self, joined: Joined) {
+        let (store, session_timeout) = (joined.namespace.store.clone(), joined.registration.session_timeout);
+        self.session_end = Some(Box::pin(async move { store.ended().await }));
+        (self.namespace, self.rejoining) = (Some(joined.namespace.clone()), None);
+        self.session.send_replace(joined);
+        self.attempts.journal.announce(What::Joined { session_timeout });
+    }
+
+    /// The session has expired, or the executor's nodes are gone from it. Attempts run on for as long as they may.
+    fn end_session(&mut self, node: &Node) {
+        let Some(ended) = self.namespace.take() else { return };
+        tracing::warn!("the session with the store is lost; joining again");
+        self.watches.clear();
+        // They have to finish, as the journal and the monitor count them, but their answers are of no use any more.
+        tokio::spawn(std::mem::take(&mut self.requests).count());
+        let (joiner, member) = (self.joiner, node.member().clone());
+        self.session_end = None;
+        self.rejoining = Some(Box::pin(async move {
+            ended.store.close().await;
+            joiner.join(&member, &mut []).await
+        }));
+    }
+
     fn perform(&mut self, effect: Effect, node: &Node) -> Option<Exit> {
         match effect {
             Effect::Read(keys) => {
-                let namespace = self.namespace.clone();
+                let namespace = self.namespace.clone()?;
                 self.requests.push(Box::pin(async move {
-                    let answers = namespace.read(&keys).await;
-                    if let Err(error @ daphnis_store::Error::Unusable(_)) = &answers {
-                        tracing::error!("{error}");
-                        // Without answers the engine is blind, so this incarnation has to end.
-                        std::process::exit(1);
+                    match namespace.read(&keys).await {
+                        Err(error @ daphnis_store::Error::Unusable(_)) => Err(error.into()),
+                        answers => Ok(answers.ok().map(Input::Read)),
                     }
-                    answers.ok().map(Input::Read)
                 }));
             }
             Effect::Commit(id, txn) => {
+                self.namespace.as_ref()?;
                 let observe = self.monitor.on_write(&txn.events);
-                let written = self.journal.commit(txn, |name| node.job(name));
+                let written = self.attempts.journal.commit(txn, |name| node.job(name));
                 self.requests.push(Box::pin(written.map(move |result| {
                     observe(&result);
-                    Some(Input::Committed(id, result))
+                    Ok(Some(Input::Committed(id, result)))
                 })));
             }
             Effect::Renew(txn) => {
-                let namespace = self.namespace.clone();
+                let namespace = self.namespace.clone()?;
                 self.requests.push(Box::pin(async move {
                     let written = namespace.write_now(txn.ops).await;
-                    Some(Input::Renewed(written.map(|written| written.time.unwrap_or(clock::now().wall))))
+                    Ok(Some(Input::Renewed(written.map(|written| written.time.unwrap_or(clock::now().wall)))))
                 }));
             }
             Effect::Watch(key) => {
                 let inputs = self.attempts.inputs.clone();
-                let watch = self.namespace.watch(&key, move |key| _ = inputs.send(Input::Changed(key)));
+                let watch = self.namespace.as_ref()?.watch(&key, move |key| _ = inputs.send(Input::Changed(key)));
                 self.watches.insert(key, watch);
             }
             Effect::Unwatch(key) => _ = self.watches.remove(&key),
+            Effect::Rejoin => self.end_session(node),
+            Effect::Keep(note) => self.joiner.recorder.record(Entry::Note(note)),
             Effect::Start(launch) => {
                 let (halt, halts) = watch::channel(None);
                 self.halts.insert(launch.id, halt);
@@ -181,8 +236,8 @@ impl Driver {
             }
             Effect::Halt(id, halt) => _ = self.halts.get(&id).map(|halts| halts.send_replace(Some(halt))),
             Effect::Deadlines { attempts, executor } => {
-                self.lease.send_replace(attempts);
-                self.warden.send(Report::Deadline(executor));
+                self.lease.send_if_modified(|lease| std::mem::replace(lease, attempts) != attempts);
+                self.joiner.warden.send(Report::Deadline(executor));
             }
             Effect::Handlers(job, state) => self.attempts.workers.set_job(job, state),
             Effect::Notice(notice) => tracing::warn!("{notice}"),

@@ -1,25 +1,26 @@
 //! An executor's own part of the data folder.
 
 use std::{
-    fs::{DirBuilder, File, TryLockError},
+    fs::{File, TryLockError},
     hash::Hasher,
-    os::unix::fs::DirBuilderExt,
-    path::PathBuf,
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use crate::Options;
+use crate::{
+    Options,
+    scratch::{check_room, create_private, remove_whole},
+};
+
+const LOCK_POLL: Duration = Duration::from_millis(200);
 
 pub struct Folder {
-    /// Logs that no server has taken yet.
-    pub spool: PathBuf,
-    /// Events that the journal had no room for.
-    pub backlog: PathBuf,
-    /// Files of running attempts.
-    pub scratch: PathBuf,
-    _lock: File,
+    root: PathBuf,
+    lock: File,
 }
 
 impl Folder {
@@ -30,28 +31,83 @@ impl Folder {
         let name = format!("{:.32}-{:016x}", options.name, hash.finish());
         let root = std::path::absolute(options.data_dir.join("executors").join(name))?;
         let unusable = || format!("cannot use {}; choose another folder with --data-dir", root.display());
-        let make = |path: &PathBuf| DirBuilder::new().recursive(true).mode(0o700).create(path).with_context(unusable);
 
-        let (spool, backlog, scratch) = (root.join("spool"), root.join("backlog"), root.join("scratch"));
-        make(&spool)?;
-        make(&backlog)?;
-        let lock = File::create(root.join("lock")).with_context(unusable)?;
-        for tries in 0_u64.. {
-            match lock.try_lock() {
-                Ok(()) => break,
-                Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
-                Err(TryLockError::WouldBlock) if tries == 0 => tracing::warn!(
+        let mut is_reported = false;
+        let lock = loop {
+            if let Some(lock) = try_lock(&root).with_context(unusable)? {
+                break lock;
+            } else if !std::mem::replace(&mut is_reported, true) {
+                tracing::warn!(
                     "an executor named `{}` is already running on this host; waiting for it to leave. \
                      To run both, give this one another --name",
                     options.name
-                ),
-                Err(TryLockError::WouldBlock) => {}
+                );
             }
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            tokio::time::sleep(LOCK_POLL).await;
+        };
+        let folder = Self { root: root.clone(), lock };
+        folder.create_parts().with_context(unusable)?;
+        Ok(folder)
+    }
+
+    /// Logs that no server has taken yet.
+    pub fn spool(&self) -> PathBuf {
+        self.root.join("spool")
+    }
+
+    /// Events that the journal had no room for.
+    pub fn backlog(&self) -> PathBuf {
+        self.root.join("backlog")
+    }
+
+    /// Folders of running attempts.
+    pub fn scratch(&self) -> PathBuf {
+        self.root.join("scratch")
+    }
+
+    /// What has to be known if an executor process dies.
+    pub fn recovery(&self) -> PathBuf {
+        self.root.join("recovery")
+    }
+
+    /// Removes what the attempts of an earlier process left. Nothing of this one may have started yet.
+    pub fn clear_scratch(&self) {
+        let left: Vec<PathBuf> =
+            self.scratch().read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        tokio::task::spawn_blocking(move || left.iter().for_each(|path| remove_whole(path)));
+    }
+
+    fn create_parts(&self) -> io::Result<()> {
+        [self.spool(), self.backlog(), self.scratch(), self.recovery()].iter().try_for_each(|part| create_private(part))
+    }
+
+    /// Makes again what somebody has deleted, and then tries whether an attempt could use the folder.
+    pub fn repair(&mut self) -> Result<()> {
+        let unusable = format!("cannot use {}", self.root.display());
+        if self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0) {
+            let Some(lock) = try_lock(&self.root).context(unusable.clone())? else {
+                bail!("{unusable}: another executor has taken it");
+            };
+            tracing::warn!("{} was deleted, and has been made again", self.root.display());
+            self.lock = lock;
         }
-        make(&scratch)?;
-        std::fs::remove_dir_all(&scratch).with_context(unusable)?;
-        make(&scratch)?;
-        Ok(Self { spool, backlog, scratch, _lock: lock })
+        let try_out = || {
+            self.create_parts()?;
+            check_room(&self.scratch())?;
+            // A quota shows only in a real write.
+            io::Write::write_all(&mut tempfile::tempfile_in(self.scratch())?, &[0; 4096])
+        };
+        try_out().context(unusable)
+    }
+}
+
+/// `None` if another process holds the lock.
+fn try_lock(root: &Path) -> io::Result<Option<File>> {
+    create_private(root)?;
+    let lock = File::create(root.join("lock"))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(Some(lock)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
     }
 }

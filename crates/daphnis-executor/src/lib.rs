@@ -1,16 +1,19 @@
 //! The executor's I/O: it carries out what the engine decides. Also the warden above it and the keepers below.
 //!
-//! One process is one incarnation. Whatever ends its session ends the process, and the warden starts another.
+//! An executor process outlives its sessions with the store. If it dies, the warden starts another.
 
 mod attempt;
 mod clock;
 mod driver;
 mod echo;
 mod folder;
+mod health;
 mod join;
 mod journal;
 mod monitor;
 mod process;
+mod recovery;
+mod scratch;
 mod spool;
 pub mod warden;
 mod worker;
@@ -18,10 +21,13 @@ mod worker;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
+use daphnis_engine::node::Config;
 pub use daphnis_engine::node::Exit;
-use daphnis_model::{name::Name, time::Span};
+use daphnis_model::{fleet::Member, level::Level, name::Name, time::Span};
 use daphnis_store::Connector;
+use process::tree::ProcessId;
 pub use process::{NURSERY_COMMAND, run_nursery};
+use recovery::{Header, Place, Recorder, Remains};
 
 pub struct Options {
     pub connector: Arc<dyn Connector>,
@@ -31,7 +37,7 @@ pub struct Options {
     pub slots: u32,
     pub failover_slots: u32,
     pub drain_timeout: Option<Span>,
-    /// What the connector asks for.
+    /// What the connector asks ZooKeeper for. `None` with the embedded store.
     pub session_timeout: Option<Span>,
     pub data_dir: PathBuf,
     /// Shown to the server with logs.
@@ -47,21 +53,59 @@ pub struct Options {
     pub echo: bool,
 }
 
-/// Runs one incarnation. The process must have been started by [`warden::supervise`].
+/// Runs one executor process, which must have been started by [`warden::supervise`].
 pub async fn run(mut options: Options) -> Result<Exit> {
-    let mut link = warden::Link::open()?;
-    let nursery = process::Nursery::start()?;
-    let reporter = link.reporter();
-    let monitor = monitor::Monitor::start(&mut options);
-    let joining = async {
-        let folder = folder::Folder::claim(&options).await?;
-        anyhow::Ok((folder, join::join(&options, &reporter).await?))
-    };
-    let (folder, joined) = tokio::select! {
-        joined = joining => joined?,
+    let (id, mut link) = (daphnis_store::new_uid(), warden::Link::open()?);
+    let nursery = process::Nursery::start(id)?;
+    (options.slots, options.failover_slots) = health::affordable_slots(options.slots, options.failover_slots);
+    let (warden, monitor) = (link.reporter(), monitor::Monitor::start(&mut options));
+    let mut folder = tokio::select! {
+        folder = folder::Folder::claim(&options) => folder?,
         _ = link.next_order() => return Ok(Exit::Drained),
     };
-    driver::drive(&options, joined, &folder, nursery, link, monitor).await
+    let place = Place::here();
+    let mut predecessors = Remains::collect(&folder.recovery(), &place).await;
+    folder.clear_scratch();
+    let header = Header { id, process: ProcessId::own()?, place, cgroup: nursery.cgroup.clone() };
+    let (recorder, recovery_file) = Recorder::start(&folder.recovery(), header)?;
+    warden.send(warden::Report::RecoveryFile(recovery_file));
+
+    let member = describe(&options, health::find_problem(&mut folder).inspect(|problem| health::report(Some(problem))));
+    let joiner = join::Joiner { options: &options, warden: &warden, recorder: &recorder };
+    let joined = tokio::select! {
+        joined = joiner.join(&member, &mut predecessors) => joined.map(Some),
+        _ = link.next_order() => Ok(None),
+    };
+    let exit = match joined {
+        Ok(Some(joined)) => {
+            let config = Config {
+                member: Member { session_timeout: joined.registration.session_timeout, ..member },
+                registration: joined.registration.clone(),
+                drain_timeout: options.drain_timeout.map(|timeout| timeout.0),
+                has_remote_store: options.session_timeout.is_some(),
+            };
+            driver::drive(joiner, joined, config, driver::Host { id, folder, nursery, link, monitor, predecessors })
+                .await
+        }
+        other => other.map(|_| Exit::Drained),
+    };
+    recorder.close().await;
+    exit
+}
+
+fn describe(options: &Options, unhealthy: Option<String>) -> Member {
+    Member {
+        labels: options.labels.clone(),
+        slots: options.slots,
+        failover_slots: options.failover_slots,
+        host: hostname(),
+        pid: std::process::id(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        level: Level::OWN,
+        started_at: clock::now().wall,
+        unhealthy,
+        ..Member::default()
+    }
 }
 
 pub fn hostname() -> String {

@@ -53,6 +53,7 @@ struct Shared {
 struct Pulse {
     /// On the steady clock. `None` until the executor has joined.
     lease_lapses_at: Option<Millis>,
+    is_unhealthy: bool,
     unanswered_writes: u32,
     /// Since when no write has got through, although some were sent.
     waiting_since: Option<Instant>,
@@ -122,7 +123,8 @@ impl Monitor {
         self.0.running.set(running as i64);
         self.0.queued.set(node.queued() as i64);
         self.0.leader.set(node.is_leader().into());
-        self.pulse().lease_lapses_at = Some(node.lease_lapses_at());
+        let mut pulse = self.pulse();
+        (pulse.lease_lapses_at, pulse.is_unhealthy) = (Some(node.lease_lapses_at()), node.member().unhealthy.is_some());
     }
 
     /// Returns what to call with the write's result.
@@ -159,6 +161,7 @@ impl Monitor {
         let problem = match pulse.lease_lapses_at {
             None => "it has not joined the fleet\n",
             Some(at) if at <= clock::steady() => "its lease has lapsed\n",
+            _ if pulse.is_unhealthy => "it can start nothing; `daphnis executors` says why\n",
             _ if pulse.is_waiting() && pulse.waiting_since.is_some_and(|since| since.elapsed() > STUCK) => {
                 "ZooKeeper takes none of its writes\n"
             }

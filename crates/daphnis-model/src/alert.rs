@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::job::values::{Recipients, Webhook};
-use crate::{is_default, name::Name, time::Span};
+use crate::{is_default, level::Level, name::Name, time::Span};
 
 words! {
     /// Something that a person should hear of.
@@ -26,6 +26,10 @@ words! {
         ExecutorLost = "executor_lost",
         /// Outcomes wait on an executor's disk, or were lost there.
         HistoryGap = "history_gap",
+        /// An executor cannot start the job, so its shards run on the others.
+        CannotStart = "cannot_start",
+        /// An executor can start nothing, and takes no work.
+        ExecutorUnhealthy = "executor_unhealthy",
     }
 }
 
@@ -36,7 +40,13 @@ impl AlertEvent {
     }
 
     pub fn is_about_executor(self) -> bool {
-        matches!(self, Self::ExecutorLost | Self::HistoryGap)
+        matches!(self, Self::ExecutorLost | Self::HistoryGap | Self::ExecutorUnhealthy)
+    }
+
+    /// What to call it in a refusal, and its level, unless every version knows this event.
+    pub fn required_level(self) -> Option<(String, Level)> {
+        let is_new = matches!(self, Self::CannotStart | Self::ExecutorUnhealthy);
+        is_new.then(|| (format!("the alert event `{self}`"), Level::OUTAGES))
     }
 }
 
@@ -47,7 +57,8 @@ pub struct Alerts {
     /// Channels, by name.
     #[serde(skip_serializing_if = "is_default")]
     pub notify: Vec<Name>,
-    /// Default: failed, timed_out, lost and missed. Slow, unplaced, unkillable and raised are always sent.
+    /// Default: failed, timed_out, lost and missed. Slow, unplaced, unkillable, raised, cannot_start and
+    /// executor_unhealthy are always sent.
     #[serde(skip_serializing_if = "is_default")]
     pub events: Option<Vec<AlertEvent>>,
     /// A shard that runs for longer raises `slow`, and goes on.
@@ -58,7 +69,7 @@ pub struct Alerts {
 impl Alerts {
     pub fn covers(&self, event: AlertEvent) -> bool {
         use AlertEvent::*;
-        matches!(event, Slow | Unplaced | Unkillable | Raised)
+        matches!(event, Slow | Unplaced | Unkillable | Raised | CannotStart | ExecutorUnhealthy)
             || self.events.as_deref().unwrap_or(&[Failed, TimedOut, Lost, Missed]).contains(&event)
     }
 }

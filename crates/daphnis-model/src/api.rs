@@ -10,6 +10,7 @@ use crate::{
     Blob,
     alert::{AlertEvent, Channel},
     job::{FieldChange, JobSpec},
+    level::Level,
     logs::AttemptId,
     name::Name,
     run::{RunId, RunKind, State},
@@ -78,10 +79,19 @@ pub struct ExecutorRow {
     pub name: Name,
     pub leader: bool,
     pub pid: Option<u32>,
-    /// `active`, `draining`, `drained`, `leaving`, or `offline` for a drained name that is not connected.
+    /// `active`, `unhealthy`, `draining`, `drained`, `leaving`, or `offline` for a drained name that is not connected.
     pub state: String,
     pub host: Option<String>,
     pub version: Option<String>,
+    /// The feature level that it understands.
+    #[serde(default)]
+    pub level: Option<Level>,
+    /// Why it can start nothing, if that is so.
+    #[serde(default)]
+    pub unhealthy: Option<String>,
+    /// The jobs that it has recently been unable to start, with the reasons.
+    #[serde(default)]
+    pub cannot_start: BTreeMap<Name, String>,
     pub labels: BTreeMap<String, String>,
     pub slots: u32,
     pub failover_slots: u32,
@@ -93,6 +103,22 @@ pub struct ExecutorRow {
     pub session_timeout: Option<Span>,
     #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct DeclareDeadRequest {
+    /// Shows what would be released, and changes nothing.
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeclaredDead {
+    pub executor: Name,
+    /// Its session had not expired yet, so it still owned shards.
+    pub had_session: bool,
+    /// By job, how many of its attempts the other executors were to wait for.
+    pub released: BTreeMap<Name, u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -370,7 +396,7 @@ pub struct AlertQuery {
 pub struct AlertRow {
     pub id: String,
     pub event: AlertEvent,
-    /// A job, or for `executor_lost` and `history_gap` an executor.
+    /// A job, or for `executor_lost`, `executor_unhealthy` and `history_gap` an executor.
     pub subject: Name,
     /// How often it has happened: once for each shard of each run.
     pub count: u64,

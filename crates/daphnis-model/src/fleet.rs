@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use crate::{
     is_default,
     layout::{escape, unescape},
+    level::Level,
     name::{Name, Uid},
     time::Millis,
 };
 
-/// One incarnation of an executor. The lowest living id leads.
+/// One incarnation of an executor, which lasts as long as its session with the store. The lowest living id leads.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MemberId {
     /// Given by the store at registration.
@@ -65,6 +66,8 @@ pub struct Member {
     pub host: String,
     pub pid: u32,
     pub version: String,
+    #[serde(default)]
+    pub level: Level,
     pub started_at: Millis,
     pub session_timeout: Millis,
     /// It is on its way out, and takes no new work.
@@ -73,6 +76,28 @@ pub struct Member {
     /// It has seen the order to drain, and claims nothing more.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drained: bool,
+    /// Why it can start nothing, if that is so. It is given no shards meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unhealthy: Option<String>,
+    /// Jobs that it has recently been unable to start. They go to other executors, if there are any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cannot_start: BTreeMap<Name, StartFailure>,
+    /// Shards that it asks the leader to move: by job and slot, the executor that should have each.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub moves: BTreeMap<Name, BTreeMap<u32, Name>>,
+}
+
+impl Member {
+    /// Why it could not start this revision of the job. Another revision may well work.
+    pub fn start_failure(&self, job: &Name, revision: u32) -> Option<&str> {
+        self.cannot_start.get(job).filter(|failure| failure.revision == revision).map(|failure| &*failure.reason)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StartFailure {
+    pub revision: u32,
+    pub reason: String,
 }
 
 /// An executor's hold on its name. It rewrites this to renew its lease, which wakes nobody.
@@ -102,4 +127,6 @@ pub struct Server {
     pub url: String,
     /// Names its database. Servers with different ones would each get a part of the journal.
     pub history: Uid,
+    #[serde(default)]
+    pub level: Level,
 }

@@ -5,11 +5,14 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use crate::{
     fleet::MemberId,
     journal::Receipt,
+    limits::{CONTROL_BYTES, JOB_BYTES, WRITE_BYTES},
     name::{Name, Uid},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
+    /// The namespace's own node, which holds its feature level.
+    Format,
     Controls,
     Control(Name),
     Definitions,
@@ -53,10 +56,22 @@ const FOLDERS: [(Key, &str); 10] = [
 ];
 
 impl Key {
-    /// The nodes that every namespace has from the start, with their data.
+    /// The nodes that every namespace has from the start, with their data. Parents come first.
     pub fn skeleton() -> impl Iterator<Item = (Self, &'static [u8])> {
         let folders = FOLDERS.into_iter().map(|(key, _)| (key, &b""[..]));
-        folders.chain([(Self::FleetOrders, &b"{}"[..]), (Self::Floor, &b"0"[..])])
+        let root = (Self::Format, &br#"{"format":1}"#[..]);
+        [root].into_iter().chain(folders).chain([(Self::FleetOrders, &b"{}"[..]), (Self::Floor, &b"0"[..])])
+    }
+
+    /// About the most that reading this node can return, by which a reader bounds the size of a reply.
+    pub fn most_bytes(&self) -> usize {
+        match self {
+            Self::Batch(.., bytes) => *bytes as usize,
+            Self::Record(..) | Self::NameHold(_) | Self::Server(_) | Self::Placement(_) => 16 << 10,
+            Self::Definition(..) | Self::Member(_) | Self::Page(..) | Self::Tally(_) => JOB_BYTES,
+            Self::Control(_) => CONTROL_BYTES,
+            _ => WRITE_BYTES,
+        }
     }
 
     /// Reading a folder lists it, and watching one covers all that is below.
@@ -84,6 +99,7 @@ impl Key {
     /// The path below the namespace's node, with a leading slash.
     pub fn path(&self) -> String {
         let name = match self {
+            Self::Format => return String::new(),
             Self::Control(name) | Self::NameHold(name) => escape(name),
             Self::Definition(job, number) | Self::Record(job, number) => format!("{job}.{number}"),
             Self::Member(member) | Self::Placement(member) => member.to_string(),
@@ -99,6 +115,9 @@ impl Key {
     }
 
     pub fn from_path(path: &str) -> Option<Self> {
+        if path.is_empty() {
+            return Some(Self::Format);
+        }
         let mut names = path.strip_prefix('/')?.split('/');
         let top = match names.next()? {
             "fleet" => Self::FleetOrders,

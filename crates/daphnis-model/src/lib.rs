@@ -12,6 +12,7 @@ pub mod job;
 pub mod jobfile;
 pub mod journal;
 pub mod layout;
+pub mod level;
 pub mod limits;
 pub mod logs;
 pub mod name;
@@ -22,9 +23,6 @@ pub mod time;
 pub mod txn;
 
 pub use text::{Blob, count, suggest};
-
-/// The version of everything kept in the coordination store.
-pub const STORE_FORMAT: u32 = 1;
 
 /// The stored form of `value`.
 pub fn encode<T: serde::Serialize>(value: &T) -> Vec<u8> {

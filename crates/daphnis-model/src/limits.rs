@@ -20,6 +20,8 @@ pub const DEPENDANTS_PER_JOB: usize = 256;
 pub const CONTROL_BYTES: usize = 512 << 10;
 /// One write to the store. ZooKeeper drops the connection at 1 MiB.
 pub const WRITE_BYTES: usize = 900 << 10;
+/// One reply from the store. ZooKeeper has no limit of its own, and builds each reply in its heap.
+pub const READ_BYTES: usize = 16 << 20;
 /// An attempt's log keeps this much of the start of its output...
 pub const LOG_HEAD_BYTES: u64 = 4 << 20;
 /// ...and this much of the end.

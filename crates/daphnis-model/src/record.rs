@@ -6,6 +6,7 @@ use crate::{
     Blob,
     fleet::MemberId,
     is_default,
+    name::Name,
     run::{RunId, StopCause},
     time::Millis,
 };
@@ -24,6 +25,9 @@ pub struct Record {
     pub waiting: Vec<Waiting>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub work: Option<Work>,
+    /// An attempt died with a worker that it shared, so attempts get a worker of their own until one succeeds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own_worker: bool,
 }
 
 impl Record {
@@ -78,9 +82,22 @@ pub struct Work {
     pub stop: Option<StopCause>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Blob>,
+    /// The executors that could not start the attempt that is now due.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unable: Vec<Name>,
+    /// Where the last attempt failed. Its retry prefers another executor.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed_on: Option<Name>,
     /// `None` while queued.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: Option<Attempt>,
+}
+
+impl Work {
+    /// An empty checkpoint clears the stored one.
+    pub fn set_checkpoint(&mut self, checkpoint: &Blob) {
+        self.checkpoint = Some(checkpoint.clone()).filter(|checkpoint| !checkpoint.0.is_empty());
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,4 +110,65 @@ pub struct Attempt {
     pub hook_only: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopping: bool,
+    /// How long it may go on running after its holder's session has ended. A successor waits that long.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lease_extension: Millis,
+    /// A process of it cannot be killed, so a successor waits until somebody confirms that it is gone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unkillable: bool,
+    /// A successor has begun to wait.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wait: Option<Wait>,
+    /// How it ended, if its holder died before it could record that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ending: Option<Box<Ending>>,
+}
+
+impl Attempt {
+    /// Whether it may still be running although its holder's session has ended.
+    pub fn may_outlive_holder(&self) -> bool {
+        self.ending.is_none() && (self.lease_extension > 0 || self.unkillable)
+    }
+
+    /// Notes that none of its processes is left, so that no successor has to wait.
+    pub fn confirm_gone(&mut self) {
+        (self.lease_extension, self.unkillable, self.wait) = (0, false, None);
+    }
+}
+
+/// How far the wait for an attempt of a vanished executor has come.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    /// What was left when this was written. It is a length, so that no two clocks have to agree.
+    pub left: Millis,
+    /// When the wait ends by the writer's wall clock. It is only shown to people.
+    pub until: Millis,
+}
+
+/// Every process of an attempt is gone, and its hooks have run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub at: Millis,
+    pub verdict: Verdict,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_code: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub log_bytes: u64,
+    /// The worker that it ran in died or was killed, and was not its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared_worker_died: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Succeeded,
+    Failed,
+    Stopped(StopCause),
+    /// Ended with no hooks, through no fault of its own.
+    Interrupted,
+    /// None of the job's code ran, because this host lacks something that it needs.
+    NotStarted,
 }

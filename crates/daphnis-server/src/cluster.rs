@@ -18,7 +18,7 @@ use crate::{
     space::Space,
 };
 
-const RETRY: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_millis(200);
 /// A request waits this long for a session that is being opened.
 const PATIENCE: Duration = Duration::from_secs(2);
 

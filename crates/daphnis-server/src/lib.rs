@@ -25,7 +25,7 @@ use axum_server::{
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
 use cluster::Cluster;
-use daphnis_model::{fleet::Server, time::Millis};
+use daphnis_model::{fleet::Server, level::Level, time::Millis};
 use daphnis_store::{Connector, Secret};
 use history::History;
 pub use history::Retention;
@@ -53,6 +53,8 @@ pub struct Options {
     /// Requests a second, for each token.
     pub rate_limit: std::num::NonZeroU32,
     pub retention: Retention,
+    /// How many bytes of the store's memory the jobs of all namespaces may take.
+    pub catalog_limit: u64,
     pub alerts: AlertOptions,
     /// The worker of Java jobs that are made through Saturn's routes.
     pub saturn_worker: Option<String>,
@@ -65,6 +67,7 @@ struct Common {
     history: History,
     metrics: metrics::Metrics,
     courier: alerts::Courier,
+    quota: space::Quota,
 }
 
 pub async fn listen(address: &str) -> Result<TcpListener> {
@@ -99,6 +102,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         tls,
         rate_limit,
         retention,
+        catalog_limit,
         alerts,
         saturn_worker,
         sign_in_code,
@@ -117,8 +121,10 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         invitation: sign_in_code.map(|code| console::Invitation::new(&code, &admin)),
     };
     let courier = alerts::Courier::new(alerts)?;
-    let common = Arc::new(Common { history: history.clone(), metrics: metrics::Metrics::default(), courier });
-    let cluster = Arc::new(Cluster::new(connector, common.clone(), Server { url, history: history.identity().await? }));
+    let quota = space::Quota::new(catalog_limit);
+    let common = Arc::new(Common { history: history.clone(), metrics: metrics::Metrics::default(), courier, quota });
+    let advert = Server { url, history: history.identity().await?, level: Level::OWN };
+    let cluster = Arc::new(Cluster::new(connector, common.clone(), advert));
     let gate = Arc::new(Gate::new(admin, history.clone(), rate_limit));
     let app = App { cluster: cluster.clone(), common: common.clone(), gate: gate.clone(), secret, saturn_worker };
     let router = api::router(app.clone(), console::router(app, console));

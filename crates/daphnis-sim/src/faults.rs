@@ -4,13 +4,23 @@ use daphnis_engine::node::Input;
 use daphnis_model::{
     fleet::{FleetOrders, Member, MemberId},
     layout::Key,
+    level::Level,
     time::{DAY, Millis, SECOND},
 };
 
-use crate::world::World;
+use crate::{operator::JOBS, world::World};
 
 /// A failover in a fleet with nothing else wrong takes a few round trips.
 const FAILOVER_BOUND: Millis = SECOND;
+
+/// Which faults a seed favours. With all of them at once, few failovers are clean and few attempts outlast an outage.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mix {
+    All,
+    Crashes,
+    /// Long outages, under attempts that last.
+    Outages,
+}
 
 impl World {
     pub fn next_fault(&mut self) {
@@ -22,7 +32,11 @@ impl World {
         let host = self.rng.usize(..self.hosts.len());
         // Lengths around the session timeout are where leases are decided.
         let length = self.rng.i64(0..2 * self.session_timeout);
-        let fault = self.rng.u8(..12);
+        let fault = match self.mix {
+            Mix::Crashes if self.rng.u8(..4) > 0 => self.rng.u8(..4),
+            Mix::Outages if self.rng.bool() => self.rng.u8(12..14),
+            _ => self.rng.u8(..16),
+        };
         match fault {
             0..3 => self.kill(host, true),
             3 => self.kill(host, false),
@@ -34,21 +48,38 @@ impl World {
                     [-300 * SECOND, -3 * SECOND, 0, 3 * SECOND, 10 * SECOND, 30 * DAY][self.rng.usize(..6)]
             }
             10 => self.tell(host, Input::Drain),
-            _ => self.tell(host, Input::Quit),
+            11 => self.tell(host, Input::Quit),
+            // These two last from less than a session to more than a tolerance.
+            12 => self.cut(host, 2 * length),
+            13 => {
+                self.store_down_until = self.store_down_until.max(self.now + 2 * length);
+                (0..self.hosts.len()).for_each(|host| self.cut(host, 2 * length));
+            }
+            _ if self.hosts[host].member.level < Level::OUTAGES => {}
+            14 => self.hosts[host].lacks = self.rng.choice(JOBS).and_then(|job| job.parse().ok()),
+            _ => {
+                self.set_unhealthy(host, true);
+                self.at(self.now + length, move |world| world.set_unhealthy(host, false));
+            }
         }
         self.trace(|| format!("fault {fault} on host{host}, for {length} ms; its skew is {}", self.hosts[host].skew));
         self.within(8 * SECOND, Self::next_fault);
     }
 
+    fn set_unhealthy(&mut self, host: usize, is_unhealthy: bool) {
+        self.hosts[host].is_unhealthy = is_unhealthy;
+        self.tell(host, Input::Health(is_unhealthy.then(|| "its disk is full".into())));
+    }
+
     fn cut(&mut self, host: usize, length: Millis) {
         let until = self.hosts[host].cut_until.max(self.now + length);
         self.hosts[host].cut_until = until;
-        self.in_life(host, until, move |world| world.reconnect(host));
+        self.in_session(host, until, move |world| world.reconnect(host));
     }
 
     pub fn heal(&mut self) {
         (self.is_troubled, self.lost_replies) = (false, 0);
-        self.hosts.iter_mut().for_each(|host| host.skew = 0);
+        self.hosts.iter_mut().for_each(|host| (host.skew, host.lacks) = (0, None));
         self.order_fleet(|orders| orders.drained.clear());
     }
 
@@ -61,13 +92,14 @@ impl World {
                 let member = self.store.now(&Key::Member(id.clone())).decode::<Member>().ok().flatten();
                 host.life.as_ref().is_some_and(|life| life.me == *id)
                     && host.cut_until.max(host.frozen_until) + self.session_timeout < self.now
-                    && member.is_some_and(|(member, _)| !member.leaving)
+                    && member.is_some_and(|(member, _)| !member.leaving && member.unhealthy.is_none())
                     && !orders.drained.contains(&id.name)
             })
     }
 
-    pub fn time_failover(&mut self, vanished: &MemberId) {
-        let (since, orphans) = (self.now, self.checker.movable_attempts_of(&vanished.name));
+    /// Unless the death `is_confirmed`, attempts that tolerate an outage have to be waited for.
+    pub fn time_failover(&mut self, vanished: &MemberId, is_confirmed: bool) {
+        let (since, orphans) = (self.now, self.checker.movable_attempts_of(&vanished.name, is_confirmed));
         if orphans.is_empty() || !self.is_calm() {
             return;
         }

@@ -1,48 +1,58 @@
-//! A simulated host: the real `Node`, its connection to the store, its session and its warden.
+//! A simulated host: the real `Node`, and the keepers and the warden that hold it to its deadlines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use daphnis_engine::node::{Config, Effect, Exit, Input, Node, Now};
+use daphnis_engine::{
+    node::{Effect, Exit, Input, Node, Now},
+    recovery::Unreleased,
+};
 use daphnis_model::{
-    control::Control,
-    encode,
     fleet::{Member, MemberId},
     layout::Key,
+    level::Level,
     logs::AttemptId,
-    name::{Name, Uid},
+    name::Name,
     time::{Millis, SECOND},
-    txn::{Found, Life, Op, Rejection},
 };
 use fastrand::Rng;
 
-use crate::{Sabotage, process::Process, store::Zxid, world::World};
+use crate::{process::Process, store::Zxid, world::World};
 
 pub const ZONES: [&str; 2] = ["a", "b"];
-const LATENCY: Millis = 4;
-/// How far a follower may lag its leader.
-const LAG: Millis = 60;
 const LONGEST_SLEEP: Millis = 500;
 
 pub struct Host {
     pub name: Name,
-    member: Member,
+    pub member: Member,
     pub skew: Millis,
     pub cut_until: Millis,
     pub frozen_until: Millis,
     /// The session that the store holds for this name, and when it last heard of it.
     pub session: Option<(MemberId, Millis)>,
-    pub life: Option<Incarnation>,
+    pub life: Option<Executor>,
+    /// What the present executor process keeps on the disk.
+    pub kept: Unreleased,
+    /// What dead ones kept there, until it has reached the store.
+    pub inherited: Vec<Unreleased>,
+    /// The job whose program is missing here.
+    pub lacks: Option<Name>,
+    pub is_unhealthy: bool,
 }
 
-pub struct Incarnation {
+/// One executor process.
+pub struct Executor {
     pub me: MemberId,
-    node: Node,
-    inbox: Vec<Input>,
-    watches: BTreeSet<Key>,
-    view: Zxid,
+    /// Tells it from the host's other processes.
+    pid: u64,
+    pub node: Node,
+    pub inbox: Vec<Input>,
+    /// Its session has ended, and it has no new one yet.
+    pub is_rejoining: bool,
+    pub watches: BTreeSet<Key>,
+    pub view: Zxid,
     /// Requests and replies keep their order.
-    last_request: Millis,
-    last_reply: Millis,
+    pub last_request: Millis,
+    pub last_reply: Millis,
     wake: Millis,
     pub deadlines: (Millis, Millis),
     pub processes: BTreeMap<AttemptId, Process>,
@@ -54,6 +64,7 @@ impl Host {
             labels: [("zone".into(), ZONES[index % 2].into())].into(),
             slots: [1, 2, 64][rng.usize(..3)],
             failover_slots: 64,
+            level: Level::OWN,
             ..Member::default()
         };
         let name = format!("host{index}").parse().unwrap_or_else(|_| Name::default_namespace());
@@ -65,6 +76,10 @@ impl Host {
             frozen_until: 0,
             session: None,
             life: None,
+            kept: Unreleased::default(),
+            inherited: Vec::new(),
+            lacks: None,
+            is_unhealthy: false,
         }
     }
 
@@ -75,18 +90,35 @@ impl Host {
     }
 }
 
-impl Incarnation {
-    fn watches(&self, key: &Key) -> bool {
+impl Executor {
+    pub fn new(me: MemberId, pid: u64, node: Node, view: Zxid) -> Self {
+        Self {
+            me,
+            pid,
+            node,
+            inbox: Vec::new(),
+            is_rejoining: false,
+            watches: BTreeSet::new(),
+            view,
+            last_request: 0,
+            last_reply: 0,
+            wake: Millis::MAX,
+            deadlines: (0, 0),
+            processes: BTreeMap::new(),
+        }
+    }
+
+    pub fn watches(&self, key: &Key) -> bool {
         std::iter::successors(Some(key.clone()), Key::parent).any(|key| self.watches.contains(&key))
     }
 }
 
 impl World {
-    /// Does `action` at `time`, if the host's present incarnation lives to see it.
+    /// Does `action` at `time`, if the host's present executor process lives to see it.
     pub fn in_life(&mut self, host: usize, time: Millis, action: impl FnOnce(&mut Self) + 'static) {
-        let sequence = self.hosts[host].life.as_ref().map(|life| life.me.sequence);
+        let pid = self.hosts[host].life.as_ref().map(|life| life.pid);
         self.at(time, move |world| {
-            if sequence.is_some() && world.hosts[host].life.as_ref().map(|life| life.me.sequence) == sequence {
+            if pid.is_some() && world.hosts[host].life.as_ref().map(|life| life.pid) == pid {
                 action(world);
             }
         });
@@ -96,79 +128,17 @@ impl World {
         Now { wall: self.now + self.hosts[host].skew, steady: self.now }
     }
 
-    pub fn boot(&mut self, host: usize) {
-        if self.hosts[host].session.is_some() || self.hosts[host].cut_until > self.now {
-            return self.at(self.now + 200, move |world| world.boot(host));
-        }
-        let id = self.new_id();
-        let me = MemberId { sequence: id as u32, name: self.hosts[host].name.clone(), incarnation: Uid(id.into()) };
-        let believed = if self.settings.sabotage == Some(Sabotage::Lease) { 3 } else { 1 } * self.session_timeout;
-        let member = Member { session_timeout: believed, ..self.hosts[host].member.clone() };
-        self.trace(|| format!("{me} joins, with {} slots and a skew of {}", member.slots, self.hosts[host].skew));
-        let nodes = [(Key::Member(me.clone()), encode(&member)), (Key::NameHold(me.name.clone()), Vec::new())];
-        _ = self.commit("", &nodes.map(|(key, data)| Op::Create(key, data, Life::Ephemeral)).to_vec().into());
-        let drain_timeout = self.rng.bool().then_some(2 * SECOND);
-        let config = Config {
-            me: me.clone(),
-            member,
-            drain_timeout,
-            connecting: self.now,
-            store_time: (self.now, self.now, self.now),
+    /// Does `action` at `time`, unless the executor has given up its present session by then.
+    pub fn in_session(&mut self, host: usize, time: Millis, action: impl FnOnce(&mut Self) + 'static) {
+        let session = move |world: &Self| {
+            world.hosts[host].life.as_ref().filter(|life| !life.is_rejoining).map(|life| life.me.sequence)
         };
-        self.hosts[host].session = Some((me.clone(), self.now));
-        self.hosts[host].frozen_until = 0;
-        self.hosts[host].life = Some(Incarnation {
-            me: me.clone(),
-            node: Node::new(config),
-            inbox: Vec::new(),
-            watches: BTreeSet::new(),
-            view: self.store.latest(),
-            last_request: 0,
-            last_reply: 0,
-            wake: Millis::MAX,
-            deadlines: (0, 0),
-            processes: BTreeMap::new(),
+        let first = session(self);
+        self.at(time, move |world| {
+            if first.is_some() && session(world) == first {
+                action(world);
+            }
         });
-        self.expire(host, me);
-        self.turn(host);
-    }
-
-    fn expire(&mut self, host: usize, member: MemberId) {
-        let Some((_, heard)) = self.hosts[host].session.as_ref().filter(|(current, _)| *current == member) else {
-            return;
-        };
-        match heard + self.session_timeout {
-            expiry if expiry <= self.now => self.end_session(host, &member),
-            expiry => self.at(expiry, move |world| world.expire(host, member)),
-        }
-    }
-
-    fn end_session(&mut self, host: usize, member: &MemberId) {
-        if self.hosts[host].session.take_if(|(current, _)| current == member).is_some() {
-            self.trace(|| format!("{member} vanishes"));
-            let nodes = [Key::Member(member.clone()), Key::NameHold(member.name.clone())];
-            _ = self.commit("", &nodes.map(|key| Op::Delete(key, None)).to_vec().into());
-            self.time_failover(member);
-        }
-    }
-
-    /// Ends an idle executor and its session, for good.
-    pub fn remove(&mut self, host: usize) {
-        if let Some(life) = self.hosts[host].life.take() {
-            self.end_session(host, &life.me);
-        }
-    }
-
-    /// Ends the executor and all that it started. A warden that survives frees its shards, and starts another.
-    pub fn kill(&mut self, host: usize, has_warden: bool) {
-        let Some(life) = self.hosts[host].life.take() else { return };
-        self.trace(|| format!("{} ends", life.me));
-        life.processes.into_keys().for_each(|id| self.checker.on_exit(id, None));
-        if has_warden {
-            let reachable = self.hosts[host].cut_until.max(self.now);
-            self.at(reachable + 10, move |world| world.end_session(host, &life.me));
-        }
-        self.within(if has_warden { SECOND } else { 12 * SECOND }, move |world| world.boot(host));
     }
 
     pub fn tell(&mut self, host: usize, input: Input) {
@@ -189,7 +159,7 @@ impl World {
         });
     }
 
-    fn turn(&mut self, host: usize) {
+    pub fn turn(&mut self, host: usize) {
         if self.hosts[host].frozen_until > self.now {
             return self.wake(host, self.now);
         }
@@ -233,6 +203,8 @@ impl World {
             Effect::Halt(id, halt) => self.halt_process(host, id, halt),
             Effect::Deadlines { attempts, executor } => self.set_deadlines(host, (attempts, executor)),
             Effect::Handlers(..) => {}
+            Effect::Keep(note) => self.keep(host, note),
+            Effect::Rejoin => self.lose_session(host),
             Effect::Notice(notice) => self.trace(|| format!("host{host} says: {notice}")),
             Effect::Exit(exit) => {
                 let is_busy = self.hosts[host].life.as_ref().is_some_and(|life| !life.processes.is_empty());
@@ -250,113 +222,12 @@ impl World {
         let current =
             move |world: &Self| world.hosts[host].life.as_ref().map(|life| life.deadlines).unwrap_or_default();
         if old.0 != deadlines.0 {
-            self.in_life(host, deadlines.0, move |world| {
-                if current(world).0 <= world.now {
-                    world.end_lease(host);
-                }
-            });
+            self.in_life(host, deadlines.0, move |world| world.end_lease(host));
         }
         self.in_life(host, deadlines.1, move |world| {
             if current(world).1 <= world.now {
                 world.kill(host, true);
             }
         });
-    }
-
-    fn request(&mut self, host: usize, serve: impl FnOnce(&mut Self) + 'static) {
-        let (latency, cut_until) = (self.rng.i64(0..=LATENCY), self.hosts[host].cut_until);
-        let Some(life) = &mut self.hosts[host].life else { return };
-        life.last_request = life.last_request.max(self.now.max(cut_until) + latency);
-        let (arrival, me) = (life.last_request, life.me.clone());
-        self.in_life(host, arrival, move |world| {
-            if world.hosts[host].session.as_ref().is_none_or(|(current, _)| *current != me) {
-                return world.kill(host, true);
-            }
-            // A follower passes activity on to its leader only every half tick, and not once it is cut off.
-            let (sent, half_tick) = (world.now, world.session_timeout.min(8 * SECOND) / 8);
-            world.within(half_tick, move |world| {
-                let is_connected = world.hosts[host].cut_until <= world.now;
-                if let Some((_, heard)) =
-                    world.hosts[host].session.as_mut().filter(|(current, _)| is_connected && *current == me)
-                {
-                    *heard = sent.max(*heard);
-                }
-            });
-            serve(world);
-        });
-    }
-
-    fn reply(&mut self, host: usize, input: Input) {
-        let (latency, cut_until) = (self.rng.i64(0..=LATENCY), self.hosts[host].cut_until);
-        let Some(life) = &mut self.hosts[host].life else { return };
-        life.last_reply = life.last_reply.max(self.now.max(cut_until) + latency);
-        let arrival = life.last_reply;
-        self.in_life(host, arrival, move |world| world.tell(host, input));
-    }
-
-    fn serve_read(&mut self, host: usize, keys: &[Key]) {
-        let Some(view) = self.hosts[host].life.as_ref().map(|life| life.view) else { return };
-        let stalest = view.max(self.store.latest().saturating_sub(8));
-        let view = self.rng.usize(stalest..=self.store.latest());
-        self.show(host, view);
-        let mut answers: Vec<Found> = keys.iter().map(|key| self.store.read(key, view)).collect();
-        for (key, found) in
-            keys.iter().zip(&mut answers).filter(|_| self.settings.sabotage == Some(Sabotage::StopCutoff))
-        {
-            if let (Key::Control(_), Ok(Some((control, version)))) = (key, found.decode::<Control>()) {
-                *found = Found::Data(encode(&Control { stops: Vec::new(), ..control }), version);
-            }
-        }
-        self.reply(host, Input::Read(answers));
-    }
-
-    fn serve_write(&mut self, host: usize, txn: &daphnis_model::txn::Txn) -> Result<(), Rejection> {
-        let is_lost = self.hosts[host].cut_until > self.now || self.rng.u32(..1000) < self.lost_replies;
-        let mut result = Ok(());
-        if !is_lost || self.rng.bool() {
-            result = self.commit(&format!("host{host}"), txn).map_err(Rejection::Conflict);
-        }
-        if is_lost {
-            self.reconnect(host);
-            return Err(Rejection::Unknown("the reply was lost".into()));
-        }
-        self.show(host, self.store.latest());
-        result
-    }
-
-    /// What changed while the connection was down is never reported. Instead every watch reports itself.
-    pub fn reconnect(&mut self, host: usize) {
-        let latest = self.store.latest();
-        let Some(life) = &mut self.hosts[host].life else { return };
-        life.view = latest;
-        for key in life.watches.clone() {
-            self.reply(host, Input::Changed(key));
-        }
-    }
-
-    /// Brings the host's follower up to `zxid`, firing its watches on the way.
-    fn show(&mut self, host: usize, zxid: Zxid) {
-        let is_connected = self.hosts[host].cut_until <= self.now;
-        let Some(life) = self.hosts[host].life.as_mut().filter(|life| life.view < zxid) else { return };
-        let unseen = &self.store.log[std::mem::replace(&mut life.view, zxid)..zxid];
-        let changed: Vec<Key> =
-            unseen.iter().flatten().filter(|key| is_connected && life.watches(key)).cloned().collect();
-        changed.into_iter().for_each(|key| self.reply(host, Input::Changed(key)));
-    }
-
-    pub fn announce_write(&mut self) {
-        let zxid = self.store.latest();
-        // Nobody watches leases.
-        if self.store.log[zxid - 1].iter().all(|key| matches!(key, Key::NameHold(_))) {
-            return;
-        }
-        let written = self.store.log[zxid - 1].clone();
-        for host in 0..self.hosts.len() {
-            if !self.hosts[host].life.as_ref().is_some_and(|life| written.iter().any(|key| life.watches(key))) {
-                continue;
-            }
-            let lag = self.rng.i64(0..=LAG);
-            self.in_life(host, self.now + lag, move |world| world.show(host, zxid));
-        }
     }
 }

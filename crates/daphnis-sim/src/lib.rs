@@ -3,11 +3,13 @@
 //! The same seed gives the same history, so a failure can be replayed with a trace.
 
 mod checker;
+mod connection;
 mod faults;
 mod host;
 mod operator;
 mod process;
 pub mod scale;
+mod sessions;
 mod store;
 mod world;
 
@@ -24,6 +26,12 @@ pub enum Sabotage {
     StopCutoff,
     /// Executors believe that their sessions last three times as long as they do.
     Lease,
+    /// Successors do not wait for attempts that tolerate an outage.
+    SuccessorWait,
+    /// Executors do not keep outcomes on their disks.
+    KeptOutcomes,
+    /// Old executors join a namespace whose level they do not understand.
+    LevelCheck,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -41,6 +49,10 @@ pub struct Totals {
     pub outcomes: u64,
     /// Crashes after which nothing else was wrong, so that the failover could be timed.
     pub timed_failovers: u64,
+    /// Attempts that were still running when their executor came back with a new session.
+    pub attempts_kept: u64,
+    /// Fleets that began with executors of the first level.
+    pub mixed_fleets: u64,
 }
 
 pub fn simulate(seed: u64, settings: Settings) -> Result<Totals, Violation> {
@@ -82,6 +94,8 @@ impl Totals {
             attempts: self.attempts + other.attempts,
             outcomes: self.outcomes + other.outcomes,
             timed_failovers: self.timed_failovers + other.timed_failovers,
+            attempts_kept: self.attempts_kept + other.attempts_kept,
+            mixed_fleets: self.mixed_fleets + other.mixed_fleets,
         }
     }
 }

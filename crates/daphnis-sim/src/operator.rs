@@ -3,6 +3,7 @@
 use daphnis_engine::{
     Job,
     edit::{Edit, Request, Runs},
+    eligibility::Fleet,
     shard,
     tidy::{self, Survey},
 };
@@ -12,6 +13,7 @@ use daphnis_model::{
     fleet::FleetOrders,
     job::JobSpec,
     layout::Key,
+    level::{Format, Level},
     name::{Name, Uid},
     record::Record,
     time::{Millis, SECOND},
@@ -21,7 +23,7 @@ use serde_json::{Value, json};
 
 use crate::{host::ZONES, world::World};
 
-const JOBS: [&str; 3] = ["a", "b", "c"];
+pub const JOBS: [&str; 3] = ["a", "b", "c"];
 
 impl World {
     fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
@@ -48,6 +50,7 @@ impl World {
             "retry": self.maybe(&[json!({"times": 2, "backoff": "300ms"})]),
             "failover": self.maybe(&[json!(false)]).as_bool().filter(|_| self.rng.bool()),
             "max_failovers": self.maybe(&[json!(0), json!(1), json!(9)]),
+            "outage_tolerance": self.maybe(&[json!("0s"), json!("12s"), json!("20s")]),
             "overlap": self.maybe(&[json!("queue"), json!("replace")]),
             "catch_up": self.maybe(&[json!("all")]),
             "max_lateness": self.maybe(&[json!("3s"), json!("20s")]),
@@ -75,13 +78,34 @@ impl World {
         self.now + self.pick(&[0, 0, -2 * SECOND, 2 * SECOND])
     }
 
+    pub fn level(&self) -> Level {
+        self.store.now(&Key::Format).decode::<Format>().ok().flatten().unwrap_or_default().0.level
+    }
+
+    /// Returns whether the namespace is at `level` now.
+    fn raise_level(&mut self, level: Level) -> bool {
+        let member = |key: Key| match (self.store.now(&key).decode().ok()??, key) {
+            ((member, _), Key::Member(id)) => Some((id, member)),
+            _ => None,
+        };
+        let members = self.store.now(&Key::Members).into_children().into_iter().filter_map(member).collect();
+        if self.level() < level && (Fleet { members, ..Fleet::default() }).below(level).next().is_none() {
+            _ = self.commit("server", &vec![Op::Set(Key::Format, encode(&Format { level }), None)].into());
+        }
+        self.level() >= level
+    }
+
     pub fn define_job(&mut self) {
         let name = self.pick(&JOBS);
-        let (Ok(name), Some(spec)) = (name.parse::<Name>(), self.random_spec(name)) else {
+        let (Ok(name), Some(mut spec)) = (name.parse::<Name>(), self.random_spec(name)) else {
             return self
                 .checker
                 .expect(crate::Promise::Heals, false, || "the simulator made a job that is not valid".into());
         };
+        // A default that the fleet cannot handle yet is simply not in force. Anything else is refused.
+        if !self.raise_level(spec.wanted_level()) {
+            spec.outage_tolerance = None;
+        }
         // The leader corrects the hosts of an `each_executor` job.
         let (now, hosts) = (self.server_time(), []);
         let mut edit = match self.job(&name) {

@@ -6,12 +6,14 @@ use daphnis_engine::{
 };
 use daphnis_model::{Blob, logs::AttemptId, run::StopCause, time::Millis};
 
+use crate::faults::Mix;
 use crate::world::{HANG, World};
 
 pub const GRACE: Millis = 600;
 
 pub struct Process {
     has_hook: bool,
+    lease_extension: Millis,
     /// The ladder has started, so the process's own end no longer counts.
     halt: Option<Halt>,
 }
@@ -26,14 +28,20 @@ impl World {
                 launch.job, launch.run, launch.shard, launch.stage, launch.stopped
             )
         });
+        let is_unable = self.hosts[host].is_unhealthy || self.hosts[host].lacks.as_ref() == Some(&launch.job);
+        if is_unable && launch.stopped.is_none() {
+            return self.report_ending(host, id, Verdict::NotStarted);
+        }
         let Some(life) = &mut self.hosts[host].life else { return };
-        life.processes.insert(id, Process { has_hook: launch.spec.hooks.post_force_stop.is_some(), halt: None });
-        self.checker.on_start(&launch);
+        let (has_hook, lease_extension) = (launch.spec.hooks.post_force_stop.is_some(), launch.lease_extension);
+        life.processes.insert(id, Process { has_hook, lease_extension, halt: None });
+        self.checker.on_start(&launch, self.now);
         if let Some(cause) = launch.stopped {
             return self.halt_process(host, id, Halt::Ladder(cause));
         }
         let length = match self.rng.u8(..20) {
             0 if self.is_troubled => HANG,
+            1..8 if self.is_troubled && self.mix == Mix::Outages => self.rng.i64(0..HANG),
             1..6 if self.is_troubled => self.rng.i64(500..4000),
             _ => self.rng.i64(0..50),
         };
@@ -81,15 +89,33 @@ impl World {
 
     /// The keepers kill their trees, whether or not the executor is frozen.
     pub fn end_lease(&mut self, host: usize) {
-        let ids: Vec<_> = self.hosts[host].life.iter().flat_map(|life| life.processes.keys().copied()).collect();
-        ids.into_iter().for_each(|id| self.end_process(host, id, Verdict::Interrupted));
+        let Some(life) = &self.hosts[host].life else { return };
+        let deadlines = life.processes.iter().map(|(id, process)| (*id, life.deadlines.0 + process.lease_extension));
+        if life.deadlines.0 > self.now {
+            return;
+        }
+        for (id, deadline) in deadlines.collect::<Vec<_>>() {
+            if deadline <= self.now {
+                self.end_process(host, id, Verdict::Interrupted);
+            } else {
+                self.in_life(host, deadline, move |world| world.end_lease(host));
+            }
+        }
     }
 
     fn end_process(&mut self, host: usize, id: AttemptId, verdict: Verdict) {
         let Some(process) = self.hosts[host].life.as_mut().and_then(|life| life.processes.remove(&id)) else { return };
         self.trace(|| format!("host{host} ends {id}: {verdict:?}"));
+        if verdict == Verdict::Interrupted {
+            self.checker.on_interrupted(id, process.lease_extension, self.now);
+        }
         self.checker.on_exit(id, Some((verdict, process.has_hook)));
-        let ending = Ending { at: self.clocks(host).wall, verdict, exit_code: None, message: None, log_bytes: 0 };
+        self.report_ending(host, id, verdict);
+    }
+
+    fn report_ending(&mut self, host: usize, id: AttemptId, verdict: Verdict) {
+        let at = self.clocks(host).wall;
+        let ending = Ending { at, verdict, exit_code: None, message: None, log_bytes: 0, shared_worker_died: false };
         self.tell(host, Input::Ended(id, ending));
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use daphnis_model::{
     layout::Key,
+    level::Level,
     time::{Millis, SECOND},
     txn::Txn,
 };
@@ -12,6 +13,7 @@ use fastrand::Rng;
 use crate::{
     Sabotage, Settings, Totals,
     checker::{Checker, Promise, Violation},
+    faults::Mix,
     host::Host,
     scale::Traffic,
     store::Store,
@@ -34,6 +36,7 @@ pub struct World {
     pub rng: Rng,
     pub settings: Settings,
     pub session_timeout: Millis,
+    pub mix: Mix,
     pub store: Store,
     pub hosts: Vec<Host>,
     pub checker: Checker,
@@ -43,6 +46,8 @@ pub struct World {
     /// Out of 1000 writes.
     pub lost_replies: u32,
     pub last_disturbance: Millis,
+    /// The end of the latest outage of the whole store.
+    pub store_down_until: Millis,
     pub traffic: Traffic,
     last_id: u64,
     agenda: BTreeMap<(Millis, u64), Action>,
@@ -56,6 +61,7 @@ impl World {
         Self {
             now: START + rng.i64(0..SECOND),
             session_timeout: rng.i64(4..=8) * SECOND,
+            mix: [Mix::All, Mix::All, Mix::Crashes, Mix::Outages][rng.usize(..4)],
             lost_replies: [0, 0, 10, 100][rng.usize(..4)],
             hosts: (0..rng.usize(1..=4)).map(|index| Host::new(index, &mut rng)).collect(),
             rng,
@@ -65,6 +71,7 @@ impl World {
             totals: Totals::default(),
             is_troubled: true,
             last_disturbance: 0,
+            store_down_until: 0,
             traffic: Traffic::default(),
             last_id: 0,
             agenda: BTreeMap::new(),
@@ -135,7 +142,12 @@ impl World {
     }
 
     pub fn run(mut self) -> Result<Totals, Violation> {
+        let is_mixed = self.rng.u8(..4) == 0;
+        (self.totals.mixed_fleets, self.checker.has_old_executors) = (is_mixed.into(), is_mixed);
         for host in 0..self.hosts.len() {
+            if is_mixed && (host == 0 || self.rng.bool()) {
+                self.hosts[host].member.level = Level::FIRST;
+            }
             self.within(SECOND, move |world| world.boot(host));
         }
         for _ in 0..self.rng.usize(1..=3) {
@@ -147,7 +159,8 @@ impl World {
 
         self.trace(|| "the faults end".into());
         self.heal();
-        self.run_for(HEALING)?;
+        let last_cut = self.hosts.iter().map(|host| host.cut_until).fold(self.now, Millis::max);
+        self.run_for(last_cut - self.now + HEALING)?;
         let healed = self.now;
         self.run_until(Promise::Heals, |world| world.checker.silent_shard(healed))?;
 

@@ -6,6 +6,7 @@ use daphnis_sim::{Promise, Sabotage, Settings, simulate, simulate_all};
 fn every_promise_holds_for_thousands_of_seeds() {
     let totals = simulate_all(0..2000, Settings::default()).unwrap();
     assert!(totals.faults > 10_000 && totals.attempts > 100_000 && totals.timed_failovers > 100, "{totals:?}");
+    assert!(totals.attempts_kept > 100 && totals.mixed_fleets > 100, "{totals:?}");
 }
 
 #[test]
@@ -21,6 +22,9 @@ fn the_checker_notices_each_safeguard_that_is_switched_off() {
         (Sabotage::VersionCheck, Promise::NeverTwice),
         (Sabotage::StopCutoff, Promise::StopMeansStopped),
         (Sabotage::Lease, Promise::NeverTwice),
+        (Sabotage::SuccessorWait, Promise::NeverTwice),
+        (Sabotage::KeptOutcomes, Promise::StaysFinished),
+        (Sabotage::LevelCheck, Promise::NeverTwice),
     ] {
         let settings = Settings { sabotage: Some(sabotage), trace: false };
         let mut violations = (0..3000).filter_map(|seed| simulate(seed, settings).err());

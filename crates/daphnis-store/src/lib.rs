@@ -3,6 +3,8 @@
 //! [`Store`] is a session that speaks in paths. [`Namespace`] puts typed keys and group commit on top of one.
 
 mod batch;
+mod clock;
+mod departure;
 mod embedded;
 mod namespace;
 mod secret;
@@ -11,6 +13,7 @@ mod zookeeper;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use clock::steady_time;
 use daphnis_model::{
     name::Uid,
     time::Millis,
@@ -41,6 +44,11 @@ pub trait Store: Send + Sync {
 
     /// As granted, which may differ from what was asked for.
     fn session_timeout(&self) -> Duration;
+
+    /// A [`steady_time`] from before the present connection was made. The session lasts for its timeout from then.
+    fn connected_at(&self) -> Option<Millis> {
+        None
+    }
 
     /// Returns once the session can no longer be used. Its ephemeral nodes may outlive that.
     async fn ended(&self);

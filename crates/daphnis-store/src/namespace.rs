@@ -3,12 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use daphnis_model::{
-    STORE_FORMAT, decode, encode,
+    decode,
     layout::{Key, escape, unescape},
+    level::{Format, Level},
+    limits::READ_BYTES,
     name::Name,
     txn::{Found, Life, Op, Rejection, Txn, Version},
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use crate::{Error, Read, Store, Watch, WriteError, Written, batch::Batcher};
 
@@ -16,25 +18,15 @@ const READ_RETRY: Duration = Duration::from_millis(100);
 /// About what a node costs ZooKeeper beside its data.
 const NODE_BYTES: u64 = 1024;
 
-/// The data of the root and of each namespace's node.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Format {
-    format: u32,
-}
-
-impl Format {
-    pub fn current() -> Vec<u8> {
-        encode(&Self { format: STORE_FORMAT })
-    }
-
-    pub fn check(data: &[u8]) -> Result<(), Error> {
-        match decode(data) {
-            Ok(Self { format: STORE_FORMAT }) => Ok(()),
-            Ok(Self { format }) => Err(Error::Unusable(format!(
-                "the store has format {format}, and this version of Daphnis reads format {STORE_FORMAT}; upgrade Daphnis"
-            ))),
-            Err(_) => Err(Error::Unusable("the store holds data that Daphnis did not write".into())),
-        }
+/// Refuses the data of the root, or of a namespace's node, if it is not at a level that this build understands.
+pub(crate) fn check_format(data: &[u8]) -> Result<(), Error> {
+    match decode(data) {
+        Ok(Format { level }) if level <= Level::OWN => Ok(()),
+        Ok(Format { level }) => Err(Error::Unusable(format!(
+            "the store has format {level}, and this version of Daphnis reads up to format {}; upgrade Daphnis",
+            Level::OWN
+        ))),
+        Err(_) => Err(Error::Unusable("the store holds data that Daphnis did not write".into())),
     }
 }
 
@@ -58,7 +50,7 @@ impl Namespace {
         let Some(Found::Data(data, _)) = store.read(&[Read::Data(root.to_string())]).await?.pop() else {
             return Ok(None);
         };
-        Format::check(&data)?;
+        check_format(&data)?;
         let batcher = Batcher::start(store.clone(), root.clone());
         Ok(Some(Self { name: name.clone(), store: store.clone(), root, batcher }))
     }
@@ -70,8 +62,7 @@ impl Namespace {
                 return Ok(namespace);
             }
             let root = format!("/{}", escape(name));
-            let below = Key::skeleton().map(|(key, data)| (format!("{root}{}", key.path()), data.to_vec()));
-            let nodes = [(root.clone(), Format::current())].into_iter().chain(below);
+            let nodes = Key::skeleton().map(|(key, data)| (format!("{root}{}", key.path()), data.to_vec()));
             match store
                 .write(&nodes.map(|(path, data)| Op::Create(path, data, Life::Lasting)).collect::<Vec<_>>())
                 .await
@@ -92,7 +83,7 @@ impl Namespace {
     /// Deletes the namespace, all at once. It must have no job and no executor, and so only a few nodes.
     pub async fn remove(&self) -> Result<(), Error> {
         let mut level: Vec<Key> = Key::skeleton().map(|(key, _)| key).collect();
-        let mut paths = vec![self.root.to_string()];
+        let mut paths = Vec::new();
         while !level.is_empty() {
             // These two are deleted without what may be in them, so a job or an executor makes the write fail.
             let is_emptied = |key: &&Key| key.is_folder() && !matches!(key, Key::Controls | Key::Members);
@@ -111,8 +102,24 @@ impl Namespace {
         format!("{}{}", self.root, key.path())
     }
 
-    /// Waits out a lost connection, for as long as the session lasts.
-    pub async fn read(&self, keys: &[Key]) -> Result<Vec<Found>, Error> {
+    /// Waits out a lost connection, for as long as the session lasts. It asks for as many keys at a time as cannot
+    /// make too large a reply.
+    pub async fn read(&self, mut keys: &[Key]) -> Result<Vec<Found>, Error> {
+        let mut found = Vec::with_capacity(keys.len());
+        while !keys.is_empty() {
+            let mut bytes = 0;
+            let fitting = keys.iter().take_while(|key| {
+                bytes += key.most_bytes();
+                bytes <= READ_BYTES
+            });
+            let (some, rest) = keys.split_at(fitting.count().max(1));
+            found.extend(self.read_at_once(some).await?);
+            keys = rest;
+        }
+        Ok(found)
+    }
+
+    async fn read_at_once(&self, keys: &[Key]) -> Result<Vec<Found>, Error> {
         let read =
             |key: &Key| if key.is_folder() { Read::Children(self.path(key)) } else { Read::Data(self.path(key)) };
         let reads: Vec<Read> = keys.iter().map(read).collect();

@@ -24,6 +24,7 @@ fn options(hosts: String, secret: &Secret) -> ZooKeeperOptions {
         secret: secret.clone(),
         session_timeout: Duration::from_secs(30),
         namespace: None,
+        outlasts_outages: false,
         transport: Default::default(),
     }
 }

@@ -59,6 +59,15 @@ impl Ensemble {
                 DEBIAN_JAR.into()
             }
         };
+        Self::start_from(&class_path, size, tick_ms, jvm).await
+    }
+
+    /// One server of the release whose jars are in the `lib` folder of `home`.
+    pub async fn start_release(home: &Path) -> Result<Self> {
+        Self::start_from(&format!("{}/lib/*", home.display()), 1, 500, &SMALL_JVM).await
+    }
+
+    async fn start_from(class_path: &str, size: usize, tick_ms: u32, jvm: &[&str]) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("daphnis-zookeeper-").tempdir()?;
         let quorum = (0..size).map(|_| free_address()).collect::<Result<Vec<_>>>()?;
         let election = (0..size).map(|_| free_address().map(|address| address.port())).collect::<Result<Vec<_>>>()?;
@@ -88,7 +97,7 @@ impl Ensemble {
             std::fs::write(server.folder.join("zoo.cfg"), config)?;
             servers.push(server);
         }
-        let jvm = jvm.iter().copied().chain(["-XX:-UsePerfData", "-cp", &class_path]).map(Into::into).collect();
+        let jvm = jvm.iter().copied().chain(["-XX:-UsePerfData", "-cp", class_path]).map(Into::into).collect();
         let mut ensemble = Self { servers, links, jvm, _folder: folder };
         (0..size).try_for_each(|server| ensemble.launch(server))?;
         ensemble.await_serving().await?;

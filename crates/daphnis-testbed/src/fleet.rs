@@ -24,6 +24,8 @@ pub struct Fleet {
     pub secret: String,
     /// Given to every executor.
     pub executor_flags: Vec<String>,
+    /// A command line that each executor's own is appended to, as to `nohup`.
+    pub executor_wrapper: Vec<String>,
     /// Given to the server.
     pub server_flags: Vec<String>,
     /// Added to the environment of every process.
@@ -70,6 +72,7 @@ impl Fleet {
             binary: binary.into(),
             secret,
             executor_flags: Vec::new(),
+            executor_wrapper: Vec::new(),
             server_flags: Vec::new(),
             env: Vec::new(),
             has_links: true,
@@ -100,7 +103,15 @@ impl Fleet {
 
     /// The binary, deaf to the settings of any real fleet on this machine.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.binary);
+        self.wrapped_command(&[])
+    }
+
+    /// The same, run by the command line `wrapper`.
+    pub fn wrapped_command(&self, wrapper: &[String]) -> Command {
+        let mut command = Command::new(wrapper.first().map_or(&*self.binary, Path::new));
+        if let Some((_, arguments)) = wrapper.split_first() {
+            command.args(arguments).arg(&self.binary);
+        }
         let inherited = std::env::vars_os()
             .filter(|(name, _)| name == "DAPHNIS_LOG" || !name.as_encoded_bytes().starts_with(b"DAPHNIS_"));
         command.env_clear().envs(inherited).current_dir(self.folder()).env("XDG_DATA_HOME", self.folder());
@@ -152,7 +163,7 @@ impl Fleet {
             links.push(Link::to(host.clone()).await?);
         }
         let linked = links.iter().map(|link| link.address.to_string()).collect::<Vec<_>>().join(",") + &self.chroot;
-        let mut command = self.command();
+        let mut command = self.wrapped_command(&self.executor_wrapper);
         command.args(["executor", "--zookeeper", &if self.has_links { linked } else { self.zookeeper() }]);
         command.env("DAPHNIS_NAME", name).args(["--data-dir", name]).args(&self.executor_flags).args(flags);
         let warden = Process::start(&mut command, &self.folder().join(format!("{name}.log")))?;
@@ -217,11 +228,22 @@ impl Fleet {
 
     /// The warden's child. There is none while it waits to start another.
     pub fn executor_pid(&self, name: &str) -> Option<u32> {
-        let is_executor = |pid: &u32| {
-            std::fs::read(format!("/proc/{pid}/cmdline"))
-                .is_ok_and(|line| line.split(|byte| *byte == 0).nth(1) == Some(b"executor"))
-        };
-        self.processes_of(name).into_iter().skip(1).find(is_executor)
+        self.processes_of(name).into_iter().skip(1).find(|pid| process::first_argument(*pid) == "executor")
+    }
+
+    /// The fork server, and then the keepers.
+    pub fn keepers_of(&self, name: &str) -> Vec<u32> {
+        self.processes_of(name).into_iter().filter(|pid| process::first_argument(*pid) == "keepers").collect()
+    }
+
+    /// As `pkill -9 daphnis` does on its host: Daphnis's own processes die at once, and those of its jobs get no signal.
+    pub fn kill_daphnis(&mut self, name: &str) -> Result<()> {
+        let warden = self.warden(name)?.pid();
+        let all: Vec<u32> = [warden].into_iter().chain(self.executor_pid(name)).chain(self.keepers_of(name)).collect();
+        // Parents first, as each continues a child of its own that has been stopped.
+        all.iter().for_each(|pid| process::send(*pid, Signal::SIGSTOP));
+        all.iter().rev().for_each(|pid| process::send(*pid, Signal::SIGKILL));
+        Ok(())
     }
 
     /// Signals the executor alone: not its warden, nor its attempts.

@@ -87,6 +87,12 @@ pub fn parent(pid: u32) -> Option<u32> {
     fields.next().filter(|state| !["Z", "X"].contains(state)).and(fields.next()?.parse().ok())
 }
 
+/// Empty if there is none, or the process is gone.
+pub fn first_argument(pid: u32) -> String {
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(line.split(|byte| *byte == 0).nth(1).unwrap_or_default()).into()
+}
+
 pub fn is_alive(pid: u32) -> bool {
     parent(pid).is_some()
 }

@@ -68,6 +68,9 @@ pub enum Outgoing {
         ok: bool,
         message: Option<String>,
         cancelled: bool,
+        /// There is no such handler here, so the attempt may start on another host.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        unavailable: bool,
     },
 }
 

@@ -124,9 +124,11 @@ fn write_all(unsent: &Receiver<Outgoing>, mut output: impl Write) -> io::Result<
 
 impl Channel {
     fn start(self: &Arc<Self>, runtime: &Handle, id: u64, facts: Facts, function: Result<Option<Function>, String>) {
+        let is_run = facts.stop_cause.is_none();
         let (channel, context) = (self.clone(), Context::new(id, facts, self.clone()));
         lock(&self.calls).insert(id, context.clone());
         runtime.spawn(async move {
+            let is_unknown = function.is_err();
             let outcome = match function {
                 Ok(Some(function)) => function.call(context.clone()).await,
                 other => other.map(|_| None),
@@ -137,7 +139,8 @@ impl Channel {
             }
             lock(&channel.calls).remove(&id);
             let (ok, message) = (outcome.is_ok(), outcome.unwrap_or_else(Some));
-            channel.send(Outgoing::Done { id, ok, message: message.map(|text| piece(&text).into()), cancelled });
+            let (message, unavailable) = (message.map(|text| piece(&text).into()), is_unknown && is_run && !cancelled);
+            channel.send(Outgoing::Done { id, ok, message, cancelled, unavailable });
         });
     }
 }

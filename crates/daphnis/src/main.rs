@@ -6,28 +6,25 @@ mod drill;
 mod files;
 mod import;
 mod local;
+mod logging;
 mod offline;
 mod output;
 mod remote;
 mod serve;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 use cli::{Cli, Command, LogFormat};
 use daphnis_testbed::witness;
-use tracing_subscriber::{
-    filter::{LevelFilter, Targets},
-    prelude::*,
-};
 
 // A busy executor spends a quarter of its time in the C library's allocator.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let mut log_format = LogFormat::Text;
+    let (mut log_format, mut log) = (LogFormat::Text, None);
     // These two are started by Daphnis itself, and must stay free of threads and quick to start.
     let result = match std::env::args_os().nth(1).as_ref().and_then(|command| command.to_str()) {
         Some(daphnis_executor::NURSERY_COMMAND) => daphnis_executor::run_nursery().map(|()| ExitCode::SUCCESS),
@@ -38,6 +35,7 @@ fn main() -> ExitCode {
         _ => {
             let cli = Cli::parse();
             log_format = cli.global.log_format;
+            log = Some(logging::start(log_format));
             run(cli)
         }
     };
@@ -46,6 +44,8 @@ fn main() -> ExitCode {
         if error.downcast_ref::<output::Closed>().is_some() {
             return ExitCode::SUCCESS;
         }
+        // Plain text does not go through the log's queue, and must come after all that did.
+        log.take_if(|_| matches!(log_format, LogFormat::Text));
         for line in format!("{error:#}").lines() {
             match log_format {
                 LogFormat::Text => output::advise(format!("error: {line}")),
@@ -57,7 +57,6 @@ fn main() -> ExitCode {
 }
 
 fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
-    start_logging(global.log_format);
     let is_server = matches!(command, Command::Server(_))
         || (matches!(command, Command::Up(_)) && daphnis_executor::warden::is_supervised());
     let mut builder = if is_server {
@@ -81,20 +80,4 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
     // A thread stuck on a dead disk or name server must not keep the process alive.
     runtime.shutdown_background();
     result
-}
-
-fn start_logging(log_format: LogFormat) {
-    let level = std::env::var("DAPHNIS_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::INFO);
-    // The ZooKeeper client logs every try at a connection, and Daphnis says once what that means.
-    let others = if level > LevelFilter::INFO { LevelFilter::INFO } else { LevelFilter::OFF };
-    let format =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let format = match log_format {
-        LogFormat::Text => format.with_ansi(std::io::stderr().is_terminal()).boxed(),
-        LogFormat::Json => format.json().flatten_event(true).boxed(),
-    };
-    tracing_subscriber::registry()
-        .with(format)
-        .with(Targets::new().with_target("daphnis", level).with_default(others))
-        .init();
 }

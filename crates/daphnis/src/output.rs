@@ -1,12 +1,17 @@
 //! Results go to standard output and advice to standard error.
 
-use std::{fmt::Display, io::Write};
+use std::{
+    fmt::Display,
+    io::{IsTerminal, Write},
+};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use comfy_table::{Table, presets};
 use daphnis_model::time::{MINUTE, SECOND, Span};
 use jiff::Timestamp;
 use serde::Serialize;
+
+use crate::cli::Usage;
 
 /// Standard output was closed by its reader.
 #[derive(Debug)]
@@ -39,6 +44,19 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 pub fn advise(line: impl Display) {
     // There is nowhere left to report that this failed.
     _ = writeln!(std::io::stderr(), "{}", plain(&line));
+}
+
+/// Fails unless a person at a terminal answers yes.
+pub fn ask(question: &str) -> Result<()> {
+    if !std::io::stdin().is_terminal() {
+        bail!(Usage("there is no terminal on which to ask, so nothing was changed; confirm with --yes".into()));
+    }
+    write!(std::io::stderr(), "{} [y/N] ", plain(&question))?;
+    let answer = std::io::stdin().lines().next().transpose()?.unwrap_or_default();
+    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        bail!("nothing was changed");
+    }
+    Ok(())
 }
 
 /// Users' text must not steer the terminal, or break a table's rows.

@@ -8,7 +8,7 @@ use maud::{Markup, html};
 
 use crate::{
     Finding,
-    rig::{LONG, SHARDS, TICK},
+    rig::{BATCH, LONG, SHARDS, TICK},
 };
 
 /// Told apart with any kind of colour vision.
@@ -29,10 +29,13 @@ pub fn draw(finding: &Finding) -> Markup {
     let seconds = (ends.max().unwrap_or(start) - start) / SECOND + 1;
     let scale = (WIDTH / seconds as f64).max(LEAST_PIXELS_A_SECOND);
     let x = |at: Millis| ((LEFT + (at - start) as f64 / 1000.0 * scale) * 10.0).round() / 10.0;
+    let mut jobs = vec![LONG, TICK];
+    jobs.extend(finding.spells.iter().any(|spell| spell.start.job == BATCH).then_some(BATCH));
     let y = |job: &str, shard: u32| {
-        TOP + f64::from(shard) * ROW + if job == LONG { 0.0 } else { f64::from(SHARDS) * ROW + GAP }
+        let above = jobs.iter().take_while(|other| **other != job).count() as f64;
+        TOP + f64::from(shard) * ROW + above * (f64::from(SHARDS) * ROW + GAP)
     };
-    let (right, bottom) = (x(start + seconds * SECOND), y(TICK, SHARDS));
+    let (right, bottom) = (x(start + seconds * SECOND), y(jobs[jobs.len() - 1], SHARDS));
     let executors: Vec<&String> =
         finding.spells.iter().map(|spell| &spell.start.executor).collect::<BTreeSet<_>>().into_iter().collect();
     let colour =
@@ -54,7 +57,7 @@ pub fn draw(finding: &Finding) -> Markup {
                 path.grid d=(format!("M{} {TOP}V{}", x(start + second * SECOND), bottom + 4.0)) {}
                 text.middle x=(x(start + second * SECOND)) y=(bottom + 17.0) { (second) " s" }
             }
-            @for job in [LONG, TICK] { @for shard in 0..SHARDS { text x="4" y=(y(job, shard) + 13.0) { (job) " " (shard) } } }
+            @for job in &jobs { @for shard in 0..SHARDS { text x="4" y=(y(job, shard) + 13.0) { (job) " " (shard) } } }
             @for spell in &finding.spells { (bar(spell)) }
             @for hook in &finding.hooks {
                 path.hook d=(format!("M{} {}l5 5l-5 5l-5 -5z", x(hook.at), y(LONG, hook.shard) + 4.0)) {

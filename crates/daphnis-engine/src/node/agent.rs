@@ -5,25 +5,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
-    fleet::MemberId,
+    alert::AlertEvent,
+    encode,
+    fleet::{Member, MemberId},
+    journal::{Event, What},
     layout::Key,
     logs::AttemptId,
     name::{Name, Uid},
-    record::Record,
+    record::{Attempt, Record},
     time::{Millis, SECOND},
-    txn::{Found, Op, Rejection},
+    txn::{Found, Op, Rejection, Txn},
 };
 
 use super::{
     catalog::Catalog,
     holders::{Holders, Presence},
-    io::{Effect, Halt, Io, Writer},
+    io::{Effect, Halt, Io, Now, Writer},
+    peers::Peers,
+    profile::Profile,
     registry::Registry,
     slots::{Slots, Ticket},
+    takeover::{self, Countdown, Takeover},
 };
 use crate::{
     Job,
-    shard::{self, Ending, Fate, Situation, SlotKind, Stored},
+    recovery::Note,
+    shard::{self, Ending, Fate, Situation, SlotKind, Stored, Verdict},
 };
 
 /// A job and one of its slots.
@@ -40,11 +47,23 @@ pub(super) enum Duty {
 /// What a visit needs to know of the rest of the node.
 pub(super) struct Context<'a> {
     pub me: &'a MemberId,
+    /// Who this executor was in its earlier sessions.
+    pub former: &'a BTreeSet<MemberId>,
     pub catalog: &'a Catalog,
-    pub now: Millis,
+    pub now: Now,
     pub has_lease: bool,
     /// Neither drained nor leaving.
     pub takes_work: bool,
+    /// The steady time until which others, who may have been cut off as this executor was, get to come back.
+    pub takeovers_from: Millis,
+    /// As in [`Situation`].
+    pub session_timeout: Option<Millis>,
+}
+
+impl Context<'_> {
+    fn is_me(&self, holder: &MemberId) -> bool {
+        holder == self.me || self.former.contains(holder)
+    }
 }
 
 #[derive(Default)]
@@ -57,7 +76,10 @@ struct Cell {
     record: Sync,
     /// The slot set aside for a claim, from before it is sent until it has started or is known to have failed.
     reserved: Option<SlotKind>,
+    /// A claim that was noted on this host before it was sent.
+    noted: Option<AttemptId>,
     attempt: Option<AttemptId>,
+    countdown: Option<Countdown>,
     holder: Option<MemberId>,
     watches_record: bool,
     timer: Option<Millis>,
@@ -78,20 +100,27 @@ pub(super) struct Agent {
     cells: BTreeMap<ShardKey, Cell>,
     due: BTreeSet<ShardKey>,
     timers: BTreeSet<(Millis, ShardKey)>,
+    /// Ends of waits for vanished holders, on the steady clock. One that is no longer needed only costs a visit.
+    takeovers: BTreeSet<(Millis, ShardKey)>,
     holders: Holders,
     slots: Slots,
     pub registry: Registry,
+    pub profile: Profile,
+    pub peers: Peers,
 }
 
 impl Agent {
-    pub fn new(slots: u32, failover_slots: u32) -> Self {
+    pub fn new(member: Member) -> Self {
         Self {
             cells: BTreeMap::new(),
             due: BTreeSet::new(),
             timers: BTreeSet::new(),
+            takeovers: BTreeSet::new(),
             holders: Holders::default(),
-            slots: Slots::new(slots, failover_slots),
+            slots: Slots::new(member.slots, member.failover_slots),
             registry: Registry::default(),
+            profile: Profile::new(member),
+            peers: Peers::default(),
         }
     }
 
@@ -107,6 +136,13 @@ impl Agent {
             cell.record = Sync::Unread;
         }
         self.due.insert(key);
+    }
+
+    /// Shards are placed with one session, so a new one starts with none. Running attempts stay.
+    pub fn begin_new_session(&mut self) {
+        self.cells.values_mut().for_each(|cell| (cell.placed, cell.tended) = (0, 0));
+        self.registry.begin_new_session();
+        self.revisit_all();
     }
 
     fn keys_of(&self, job: &Name) -> impl Iterator<Item = &ShardKey> {
@@ -140,8 +176,14 @@ impl Agent {
         self.registry.is_empty() && self.cells.values().all(|cell| cell.reserved.is_none())
     }
 
-    pub fn next_wake(&self) -> Option<Millis> {
-        self.timers.first().map(|(at, _)| *at)
+    /// How long until the next timer.
+    pub fn sleep_for(&self, now: Now) -> Option<Millis> {
+        let takeover = self.takeovers.first().map(|(at, _)| at - now.steady);
+        self.timers.first().map(|(at, _)| at - now.wall).into_iter().chain(takeover).min()
+    }
+
+    pub fn on_fleet_read(&mut self, key: &Key, found: &Found, now: Now, io: &mut Io) {
+        self.due.extend(self.peers.on_read(key, found, now.steady, io));
     }
 
     pub fn on_member(&mut self, member: &MemberId, exists: bool) {
@@ -175,10 +217,7 @@ impl Agent {
             Ok(()) => cell.record = Sync::Known(written),
             Err(Rejection::Conflict(Key::Control(_) | Key::Definition(..))) => io.read(Key::Control(key.0.clone())),
             Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}
-            Err(Rejection::Refused(reason)) => {
-                io.emit(Effect::Notice(format!("cannot store shard {} of {}: {reason}", key.1, key.0)));
-                return Self::set_timer(&mut self.timers, &key, cell, Some(now + SECOND));
-            }
+            Err(Rejection::Refused(_)) => return Self::set_timer(&mut self.timers, &key, cell, Some(now + SECOND)),
         }
         self.due.insert(key);
     }
@@ -190,12 +229,21 @@ impl Agent {
         }
     }
 
-    pub fn on_ended(&mut self, id: AttemptId, ending: Ending) {
-        if let Some(item) = self.registry.item(id).filter(|item| item.ending.is_none()) {
-            item.ending = Some(ending);
-            self.slots.release(item.slot);
-            self.due.insert(item.shard.clone());
+    pub fn on_ended(&mut self, id: AttemptId, ending: Ending, now: Now, io: &mut Io) {
+        let Some(item) = self.registry.item(id).filter(|item| item.ending.is_none()) else { return };
+        io.emit(Effect::Keep(Note::Ended(id, ending.clone(), item.progress.checkpoint.clone())));
+        match ending.verdict {
+            // The fault of an unhealthy executor is not about this job, and ends when the executor is healthy again.
+            Verdict::NotStarted if self.profile.member().unhealthy.is_none() => {
+                let reason = ending.message.as_deref().unwrap_or_default();
+                self.profile.note_start_failure(&item.shard.0, item.revision, reason, now.steady);
+            }
+            Verdict::Succeeded | Verdict::Failed => self.profile.clear_start_failure(&item.shard.0),
+            _ => {}
         }
+        item.ending = Some(ending);
+        self.slots.release(item.slot);
+        self.due.insert(item.shard.clone());
     }
 
     /// Jobs that the shards due for a visit belong to.
@@ -205,10 +253,13 @@ impl Agent {
 
     /// Returns the jobs of the shards that this executor has let go of.
     pub fn advance(&mut self, context: &Context<'_>, io: &mut Io) -> Vec<Name> {
-        while self.timers.first().is_some_and(|(at, _)| *at <= context.now) {
+        while self.timers.first().is_some_and(|(at, _)| *at <= context.now.wall) {
             let Some((_, key)) = self.timers.pop_first() else { break };
             self.cells.entry(key.clone()).and_modify(|cell| cell.timer = None);
             self.due.insert(key);
+        }
+        while self.takeovers.first().is_some_and(|(at, _)| *at <= context.now.steady) {
+            self.due.extend(self.takeovers.pop_first().map(|(_, key)| key));
         }
         let mut released = Vec::new();
         let mut cells = std::mem::take(&mut self.cells);
@@ -247,6 +298,7 @@ impl Agent {
         let is_engaged = cell.attempt.is_some() || cell.reserved.is_some() || matches!(cell.record, Sync::Writing(_));
         let Some(job) = job.filter(|_| is_engaged || is_owner || cell.tended > 0) else {
             self.watch_holder(key, cell, None, io);
+            self.profile.set_move(key, None);
             return has_duty || is_engaged;
         };
 
@@ -263,22 +315,89 @@ impl Agent {
         };
         let stored = if stored.1.is_some() { stored } else { Box::new(shard::unwritten(job)) };
         self.run_claimed(job, slot, cell, &stored.0, context, io);
-        let holder = stored.0.attempt().map(|attempt| &attempt.holder).filter(|holder| *holder != context.me);
-        let presence = self.watch_holder(key, cell, holder, io);
-        let is_held_elsewhere = presence.is_some_and(|presence| presence != Presence::Vanished);
         let is_concerned = cell.attempt.is_some() || cell.reserved.is_some();
-        if is_held_elsewhere {
+        let foreign = stored.0.attempt().filter(|attempt| !context.is_me(&attempt.holder));
+        let takeover = match self.watch_holder(key, cell, foreign, io).zip(foreign) {
+            None => Takeover::Now,
+            Some((Presence::Vanished, attempt)) => Self::takeover(attempt, cell, context),
+            Some(_) => Takeover::Later(None),
+        };
+        if takeover != Takeover::Now {
             cell.owned_since = None;
+            self.profile.set_move(key, None);
         } else if is_owner {
-            cell.owned_since.get_or_insert(context.now);
+            cell.owned_since.get_or_insert(context.now.wall);
         }
-        let is_ready = !is_held_elsewhere && cell.reserved.is_none() && !context.catalog.is_loading(name, io);
-        cell.record = if is_ready && (is_concerned || is_owner || cell.tended > 0) {
-            self.step(job, key, cell, stored, context, io)
-        } else {
-            Sync::Known(stored)
+        // An attempt that has ended needs no adoption, as the write of its outcome removes it from the record.
+        let is_adopted = stored.0.attempt().is_some_and(|attempt| context.former.contains(&attempt.holder))
+            && !matches!(cell.attempt.and_then(|id| self.registry.fate(id)), Some(Fate::Ended(..)));
+        let is_ready = cell.reserved.is_none() && !context.catalog.is_loading(name, io);
+        cell.record = match takeover {
+            Takeover::Now if is_adopted => Self::amend(job, key, *stored, context, io, |attempt| {
+                (attempt.holder, attempt.wait) = (context.me.clone(), None);
+            }),
+            Takeover::Now if is_ready && (is_concerned || is_owner || cell.tended > 0) => {
+                self.step(job, key, cell, stored, context, io)
+            }
+            Takeover::Store(wait) => Self::amend(job, key, *stored, context, io, |attempt| attempt.wait = Some(wait)),
+            Takeover::Later(Some(at)) => {
+                self.takeovers.insert((at, key.clone()));
+                Sync::Known(stored)
+            }
+            Takeover::Now | Takeover::Later(None) => Sync::Known(stored),
         };
         has_duty || is_concerned || matches!(cell.record, Sync::Writing(_))
+    }
+
+    fn takeover(attempt: &Attempt, cell: &mut Cell, context: &Context<'_>) -> Takeover {
+        match takeover::decide(attempt, &mut cell.countdown, context.now) {
+            // The holder may be on its way back from the same outage, with the outcome of this attempt.
+            Takeover::Now if attempt.ending.is_none() && !context.has_lease => Takeover::Later(None),
+            Takeover::Now if attempt.ending.is_none() && context.now.steady < context.takeovers_from => {
+                Takeover::Later(Some(context.takeovers_from))
+            }
+            takeover => takeover,
+        }
+    }
+
+    /// Writes a change to the record's attempt that is no transition of the shard.
+    fn amend(
+        job: &Job,
+        key: &ShardKey,
+        (mut record, version): Stored,
+        context: &Context<'_>,
+        io: &mut Io,
+        change: impl FnOnce(&mut Attempt),
+    ) -> Sync {
+        let mut txn = Txn::default();
+        if let Some(work) = &mut record.work
+            && let Some(attempt) = &mut work.attempt
+        {
+            let was_awaited = attempt.wait.is_some();
+            change(attempt);
+            if attempt.unkillable && attempt.wait.is_some() && !was_awaited {
+                let detail = format!(
+                    "on {}, a process cannot be killed; the shard starts nothing else until it is gone",
+                    attempt.holder.name
+                );
+                let (run, shard) = (Some(work.run), Some(job.origin(work.run, work.order).shard(key.1)));
+                let alarm =
+                    job.event(context.now.wall, What::Alarm { event: AlertEvent::Unkillable, run, shard, detail });
+                // An alarm needs an id of its own, and a holder has at most one attempt with this slot and fence.
+                let id =
+                    attempt.holder.incarnation.0 ^ alarm.uid.0 ^ (u128::from(key.1) << 64 | u128::from(attempt.fence));
+                txn.events.push(Event { uid: Uid(id), ..alarm });
+            }
+        }
+        txn.ops.push(Op::Set(Key::Record(job.control.uid, key.1), encode(&record), version));
+        Self::write(key, txn, (record, version), context, io)
+    }
+
+    /// `stored` is the new record, with the version of the one that it replaces.
+    fn write(key: &ShardKey, mut txn: Txn, (record, version): Stored, context: &Context<'_>, io: &mut Io) -> Sync {
+        txn.ops.insert(0, Op::Check(Key::Member(context.me.clone()), None));
+        io.commit(Writer::Shard(key.0.clone(), key.1), txn);
+        Sync::Writing(Box::new((record, Some(version.map_or(0, |version| version.wrapping_add(1))))))
     }
 
     /// Makes the registry agree with what the record says of this executor.
@@ -291,15 +410,20 @@ impl Agent {
         context: &Context<'_>,
         io: &mut Io,
     ) {
-        let own = record.attempt().filter(|attempt| attempt.holder == *context.me);
+        let own = record.attempt().filter(|attempt| context.is_me(&attempt.holder));
         let id = own.map(|attempt| AttemptId { job: job.control.uid, slot, fence: attempt.fence });
         if let Some(recorded) = cell.attempt.take_if(|attempt| Some(*attempt) != id) {
             self.forget_attempt(recorded, io);
         }
+        if let Some(failed) = cell.noted.take().filter(|noted| Some(*noted) != id) {
+            io.emit(Effect::Keep(Note::Released(failed)));
+        }
         let Some((id, work)) = id.zip(record.work.as_ref()) else {
             return self.unreserve(cell);
         };
-        if cell.attempt.is_some() {
+        let is_held_in_this_session = own.is_some_and(|attempt| attempt.holder == *context.me);
+        if let Some(item) = self.registry.item(id) {
+            item.is_from_former_session = !is_held_in_this_session;
             self.unreserve(cell);
             if let Some(cause) = shard::stop_cause(job, slot, work) {
                 self.registry.halt(id, Halt::Ladder(cause), io);
@@ -311,8 +435,8 @@ impl Agent {
             self.slots.take(SlotKind::Ordinary);
             SlotKind::Ordinary
         });
-        if context.has_lease && !context.catalog.is_loading(&job.name, io) {
-            self.registry.start(id, job, work, kind, io);
+        if is_held_in_this_session && context.has_lease && !context.catalog.is_loading(&job.name, io) {
+            self.registry.start(id, job, record, kind, io);
             (cell.attempt, cell.reserved) = (Some(id), None);
         }
     }
@@ -329,22 +453,25 @@ impl Agent {
             io.emit(Effect::Exit(super::Exit::Expelled));
         }
         self.registry.remove(id);
+        io.emit(Effect::Keep(Note::Released(id)));
     }
 
-    /// Waits for `holder`, and for nobody else.
+    /// Waits for the holder of `attempt`, and for nobody else.
     fn watch_holder(
         &mut self,
         key: &ShardKey,
         cell: &mut Cell,
-        holder: Option<&MemberId>,
+        attempt: Option<&Attempt>,
         io: &mut Io,
     ) -> Option<Presence> {
+        let holder = attempt.map(|attempt| &attempt.holder);
         if let Some(former) = cell.holder.take_if(|former| Some(&*former) != holder) {
             self.holders.stop_waiting(&former, key, io);
         }
         cell.holder = holder.cloned();
         let presence = holder.map(|holder| self.holders.wait_for(holder, key, io));
-        let watches_record = presence == Some(Presence::Alive) || (cell.watches_record && presence.is_some());
+        let watches_record = presence == Some(Presence::Alive)
+            || attempt.is_some_and(|attempt| cell.watches_record || attempt.may_outlive_holder());
         if let Some(uid) = cell.uid.filter(|_| watches_record != cell.watches_record) {
             if watches_record {
                 io.watch(Key::Record(uid, key.1))
@@ -366,24 +493,39 @@ impl Agent {
         io: &mut Io,
     ) -> Sync {
         let (record, version) = &*stored;
-        let may_claim = cell.placed > 0 && context.takes_work && context.has_lease;
+        let is_unhealthy = self.profile.member().unhealthy.is_some();
+        // The shard of an `each_executor` job has nowhere else to go, so it is tried, and its failure is recorded.
+        let is_fit = !is_unhealthy || job.spec.shard_count().is_none();
+        let may_claim = cell.placed > 0 && context.takes_work && context.has_lease && is_fit;
         let situation = Situation {
             job,
             slot: key.1,
-            now: context.now,
+            now: context.now.wall,
             owned_since: cell.owned_since,
             claimer: may_claim.then_some(context.me),
             room: self.slots.room(cell.ticket),
             fate: cell.attempt.and_then(|id| self.registry.fate(id)).unwrap_or(Fate::Vanished),
+            session_timeout: context.session_timeout,
+            is_unhealthy,
+            fleet: self.peers.view(context.now.steady),
         };
         let mut step = shard::step(record, &situation);
-        Self::set_timer(&mut self.timers, key, cell, step.wake.map(|wake| wake.max(context.now + 1)));
+        if step.needs_fleet {
+            self.peers.refresh_for(key, io);
+            return Sync::Known(stored);
+        }
+        self.profile.set_move(key, step.moves_to.take());
+        Self::set_timer(&mut self.timers, key, cell, step.wake.map(|wake| wake.max(context.now.wall + 1)));
         self.slots.leave_queue(cell.ticket);
         cell.ticket = step.waits_for.map(|kind| self.slots.join_queue(key, kind, cell.ticket));
         if step.record == *record {
             return Sync::Known(stored);
         }
         cell.reserved = step.claimed.inspect(|kind| self.slots.take(*kind));
+        if let Some(claim) = step.record.attempt().filter(|claim| step.claimed.is_some() && claim.lease_extension > 0) {
+            let id = *cell.noted.insert(AttemptId { job: job.control.uid, slot: key.1, fence: claim.fence });
+            io.emit(Effect::Keep(Note::Claiming(id)));
+        }
         // That an attempt is over holds whatever the job has become, and its record cannot have been removed.
         let only_ends = cell.attempt.is_some()
             && !step.record.is_busy()
@@ -391,9 +533,7 @@ impl Agent {
             && (step.record.fire, step.record.order) == (record.fire, record.order);
         let mut txn = step.txn(job, key.1, *version);
         txn.ops.retain(|op| !(only_ends && matches!(op, Op::Check(..))));
-        txn.ops.insert(0, Op::Check(Key::Member(context.me.clone()), None));
-        io.commit(Writer::Shard(key.0.clone(), key.1), txn);
-        Sync::Writing(Box::new((step.record, Some(version.map_or(0, |version| version.wrapping_add(1))))))
+        Self::write(key, txn, (step.record, *version), context, io)
     }
 
     fn set_timer(timers: &mut BTreeSet<(Millis, ShardKey)>, key: &ShardKey, cell: &mut Cell, wake: Option<Millis>) {
@@ -410,6 +550,7 @@ impl Agent {
         self.slots.leave_queue(cell.ticket);
         self.watch_holder(key, cell, None, io);
         self.unreserve(cell);
+        self.profile.set_move(key, None);
         if let Some(id) = cell.attempt.take() {
             self.forget_attempt(id, io);
         }

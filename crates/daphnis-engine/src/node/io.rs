@@ -7,6 +7,7 @@ use std::{
 
 use daphnis_model::{
     Blob,
+    fleet::MemberId,
     job::JobSpec,
     layout::Key,
     logs::AttemptId,
@@ -17,7 +18,7 @@ use daphnis_model::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::shard::Ending;
+use crate::{recovery::Note, shard::Ending};
 
 const KEYS_PER_READ: usize = 1000;
 
@@ -28,8 +29,25 @@ pub struct Now {
     pub steady: Millis,
 }
 
+/// An executor's registration with the store, in one session.
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub me: MemberId,
+    pub session_timeout: Millis,
+    /// A steady time from before the session was opened.
+    pub connecting: Millis,
+    /// The store's clock at registration, and the steady times around that write.
+    pub store_time: (Millis, Millis, Millis),
+}
+
 #[derive(Debug)]
 pub enum Input {
+    /// The session is still alive, on a connection that was opened after this steady time.
+    Connected(Millis),
+    /// The last session has ended, and this is the new one. No request of the last is answered any more.
+    Rejoined(Registration),
+    /// Why this executor can start nothing, or `None` once it can again.
+    Health(Option<String>),
     /// The answer to [`Effect::Read`], in its order.
     Read(Vec<Found>),
     Committed(u64, Result<(), Rejection>),
@@ -40,6 +58,8 @@ pub enum Input {
     Checkpoint(AttemptId, Blob),
     /// The attempt's own limits have started the stop ladder.
     Stopping(AttemptId, StopCause),
+    /// A process of the attempt has survived the kill.
+    Unkillable(AttemptId),
     Ended(AttemptId, Ending),
     /// Finish what is running, then exit.
     Drain,
@@ -58,13 +78,18 @@ pub enum Effect {
     Unwatch(Key),
     Start(Box<Launch>),
     Halt(AttemptId, Halt),
-    /// On the steady clock: when keepers kill their attempts, and when the warden kills the executor.
+    /// On the steady clock: when keepers kill their attempts, each later by its lease extension, and when the warden
+    /// kills the executor.
     Deadlines {
         attempts: Millis,
         executor: Millis,
     },
     /// A job with a handler has shards here, in this state, or has none any more.
     Handlers(Name, Option<HandlerJob>),
+    /// To keep on this host, for whoever cleans up if the executor dies.
+    Keep(Note),
+    /// The executor is no longer registered. It has to end its session and register in a new one.
+    Rejoin,
     Notice(String),
     Exit(Exit),
 }
@@ -85,7 +110,7 @@ pub enum Exit {
     Drained,
     /// Drained, and to be started again.
     Restart,
-    /// Its ephemeral node is gone, so its shards may be running elsewhere.
+    /// It was declared dead, and an attempt that still runs here has been taken from it.
     Expelled,
 }
 
@@ -95,6 +120,7 @@ pub struct HandlerJob {
     pub revision: u32,
     pub spec: Arc<JobSpec>,
     pub enabled: bool,
+    pub lease_extension: Millis,
 }
 
 /// All that an attempt is given.
@@ -114,6 +140,10 @@ pub struct Launch {
     pub checkpoint: Option<Blob>,
     /// It is already stopped, so only `post_force_stop` runs.
     pub stopped: Option<StopCause>,
+    /// How long it may run on after the executor's lease has lapsed.
+    pub lease_extension: Millis,
+    /// A handler is not to share its worker.
+    pub own_worker: bool,
 }
 
 /// Who made a write, and so who hears how it went.
@@ -153,7 +183,7 @@ impl Io {
     }
 
     pub fn is_reading_jobs(&self) -> bool {
-        // Keys sort as they are declared, with the jobs' first.
+        // Keys sort as they are declared, with the namespace's level and the jobs first.
         [&self.wanted, &self.reading].iter().any(|keys| keys.first().is_some_and(|key| *key < Key::Records))
     }
 
@@ -173,6 +203,17 @@ impl Io {
 
     pub fn take_writer(&mut self, id: u64) -> Option<Writer> {
         self.writers.remove(&id)
+    }
+
+    /// Asks a new session for the reads and watches of the last. Returns the writes that were never answered.
+    pub fn restart(&mut self) -> Vec<Writer> {
+        self.effects.retain(|effect| {
+            !matches!(effect, Effect::Commit(..) | Effect::Watch(_) | Effect::Unwatch(_) | Effect::Rejoin)
+        });
+        self.wanted.append(&mut self.reading);
+        self.unset_watches = self.watchers.keys().cloned().collect();
+        self.effects.extend(self.watchers.keys().cloned().map(Effect::Watch));
+        std::mem::take(&mut self.writers).into_values().collect()
     }
 
     pub fn watch(&mut self, key: Key) {

@@ -1,4 +1,4 @@
-//! One incarnation of an executor, less its I/O. The real executor and the simulator both drive this.
+//! One executor process, less its I/O. The real executor and the simulator both drive this.
 //!
 //! Tell it what happened with [`Node::handle`], then call [`Node::advance`] and carry out the effects.
 
@@ -7,10 +7,13 @@ mod catalog;
 mod holders;
 mod io;
 mod leader;
+mod peers;
+mod profile;
 mod registry;
 mod slots;
+mod takeover;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use agent::{Agent, Context, Duty};
 use catalog::Catalog;
@@ -18,38 +21,45 @@ use daphnis_model::{
     encode,
     fleet::{FleetOrders, Member, MemberId, NameHold, Page},
     layout::Key,
+    level::{Format, Level},
     name::Name,
     run::StopCause,
-    time::{Millis, NOTABLE_SKEW, SECOND, Span},
+    time::{MINUTE, Millis, NOTABLE_SKEW, SECOND, Span},
     txn::{Found, Op, Rejection},
 };
-pub use io::{Effect, Exit, Halt, HandlerJob, Input, Launch, Now};
+pub use io::{Effect, Exit, Halt, HandlerJob, Input, Launch, Now, Registration};
 use io::{Io, Writer};
 use leader::Leader;
+pub use profile::KEEP_AWAY;
 
 use crate::{
     clock::{ClockGuard, TRUSTED_LEAD},
     lease::Lease,
+    shard,
 };
 
 /// How long an executor that was told to quit waits for the store to take its last outcomes.
 const LAST_WRITES: Millis = 3 * SECOND;
+/// After an outage, the others get this long to come back and store their outcomes, or half a session timeout.
+const RETURN_WAIT: Millis = 10 * SECOND;
 
 pub struct Config {
-    pub me: MemberId,
+    pub registration: Registration,
     /// As registered.
     pub member: Member,
     pub drain_timeout: Option<Millis>,
-    /// A steady time from before the session was opened.
-    pub connecting: Millis,
-    /// The store's clock at registration, and the steady times around that write.
-    pub store_time: (Millis, Millis, Millis),
+    /// The store is in another process. If it is not, there are no outages, and no attempt needs to outlive one.
+    pub has_remote_store: bool,
 }
 
 pub struct Node {
     me: MemberId,
-    member: Member,
+    /// Who it was in its earlier sessions.
+    former: BTreeSet<MemberId>,
     drain_timeout: Option<Millis>,
+    has_remote_store: bool,
+    /// The namespace's. `None` until read.
+    level: Option<Level>,
     io: Io,
     catalog: Catalog,
     agent: Agent,
@@ -62,11 +72,16 @@ pub struct Node {
     predecessor: Option<MemberId>,
     leader: Option<Leader>,
     lease: Lease,
+    /// The lease of an earlier session. It stays in force until its running attempts are held in the present one.
+    former_lease: Option<Lease>,
     has_lease: bool,
+    takeovers_from: Millis,
     renewal_sent: Millis,
     deadlines: (Millis, Millis),
     clock: ClockGuard,
     reported_skew: Millis,
+    /// Every shard may be refused every second, which would flood the log.
+    next_refusal_notice: Millis,
     leaving: Option<Leaving>,
 }
 
@@ -78,20 +93,24 @@ struct Leaving {
 }
 
 impl Node {
-    pub fn new(Config { me, member, drain_timeout, connecting, store_time }: Config) -> Self {
+    pub fn new(Config { registration, member, drain_timeout, has_remote_store }: Config) -> Self {
+        let Registration { me, session_timeout, connecting, store_time } = registration;
         let mut io = Io::default();
-        for key in [Key::Controls, Key::FleetOrders, Key::Placement(me.clone())] {
+        for key in [Key::Format, Key::Controls, Key::FleetOrders, Key::Placement(me.clone())] {
             io.watch(key);
         }
         io.read(Key::Members);
         let mut clock = ClockGuard::default();
         clock.observe(store_time.0, store_time.1, store_time.2);
         Self {
-            agent: Agent::new(member.slots, member.failover_slots),
-            lease: Lease::new(member.session_timeout, connecting),
+            agent: Agent::new(member),
+            lease: Lease::new(session_timeout, connecting),
+            former_lease: None,
             me,
-            member,
+            former: BTreeSet::new(),
             drain_timeout,
+            has_remote_store,
+            level: None,
             io,
             catalog: Catalog::default(),
             pages: BTreeMap::new(),
@@ -100,12 +119,24 @@ impl Node {
             predecessor: None,
             leader: None,
             has_lease: true,
+            takeovers_from: Millis::MIN,
             renewal_sent: connecting,
             deadlines: (0, 0),
             clock,
             reported_skew: 0,
+            next_refusal_notice: Millis::MIN,
             leaving: None,
         }
+    }
+
+    /// What it says of itself.
+    pub fn member(&self) -> &Member {
+        self.agent.profile.member()
+    }
+
+    /// Nothing runs, and no outcome is waiting to be stored.
+    pub fn is_at_rest(&self) -> bool {
+        self.agent.is_at_rest()
     }
 
     pub fn is_leader(&self) -> bool {
@@ -128,26 +159,38 @@ impl Node {
 
     pub fn handle(&mut self, input: Input, now: Now) {
         match input {
+            Input::Connected(time) => self.lease.connected(time),
+            Input::Rejoined(registration) => self.begin_new_session(registration, now),
+            Input::Health(problem) if problem == self.member().unhealthy => {}
+            Input::Health(problem) => {
+                self.agent.profile.change().unhealthy = problem;
+                self.agent.revisit_all();
+            }
             Input::Read(answers) => {
                 for (key, found) in self.io.take_read().into_iter().zip(answers) {
                     self.on_read(&key, found, now);
                 }
             }
-            Input::Committed(id, result) => self.on_committed(id, &result, now),
+            Input::Committed(id, result) => {
+                if let Some(writer) = self.io.take_writer(id) {
+                    self.on_committed(writer, &result, now);
+                }
+            }
             Input::Renewed(result) => {
-                self.lease.answered(result.is_ok(), now.steady);
+                self.lease.answered(result.is_ok(), !self.agent.registry.is_empty(), now.steady);
                 match result {
                     Ok(store_time) => self.clock.observe(store_time, self.renewal_sent, now.steady),
-                    Err(Rejection::Conflict(_)) => self.io.emit(Effect::Exit(Exit::Expelled)),
+                    Err(Rejection::Conflict(_)) => self.io.emit(Effect::Rejoin),
                     Err(_) => {}
                 }
             }
             Input::Changed(key) => self.on_changed(key),
             Input::Checkpoint(id, data) => self.agent.on_progress(id, |progress| progress.checkpoint = Some(data)),
             Input::Stopping(id, cause) => self.agent.on_progress(id, |progress| progress.stopping = Some(cause)),
+            Input::Unkillable(id) => self.agent.on_progress(id, |progress| progress.unkillable = true),
             Input::Ended(id, mut ending) => {
                 ending.at = ending.at.min(self.clock.trusted(now.wall, now.steady));
-                self.agent.on_ended(id, ending);
+                self.agent.on_ended(id, ending, now, &mut self.io);
             }
             Input::Drain => self.leave(Exit::Drained, now).exit = Exit::Drained,
             Input::Quit => {
@@ -170,10 +213,13 @@ impl Node {
         }
         let context = Context {
             me: &self.me,
+            former: &self.former,
             catalog: &self.catalog,
-            now: now.wall,
+            now,
             has_lease: self.has_lease,
-            takes_work: self.is_drained == Some(false) && self.leaving.is_none(),
+            takes_work: self.is_drained == Some(false) && self.level.is_some() && self.leaving.is_none(),
+            takeovers_from: self.takeovers_from,
+            session_timeout: self.outlivable_session(),
         };
         for job in self.agent.advance(&context, &mut self.io) {
             self.tell_workers(&job);
@@ -184,6 +230,7 @@ impl Node {
                 self.catalog.forget(&job);
             }
         }
+        self.agent.profile.publish(&self.me, now.steady, &mut self.io);
         self.finish_leaving(now);
         self.io.flush()
     }
@@ -196,7 +243,38 @@ impl Node {
         let steady =
             leaving.chain([self.lease.next_renewal(), self.leader.as_ref().and_then(|leader| leader.next_wake(now))]);
         let steady = steady.flatten().filter(|at| *at > now.steady).fold(lease, Millis::min) - now.steady;
-        self.agent.next_wake().map_or(steady, |wake| steady.min(wake - now.wall)).max(0)
+        self.agent.sleep_for(now).map_or(steady, |sleep| steady.min(sleep)).max(0)
+    }
+
+    /// The session timeout, if attempts may outlive the session. An older executor would not wait for them.
+    fn outlivable_session(&self) -> Option<Millis> {
+        (self.has_remote_store && self.level >= Some(Level::OUTAGES)).then_some(self.member().session_timeout)
+    }
+
+    /// All that belonged to the last session is dropped or asked for again. The attempts go on.
+    fn begin_new_session(&mut self, registration: Registration, now: Now) {
+        let Registration { me, session_timeout, connecting, store_time } = registration;
+        let before = std::mem::replace(&mut self.me, me);
+        self.io.unwatch(Key::Placement(before.clone()));
+        self.io.watch(Key::Placement(self.me.clone()));
+        if let Some(predecessor) = self.predecessor.take() {
+            self.io.unwatch(Key::Member(predecessor));
+        }
+        if let Some(leader) = self.leader.take() {
+            leader.resign(&mut self.io);
+        }
+        for writer in self.io.restart() {
+            self.on_committed(writer, &Err(Rejection::Unknown("the session has ended".into())), now);
+        }
+        self.io.read(Key::Members);
+        self.former.insert(before);
+        self.pages.clear();
+        self.agent.begin_new_session();
+        self.agent.profile.change().session_timeout = session_timeout;
+        self.clock.observe(store_time.0, store_time.1, store_time.2);
+        let ended = std::mem::replace(&mut self.lease, Lease::new(session_timeout, connecting));
+        self.former_lease.get_or_insert(ended);
+        self.has_lease = false;
     }
 
     fn keep_lease(&mut self, now: Now) {
@@ -212,23 +290,29 @@ impl Node {
             self.lease.sent(now.steady);
             self.renewal_sent = now.steady;
         }
-        let has_lease = now.steady < self.lease.lapses_at();
-        if has_lease != self.has_lease {
-            self.has_lease = has_lease;
-            if has_lease {
-                self.io.emit(Effect::Notice("the lease is renewed; work goes on".into()));
+        let timeout = self.member().session_timeout;
+        self.former_lease.take_if(|_| !self.agent.registry.runs_attempts_of_former_session());
+        let lease = self.former_lease.as_ref().unwrap_or(&self.lease);
+        let has_lease = self.former_lease.is_none() && now.steady < lease.lapses_at();
+        if has_lease != std::mem::replace(&mut self.has_lease, has_lease) {
+            let notice = if has_lease {
+                self.takeovers_from = now.steady + RETURN_WAIT.min(timeout / 2);
                 self.agent.revisit_all();
+                "the lease is renewed; work goes on"
             } else {
-                self.io.emit(Effect::Notice(
-                    "the lease has lapsed, as the store does not answer; ending all attempts".into(),
-                ));
-                self.agent.registry.halt_all(Halt::Interrupt(self.lease.margin()), &mut self.io);
-            }
+                "the lease has lapsed, as the store does not answer; ending the attempts that have no outage_tolerance"
+            };
+            self.io.emit(Effect::Notice(notice.into()));
         }
-        // With no lease and nothing running, the warden need only know that this process is not frozen.
-        let idle = !has_lease && !self.agent.registry.has_live_attempts();
-        let executor = if idle { now.steady + self.member.session_timeout / 2 } else { self.lease.warden_acts_at() };
-        let deadlines = (self.lease.kills_at(), executor);
+        let mut executor = lease.warden_acts_at();
+        if !has_lease {
+            let registry = &mut self.agent.registry;
+            registry.interrupt_overdue(now.steady - lease.lapses_at(), lease.margin(), &mut self.io);
+            // Until an attempt is overdue, the warden need only know that this process is not frozen.
+            let overdue = registry.shortest_lease_extension().map_or(Millis::MAX, |extension| executor + extension);
+            executor = overdue.min(now.steady + timeout / 2);
+        }
+        let deadlines = (lease.kills_at(), executor);
         if deadlines != self.deadlines {
             self.deadlines = deadlines;
             self.io.emit(Effect::Deadlines { attempts: deadlines.0, executor });
@@ -255,23 +339,19 @@ impl Node {
 
     fn leave(&mut self, exit: Exit, now: Now) -> &mut Leaving {
         if self.leaving.is_none() {
-            self.member.leaving = true;
-            self.announce();
+            self.agent.profile.change().leaving = true;
             self.agent.revisit_all();
         }
         let halt = self.drain_timeout.map(|timeout| (Halt::Ladder(StopCause::Shutdown), now.steady + timeout));
         self.leaving.get_or_insert(Leaving { exit, halt, give_up_at: None })
     }
 
-    fn announce(&mut self) {
-        self.io.commit(Writer::Member, vec![Op::Set(Key::Member(self.me.clone()), encode(&self.member), None)].into());
-    }
-
     fn finish_leaving(&mut self, now: Now) {
         let Some(leaving) = &mut self.leaving else { return };
         if let Some((halt, _)) = leaving.halt.filter(|(_, at)| *at <= now.steady) {
             self.agent.registry.halt_all(halt, &mut self.io);
-            if halt == Halt::Hurry && !self.agent.registry.has_live_attempts() {
+            // Outcomes that the store does not take stay on this host, for the next start.
+            if (halt == Halt::Hurry || !self.has_lease) && !self.agent.registry.has_live_attempts() {
                 leaving.give_up_at.get_or_insert(now.steady + LAST_WRITES);
             }
         }
@@ -308,7 +388,15 @@ impl Node {
         if let Some(leader) = &mut self.leader {
             leader.on_read(key, &found, &self.catalog, now, &mut self.io);
         }
+        self.agent.on_fleet_read(key, &found, now, &mut self.io);
         match key {
+            Key::Format => {
+                let level = self.io.decode::<Format>(key, &found).ok().flatten().map(|(format, _)| format.level);
+                if std::mem::replace(&mut self.level, level) != level {
+                    self.agent.revisit_all();
+                    self.handler_jobs.clone().keys().for_each(|job| self.tell_workers(job));
+                }
+            }
             Key::Control(_) | Key::Definition(..) => {
                 let Some(name) = self.catalog.on_read(key, &found, &mut self.io) else { return };
                 self.agent.revisit_job(&name);
@@ -361,13 +449,13 @@ impl Node {
                 if std::mem::replace(&mut self.is_drained, is_drained) != is_drained {
                     self.agent.revisit_all();
                 }
-                if Some(self.member.drained) != is_drained {
-                    self.member.drained = !self.member.drained;
-                    self.announce();
+                if Some(self.member().drained) != is_drained {
+                    self.agent.profile.change().drained = is_drained == Some(true);
                 }
                 if orders.restart.contains(&self.me) {
                     self.leave(Exit::Restart, now);
                 }
+                self.agent.peers.set_orders(orders);
             }
             _ => {}
         }
@@ -402,6 +490,7 @@ impl Node {
             revision: job.control.current.revision,
             spec: job.spec.clone(),
             enabled: job.control.current.enabled,
+            lease_extension: shard::lease_extension(&job.spec, self.outlivable_session()),
         });
         if self.handler_jobs.get(name) != state.as_ref() {
             self.handler_jobs.remove(name);
@@ -416,7 +505,7 @@ impl Node {
         let mut ahead: Vec<_> = members.filter(|id| *id <= self.me).collect();
         ahead.sort();
         if ahead.pop().as_ref() != Some(&self.me) {
-            return self.io.emit(Effect::Exit(Exit::Expelled));
+            return self.io.emit(Effect::Rejoin);
         }
         if let Some(predecessor) = ahead.last() {
             self.io.watch(Key::Member(predecessor.clone()));
@@ -433,17 +522,22 @@ impl Node {
         }
     }
 
-    fn on_committed(&mut self, id: u64, result: &Result<(), Rejection>, now: Now) {
-        if matches!(result, Err(Rejection::Conflict(Key::Member(_)))) {
-            self.io.emit(Effect::Exit(Exit::Expelled));
+    fn on_committed(&mut self, writer: Writer, result: &Result<(), Rejection>, now: Now) {
+        match result {
+            Err(Rejection::Conflict(Key::Member(_))) => self.io.emit(Effect::Rejoin),
+            Err(Rejection::Refused(reason)) if self.next_refusal_notice <= now.steady => {
+                self.next_refusal_notice = now.steady + MINUTE;
+                self.io.emit(Effect::Notice(format!("the store refuses writes, which are tried again: {reason}")));
+            }
+            _ => {}
         }
-        match (self.io.take_writer(id), &mut self.leader) {
-            (Some(Writer::Shard(job, slot)), _) => {
+        match (writer, &mut self.leader) {
+            (Writer::Shard(job, slot), _) => {
                 self.agent.on_committed((job, slot), result, self.clock.trusted(now.wall, now.steady), &mut self.io);
             }
-            (Some(Writer::Member), _) if matches!(result, Err(Rejection::Unknown(_))) => self.announce(),
-            (Some(writer), Some(leader)) => leader.on_committed(writer, result, now, &mut self.io),
-            _ => {}
+            (Writer::Member, _) => self.agent.profile.on_committed(result, now.steady),
+            (writer, Some(leader)) => leader.on_committed(writer, result, now, &mut self.io),
+            (_, None) => {}
         }
     }
 }

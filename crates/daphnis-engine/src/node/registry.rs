@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use daphnis_model::{logs::AttemptId, record::Work};
+use daphnis_model::{logs::AttemptId, record::Record, time::Millis};
 
 use super::{
     agent::ShardKey,
@@ -17,9 +17,13 @@ use crate::{
 
 pub(super) struct Item {
     pub shard: ShardKey,
+    pub revision: u32,
     pub slot: SlotKind,
     pub progress: Progress,
     pub ending: Option<Ending>,
+    /// The record names an earlier session of this executor, so the present lease does not cover the attempt.
+    pub is_from_former_session: bool,
+    lease_extension: Millis,
     halt: Option<Halt>,
 }
 
@@ -28,7 +32,9 @@ pub(super) struct Registry(BTreeMap<AttemptId, Item>);
 
 impl Registry {
     /// Starts an attempt whose claim is known to be stored.
-    pub fn start(&mut self, id: AttemptId, job: &Job, work: &Work, slot: SlotKind, io: &mut Io) {
+    pub fn start(&mut self, id: AttemptId, job: &Job, record: &Record, slot: SlotKind, io: &mut Io) {
+        let Some((work, attempt)) = record.work.as_ref().zip(record.attempt()) else { return };
+        let lease_extension = attempt.lease_extension;
         let origin = job.origin(work.run, work.order);
         let shard = origin.shard(id.slot);
         let host = origin.roster.host(id.slot).map(|host| &**host);
@@ -48,9 +54,21 @@ impl Registry {
             attempt: work.attempts,
             checkpoint: work.checkpoint.clone(),
             stopped,
+            lease_extension,
+            own_worker: record.own_worker,
         })));
         let (shard, halt) = ((job.name.clone(), id.slot), stopped.map(Halt::Ladder));
-        self.0.insert(id, Item { shard, slot, progress: Progress::default(), ending: None, halt });
+        let item = Item {
+            shard,
+            revision: origin.revision,
+            slot,
+            progress: Progress::default(),
+            ending: None,
+            is_from_former_session: false,
+            lease_extension,
+            halt,
+        };
+        self.0.insert(id, item);
     }
 
     pub fn item(&mut self, id: AttemptId) -> Option<&mut Item> {
@@ -81,8 +99,33 @@ impl Registry {
         }
     }
 
+    /// Interrupts the attempts whose lease extension has run out, `overdue` after the lease lapsed.
+    pub fn interrupt_overdue(&mut self, overdue: Millis, margin: Millis, io: &mut Io) {
+        let ids = self.0.iter().filter(|(_, item)| item.lease_extension <= overdue).map(|(id, _)| *id);
+        for id in ids.collect::<Vec<_>>() {
+            self.halt(id, Halt::Interrupt(margin), io);
+        }
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Item> {
+        self.0.values().filter(|item| item.ending.is_none())
+    }
+
+    /// Of the attempts that still run, less those that the warden could not kill either.
+    pub fn shortest_lease_extension(&self) -> Option<Millis> {
+        self.live().filter(|item| !item.progress.unkillable).map(|item| item.lease_extension).min()
+    }
+
+    pub fn begin_new_session(&mut self) {
+        self.0.values_mut().for_each(|item| item.is_from_former_session = true);
+    }
+
+    pub fn runs_attempts_of_former_session(&self) -> bool {
+        self.live().any(|item| item.is_from_former_session)
+    }
+
     pub fn has_live_attempts(&self) -> bool {
-        self.0.values().any(|item| item.ending.is_none())
+        self.live().next().is_some()
     }
 
     pub fn is_empty(&self) -> bool {

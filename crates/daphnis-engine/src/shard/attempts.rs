@@ -1,16 +1,18 @@
-//! Claims attempts, and decides what follows each.
+//! Moves a shard's waiting runs up, and claims their attempts.
 
 use daphnis_model::{
-    job::JobSpec,
     journal::AttemptFacts,
+    name::Name,
     record::{Attempt, Work},
-    run::{RunId, State, StopCause},
-    time::{MINUTE, Millis, Span},
+    run::{RunId, State},
+    time::{MINUTE, Millis, SECOND},
 };
 
 use super::{
-    Ending, Fate, Pass, Progress, SlotKind, Verdict,
+    Pass, SlotKind,
+    endings::describe,
     intake::{BLACKOUT, allowed_lateness, split},
+    lease_extension,
 };
 
 /// Bounds the size of one write when many waiting runs end without starting.
@@ -18,97 +20,10 @@ const RUNS_PER_STEP: usize = 32;
 /// How long a shard waits for an executor that may never come: its own of an `each_executor` job, or any for the
 /// hook of a deleted job.
 const ABSENCE: Millis = MINUTE;
+/// How long an attempt that is due waits for its shard to be moved to a better executor.
+const MOVE_WAIT: Millis = 5 * SECOND;
 
 impl Pass<'_> {
-    pub(super) fn follow_attempt(&mut self) {
-        let Some(mut work) = self.out.record.work.take_if(|work| work.attempt.is_some()) else { return };
-        let (progress, ending) = match self.at.fate {
-            Fate::Alive(progress) => (progress, None),
-            Fate::Ended(progress, ending) => (progress, Some(ending)),
-            Fate::Vanished => (&Progress::default(), None),
-        };
-        if let Some(checkpoint) = &progress.checkpoint {
-            work.checkpoint = Some(checkpoint.clone()).filter(|checkpoint| !checkpoint.0.is_empty());
-        }
-        if !matches!(self.at.fate, Fate::Alive(_)) {
-            return self.end_attempt(work, ending);
-        }
-        if let Some(cause) = progress.stopping.or(work.stop)
-            && let Some(attempt) = work.attempt.as_mut().filter(|attempt| !attempt.stopping)
-        {
-            attempt.stopping = true;
-            let facts = self.attempt_facts(&work, State::Stopping);
-            self.report(&work, State::Stopping, Some(describe(cause, &work, self.spec(&work))), facts);
-        }
-        self.out.record.work = Some(work);
-    }
-
-    fn end_attempt(&mut self, mut work: Work, ending: Option<&Ending>) {
-        let spec = self.spec(&work);
-        let verdict = ending.map(|ending| ending.verdict);
-        let state = match verdict {
-            Some(Verdict::Succeeded) => State::Succeeded,
-            Some(Verdict::Failed) => State::Failed,
-            Some(Verdict::Stopped(StopCause::Timeout | StopCause::Stalled)) => State::TimedOut,
-            Some(Verdict::Stopped(StopCause::Operator | StopCause::Replaced)) => State::Stopped,
-            Some(Verdict::Stopped(StopCause::Shutdown) | Verdict::Interrupted) | None => State::Lost,
-        };
-        let facts = self.attempt_facts(&work, state);
-        let Some((facts, attempt)) = facts.zip(work.attempt.take()) else { return };
-        let mut cause = match verdict {
-            None => Some(format!("executor {} vanished", attempt.holder.name)),
-            Some(Verdict::Stopped(cause)) => {
-                let remark = ending.and_then(|ending| ending.message.as_ref()).map(|message| format!("; {message}"));
-                Some(describe(cause, &work, spec) + &remark.unwrap_or_default())
-            }
-            Some(_) => ending.and_then(|ending| ending.message.clone()),
-        };
-        let facts = AttemptFacts {
-            ended_at: Some(ending.map_or(self.at.now, |ending| ending.at)),
-            exit_code: ending.and_then(|ending| ending.exit_code),
-            log_bytes: ending.map(|ending| ending.log_bytes),
-            message: cause.clone(),
-            ..facts
-        };
-        work.hook_owed &= !matches!(verdict, Some(Verdict::Stopped(_)));
-        let vanished = verdict.is_none();
-        work.failovers += u32::from(vanished);
-        let out_of_failovers = vanished && work.failovers > spec.max_failovers();
-
-        let outcome = match state {
-            State::Succeeded if work.stage + 1 < spec.stage_count() => {
-                work = Work { stage: work.stage + 1, attempts: 0, retries: 0, ..work };
-                None
-            }
-            State::Lost if attempt.hook_only && out_of_failovers => {
-                cause = Some("force-stopped, but post_force_stop was lost with its executor too often".into());
-                Some(State::Stopped)
-            }
-            State::Lost if work.stop.is_some() => None,
-            State::Lost if spec.fails_over() && out_of_failovers => {
-                cause = cause.map(|cause| format!("{cause}, and max_failovers ({}) is spent", spec.max_failovers()));
-                Some(state)
-            }
-            State::Lost if spec.fails_over() => {
-                work.failing_over = true;
-                None
-            }
-            State::Failed | State::TimedOut | State::Lost => {
-                let wait = spec.task(work.stage).retry().and_then(|retry| retry.wait(work.retries));
-                if let Some(wait) = wait {
-                    work.retries += 1;
-                    work.not_before = self.at.now + wait;
-                    cause = cause.map(|cause| format!("{cause}; retry {} after {}", work.retries, Span(wait)));
-                }
-                wait.is_none().then_some(state)
-            }
-            _ => Some(state),
-        };
-        let between = if work.stop.is_some() { State::Stopping } else { State::Queued };
-        self.report(&work, outcome.unwrap_or(between), cause, Some(facts));
-        self.out.record.work = outcome.is_none().then_some(work);
-    }
-
     /// Moves on through the queue until a run has an attempt or has to wait.
     pub(super) fn advance(&mut self, was_stopping: bool) {
         for _ in 0..RUNS_PER_STEP {
@@ -161,6 +76,8 @@ impl Pass<'_> {
             hook_owed: false,
             stop: None,
             checkpoint: resume.checkpoint,
+            unable: Vec::new(),
+            failed_on: None,
             attempt: None,
         })
     }
@@ -211,6 +128,17 @@ impl Pass<'_> {
         self.at.now >= deadline
     }
 
+    /// An executor where the last attempt went wrong first offers the shard to another.
+    fn waits_for_move(&mut self, work: &Work, here: &Name) -> bool {
+        let (went_wrong, deadline) =
+            (work.unable.contains(here) || work.failed_on.as_ref() == Some(here), work.not_before + MOVE_WAIT);
+        if went_wrong && self.at.now < deadline {
+            self.out.moves_to = self.alternative(work);
+            self.wake_at(deadline);
+        }
+        self.out.moves_to.is_some()
+    }
+
     fn claim(&mut self, work: &mut Work) -> bool {
         let host = self.at.job.origin(work.run, work.order).roster.host(self.at.slot);
         let Some(claimer) = self.at.claimer.filter(|claimer| host.is_none_or(|host| *host == claimer.name)) else {
@@ -222,6 +150,8 @@ impl Pass<'_> {
         } else if self.at.now < work.not_before {
             self.wake_at(work.not_before);
             return false;
+        } else if self.waits_for_move(work, &claimer.name) {
+            return false;
         } else if work.failing_over && self.at.room.failover {
             SlotKind::Failover
         } else if self.at.room.ordinary {
@@ -232,12 +162,17 @@ impl Pass<'_> {
         };
         work.attempts += u32::from(!hook_only || work.attempts == 0);
         (work.hook_owed, work.failing_over, work.not_before) = (true, false, 0);
+        work.failed_on = None;
         work.attempt = Some(Attempt {
             holder: claimer.clone(),
             fence: self.out.record.seq + 1,
             started_at: self.at.now,
             hook_only,
             stopping: hook_only,
+            lease_extension: if hook_only { 0 } else { lease_extension(self.spec(work), self.at.session_timeout) },
+            unkillable: false,
+            wait: None,
+            ending: None,
         });
         let state = if hook_only { State::Stopping } else { State::Running };
         let is_first = work.order == 0 && work.stage == 0 && work.attempts == 1 && !hook_only;
@@ -245,16 +180,5 @@ impl Pass<'_> {
         self.report(work, state, None, self.attempt_facts(work, state).map(|facts| AttemptFacts { late, ..facts }));
         self.out.claimed = Some(kind);
         true
-    }
-}
-
-fn describe(cause: StopCause, work: &Work, spec: &JobSpec) -> String {
-    let task = spec.task(work.stage);
-    match cause {
-        StopCause::Operator => "force-stopped".into(),
-        StopCause::Replaced => "a later fire replaced it".into(),
-        StopCause::Shutdown => "its executor shut down".into(),
-        StopCause::Timeout => format!("it ran past its timeout of {}", task.timeout().unwrap_or_default()),
-        StopCause::Stalled => format!("it stalled: no sign of life for {}", task.stall_timeout().unwrap_or_default()),
     }
 }

@@ -1,23 +1,27 @@
 //! The lifecycle of one shard: from its record and its situation to the record that should be there.
 
 mod attempts;
+mod endings;
 mod intake;
 mod report;
 mod stops;
 
+pub use daphnis_model::record::{Ending, Verdict};
 use daphnis_model::{
     Blob, encode,
     fleet::MemberId,
+    job::JobSpec,
     journal::{Event, Receipt},
     layout::Key,
-    record::Record,
+    name::Name,
+    record::{Record, Work},
     run::StopCause,
     time::Millis,
     txn::{Life, Op, Txn, Version},
 };
 pub use stops::{is_pending, stop_cause};
 
-use crate::Job;
+use crate::{Job, eligibility::Fleet};
 
 pub struct Situation<'a> {
     pub job: &'a Job,
@@ -30,6 +34,12 @@ pub struct Situation<'a> {
     pub room: Room,
     /// What became of the record's attempt, if it has one.
     pub fate: Fate<'a>,
+    /// The claimer's session timeout, if the namespace's level allows an attempt to outlive its session.
+    pub session_timeout: Option<Millis>,
+    /// This executor can start nothing.
+    pub is_unhealthy: bool,
+    /// A recent view of the fleet. Few steps need one, and those say so.
+    pub fleet: Option<&'a Fleet>,
 }
 
 /// Which kinds of slot are free.
@@ -50,7 +60,7 @@ pub enum SlotKind {
 #[derive(Clone, Copy)]
 pub enum Fate<'a> {
     Alive(&'a Progress),
-    /// Its holder's ephemeral node is gone.
+    /// Its holder's ephemeral node is gone, and any wait for its processes is over.
     Vanished,
     Ended(&'a Progress, &'a Ending),
 }
@@ -60,25 +70,7 @@ pub enum Fate<'a> {
 pub struct Progress {
     pub checkpoint: Option<Blob>,
     pub stopping: Option<StopCause>,
-}
-
-/// Every process of the attempt is gone, and its hooks have run.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Ending {
-    pub at: Millis,
-    pub verdict: Verdict,
-    pub exit_code: Option<i32>,
-    pub message: Option<String>,
-    pub log_bytes: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
-    Succeeded,
-    Failed,
-    Stopped(StopCause),
-    /// Ended with no hooks, through no fault of its own.
-    Interrupted,
+    pub unkillable: bool,
 }
 
 #[derive(Debug, Default)]
@@ -92,6 +84,10 @@ pub struct Step {
     pub waits_for: Option<SlotKind>,
     /// When the passing of time alone calls for another step.
     pub wake: Option<Millis>,
+    /// The next attempt should start on this executor, so the leader is asked to move the shard there.
+    pub moves_to: Option<Name>,
+    /// The step depends on a view of the fleet that it was not given. It has to be made again with one.
+    pub needs_fleet: bool,
 }
 
 /// A record and its version. One that has never been written has no version.
@@ -101,7 +97,18 @@ pub fn unwritten(job: &Job) -> Stored {
     (Record { seq: job.control.floor, ..Record::default() }, None)
 }
 
+/// How long an attempt of `spec` may outlive a session with this timeout.
+pub fn lease_extension(spec: &JobSpec, session_timeout: Option<Millis>) -> Millis {
+    session_timeout.map_or(0, |timeout| (spec.outage_tolerance().0 - timeout).max(0))
+}
+
 pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
+    let nothing_new = Progress::default();
+    let fate = match (situation.fate, record.attempt().and_then(|attempt| attempt.ending.as_deref())) {
+        (Fate::Vanished, Some(ending)) => Fate::Ended(&nothing_new, ending),
+        (fate, _) => fate,
+    };
+    let situation = &Situation { fate, ..*situation };
     let mut pass = Pass { at: situation, out: Step { record: record.clone(), ..Step::default() } };
     match situation.fate {
         Fate::Alive(_) => pass.take_fires(situation.now),
@@ -143,5 +150,10 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn wake_at(&mut self, time: Millis) {
         self.out.wake = Some(self.out.wake.map_or(time, |wake| wake.min(time)));
+    }
+
+    fn alternative(&mut self, work: &Work) -> Option<Name> {
+        self.out.needs_fleet |= self.at.fleet.is_none();
+        self.at.fleet?.alternative(self.at.job, self.at.slot, work)
     }
 }

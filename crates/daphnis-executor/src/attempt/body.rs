@@ -1,7 +1,9 @@
 //! Whatever an attempt or a hook runs, seen from the stop ladder: it can be asked to end, killed and waited for.
 
+use std::sync::Arc;
+
 use daphnis_engine::shard::Verdict;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 #[derive(Clone, Debug)]
 pub struct Outcome {
@@ -17,6 +19,11 @@ impl Outcome {
 
     pub fn failure(message: String) -> Self {
         Self { verdict: Verdict::Failed, exit_code: None, message: Some(message) }
+    }
+
+    /// None of the job's code has run, so another executor may safely try.
+    pub fn not_started(message: String) -> Self {
+        Self { verdict: Verdict::NotStarted, ..Self::failure(message) }
     }
 
     pub fn lease_lost() -> Self {
@@ -43,12 +50,14 @@ enum Phase {
 pub struct Body {
     signals: mpsc::UnboundedSender<Signal>,
     phase: watch::Receiver<Phase>,
+    unkillable: Arc<Notify>,
 }
 
 /// The other end of a [`Body`], for the task that runs it.
 pub struct Remote {
     signals: mpsc::UnboundedReceiver<Signal>,
     phase: watch::Sender<Phase>,
+    unkillable: Arc<Notify>,
 }
 
 impl Body {
@@ -65,9 +74,10 @@ impl Body {
     fn start_in<F: Future<Output = Outcome> + Send + 'static>(phase: Phase, run: impl FnOnce(Remote) -> F) -> Self {
         let (signals, received) = mpsc::unbounded_channel();
         let (sender, phase) = watch::channel(phase);
-        let running = run(Remote { signals: received, phase: sender.clone() });
+        let unkillable = Arc::new(Notify::new());
+        let running = run(Remote { signals: received, phase: sender.clone(), unkillable: unkillable.clone() });
         tokio::spawn(async move { sender.send_replace(Phase::Gone(running.await)) });
-        Self { signals, phase }
+        Self { signals, phase, unkillable }
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -91,6 +101,11 @@ impl Body {
     /// Waits for everything.
     pub async fn gone(&self) -> Outcome {
         self.wait(|phase| matches!(phase, Phase::Gone(_))).await
+    }
+
+    /// Waits until a kill has met a process that may not be signalled.
+    pub async fn unkillable(&self) {
+        self.unkillable.notified().await;
     }
 
     async fn wait(&self, reached: fn(&Phase) -> bool) -> Outcome {
@@ -118,6 +133,10 @@ impl Remote {
 
     pub fn begin(&self) {
         self.phase.send_replace(Phase::Running);
+    }
+
+    pub fn report_unkillable(&self) {
+        self.unkillable.notify_one();
     }
 
     pub fn linger(&self, outcome: Outcome) {

@@ -1,77 +1,67 @@
-//! The file behind `DAPHNIS_CHECKPOINT`.
+//! An attempt's scratch folder, and in it the file behind `DAPHNIS_CHECKPOINT`.
 
 use std::{
     fs::OpenOptions,
     io::Read,
-    os::unix::fs::{OpenOptionsExt, PermissionsExt, chown},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use anyhow::{Context, Result};
 use daphnis_engine::node::Launch;
 use daphnis_model::{Blob, limits::CHECKPOINT_BYTES};
-use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
-use tempfile::TempDir;
+use nix::libc::{EIO, EMFILE, ENFILE, ENOMEM, O_NOFOLLOW, O_NONBLOCK};
 
-use crate::process::Account;
+use crate::{
+    process::Account,
+    scratch::{Scratch, ScratchFolder},
+};
 
-/// Files that are still empty. Most jobs never use theirs, and creating one costs a tenth of starting a process.
-static UNUSED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-
-fn unused() -> MutexGuard<'static, Vec<PathBuf>> {
-    UNUSED.lock().unwrap_or_else(PoisonError::into_inner)
-}
+/// It is hidden, so that a job which empties its scratch folder with `rm *` keeps its checkpoint.
+const FILE: &str = ".checkpoint";
 
 pub struct Checkpoint {
-    path: PathBuf,
+    folder: ScratchFolder,
     seen: Vec<u8>,
-    /// It started with a checkpoint in it.
-    was_given: bool,
-    /// Another account cannot reach the executor's folder, so it gets one of its own.
-    folder: Option<TempDir>,
-}
-
-/// A temporary folder that only its owner can enter.
-pub fn private_folder() -> std::io::Result<TempDir> {
-    tempfile::Builder::new().prefix("daphnis-").permissions(PermissionsExt::from_mode(0o700)).tempdir()
 }
 
 impl Checkpoint {
-    pub fn create(scratch: &Path, launch: &Launch, account: Option<&Account>) -> Result<Self> {
+    pub fn create(scratch: &Scratch, launch: &Launch, account: Option<&Account>) -> Result<Self> {
         let seen = launch.checkpoint.clone().unwrap_or_default().0;
         if account.is_none()
             && seen.is_empty()
-            && let Some(path) = unused().pop().filter(|path| is_empty_file(path))
+            && let Some(folder) = scratch.reuse().filter(|folder| is_empty_file(&folder.path().join(FILE)))
         {
-            return Ok(Self { path, seen, was_given: false, folder: None });
+            return Ok(Self { folder, seen });
         }
-        let create = || {
-            let folder = account.map(|_| private_folder()).transpose()?;
-            let path = folder.as_ref().map_or(scratch, TempDir::path).join(launch.id.to_string());
-            std::fs::write(&path, &seen)?;
-            if let Some((account, folder)) = account.zip(folder.as_ref()) {
-                for path in [&path, folder.path()] {
-                    chown(path, Some(account.uid), Some(account.gid))?;
-                }
-            }
-            std::io::Result::Ok((path, folder))
-        };
-        let (path, folder) = create().context("cannot create the checkpoint file")?;
-        Ok(Self { path, was_given: !seen.is_empty(), seen, folder })
+        let folder = scratch.new_folder(account).context("cannot create the scratch folder")?;
+        let checkpoint = Self { folder, seen };
+        let written = std::fs::write(checkpoint.path(), &checkpoint.seen);
+        written
+            .and_then(|()| checkpoint.folder.hand_over(&[&checkpoint.path()]))
+            .context("cannot create the checkpoint file")?;
+        Ok(checkpoint)
     }
 
-    pub fn path(&self) -> String {
-        self.path.to_string_lossy().into_owned()
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder().join(FILE)
     }
 
     /// What the file holds, if that is new.
     pub fn take_change(&mut self, may_be_empty: bool) -> Result<Option<Blob>, &'static str> {
         let mut data = Vec::new();
-        // The job may have put anything in its place. What is missing or unreadable counts as empty.
-        let file = OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(&self.path);
-        _ = file.and_then(|file| file.take(CHECKPOINT_BYTES as u64 + 1).read_to_end(&mut data));
-        if data == self.seen || (data.is_empty() && !may_be_empty) {
+        // The job may have put anything in its place, and that counts as empty.
+        let file = OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(self.path());
+        let error = file.and_then(|file| file.take(CHECKPOINT_BYTES as u64 + 1).read_to_end(&mut data)).err();
+        // A fault of the host, such as a data folder that somebody has deleted, must not erase the stored checkpoint.
+        let is_fault_of_host = error.is_some_and(|error| {
+            matches!(error.raw_os_error(), Some(EIO | EMFILE | ENFILE | ENOMEM)) || !self.folder().exists()
+        });
+        if is_fault_of_host || data == self.seen || (data.is_empty() && !may_be_empty) {
             return Ok(None);
         }
         self.seen.clone_from(&data);
@@ -81,19 +71,16 @@ impl Checkpoint {
             Ok(Some(Blob(data)))
         }
     }
+
+    /// Removes the folder, unless it is as good as new for another attempt.
+    pub fn finish(self, scratch: &Scratch) {
+        if is_empty_file(&self.path()) && self.folder.holds_only(1) {
+            scratch.keep(self.folder);
+        }
+    }
 }
 
 fn is_empty_file(path: &Path) -> bool {
-    path.symlink_metadata()
-        .is_ok_and(|file| file.is_file() && file.len() == 0 && file.permissions().mode() & 0o600 == 0o600)
-}
-
-impl Drop for Checkpoint {
-    fn drop(&mut self) {
-        if self.folder.is_none() && !self.was_given && is_empty_file(&self.path) {
-            return unused().push(std::mem::take(&mut self.path));
-        }
-        // What stays behind goes when the executor next starts.
-        _ = std::fs::remove_file(&self.path);
-    }
+    let is_usable = |file: std::fs::Metadata| file.is_file() && file.nlink() == 1 && file.mode() & 0o600 == 0o600;
+    path.symlink_metadata().is_ok_and(|file| file.len() == 0 && is_usable(file))
 }

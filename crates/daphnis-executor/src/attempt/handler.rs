@@ -19,13 +19,14 @@ use daphnis_model::{
     time::{Millis, Span, to_the_second},
 };
 use tokio::{
-    sync::mpsc,
+    sync::{OwnedSemaphorePermit, mpsc},
     time::{sleep, timeout},
 };
 
 use super::{Body, Log, Outcome, Remote, Services, Setting, Signal, alarm::Alarms, ladder::Moment};
 use crate::{
     clock,
+    recovery::{Entry, Recorder},
     worker::{Context, Done, Hired, Listener, Recipe, ToWorker, Workers},
 };
 
@@ -44,6 +45,9 @@ struct Shared {
     log: Arc<Log>,
     alarms: Alarms,
     inputs: mpsc::UnboundedSender<Input>,
+    recorder: Recorder,
+    /// Held by an attempt that has a worker of its own only because an earlier one died with a shared worker.
+    own_worker: Option<OwnedSemaphorePermit>,
     state: Mutex<State>,
 }
 
@@ -51,6 +55,7 @@ struct State {
     context: Context,
     /// The worker of the last call, and the id that the run has in it.
     worker: Option<(Hired, Option<u64>)>,
+    has_lost_worker: bool,
 }
 
 impl Calls {
@@ -72,16 +77,21 @@ impl Calls {
             grace_ms: launch.spec.grace().0,
             stop_cause: None,
         };
+        let revision = (launch.id.job, launch.revision);
+        let recipe = Recipe::new(revision, &launch.spec, handler, setting, launch.lease_extension);
+        let own_worker = (launch.own_worker && !recipe.is_exclusive()).then(|| services.workers.allow_own()).flatten();
         Self(Arc::new(Shared {
             workers: services.workers.clone(),
-            recipe: Recipe::new((launch.id.job, launch.revision), &launch.spec, handler, setting),
+            recipe: if own_worker.is_some() { recipe.for_one_attempt(revision) } else { recipe },
+            own_worker,
+            recorder: services.recorder.clone(),
             job: launch.job.clone(),
             handler: handler.name.clone(),
             attempt: launch.id,
             log: log.clone(),
             alarms: Alarms::new(services, launch),
             inputs: services.inputs.clone(),
-            state: Mutex::new(State { context, worker: None }),
+            state: Mutex::new(State { context, worker: None, has_lost_worker: false }),
         }))
     }
 
@@ -96,12 +106,13 @@ impl Calls {
         Body::prepare(|remote| shared.call(Some(moment), remote))
     }
 
-    /// A worker of this attempt alone ends with it.
-    pub async fn finish(self) {
+    /// A worker of this attempt alone ends with it. Returns whether a shared worker died during the attempt.
+    pub async fn finish(self) -> bool {
         let worker = self.0.state().worker.take();
-        if let Some((worker, _)) = worker.filter(|_| self.0.recipe.is_exclusive) {
+        if let Some((worker, _)) = worker.filter(|_| self.0.recipe.is_exclusive()) {
             worker.shut_down().await;
         }
+        self.0.state().has_lost_worker && (self.0.own_worker.is_some() || !self.0.recipe.is_exclusive())
     }
 }
 
@@ -158,6 +169,9 @@ impl Shared {
             return Outcome::failure("it was stopped before its worker was ready".into());
         }
         let started = clock::steady();
+        if let Some(keeper) = worker.keeper() {
+            self.recorder.record(Entry::Calls { attempt: self.attempt, keeper: keeper.as_raw() });
+        }
         self.workers.announce(&worker, &self.job, &self.handler);
         let (id, mut done) = worker.open_call(self.clone());
         {
@@ -171,18 +185,25 @@ impl Shared {
         }
         remote.begin();
 
-        let mut is_cancelled = false;
-        let Done { ok, message, cancelled } = loop {
+        let (mut is_cancelled, mut is_stuck) = (false, false);
+        let Done { ok, message, cancelled, unavailable } = loop {
             tokio::select! {
                 biased;
                 answer = &mut done => match answer {
                     Ok(done) => break done,
-                    Err(_) => return worker.death().await,
+                    Err(_) => {
+                        self.state().has_lost_worker = true;
+                        return worker.death().await;
+                    }
                 },
                 signal = remote.signal() => match signal {
                     Signal::Terminate => is_cancelled = worker.cancel(id),
-                    Signal::Kill => return worker.kill().await,
+                    Signal::Kill => return self.kill(&worker, &remote, "the handler did not end in time").await,
                 },
+                () = worker.unkillable(), if !is_stuck => {
+                    is_stuck = true;
+                    remote.report_unkillable();
+                }
             }
         };
         let (is_stopping, grace) = {
@@ -190,14 +211,33 @@ impl Shared {
             (context.stop_cause.is_some(), Span(context.grace_ms).duration())
         };
         // What a run leaves behind would work beside its retry, or outlive its stop.
-        let must_be_clean = is_cancelled || (hook.is_none() && (!ok || is_stopping));
+        let must_be_clean = is_cancelled || (hook.is_none() && ((!ok && !unavailable) || is_stopping));
         // An answer that crossed the cancel says nothing of the threads that the handler started.
         if (is_cancelled && !cancelled)
             || (must_be_clean && timeout(grace, await_strays(&worker, started, &mut remote)).await != Ok(true))
         {
-            worker.kill().await;
+            self.kill(&worker, &remote, "the handler may have left threads or processes running").await;
         }
-        Outcome { verdict: if ok { Verdict::Succeeded } else { Verdict::Failed }, exit_code: None, message }
+        let verdict = match (ok, unavailable) {
+            (true, _) => Verdict::Succeeded,
+            (false, true) => Verdict::NotStarted,
+            (false, false) => Verdict::Failed,
+        };
+        Outcome { verdict, exit_code: None, message }
+    }
+
+    async fn kill(&self, worker: &Hired, remote: &Remote, reason: &str) -> Outcome {
+        self.state().has_lost_worker = true;
+        let mut killing = std::pin::pin!(worker.kill());
+        let death = tokio::select! {
+            death = &mut killing => death,
+            () = worker.unkillable() => {
+                remote.report_unkillable();
+                killing.await
+            }
+        };
+        self.log.note(&format!("the worker was killed, as {reason}")).await;
+        death
     }
 }
 

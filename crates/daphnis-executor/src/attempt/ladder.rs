@@ -7,7 +7,7 @@ use daphnis_engine::{
     shard::Verdict,
 };
 use daphnis_model::{alert::AlertEvent, job::Command, run::StopCause, time::Span};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Attempt, Body, CHECKPOINT_POLL, Outcome, Signal, alarm::Alarms, next_halt};
 
@@ -121,13 +121,19 @@ impl<'a> Attempt<'a> {
 
     async fn kill(&self, body: &Body) -> Outcome {
         body.signal(Signal::Kill);
-        if timeout(UNKILLABLE, body.gone()).await.is_err() {
-            let problem = "a process cannot be killed; the shard stays `stopping` until it is gone";
-            tracing::error!("shard {} of `{}`: {problem}", self.launch.shard, self.launch.job);
-            let detail = format!("on {}, {problem}", self.services.executor);
-            Alarms::new(self.services, self.launch).raise(AlertEvent::Unkillable, &detail);
-            self.log.note(problem).await;
-        }
+        let reason = tokio::select! {
+            biased;
+            outcome = body.gone() => return outcome,
+            () = body.unkillable() => "it runs as another user",
+            () = sleep(UNKILLABLE) => "it is stuck in the kernel",
+        };
+        let problem =
+            format!("a process cannot be killed, as {reason}; the shard starts nothing else until it is gone");
+        tracing::error!("shard {} of `{}`: {problem}", self.launch.shard, self.launch.job);
+        _ = self.services.inputs.send(Input::Unkillable(self.launch.id));
+        let detail = format!("on {}, {problem}", self.services.executor);
+        Alarms::new(self.services, self.launch).raise(AlertEvent::Unkillable, &detail);
+        self.log.note(&problem).await;
         body.gone().await
     }
 

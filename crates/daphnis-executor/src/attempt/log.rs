@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use daphnis_engine::{node::Launch, shard::Verdict};
@@ -13,12 +13,16 @@ use daphnis_model::{
 };
 use tokio::time::Instant;
 
-use super::{Services, mask::Mask};
+use super::{
+    Services,
+    mask::{Mask, Secrets},
+};
 use crate::{echo::Lines, process::Output, spool::Spool};
 
 pub struct Log {
     attempt: AttemptId,
     spool: Spool,
+    secrets: Option<Arc<Secrets>>,
     state: Mutex<State>,
 }
 
@@ -34,9 +38,9 @@ struct State {
 }
 
 impl Log {
-    pub fn new(services: &Services, launch: &Launch, secrets: &[String]) -> Self {
+    pub fn new(services: &Services, launch: &Launch, secrets: Option<Arc<Secrets>>) -> Self {
         let state = State {
-            mask: Mask::new(secrets),
+            mask: secrets.as_ref().map(Mask::new),
             echo: services.echo.as_ref().map(|echo| echo.lines(format!("{}[{}]", launch.job, launch.shard))),
             length: 0,
             tail: VecDeque::new(),
@@ -44,7 +48,7 @@ impl Log {
             is_mid_line: false,
             last_activity: Instant::now(),
         };
-        Self { attempt: launch.id, spool: services.spool.clone(), state: Mutex::new(state) }
+        Self { attempt: launch.id, spool: services.spool.clone(), secrets, state: Mutex::new(state) }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -60,10 +64,7 @@ impl Log {
     }
 
     pub fn masked(&self, text: &str) -> String {
-        self.state()
-            .mask
-            .as_ref()
-            .map_or(text.into(), |mask| String::from_utf8_lossy(&mask.whole(text.as_bytes())).into())
+        self.secrets.as_ref().map_or(text.into(), |secrets| secrets.hide(text))
     }
 
     /// A line from Daphnis itself.
@@ -93,7 +94,7 @@ impl Log {
                 echo.end_line();
                 let outcome = match verdict {
                     Verdict::Succeeded => "succeeded",
-                    Verdict::Failed => "failed",
+                    Verdict::Failed | Verdict::NotStarted => "failed",
                     Verdict::Stopped(_) => "stopped",
                     Verdict::Interrupted => "lost",
                 };
@@ -107,13 +108,18 @@ impl Log {
 
     async fn send(&self, chunk: Vec<u8>) {
         if !chunk.is_empty() {
-            self.spool.push(chunk).await;
+            self.spool.push(self.attempt.job, chunk).await;
         }
     }
 }
 
 impl Output for Log {
     async fn write(&self, bytes: &[u8]) {
+        // Only the job's own output waits, so a stop is never held up. Output past the head is not spooled as it comes.
+        let is_spooled = self.state().length < LOG_HEAD_BYTES;
+        if is_spooled {
+            self.spool.wait_for_room(self.attempt.job, || self.touch()).await;
+        }
         let chunk = {
             let mut state = self.state();
             state.last_activity = Instant::now();

@@ -16,7 +16,6 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub use body::{Body, Outcome, Remote, Signal};
 use checkpoint::Checkpoint;
-pub use checkpoint::private_folder;
 use daphnis_engine::{
     node::{Halt, Input, Launch},
     shard::{Ending, Verdict},
@@ -28,7 +27,7 @@ use daphnis_model::{
     time::Span,
 };
 pub use log::Log;
-pub use mask::Mask;
+pub use mask::{Mask, Secrets};
 use saturn::ResultFile;
 pub use setting::Setting;
 use tokio::{
@@ -39,8 +38,11 @@ use tokio::{
 use crate::{
     clock,
     echo::Echo,
+    health::Health,
     journal::Journal,
-    process::{Keepers, Spawn},
+    process::{Keepers, Spawn, Terms},
+    recovery::Recorder,
+    scratch::{self, Scratch},
     spool::Spool,
     worker::Workers,
 };
@@ -53,7 +55,11 @@ const MESSAGE_CHARS: usize = 1000;
 pub struct Services {
     pub namespace: Name,
     pub executor: Name,
-    pub scratch: PathBuf,
+    /// Where the executor was started, which is the default working folder.
+    pub start_folder: PathBuf,
+    pub scratch: Scratch,
+    pub health: Health,
+    pub recorder: Recorder,
     pub keepers: Keepers,
     pub workers: Workers,
     pub spool: Spool,
@@ -81,12 +87,13 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
     let task = launch.spec.task(launch.stage);
     let has_commands =
         matches!(task.actions().next(), Some(Action::Command(_))) || launch.spec.hooks != Hooks::default();
-    let prepared = Setting::prepare(task).await.and_then(|setting| {
+    let prepared = Setting::prepare(task, &services.start_folder).await.and_then(|setting| {
         let checkpoint = has_commands.then(|| Checkpoint::create(&services.scratch, &launch, setting.account.as_ref()));
         Ok((setting, checkpoint.transpose()?))
     });
-    let secrets = prepared.as_ref().map_or(&[][..], |(setting, _)| &setting.secrets);
+    let secrets = prepared.as_ref().ok().and_then(|(setting, _)| setting.secrets.clone());
     let log = Arc::new(Log::new(&services, &launch, secrets));
+    let mut shared_worker_died = false;
     let outcome = match prepared {
         Ok((setting, checkpoint)) => {
             let handler =
@@ -96,12 +103,17 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
             let outcome = attempt.run().await;
             attempt.store_checkpoint(outcome.verdict == Verdict::Succeeded).await;
             if let Some(handler) = attempt.handler {
-                handler.finish().await;
+                // A force-stop, a shutdown or an outage is no reason to give each shard a worker the next time.
+                let may_recur = matches!(*attempt.halts.borrow(), None | Some(Halt::Ladder(StopCause::Replaced)));
+                shared_worker_died = handler.finish().await && may_recur;
+            }
+            if let Some(checkpoint) = attempt.checkpoint {
+                checkpoint.finish(&services.scratch);
             }
             outcome
         }
         Err(error) => Outcome {
-            verdict: launch.stopped.map_or(Verdict::Failed, Verdict::Stopped),
+            verdict: launch.stopped.map_or(Verdict::NotStarted, Verdict::Stopped),
             ..Outcome::failure(format!("{error:#}"))
         },
     };
@@ -112,7 +124,14 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
         log.note(message).await;
     }
     let log_bytes = log.finish(verdict, Span(started.elapsed().as_millis() as i64)).await;
-    _ = services.inputs.send(Input::Ended(launch.id, Ending { at, verdict, exit_code, message, log_bytes }));
+    match verdict {
+        // The engine has to know whether the fault is about this job or about the whole host.
+        Verdict::NotStarted => services.health.check().await,
+        Verdict::Failed => services.health.check_soon(),
+        _ => {}
+    }
+    let ending = Ending { at, verdict, exit_code, message, log_bytes, shared_worker_died };
+    _ = services.inputs.send(Input::Ended(launch.id, ending));
 }
 
 impl Attempt<'_> {
@@ -129,12 +148,12 @@ impl Attempt<'_> {
                 match task.job.convention {
                     Some(Convention::Saturn) => match ResultFile::create(&self.services.scratch, &spawn) {
                         Ok(file) => saturn::adapt(&mut spawn, command, result_file.insert(file)),
-                        Err(error) => return Outcome::failure(format!("cannot create the result file: {error}")),
+                        Err(error) => return Outcome::not_started(format!("cannot create the result file: {error}")),
                     },
                     Some(Convention::ElasticJob) => elasticjob::adapt(&mut spawn, command, self.services, self.launch),
                     Some(Convention::Cron) | None => {}
                 }
-                self.services.keepers.spawn(spawn, self.log.clone())
+                self.start(spawn)
             }
             (Some(Action::Http(request)), _) => {
                 if task.job.convention == Some(Convention::ElasticJob) {
@@ -178,7 +197,12 @@ impl Attempt<'_> {
     fn start_hook_command(&self, command: &Command, cause: StopCause) -> Body {
         let mut spawn = self.spawn(command);
         spawn.env.push(("DAPHNIS_STOP_CAUSE".into(), cause.to_string()));
-        self.services.keepers.spawn(spawn, self.log.clone())
+        self.start(spawn)
+    }
+
+    fn start(&self, spawn: Spawn) -> Body {
+        let terms = Terms { attempt: Some(self.launch.id), lease_extension: self.launch.lease_extension };
+        self.services.keepers.spawn(spawn, terms, self.log.clone())
     }
 
     fn spawn(&self, command: &Command) -> Spawn {
@@ -186,7 +210,11 @@ impl Attempt<'_> {
         spawn
             .env
             .extend(setting::facts(self.services, self.launch).map(|(name, value)| (format!("DAPHNIS_{name}"), value)));
-        spawn.env.extend(self.checkpoint.as_ref().map(|checkpoint| ("DAPHNIS_CHECKPOINT".into(), checkpoint.path())));
+        if let Some(checkpoint) = &self.checkpoint {
+            let file = checkpoint.path();
+            let paths = [("DAPHNIS_CHECKPOINT", &*file), (scratch::VARIABLE, checkpoint.folder())];
+            spawn.env.extend(paths.map(|(name, path)| (name.into(), path.display().to_string())));
+        }
         spawn
     }
 

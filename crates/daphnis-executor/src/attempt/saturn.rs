@@ -3,8 +3,8 @@
 use std::{
     fs::OpenOptions,
     io::{ErrorKind, Read},
-    os::unix::fs::{OpenOptionsExt, chown},
-    path::{Path, PathBuf},
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -12,10 +12,12 @@ use daphnis_engine::node::Launch;
 use daphnis_model::job::{Command, Convention, EnvValue};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use serde_json::{Map, Value};
-use tempfile::TempDir;
 
-use super::{Outcome, private_folder};
-use crate::process::Spawn;
+use super::Outcome;
+use crate::{
+    process::Spawn,
+    scratch::{Scratch, ScratchFolder},
+};
 
 /// With `command`, a mistake in the profile does not end the shell.
 const READ_PROFILE: &str = "[ ! -r /etc/profile ] || command . /etc/profile; ";
@@ -34,22 +36,20 @@ pub fn local_mode_param(launch: &Launch) -> Option<String> {
 pub fn adapt(spawn: &mut Spawn, command: &Command, result: &ResultFile) {
     if let Command::Shell(script) = command {
         spawn.argv = Command::Shell(format!("{READ_PROFILE}{script}")).argv();
+        // The profile may change where programs are looked for.
+        spawn.script_program.take_if(|program| !program.starts_with('/'));
     }
     spawn.env.push(("VIP_SATURN_OUTPUT_PATH".into(), result.path().to_string_lossy().into_owned()));
 }
 
 /// Each has a folder of its own, so that a script may write beside it and then rename.
-pub struct ResultFile(TempDir);
+pub struct ResultFile(ScratchFolder);
 
 impl ResultFile {
-    pub fn create(scratch: &Path, spawn: &Spawn) -> std::io::Result<Self> {
-        let file = Self(if spawn.account.is_some() { private_folder()? } else { tempfile::tempdir_in(scratch)? });
+    pub fn create(scratch: &Scratch, spawn: &Spawn) -> std::io::Result<Self> {
+        let file = Self(scratch.new_folder(spawn.account.as_ref())?);
         std::fs::write(file.path(), "")?;
-        if let Some(account) = &spawn.account {
-            for path in [&file.path(), file.0.path()] {
-                chown(path, Some(account.uid), Some(account.gid))?;
-            }
-        }
+        file.0.hand_over(&[&file.path()])?;
         Ok(file)
     }
 

@@ -1,6 +1,6 @@
 //! What an attempt is given: its variables, its account, and the values that come from files.
 
-use std::{collections::BTreeMap, ffi::CString, time::Duration};
+use std::{collections::BTreeMap, ffi::CString, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use daphnis_engine::node::Launch;
@@ -11,7 +11,7 @@ use daphnis_model::{
 use nix::unistd::{Uid, User, getgrouplist};
 use tokio::io::AsyncReadExt;
 
-use super::Services;
+use super::{Services, mask::Secrets};
 use crate::process::{Account, Spawn};
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -21,10 +21,12 @@ const VALUE_BYTES: u64 = 64 << 10;
 #[derive(Default)]
 pub struct Setting {
     pub headers: Vec<(String, String)>,
-    pub secrets: Vec<String>,
+    /// `None` if there is nothing to hide.
+    pub secrets: Option<Arc<Secrets>>,
+    secret_values: Vec<String>,
     pub account: Option<Account>,
     env: BTreeMap<String, String>,
-    workdir: Option<String>,
+    workdir: String,
 }
 
 /// What an attempt is told, by the names after `DAPHNIS_`.
@@ -47,13 +49,13 @@ pub fn facts(services: &Services, launch: &Launch) -> [(&'static str, String); 1
 
 impl Setting {
     /// A hung mount or directory server must not hold a shard beyond the reach of a stop.
-    pub async fn prepare(task: Task<'_>) -> Result<Self> {
-        let prepared = tokio::time::timeout(PATIENCE, Self::gather(task)).await;
+    pub async fn prepare(task: Task<'_>, start_folder: &Path) -> Result<Self> {
+        let prepared = tokio::time::timeout(PATIENCE, Self::gather(task, start_folder)).await;
         prepared.context("looking up the job's user, or reading its files, took more than 20 s")?
     }
 
-    async fn gather(task: Task<'_>) -> Result<Self> {
-        let mut setting = Self { workdir: task.workdir().map(Into::into), ..Self::default() };
+    async fn gather(task: Task<'_>, start_folder: &Path) -> Result<Self> {
+        let (mut setting, mut workdir) = (Self::default(), task.workdir().map(String::from));
         if let Some(user) = task.job.user.clone() {
             // The look-up may ask a directory server.
             let (account, env) = tokio::task::spawn_blocking(move || look_up(&user)).await??;
@@ -64,24 +66,36 @@ impl Setting {
             setting.env.insert(name.clone(), value);
         }
         if task.job.convention == Some(Convention::Cron)
-            && setting.workdir.is_none()
+            && workdir.is_none()
             && let Some(home) = setting.env.get("HOME").cloned().or_else(|| std::env::var("HOME").ok())
         {
             // Accounts such as `nobody` have no home, and cron runs their jobs all the same.
-            setting.workdir = tokio::fs::metadata(&home).await.is_ok().then_some(home);
+            workdir = tokio::fs::metadata(&home).await.is_ok().then_some(home);
         }
+        setting.workdir =
+            workdir.map_or(start_folder.into(), |workdir| start_folder.join(workdir)).display().to_string();
         if let Some(Action::Http(request)) = task.actions().next() {
             for (name, value) in &request.headers {
                 let value = setting.resolve(value).await.with_context(|| format!("header {name}"))?;
                 setting.headers.push((name.clone(), value));
             }
         }
+        let values = std::mem::take(&mut setting.secret_values);
+        if !values.is_empty() {
+            setting.secrets = Some(tokio::task::spawn_blocking(|| Secrets::shared(values)).await??);
+        }
         Ok(setting)
     }
 
     pub fn spawn(&self, command: &Command) -> Spawn {
-        let env = self.env.clone().into_iter().collect();
-        Spawn { argv: command.argv(), env, workdir: self.workdir.clone(), account: self.account.clone(), stdin: None }
+        Spawn {
+            argv: command.argv(),
+            env: self.env.clone().into_iter().collect(),
+            workdir: self.workdir.clone(),
+            script_program: command.only_program().map(Into::into),
+            account: self.account.clone(),
+            stdin: None,
+        }
     }
 
     async fn resolve(&mut self, value: &EnvValue) -> Result<String> {
@@ -99,7 +113,7 @@ impl Setting {
         };
         read.await.with_context(|| format!("cannot read {path}"))?;
         let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned();
-        self.secrets.push(text.clone());
+        self.secret_values.push(text.clone());
         Ok(text)
     }
 }

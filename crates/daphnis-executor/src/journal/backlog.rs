@@ -144,22 +144,26 @@ impl Backlog {
     }
 
     /// What to hand in next. It stays until [`Backlog::remove_oldest`].
-    pub fn oldest(&mut self) -> Option<Vec<Event>> {
+    pub fn oldest(&mut self) -> std::io::Result<Option<Vec<Event>>> {
         if self.outgoing.is_empty() && self.segments.is_empty() {
             self.outgoing = self.ranges.take(RANGES_PER_WRITE);
         }
         if !self.outgoing.is_empty() {
-            return Some(self.outgoing.clone());
+            return Ok(Some(self.outgoing.clone()));
         }
-        let (number, _) = *self.segments.front()?;
+        let Some(&(number, _)) = self.segments.front() else { return Ok(None) };
         self.open.take_if(|_| self.segments.len() == 1);
-        let text = std::fs::read(self.path(number));
+        let text = match std::fs::read(self.path(number)) {
+            // Only a file that is gone is given up. Any other may be readable later.
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
+            text => text,
+        };
         let lines = text.iter().flat_map(|text| text.split_inclusive(|byte| *byte == b'\n'));
         let events: Vec<Option<Event>> = lines.map(|line| decode(line).ok()).collect();
         if let Some(gap) = &mut self.gap {
             gap.interrupted |= text.is_err() || events.contains(&None);
         }
-        Some(events.into_iter().flatten().collect())
+        Ok(Some(events.into_iter().flatten().collect()))
     }
 
     pub fn remove_oldest(&mut self) {

@@ -15,7 +15,6 @@ use anyhow::Result;
 use backlog::{Backlog, Gap};
 use daphnis_engine::Job;
 use daphnis_model::{
-    fleet::MemberId,
     journal::{Event, What},
     layout::Key,
     name::{Name, Uid},
@@ -23,12 +22,11 @@ use daphnis_model::{
     time::Millis,
     txn::{Found, Op, Rejection, Txn},
 };
-use daphnis_store::Namespace;
 use futures_util::future::{BoxFuture, Either};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{sync::Notify, time::sleep};
 
-use crate::{Options, clock};
+use crate::{Options, clock, join::Session};
 
 /// The journal is measured again once this executor may have added such a part of its limit.
 const MEASURES_PER_LIMIT: u64 = 64;
@@ -40,8 +38,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 pub struct Journal(Arc<Shared>);
 
 struct Shared {
-    namespace: Namespace,
-    me: MemberId,
+    session: Session,
     limit: u64,
     state: Mutex<State>,
     wake: Notify,
@@ -73,11 +70,11 @@ struct Diverted {
 }
 
 impl Journal {
-    pub fn open(folder: PathBuf, namespace: Namespace, options: &Options, me: &MemberId, size: Gauge) -> Result<Self> {
+    pub fn open(folder: PathBuf, session: Session, options: &Options, size: Gauge) -> Result<Self> {
         let backlog = Backlog::open(folder, options.backlog_limit, size)?;
         let is_full = backlog.gap().is_some();
         let state = Mutex::new(State { is_full, unmeasured: 0, begun: HashMap::new(), diverting: 0, backlog });
-        let shared = Shared { namespace, me: me.clone(), limit: options.journal_limit, state, wake: Notify::new() };
+        let shared = Shared { session, limit: options.journal_limit, state, wake: Notify::new() };
         let journal = Self(Arc::new(shared));
         tokio::spawn(journal.clone().tend());
         Ok(journal)
@@ -87,7 +84,7 @@ impl Journal {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// As [`Namespace::commit`], but the events may take the long way.
+    /// As [`daphnis_store::Namespace::commit`], but the events may take the long way.
     pub fn commit<'a, F: Fn(&Name) -> Option<&'a Job>>(
         &self,
         mut txn: Txn,
@@ -106,13 +103,13 @@ impl Journal {
             self.0.wake.notify_one();
         }
         if diverted.is_empty() {
-            return Box::pin(self.0.namespace.commit(txn));
+            return Box::pin(self.0.session.namespace().commit(txn));
         }
         state.diverting += 1;
         let witness = txn.ops.iter().find(|op| !op.data().is_empty()).cloned();
         let written = match txn == Txn::default() {
             true => Either::Left(std::future::ready(Ok(()))),
-            false => Either::Right(self.0.namespace.commit(txn)),
+            false => Either::Right(self.0.session.namespace().commit(txn)),
         };
         let journal = self.clone();
         Box::pin(async move {
@@ -134,7 +131,7 @@ impl Journal {
 
     /// `None` if another has written the node since.
     async fn was_stored(&self, write: &Op) -> Option<bool> {
-        match (self.0.namespace.read(&[write.node().clone()]).await.ok()?.pop()?, write) {
+        match (self.0.session.namespace().read(&[write.node().clone()]).await.ok()?.pop()?, write) {
             (Found::Data(data, _), _) if data == write.data() => Some(true),
             (Found::Data(_, found), Op::Set(.., Some(version))) if found == *version => Some(false),
             (Found::Missing, Op::Create(..)) => Some(false),
@@ -147,29 +144,29 @@ impl Journal {
         let journal = self.clone();
         tokio::spawn(async move {
             let txn = Txn { ops: Vec::new(), events: vec![event] };
-            while matches!(journal.commit(txn.clone(), |_| None).await, Err(Rejection::Unknown(_))) {
+            while journal.commit(txn.clone(), |_| None).await.is_err() {
                 sleep(PAUSE).await;
             }
         });
     }
 
     fn about_me(&self, uid: Uid, at: Millis, what: What) -> Event {
-        Event { job: self.0.me.name.clone(), uid, at, what }
+        Event { job: self.0.session.me().name, uid, at, what }
     }
 
     pub fn announce(&self, what: What) {
-        self.note(self.about_me(self.0.me.incarnation, clock::now().wall, what));
+        self.note(self.about_me(self.0.session.me().incarnation, clock::now().wall, what));
     }
 
     /// Says that this executor leaves of its own accord, and puts on disk what the next one is to hand in.
     pub async fn close(&self) {
         self.state().backlog.close();
-        let left = self.about_me(self.0.me.incarnation, clock::now().wall, What::Left {});
+        let left = self.about_me(self.0.session.me().incarnation, clock::now().wall, What::Left {});
         _ = tokio::time::timeout(FAREWELL, self.hand_in(vec![left])).await;
     }
 
     async fn hand_in(&self, events: Vec<Event>) -> Result<(), Rejection> {
-        self.0.namespace.commit(Txn { ops: Vec::new(), events }).await
+        self.0.session.namespace().commit(Txn { ops: Vec::new(), events }).await
     }
 
     async fn tend(self) {
@@ -187,7 +184,7 @@ impl Journal {
     }
 
     async fn tend_once(&self, announced: &mut Option<Uid>) -> Result<()> {
-        let Shared { namespace, limit, .. } = &*self.0;
+        let (namespace, limit) = (self.0.session.namespace(), &self.0.limit);
         let was_full = self.state().is_full;
         let stays_full = was_full && namespace.children(Key::Servers).await?.is_empty();
         let mut bytes = if stays_full { *limit } else { namespace.journal_bytes().await? };
@@ -206,7 +203,7 @@ impl Journal {
             *announced = Some(uid);
         }
         while bytes < limit / 2 {
-            let Some(events) = self.state().backlog.oldest() else { return self.close_gap().await };
+            let Some(events) = self.state().backlog.oldest()? else { return self.close_gap().await };
             bytes += events.len() as u64 * EVENT_BYTES / 2;
             self.hand_in(events).await?;
             self.state().backlog.remove_oldest();

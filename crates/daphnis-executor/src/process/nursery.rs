@@ -11,43 +11,61 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use daphnis_model::name::Uid;
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
         resource::{Resource, getrlimit, setrlimit},
-        signal::{SigSet, Signal},
+        signal::{SigSet, Signal, kill},
         signalfd::{SfdFlags, SignalFd},
         socket::{AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg, socketpair},
-        wait::WaitStatus,
     },
-    unistd::{ForkResult, Pid, fork},
+    unistd::{ForkResult, Pid, fork, getpid},
 };
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
-    keeper, tree,
+    cgroup::Cgroup,
+    keeper,
+    tree::{self, Change, Found},
     wire::{self, Reply, Status},
 };
 
 /// The first argument that makes the binary a nursery.
 pub const NURSERY_COMMAND: &str = "keepers";
+/// Every process of a job inherits this variable, which names the executor process that started it.
+pub const MARK_VARIABLE: &str = "DAPHNIS_PROCESS_MARK";
 
 pub struct Nursery {
     process: tokio::process::Child,
+    pub(super) pid: Pid,
+    pub cgroup: Option<Cgroup>,
     /// Takes the two descriptors of each new keeper: its socket and its output pipe.
     pub(super) requests: OwnedFd,
 }
 
 impl Nursery {
-    pub fn start() -> Result<Self> {
+    /// `id` names this executor process.
+    pub fn start(id: Uid) -> Result<Self> {
         tree::check_support()?;
         let (requests, theirs) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        let cgroup = Cgroup::for_executor(id);
         // Jobs inherit the nursery's environment, so the secret and the executor's settings stop here.
         let environment = std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"DAPHNIS_"));
         let mut command = tokio::process::Command::new("/proc/self/exe");
-        command.arg0("daphnis").arg(NURSERY_COMMAND).env_clear().envs(environment).stdin(theirs);
+        command.arg0("daphnis").arg(NURSERY_COMMAND).args(cgroup.iter().map(|cgroup| &cgroup.0));
+        command.env_clear().envs(environment).env(MARK_VARIABLE, id.to_string()).stdin(theirs);
+        let mut child_signals = signal(SignalKind::child())?;
         let process = command.spawn().context("cannot start the process that starts attempts")?;
+        let pid = Pid::from_raw(process.id().context("the process that starts attempts has died")? as i32);
+        // A nursery that somebody has stopped is continued at once. It does the same for its keepers.
+        tokio::spawn(async move {
+            while child_signals.recv().await.is_some() && tree::children(getpid()).contains(&pid) {
+                _ = kill(pid, Signal::SIGCONT);
+            }
+        });
         raise_descriptor_limit()?;
-        Ok(Self { process, requests })
+        Ok(Self { process, pid, cgroup, requests })
     }
 
     pub async fn exited(&mut self) {
@@ -61,10 +79,22 @@ fn raise_descriptor_limit() -> nix::Result<(u64, u64)> {
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map(|()| (soft, hard))
 }
 
+/// Whoever started the executor may have left files open, such as a lock or a deploy script's pipe.
+fn close_inherited_descriptors() -> Result<()> {
+    let open = std::fs::read_dir("/proc/self/fd")?.flatten();
+    let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // One of them was the listing's own, which is closed by now.
+    open.into_iter().filter(|descriptor| *descriptor > 2).for_each(|descriptor| _ = nix::unistd::close(descriptor));
+    Ok(())
+}
+
 /// The nursery's whole life. It must be called before any thread is started.
 pub fn run_nursery() -> Result<()> {
     nix::sys::prctl::set_name(c"daphnis-keeper")?;
+    close_inherited_descriptors()?;
     tree::adopt_orphans()?;
+    let cgroup = std::env::args_os().nth(2).map(|path| Cgroup(path.into()));
+    let cgroup_of = |keeper| cgroup.as_ref().map(|cgroup| cgroup.of_keeper(keeper));
     let limits = raise_descriptor_limit()?;
     // Handlers, unlike ignoring, do not pass to jobs. A signal to every `daphnis` process must drain, not orphan.
     for signal in signal_hook::consts::TERM_SIGNALS.iter().chain(&[signal_hook::consts::SIGHUP]) {
@@ -76,18 +106,35 @@ pub fn run_nursery() -> Result<()> {
     let requests = std::io::stdin();
     // The nursery holds each keeper's socket too, to speak for one that has been killed.
     let mut keepers: HashMap<Pid, UnixStream> = HashMap::new();
-    let mut killed: Vec<UnixStream> = Vec::new();
+    // With each, whether it has been told that its tree cannot be killed.
+    let mut killed: Vec<(Pid, UnixStream, bool)> = Vec::new();
     let mut is_orphaned = false;
     loop {
-        let has_children = tree::reap(|pid, status| {
-            killed.extend(keepers.remove(&pid).filter(|_| !matches!(status, WaitStatus::Exited(_, 0))));
+        let has_children = tree::reap(|pid, change| match change {
+            _ if !keepers.contains_key(&pid) => {}
+            Change::Stopped => _ = kill(pid, Signal::SIGCONT),
+            Change::Exited(0) => {
+                keepers.remove(&pid);
+                cgroup_of(pid).inspect(Cgroup::remove);
+            }
+            _ => {
+                cgroup_of(pid).inspect(|cgroup| _ = cgroup.kill());
+                killed.extend(keepers.remove(&pid).map(|socket| (pid, socket, false)));
+            }
         });
-        if !killed.is_empty() && !tree::signal_descendants(Signal::SIGKILL, |pid| keepers.contains_key(&pid)) {
-            for mut socket in killed.drain(..) {
+        let left = (!killed.is_empty()).then(|| tree::kill_descendants(getpid(), |pid| keepers.contains_key(&pid)));
+        if left == Some(Found::Nothing) {
+            for (pid, mut socket, _) in killed.drain(..) {
+                cgroup_of(pid).inspect(Cgroup::remove);
                 _ = socket.write_all(&wire::line(&Reply::Gone(Status::KeeperDied)));
+            }
+        } else if left == Some(Found::OnlyForbidden) && cgroup.is_none() {
+            for (_, socket, is_told) in killed.iter_mut().filter(|(.., is_told)| !is_told) {
+                *is_told = socket.write_all(&wire::line(&Reply::Unkillable)).is_ok();
             }
         }
         if is_orphaned && !has_children {
+            cgroup.inspect(Cgroup::remove);
             return Ok(());
         }
         let mut sources =
@@ -113,7 +160,7 @@ pub fn run_nursery() -> Result<()> {
                 drop((keepers, killed));
                 nix::unistd::dup2_stdin(std::fs::File::open("/dev/null")?)?;
                 setrlimit(Resource::RLIMIT_NOFILE, limits.0, limits.1)?;
-                return keeper::run(socket, &output, &child_signals);
+                return keeper::run(socket, output, cgroup_of(getpid()), &child_signals);
             }
             Err(error) => {
                 _ = socket.write_all(&wire::line(&Reply::Gone(Status::NotStarted(format!("cannot fork: {error}")))))

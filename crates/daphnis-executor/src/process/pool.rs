@@ -7,14 +7,16 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
-use daphnis_model::time::Millis;
-use nix::sys::{
-    signal::Signal as UnixSignal,
-    socket::{ControlMessage, MsgFlags, sendmsg},
-    stat::{Mode, fchmod},
+use anyhow::{Result, bail};
+use daphnis_model::{logs::AttemptId, time::Millis};
+use nix::{
+    sys::{
+        signal::{SIGKILL, kill},
+        socket::{ControlMessage, MsgFlags, sendmsg},
+        stat::{Mode, fchmod},
+    },
+    unistd::Pid,
 };
-use nix::unistd::Pid;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest, Lines},
     net::{
@@ -22,15 +24,25 @@ use tokio::{
         unix::{OwnedReadHalf, OwnedWriteHalf, pipe},
     },
     sync::{Notify, watch},
-    time::Instant,
+    time::{Instant, sleep_until, timeout},
 };
 
-use super::wire::{self, Reply, Request, Spawn, Status};
-use crate::attempt::{Body, Outcome, Remote, Signal};
+use super::{
+    tree::{self, Found, ProcessId},
+    wire::{self, Reply, Request, Spawn, Status},
+};
+use crate::{
+    attempt::{Body, Outcome, Remote, Signal},
+    recovery::{Entry, Recorder},
+};
 
 /// Long enough to serve a job that runs every minute.
 const IDLE_LIFE: Duration = Duration::from_secs(90);
 const READ_BYTES: usize = 32 << 10;
+/// A keeper that has not carried out a kill in this time may be frozen, so the executor does it too.
+const KILL_WAIT: Duration = Duration::from_secs(1);
+/// A nursery that has not forked a keeper, or answered for a dead one, in this time is frozen.
+const NURSERY_WAIT: Duration = Duration::from_secs(15);
 
 /// Takes what a process tree writes.
 pub trait Output: Send + Sync + 'static {
@@ -40,31 +52,49 @@ pub trait Output: Send + Sync + 'static {
     fn starts_below(&self, _keeper: Pid) {}
 }
 
+/// On whose behalf a tree runs, and for how long.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// `None` for a worker, which serves several.
+    pub attempt: Option<AttemptId>,
+    pub lease_extension: Millis,
+}
+
 #[derive(Clone)]
 pub struct Keepers(Arc<Pool>);
 
 struct Pool {
-    nursery: UnixDatagram,
+    /// One request is sent at a time, as each takes two more descriptors until it is.
+    nursery: tokio::sync::Mutex<UnixDatagram>,
+    nursery_pid: Pid,
     /// The most recently used last.
     idle: Mutex<Vec<(Instant, Keeper)>>,
     lease: watch::Receiver<Millis>,
+    recorder: Recorder,
 }
 
 struct Keeper {
-    pid: Option<Pid>,
-    requests: OwnedWriteHalf,
-    replies: Lines<BufReader<OwnedReadHalf>>,
+    line: Line,
     /// Standard output and error of whatever runs under it.
     output: pipe::Receiver,
 }
 
+/// The executor's end of a keeper's socket.
+struct Line {
+    keeper: ProcessId,
+    requests: OwnedWriteHalf,
+    replies: Replies,
+}
+
+type Replies = Lines<BufReader<OwnedReadHalf>>;
+
 impl Keepers {
     /// `lease` is when keepers kill their trees, on the steady clock.
-    pub fn new(nursery: &super::Nursery, lease: watch::Receiver<Millis>) -> Result<Self> {
+    pub fn new(nursery: &super::Nursery, lease: watch::Receiver<Millis>, recorder: Recorder) -> Result<Self> {
         let requests = std::os::unix::net::UnixDatagram::from(nursery.requests.try_clone()?);
         requests.set_nonblocking(true)?;
-        let nursery = UnixDatagram::from_std(requests)?;
-        let pool = Arc::new(Pool { nursery, idle: Mutex::default(), lease });
+        let (nursery_pid, nursery) = (nursery.pid, UnixDatagram::from_std(requests)?.into());
+        let pool = Arc::new(Pool { nursery, nursery_pid, idle: Mutex::default(), lease, recorder });
         let retired = pool.clone();
         tokio::spawn(async move {
             loop {
@@ -75,19 +105,26 @@ impl Keepers {
         Ok(Self(pool))
     }
 
-    pub fn spawn(&self, spawn: Spawn, output: Arc<impl Output>) -> Body {
+    pub fn spawn(&self, spawn: Spawn, terms: Terms, output: Arc<impl Output>) -> Body {
         let pool = self.0.clone();
-        Body::start(|remote| async move {
+        Body::start(|mut remote| async move {
             let idle = std::iter::from_fn(|| pool.idle().pop()).map(|(_, keeper)| keeper).find(Keeper::is_waiting);
             let mut keeper = match idle {
                 Some(keeper) => keeper,
-                None => match pool.new_keeper().await {
-                    Ok(keeper) => keeper,
-                    Err(error) => return Outcome::failure(format!("cannot start a keeper: {error:#}")),
+                None => tokio::select! {
+                    keeper = pool.new_keeper() => match keeper {
+                        Ok(keeper) => keeper,
+                        Err(error) => return Outcome::not_started(format!("cannot start a keeper: {error:#}")),
+                    },
+                    _ = remote.signal() => return Outcome::failure("it was stopped before it started".into()),
                 },
             };
-            let status = keeper.run(spawn, pool.lease.clone(), remote, &*output).await;
-            if matches!(status, Status::Exited(_) | Status::Signalled(_)) {
+            let id = keeper.line.keeper;
+            output.starts_below(id.pid());
+            pool.recorder.record(Entry::TreeBegins { keeper: id, attempt: terms.attempt });
+            let (status, is_reusable) = keeper.run(&pool, spawn, terms, remote, &*output).await;
+            pool.recorder.record(Entry::TreeGone { keeper: id.number });
+            if is_reusable {
                 pool.idle().push((Instant::now(), keeper));
             }
             outcome(status)
@@ -101,6 +138,24 @@ impl Pool {
     }
 
     async fn new_keeper(&self) -> Result<Keeper> {
+        let fork = async {
+            let (socket, output) = self.ask_nursery().await?;
+            let (replies, requests) = socket.into_split();
+            let mut replies = BufReader::with_capacity(128, replies).lines();
+            match next_reply(&mut replies).await {
+                Some(Reply::Born(keeper)) => Ok(Keeper { line: Line { keeper, requests, replies }, output }),
+                Some(Reply::Gone(Status::NotStarted(reason))) => bail!(reason),
+                _ => bail!("it died at once"),
+            }
+        };
+        match timeout(NURSERY_WAIT, fork).await {
+            Ok(keeper) => keeper,
+            Err(_) => bail!("the process that forks keepers does not answer"),
+        }
+    }
+
+    async fn ask_nursery(&self) -> Result<(UnixStream, pipe::Receiver)> {
+        let nursery = self.nursery.lock().await;
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let (reader, writer) = std::io::pipe()?;
         // So that a job under another account can open /dev/stdout.
@@ -108,53 +163,102 @@ impl Pool {
         let descriptors = [theirs.as_raw_fd(), writer.as_raw_fd()];
         let send = || {
             let rights = [ControlMessage::ScmRights(&descriptors)];
-            Ok(sendmsg::<()>(self.nursery.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_DONTWAIT, None)?)
+            Ok(sendmsg::<()>(nursery.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_DONTWAIT, None)?)
         };
-        self.nursery.async_io(Interest::WRITABLE, send).await?;
+        nursery.async_io(Interest::WRITABLE, send).await?;
         ours.set_nonblocking(true)?;
-        let (replies, requests) = UnixStream::from_std(ours)?.into_split();
-        let output = pipe::Receiver::from_owned_fd(reader.into())?;
-        Ok(Keeper { pid: None, requests, replies: BufReader::with_capacity(128, replies).lines(), output })
+        Ok((UnixStream::from_std(ours)?, pipe::Receiver::from_owned_fd(reader.into())?))
+    }
+}
+
+async fn next_reply(replies: &mut Replies) -> Option<Reply> {
+    daphnis_model::decode(replies.next_line().await.ok()??.as_bytes()).ok()
+}
+
+impl Line {
+    /// Returns when the tree is gone, with whether the keeper is fit for another.
+    async fn control(&mut self, pool: &Pool, spawn: Spawn, terms: Terms, mut remote: Remote) -> (Status, bool) {
+        let mut lease = pool.lease.clone();
+        // A keeper that does not read must not hold up this loop, so requests wait here.
+        let mut unsent = wire::line(&Request::Spawn(spawn, *lease.borrow_and_update() + terms.lease_extension));
+        let (mut main_status, mut is_unkillable) = (None, false);
+        // When the kill was ordered, and when to see to it next.
+        let (mut killing, mut next_look) = (None::<Instant>, Instant::now());
+        loop {
+            tokio::select! {
+                           biased;
+                           // If the keeper has died, the nursery answers for it.
+                           sent = self.requests.write(&unsent), if !unsent.is_empty() => {
+            unsent.drain(..sent.unwrap_or(unsent.len()));
+            }
+                           reply = next_reply(&mut self.replies) => match reply {
+                               Some(Reply::Born(_)) => {}
+                               Some(Reply::Started(session)) => pool.recorder.record(Entry::Session { keeper: self.keeper.number, session }),
+                               Some(Reply::Lingering(status)) => remote.linger(outcome(main_status.insert(status).clone())),
+                               Some(Reply::Unkillable) => {
+                                   is_unkillable = true;
+                                   remote.report_unkillable();
+                               }
+                               Some(Reply::Gone(Status::KeeperDied)) => return (main_status.unwrap_or(Status::KeeperDied), false),
+                               Some(Reply::Gone(status)) => return (status, unsent.is_empty()),
+                               // The nursery has died too. Nobody can say that the tree is gone, and the executor is ending.
+                               None => std::future::pending().await,
+                           },
+                           signal = remote.signal() => if signal == Signal::Kill {
+                               next_look = *killing.get_or_insert_with(Instant::now) + KILL_WAIT;
+                               unsent.extend(wire::line(&Request::Kill));
+                           } else {
+                               unsent.extend(wire::line(&Request::Terminate));
+                           },
+                           Ok(()) = lease.changed(), if unsent.is_empty() => {
+                               unsent = wire::line(&Request::Lease(*lease.borrow_and_update() + terms.lease_extension));
+                           }
+                           () = async { sleep_until(next_look).await }, if killing.is_some() && !is_unkillable => {
+                               next_look = Instant::now() + KILL_WAIT / 4;
+                               if killing.is_some_and(|ordered| self.kill_without_keeper(pool, ordered.elapsed())) {
+                                   return (main_status.unwrap_or(Status::KeeperDied), false);
+                               }
+                           }
+                       }
+        }
+    }
+
+    /// Does the work of a keeper that a debugger or a freezer holds. Returns whether the tree is gone.
+    fn kill_without_keeper(&self, pool: &Pool, waited: Duration) -> bool {
+        if !self.keeper.is_alive() {
+            if waited > NURSERY_WAIT {
+                // The executor then ends, and its warden kills all that is left.
+                _ = kill(pool.nursery_pid, SIGKILL);
+            }
+            return false;
+        }
+        // The second round finds a process that moved to the keeper during the first.
+        let is_gone = (0..2).all(|_| tree::kill_descendants(self.keeper.pid(), |_| false) == Found::Nothing);
+        is_gone && self.keeper.is_alive() && kill(self.keeper.pid(), SIGKILL).is_ok()
     }
 }
 
 impl Keeper {
     /// False if it was killed while idle.
     fn is_waiting(&self) -> bool {
-        self.requests.as_ref().try_read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+        let socket = self.line.requests.as_ref();
+        socket.try_read(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
     }
 
     async fn run(
         &mut self,
+        pool: &Pool,
         spawn: Spawn,
-        mut lease: watch::Receiver<Millis>,
-        mut remote: Remote,
+        terms: Terms,
+        remote: Remote,
         output: &impl Output,
-    ) -> Status {
-        let Self { pid, requests, replies, output: pipe } = self;
-        pid.inspect(|pid| output.starts_below(*pid));
+    ) -> (Status, bool) {
+        let Self { line, output: pipe } = self;
         let gone = Notify::new();
         let control = async {
-            let mut request = Some(Request::Spawn(spawn, *lease.borrow_and_update()));
-            let status = loop {
-                if let Some(request) = request.take() {
-                    // If the keeper has died, the nursery answers for it.
-                    _ = requests.write_all(&wire::line(&request)).await;
-                }
-                tokio::select! {
-                    signal = remote.signal() => request = Some(if signal == Signal::Kill { Request::Kill } else { Request::Terminate }),
-                    Ok(()) = lease.changed() => request = Some(Request::Lease(*lease.borrow_and_update())),
-                    line = replies.next_line() => match line.ok().flatten().and_then(|line| daphnis_model::decode(line.as_bytes()).ok()) {
-                        Some(Reply::Born(id)) => output.starts_below(*pid.insert(Pid::from_raw(id))),
-                        Some(Reply::Lingering(status)) => remote.linger(outcome(status)),
-                        Some(Reply::Gone(status)) => break status,
-                        // The nursery has died too. Nobody can say that the tree is gone, and the executor is ending.
-                        None => std::future::pending().await,
-                    },
-                }
-            };
+            let ended = line.control(pool, spawn, terms, remote).await;
             gone.notify_one();
-            status
+            ended
         };
         // Apart from the control, so that output which cannot be stored yet never holds up a kill.
         let pump = async {
@@ -169,7 +273,8 @@ impl Keeper {
                             Ok(_) => output.write(&bytes).await,
                             Err(_) => {}
                         }
-                        tokio::task::coop::consume_budget().await;
+                        // Other jobs and the lease get their turn after each piece, however much this one writes.
+                        tokio::task::yield_now().await;
                     }
                 }
             }
@@ -191,11 +296,9 @@ fn outcome(status: Status) -> Outcome {
     match status {
         Status::Exited(0) => Outcome { exit_code: Some(0), ..Outcome::success() },
         Status::Exited(code) => Outcome { exit_code: Some(code), ..Outcome::failure(format!("exit status {code}")) },
-        Status::Signalled(number) => Outcome::failure(match UnixSignal::try_from(number) {
-            Ok(signal) => format!("killed by {signal}"),
-            Err(_) => "killed by a real-time signal".into(),
-        }),
-        Status::NotStarted(reason) => Outcome::failure(reason),
+        Status::Signalled(number) => Outcome::failure(format!("killed by {}", tree::signal_name(number))),
+        Status::NotStarted(reason) => Outcome::not_started(reason),
+        Status::ProgramMissing(code, reason) => Outcome { exit_code: Some(code), ..Outcome::not_started(reason) },
         Status::KeeperDied => Outcome::failure("the keeper of its processes was killed".into()),
         Status::LeaseEnded => Outcome::lease_lost(),
     }

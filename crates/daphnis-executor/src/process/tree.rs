@@ -1,15 +1,105 @@
 //! Finds, signals and reaps the descendants of this process, which is a subreaper.
 
+use std::collections::{BTreeSet, VecDeque};
+
 use anyhow::{Context, Result};
 use daphnis_model::time::Millis;
 use nix::{
     errno::Errno,
-    sys::{
-        signal::{Signal, kill},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
-    },
+    sys::signal::{Signal, kill},
     unistd::{Pid, getpid},
 };
+use rustix::process::{WaitOptions, wait};
+use serde::{Deserialize, Serialize};
+
+/// Names a process for as long as the host stays up, although its number may be used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub number: i32,
+    /// On the steady clock, rounded down to a hundredth of a second.
+    pub started_at: Millis,
+}
+
+/// A process that has not exited.
+pub struct Process {
+    pub id: ProcessId,
+    pub parent: i32,
+    pub session: i32,
+}
+
+impl ProcessId {
+    pub fn own() -> Result<Self> {
+        Ok(Process::find(getpid()).context("cannot read this process in /proc")?.id)
+    }
+
+    pub fn pid(self) -> Pid {
+        Pid::from_raw(self.number)
+    }
+
+    pub fn is_alive(self) -> bool {
+        Process::find(self.pid()).is_some_and(|process| process.id == self)
+    }
+}
+
+impl Process {
+    pub fn find(pid: Pid) -> Option<Self> {
+        /// The kernel counts in hundredths of a second, whatever its real tick.
+        const TICK: Millis = 10;
+        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+        let [state, parent, _, session, ..] = fields[..] else { return None };
+        let (threads, started) = (*fields.get(17)?, fields.get(19)?.parse::<Millis>().ok()?);
+        // A process whose first thread has exited looks like a zombie while the others run on.
+        if ["Z", "X"].contains(&state) && threads.parse::<u32>().ok()? <= 1 {
+            return None;
+        }
+        let id = ProcessId { number: pid.as_raw(), started_at: started * TICK };
+        Some(Self { id, parent: parent.parse().ok()?, session: session.parse().ok()? })
+    }
+
+    pub fn all() -> Vec<Self> {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::find(Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))).collect()
+    }
+}
+
+/// How a child has ended, or that it has been stopped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Exited(i32),
+    Signalled(i32),
+    Stopped,
+}
+
+/// What a round of killing came across.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Default)]
+pub enum Found {
+    #[default]
+    Nothing,
+    /// Only processes that run as another user, and that this one may not signal.
+    OnlyForbidden,
+    /// Processes that may take a moment to die.
+    Killed,
+}
+
+impl Found {
+    pub fn by_killing(pid: Pid) -> Self {
+        match kill(pid, Signal::SIGKILL) {
+            Err(Errno::EPERM) if Process::find(pid).is_some() => Self::OnlyForbidden,
+            // What it started may have moved to another parent since it was listed, so another round is needed.
+            _ => Self::Killed,
+        }
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        if other > self { other } else { self }
+    }
+}
+
+pub fn signal_name(number: i32) -> String {
+    Signal::try_from(number).map_or_else(|_| "a real-time signal".into(), |signal| signal.to_string())
+}
 
 /// Makes orphaned descendants this process's children.
 pub fn adopt_orphans() -> Result<()> {
@@ -34,59 +124,69 @@ pub fn children(parent: Pid) -> Vec<Pid> {
         .collect()
 }
 
-/// The living descendants of `root`, each with the time of its start on the steady clock, rounded down.
-pub fn descendants(root: Pid) -> Vec<(Pid, Millis)> {
-    /// The kernel counts in hundredths of a second, whatever its real tick.
-    const TICK: Millis = 10;
-    let started = |pid: Pid| {
-        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-        fields
-            .next()
-            .filter(|state| *state != "Z")
-            .and(fields.nth(18)?.parse::<Millis>().ok())
-            .map(|ticks| (pid, ticks * TICK))
-    };
-    let (mut found, mut next) = (children(root), 0);
-    while let Some(&pid) = found.get(next) {
-        found.extend(children(pid));
-        next += 1;
-    }
-    found.into_iter().filter_map(started).collect()
-}
-
-/// Signals every child that is not spared, and all below it. Returns whether there was one.
+/// Calls `visit` with each descendant of `root`, parents first, and leaves out what is below one that it declines.
 ///
 /// A process forked during the walk can escape one call, but not the next: it is adopted when its parent dies.
-pub fn signal_descendants(signal: Signal, is_spared: impl Fn(Pid) -> bool) -> bool {
-    let mut found: Vec<Pid> = children(getpid()).into_iter().filter(|child| !is_spared(*child)).collect();
-    let mut next = 0;
-    while let Some(&pid) = found.get(next) {
-        found.extend(children(pid));
-        // Killing at once keeps a fork bomb from outrunning the walk.
-        if signal == Signal::SIGKILL {
-            _ = kill(pid, signal);
-        }
-        next += 1;
-    }
-    if signal != Signal::SIGKILL {
-        // A stopped process acts on a signal only once it continues.
-        for signal in [signal, Signal::SIGCONT] {
-            found.iter().for_each(|pid| _ = kill(*pid, signal));
+pub fn walk(root: Pid, mut visit: impl FnMut(Pid) -> bool) {
+    let mut unvisited = VecDeque::from(children(root));
+    while let Some(pid) = unvisited.pop_front() {
+        // They are listed first, because they move elsewhere if the visit kills their parent.
+        let below = children(pid);
+        if visit(pid) {
+            unvisited.extend(below);
         }
     }
-    !found.is_empty()
 }
 
-/// Reaps every child that has ended. Returns whether any child is left.
-pub fn reap(mut ended: impl FnMut(Pid, WaitStatus)) -> bool {
+/// The living descendants of `root`.
+pub fn descendants(root: Pid) -> Vec<ProcessId> {
+    let mut found = Vec::new();
+    walk(root, |pid| {
+        found.extend(Process::find(pid).map(|process| process.id));
+        true
+    });
+    found
+}
+
+/// Kills every descendant of `root`, but for those that are spared and all below them.
+pub fn kill_descendants(root: Pid, is_spared: impl Fn(Pid) -> bool) -> Found {
+    let own: BTreeSet<Pid> = if root == getpid() { children(root).into_iter().collect() } else { BTreeSet::new() };
+    let mut found = Found::Nothing;
+    walk(root, |pid| {
+        let is_target = !is_spared(pid);
+        // Killing at once keeps a fork bomb from outrunning the walk. A child that has just died counts too, as its
+        // own children may have been adopted since the walk began.
+        if is_target && (own.contains(&pid) || Process::find(pid).is_some()) {
+            found = found.and(Found::by_killing(pid));
+        }
+        is_target
+    });
+    found
+}
+
+/// Asks every descendant to end.
+pub fn terminate_descendants() {
+    let found = descendants(getpid());
+    // A stopped process acts on a signal only once it continues.
+    for signal in [Signal::SIGTERM, Signal::SIGCONT] {
+        found.iter().for_each(|process| _ = kill(process.pid(), signal));
+    }
+}
+
+/// Reaps every child that has ended, and reports those that have been stopped. Returns whether any child is left.
+pub fn reap(mut changed: impl FnMut(Pid, Change)) -> bool {
+    // This also waits for children that do not signal their exit.
+    let every_kind = WaitOptions::from_bits_retain(nix::libc::__WALL as u32);
     loop {
-        match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
-            Ok(WaitStatus::StillAlive) => return true,
-            Ok(status) => status.pid().into_iter().for_each(|pid| ended(pid, status)),
-            Err(Errno::ECHILD) => return false,
-            // A child that died of a real-time signal is reaped, but `nix` cannot name the signal.
-            Err(_) => {}
+        match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | every_kind) {
+            Ok(None) => return true,
+            Ok(Some((pid, status))) => {
+                let ended =
+                    status.exit_status().map(Change::Exited).or(status.terminating_signal().map(Change::Signalled));
+                changed(Pid::from_raw(pid.as_raw_pid()), ended.unwrap_or(Change::Stopped));
+            }
+            Err(rustix::io::Errno::INTR) => {}
+            Err(_) => return false,
         }
     }
 }

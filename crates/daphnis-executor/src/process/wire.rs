@@ -3,6 +3,8 @@
 use daphnis_model::time::Millis;
 use serde::{Deserialize, Serialize};
 
+use super::tree::ProcessId;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// With the lease's end, on the steady clock.
@@ -17,7 +19,10 @@ pub struct Spawn {
     pub argv: Vec<String>,
     /// Added to the nursery's own.
     pub env: Vec<(String, String)>,
-    pub workdir: Option<String>,
+    /// An absolute path, which is followed at each start.
+    pub workdir: String,
+    /// The program that a one-command shell script runs. If that is missing, none of the job's code can have run.
+    pub script_program: Option<String>,
     pub account: Option<Account>,
     pub stdin: Option<String>,
 }
@@ -31,8 +36,12 @@ pub struct Account {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// A new keeper's first word: its process id.
-    Born(i32),
+    /// A new keeper's first word.
+    Born(ProcessId),
+    /// The id of the main process, which is also that of the tree's session.
+    Started(i32),
+    /// The tree is being killed, and what is left of it may not be signalled.
+    Unkillable,
     /// The main process has ended, and others have not.
     Lingering(Status),
     /// No process of the tree is left.
@@ -44,6 +53,8 @@ pub enum Status {
     Exited(i32),
     Signalled(i32),
     NotStarted(String),
+    /// The shell exited with this status, because the script's program could not be started.
+    ProgramMissing(i32, String),
     LeaseEnded,
     /// From the nursery, once it has killed what the keeper left.
     KeeperDied,

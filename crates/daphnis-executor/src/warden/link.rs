@@ -1,9 +1,10 @@
 //! The line between an executor and its warden, and the signals that both heed.
 
-use std::os::fd::AsFd;
+use std::{os::fd::AsFd, path::PathBuf};
 
 use anyhow::{Context, Result};
 use daphnis_model::{name::Uid, time::Millis};
+use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
@@ -18,6 +19,7 @@ pub enum Report {
     Joining(Uid),
     /// With no later report by then, on the steady clock, the executor is frozen.
     Deadline(Millis),
+    RecoveryFile(PathBuf),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,16 +66,18 @@ impl Receiver {
     }
 }
 
-/// The first signal drains, and the next quits.
+/// The first SIGTERM or SIGINT drains, and the next quits. SIGHUP only drains, as a terminal that closes may send two.
 pub struct Signals {
     sources: [Signal; 2],
+    hangup: Option<Signal>,
     is_draining: bool,
 }
 
 impl Signals {
     pub fn new() -> Result<Self> {
         let sources = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-        Ok(Self { sources, is_draining: false })
+        let hangup = (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?;
+        Ok(Self { sources, hangup, is_draining: false })
     }
 
     pub async fn next(&mut self) -> Order {
@@ -81,9 +85,17 @@ impl Signals {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => return Order::Drain,
         }
         if std::mem::replace(&mut self.is_draining, true) { Order::Quit } else { Order::Drain }
     }
+}
+
+/// As it does under `nohup`, whose user wants it to outlive the terminal.
+fn ignores_hangup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|signals| signals & 1 << (nix::libc::SIGHUP - 1) != 0)
 }
 
 /// The executor's end.

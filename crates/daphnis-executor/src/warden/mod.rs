@@ -1,14 +1,15 @@
 //! The executor's small parent. A dead process need not cost a session timeout: the warden kills what the executor
 //! started, confirms that, frees its shards at once, and starts another.
 
+mod cleanup;
 mod link;
 
 use std::{
     os::{
         fd::OwnedFd,
-        unix::{net::UnixStream, process::CommandExt},
+        unix::{fs::MetadataExt, net::UnixStream, process::CommandExt},
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, ExitCode},
     sync::Arc,
     time::Duration,
@@ -17,35 +18,32 @@ use std::{
 use anyhow::{Context, Result};
 use daphnis_engine::node::Exit;
 use daphnis_model::{
-    layout::Key,
     name::{Name, Uid},
     time::{Millis, Span},
-    txn::{Op, Rejection},
 };
-use daphnis_store::{Connector, Error, Namespace, Store};
+use daphnis_store::Connector;
 use link::Signals;
 pub(crate) use link::{Link, Order, Report, Reporter};
-use nix::{
-    sys::{signal::Signal, wait::WaitStatus},
-    unistd::{Pid, getpid},
-};
+use nix::unistd::{AccessFlags, Pid, access, getpid};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::{Instant, sleep, timeout},
 };
 
-use crate::{clock, join::find_member, process::tree};
+use crate::{
+    clock,
+    process::tree::{self, Change, ProcessId},
+    recovery::Place,
+};
 
 const CHILD_MARK: &str = "DAPHNIS_WARDEN_PID";
+const START_FOLDER: &str = "DAPHNIS_WARDEN_FOLDER";
 const EXIT_RESTART: u8 = 75;
 const EXIT_EXPELLED: u8 = 76;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// An executor that lasted this long starts the backoff afresh.
 const HEALTHY: Duration = Duration::from_secs(10);
-/// After this, what has not died is stuck in the kernel, and the session is left to expire.
-const KILL_WAIT: Duration = Duration::from_secs(30);
-const EVICTION_WAIT: Duration = Duration::from_secs(2);
 /// Sleeping does not count suspend, so the deadline is checked at least this often.
 const LONGEST_SLEEP: Millis = 250;
 
@@ -61,6 +59,25 @@ pub fn is_supervised() -> bool {
     std::env::var_os(CHILD_MARK).is_some()
 }
 
+/// The folder in which the warden was started, by the path that its user took to it. If that leads through a link such
+/// as `current`, each attempt follows the link afresh.
+pub(crate) fn start_folder() -> PathBuf {
+    let is_here = |path: &PathBuf| {
+        let identity = |path: &Path| path.metadata().ok().map(|folder| (folder.dev(), folder.ino()));
+        path.is_absolute() && identity(path).is_some_and(|folder| Some(folder) == identity(Path::new(".")))
+    };
+    let by_path = || {
+        let paths = [std::env::var_os("PWD").map(PathBuf::from), std::env::current_dir().ok()];
+        paths.into_iter().flatten().find(|path| is_here(path) && path.to_str().is_some())
+    };
+    // A process can be in a folder that it has no path to, as after `sudo -u` in another user's home.
+    let by_process = || {
+        access(".", AccessFlags::X_OK)
+            .map_or_else(|_| "/".into(), |()| PathBuf::from(format!("/proc/{}/cwd", getpid())))
+    };
+    std::env::var_os(START_FOLDER).map(PathBuf::from).or_else(by_path).unwrap_or_else(by_process)
+}
+
 /// How the child tells its warden what to do next.
 pub fn exit_code(exit: Exit) -> ExitCode {
     ExitCode::from(match exit {
@@ -73,12 +90,24 @@ pub fn exit_code(exit: Exit) -> ExitCode {
 struct Warden {
     /// By path, so that a restart picks up a binary that has been upgraded in place.
     program: PathBuf,
+    start_folder: PathBuf,
+    place: Place,
+    registry: Option<Registry>,
     signals: Signals,
     child_signals: tokio::signal::unix::Signal,
-    /// Children from before this program began, such as a sidecar that an entry script left.
-    strangers: Vec<Pid>,
+    /// Children that are not the present executor's: a sidecar that an entry script left, or what could not be killed.
+    strangers: Vec<ProcessId>,
     is_leaving: bool,
     has_worked: bool,
+}
+
+/// What the warden knows of an executor process that has ended, or is to be ended.
+#[derive(Default)]
+struct Ended {
+    /// `None` if it is frozen.
+    status: Option<Change>,
+    incarnation: Option<Uid>,
+    recovery_file: Option<PathBuf>,
 }
 
 /// Runs this same command line as a child until it exits on purpose.
@@ -87,42 +116,39 @@ pub async fn supervise(registry: Option<Registry>) -> Result<ExitCode> {
     tree::adopt_orphans()?;
     let mut warden = Warden {
         program: std::env::current_exe()?,
+        start_folder: start_folder(),
+        place: Place::here(),
+        registry,
         signals: Signals::new()?,
         child_signals: signal(SignalKind::child())?,
-        strangers: tree::children(getpid()),
+        strangers: cleanup::living_children(),
         is_leaving: false,
         has_worked: false,
     };
     let mut backoff = FIRST_BACKOFF;
     loop {
         let started = Instant::now();
-        let (status, incarnation) = match warden.watch_one().await {
+        let ended = match warden.watch_one().await {
             // The binary may be in the middle of an upgrade, or the host short of memory.
             Err(error) if warden.has_worked => {
                 tracing::error!("{error:#}");
-                (WaitStatus::Exited(getpid(), 1), None)
+                Ended { status: Some(Change::Exited(1)), ..Ended::default() }
             }
             ended => ended?,
         };
-        if warden.kill_all().await
-            && !matches!(status, WaitStatus::Exited(_, 0))
-            && let Some((registry, incarnation)) = registry.clone().zip(incarnation)
-        {
-            // If the store is out of reach, this goes on beside the next executor, which waits for the name.
-            _ = timeout(EVICTION_WAIT, tokio::spawn(evict(registry, incarnation))).await;
-        }
+        warden.clean_up(&ended).await;
         if started.elapsed() > HEALTHY {
             backoff = FIRST_BACKOFF;
         }
-        let ending = match status {
-            WaitStatus::Exited(_, 0) => return Ok(ExitCode::SUCCESS),
+        let ending = match ended.status {
+            Some(Change::Exited(0)) => return Ok(ExitCode::SUCCESS),
             // It has said what is wrong with its set-up, and starting again would only repeat that.
-            WaitStatus::Exited(_, code @ (1 | 2)) if !warden.has_worked => return Ok(ExitCode::from(code as u8)),
-            WaitStatus::Exited(_, code) if code == i32::from(EXIT_RESTART) && !warden.is_leaving => continue,
-            WaitStatus::Exited(_, code) if code == i32::from(EXIT_EXPELLED) => "lost its session".into(),
-            WaitStatus::Exited(_, code) => format!("exited with status {code}"),
-            WaitStatus::Signaled(_, signal, _) => format!("was killed by {signal}"),
-            _ => "stopped renewing its lease, and was killed".into(),
+            Some(Change::Exited(code @ (1 | 2))) if !warden.has_worked => return Ok(ExitCode::from(code as u8)),
+            Some(Change::Exited(code)) if code == i32::from(EXIT_RESTART) && !warden.is_leaving => continue,
+            Some(Change::Exited(code)) if code == i32::from(EXIT_EXPELLED) => "was declared dead".into(),
+            Some(Change::Exited(code)) => format!("exited with status {code}"),
+            Some(Change::Signalled(signal)) => format!("was killed by {}", tree::signal_name(signal)),
+            Some(Change::Stopped) | None => "stopped renewing its lease, and was killed".into(),
         };
         if warden.is_leaving {
             tracing::warn!("the executor {ending}");
@@ -137,32 +163,35 @@ pub async fn supervise(registry: Option<Registry>) -> Result<ExitCode> {
 }
 
 impl Warden {
-    /// Starts an executor, and returns when it has ended or, as `StillAlive`, is frozen.
-    async fn watch_one(&mut self) -> Result<(WaitStatus, Option<Uid>)> {
+    /// Starts an executor, and returns when it has ended or is frozen.
+    async fn watch_one(&mut self) -> Result<Ended> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(&self.program);
         command.args(std::env::args_os().skip(1)).env(CHILD_MARK, getpid().to_string()).stdin(OwnedFd::from(theirs));
+        command.env(START_FOLDER, &self.start_folder);
         // In a group of its own, a Ctrl-C reaches it once, through the warden.
         let child = command.process_group(0).spawn().context("cannot start the executor")?;
         let executor = Pid::from_raw(child.id() as i32);
         drop(command);
         let (orders, mut reports) = link::open(ours)?;
-        let (mut incarnation, mut deadline, mut is_linked) = (None, None, true);
+        let (mut ended, mut deadline, mut is_linked) = (Ended::default(), None, true);
         loop {
             let pause = deadline.map(|deadline: Millis| (deadline - clock::steady()).min(LONGEST_SLEEP));
             tokio::select! {
                 // Reports first: after a pause of the warden's own, a renewal may be waiting to be read.
                 biased;
                 report = reports.next(), if is_linked => match report {
-                    Some(Report::Joining(uid)) => incarnation = Some(uid),
+                    Some(Report::Joining(uid)) => ended.incarnation = Some(uid),
+                    Some(Report::RecoveryFile(path)) => ended.recovery_file = Some(path),
                     Some(Report::Deadline(at)) => (deadline, self.has_worked) = (Some(at), true),
                     None => is_linked = false,
                 },
                 _ = self.child_signals.recv() => {
-                    let mut ended = None;
-                    tree::reap(|pid, status| ended = ended.or((pid == executor).then_some(status)));
-                    if let Some(status) = ended {
-                        return Ok((status, incarnation));
+                    tree::reap(|pid, change| if pid == executor && change != Change::Stopped {
+                        ended.status = Some(change);
+                    });
+                    if ended.status.is_some() {
+                        return Ok(ended);
                     }
                 }
                 order = self.signals.next() => {
@@ -170,55 +199,9 @@ impl Warden {
                     orders.send(order);
                 }
                 () = sleep(Span(pause.unwrap_or_default().max(1)).duration()), if pause.is_some() => if pause <= Some(0) {
-                    return Ok((WaitStatus::StillAlive, incarnation));
+                    return Ok(ended);
                 },
             }
         }
-    }
-
-    /// Returns whether everything that the executor started is confirmed gone.
-    async fn kill_all(&mut self) -> bool {
-        let started = Instant::now();
-        loop {
-            tree::reap(|pid, _| self.strangers.retain(|stranger| *stranger != pid));
-            if !tree::signal_descendants(Signal::SIGKILL, |pid| self.strangers.contains(&pid)) {
-                return true;
-            } else if started.elapsed() > KILL_WAIT {
-                tracing::error!("some processes of the executor cannot be killed");
-                return false;
-            }
-            sleep((started.elapsed() / 4).max(Duration::from_millis(1))).await;
-        }
-    }
-}
-
-/// Deletes a dead incarnation's ephemeral nodes, from a session of the warden's own.
-async fn evict(registry: Registry, incarnation: Uid) {
-    loop {
-        let result = async {
-            let store = registry.connector.connect().await?;
-            let result = delete_nodes(&store, &registry.namespace, incarnation).await;
-            store.close().await;
-            result
-        };
-        match result.await {
-            Ok(()) => return,
-            Err(Error::Unusable(reason)) => {
-                return tracing::warn!("the executor's session is left to expire: {reason}");
-            }
-            Err(_) => sleep(FIRST_BACKOFF).await,
-        }
-    }
-}
-
-async fn delete_nodes(store: &Arc<dyn Store>, namespace: &Name, incarnation: Uid) -> Result<(), Error> {
-    let Some(namespace) = Namespace::find(store, namespace).await? else { return Ok(()) };
-    let Some(member) = find_member(&namespace, incarnation).await? else { return Ok(()) };
-    // The two nodes come and go together, so while the member exists, the name is its own.
-    let hold = Key::NameHold(member.name.clone());
-    match namespace.write_now(vec![Op::Delete(Key::Member(member), None), Op::Delete(hold, None)]).await {
-        Ok(_) | Err(Rejection::Conflict(_)) => Ok(()),
-        Err(Rejection::Unknown(reason)) => Err(Error::Unavailable(reason)),
-        Err(Rejection::Refused(reason)) => Err(Error::Unusable(reason)),
     }
 }

@@ -1,28 +1,33 @@
 //! The two named pipes between an executor and a worker. Paths, unlike descriptors, pass through any launcher.
 
-use std::{os::unix::fs::chown, path::Path};
-
 use anyhow::{Context, Result, bail};
 use nix::{sys::stat::Mode, unistd::mkfifo};
-use tempfile::TempDir;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::unix::pipe,
 };
 
 use super::wire::{FromWorker, LINE_BYTES};
-use crate::{attempt::private_folder, process::Spawn};
+use crate::{
+    process::Spawn,
+    scratch::{self, Scratch, ScratchFolder},
+};
+
+const TURN_BYTES: usize = 16 << 10;
 
 pub struct Inbox {
     pipe: BufReader<pipe::Receiver>,
     line: Vec<u8>,
-    _folder: TempDir,
+    /// What has been read since other tasks last had their turn.
+    read_in_turn: usize,
+    _folder: ScratchFolder,
 }
 
-/// Adds the pipes' paths to the worker's environment.
-pub fn open(scratch: &Path, spawn: &mut Spawn) -> Result<(pipe::Sender, Inbox)> {
-    let folder = if spawn.account.is_some() { private_folder()? } else { tempfile::tempdir_in(scratch)? };
-    let [to_worker, from_worker] = ["in", "out"].map(|name| folder.path().join(name));
+/// Adds the paths of the pipes, and of the scratch folder that they are in, to the worker's environment.
+pub fn open(scratch: &Scratch, spawn: &mut Spawn) -> Result<(pipe::Sender, Inbox)> {
+    let folder = scratch.new_folder(spawn.account.as_ref())?;
+    spawn.env.push((scratch::VARIABLE.into(), folder.path().to_string_lossy().into()));
+    let [to_worker, from_worker] = [".in", ".out"].map(|name| folder.path().join(name));
     for (variable, path) in [("DAPHNIS_WORKER_IN", &to_worker), ("DAPHNIS_WORKER_OUT", &from_worker)] {
         mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR)?;
         spawn.env.push((variable.into(), path.to_string_lossy().into()));
@@ -30,12 +35,8 @@ pub fn open(scratch: &Path, spawn: &mut Spawn) -> Result<(pipe::Sender, Inbox)> 
     // Open at both ends, neither side's open blocks, and a worker's end is learnt from its keeper alone.
     let mut options = pipe::OpenOptions::new();
     let (sender, receiver) = (options.read_write(true).open_sender(&to_worker)?, options.open_receiver(&from_worker)?);
-    if let Some(account) = &spawn.account {
-        for path in [&to_worker, &from_worker, folder.path()] {
-            chown(path, Some(account.uid), Some(account.gid))?;
-        }
-    }
-    Ok((sender, Inbox { pipe: BufReader::new(receiver), line: Vec::new(), _folder: folder }))
+    folder.hand_over(&[&to_worker, &from_worker])?;
+    Ok((sender, Inbox { pipe: BufReader::new(receiver), line: Vec::new(), read_in_turn: 0, _folder: folder }))
 }
 
 impl Inbox {
@@ -48,9 +49,18 @@ impl Inbox {
         }
         let message =
             daphnis_model::decode(&self.line).context("it wrote something to its channel that is not a message");
+        self.read_in_turn += self.line.len();
         self.line.clear();
         self.line.shrink_to(4096);
         message
+    }
+
+    /// Messages that are already buffered would never yield, and a flood of them would starve the lease.
+    pub async fn take_turns(&mut self) {
+        if self.read_in_turn > TURN_BYTES {
+            self.read_in_turn = 0;
+            tokio::task::yield_now().await;
+        }
     }
 
     /// Whether the worker wrote more before it died.

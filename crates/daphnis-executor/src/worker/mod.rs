@@ -16,26 +16,31 @@ use daphnis_engine::{node::HandlerJob, shard::Verdict};
 use daphnis_model::{
     job::{Handler, Isolation, JobSpec},
     name::{Name, Uid},
-    time::Span,
+    time::{Millis, Span},
 };
-use daphnis_store::Namespace;
 use futures_util::future::join_all;
 use process::Worker;
 pub use process::{Hired, Listener};
 use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
     time::{Instant, sleep, sleep_until, timeout},
 };
 pub use wire::{Context, Done, ToWorker};
 
 use crate::{
-    attempt::{Outcome, Setting},
+    attempt::{Outcome, Secrets, Setting},
+    join::Session,
     process::{Keepers, Spawn},
+    scratch::Scratch,
 };
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const SECRET_POLL: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// How many attempts at once get a worker of their own because a shared one died. A worker can be a whole JVM, so
+/// hundreds would take the host's memory. The others share again, and have their turn next time.
+const OWN_WORKERS: usize = 32;
 
 /// Workers with the same key stand in for each other.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -43,15 +48,17 @@ struct Key {
     spawn: Spawn,
     /// The job and its revision, unless the worker is shared.
     owner: Option<(Uid, u32)>,
+    /// It serves one attempt.
+    is_exclusive: bool,
+    /// A worker is killed whole, so its attempts have to tolerate an outage equally long.
+    lease_extension: Millis,
 }
 
 /// How to start a worker.
 #[derive(Clone)]
 pub struct Recipe {
     key: Key,
-    /// It serves one attempt.
-    pub is_exclusive: bool,
-    secrets: Vec<String>,
+    secrets: Option<Arc<Secrets>>,
     start_timeout: Span,
     /// A worker that stays is held by its job, and leaves as soon as that lets go.
     idle_timeout: Span,
@@ -59,19 +66,34 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    pub fn new(revision: (Uid, u32), job: &JobSpec, handler: &Handler, setting: &Setting) -> Self {
+    pub fn new(
+        revision: (Uid, u32),
+        job: &JobSpec,
+        handler: &Handler,
+        setting: &Setting,
+        lease_extension: Millis,
+    ) -> Self {
         let isolation = handler.isolation(job);
         Self {
             key: Key {
                 spawn: setting.spawn(&handler.worker),
                 owner: (isolation != Isolation::Shared).then_some(revision),
+                is_exclusive: isolation == Isolation::Attempt,
+                lease_extension,
             },
-            is_exclusive: isolation == Isolation::Attempt,
             secrets: setting.secrets.clone(),
             start_timeout: handler.start_timeout(),
             idle_timeout: handler.idle_timeout().filter(|_| isolation != Isolation::Attempt).unwrap_or_default(),
             grace: job.grace(),
         }
+    }
+
+    pub fn for_one_attempt(self, revision: (Uid, u32)) -> Self {
+        Self { key: Key { owner: Some(revision), is_exclusive: true, ..self.key }, idle_timeout: Span(0), ..self }
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.key.is_exclusive
     }
 }
 
@@ -80,9 +102,10 @@ pub struct Workers(Arc<Pool>);
 
 struct Pool {
     keepers: Keepers,
-    namespace: Namespace,
-    executor: Name,
-    scratch: PathBuf,
+    session: Session,
+    start_folder: PathBuf,
+    scratch: Scratch,
+    own_workers: Arc<Semaphore>,
     state: Mutex<State>,
 }
 
@@ -103,8 +126,14 @@ struct Post {
 }
 
 impl Workers {
-    pub fn new(keepers: Keepers, namespace: Namespace, executor: Name, scratch: PathBuf) -> Self {
-        Self(Arc::new(Pool { keepers, namespace, executor, scratch, state: Mutex::default() }))
+    pub fn new(keepers: Keepers, session: Session, start_folder: PathBuf, scratch: Scratch) -> Self {
+        let own_workers = Arc::new(Semaphore::new(OWN_WORKERS));
+        Self(Arc::new(Pool { keepers, session, start_folder, scratch, own_workers, state: Mutex::default() }))
+    }
+
+    /// Leave for one attempt to have a worker of its own, unless too many have one already.
+    pub fn allow_own(&self) -> Option<OwnedSemaphorePermit> {
+        self.0.own_workers.clone().try_acquire_owned().ok()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -124,7 +153,7 @@ impl Workers {
     fn find_or_start(&self, recipe: &Recipe) -> Result<Hired, Instant> {
         let mut state = self.state();
         let current = state.posts.get(&recipe.key).and_then(|post| post.workers.last());
-        if let Some(worker) = current.filter(|_| !recipe.is_exclusive).and_then(Worker::hire) {
+        if let Some(worker) = current.filter(|_| !recipe.is_exclusive()).and_then(Worker::hire) {
             return Ok(worker);
         }
         let post = state.posts.entry(recipe.key.clone()).or_default();
@@ -145,7 +174,7 @@ impl Workers {
         if worker.has_worked() {
             post.failures = 0;
         }
-        if death.verdict == Verdict::Failed {
+        if matches!(death.verdict, Verdict::Failed | Verdict::NotStarted) {
             post.not_before =
                 Some(Instant::now() + (FIRST_BACKOFF * 2_u32.pow(post.failures.min(8))).min(LONGEST_BACKOFF));
             post.failures += 1;
@@ -175,7 +204,7 @@ impl Workers {
                     }
                 }
             }
-            if !is_outdated {
+            if !is_outdated && job.as_ref().is_some_and(|job| job.lease_extension == old.lease_extension) {
                 residents = tasks;
             }
         }
@@ -194,7 +223,8 @@ impl Workers {
         let task = job.spec.task(stage);
         let Some(handler) = task.handler() else { return };
         let recipe = async || {
-            Some(Recipe::new((job.uid, job.revision), &job.spec, handler, &Setting::prepare(task).await.ok()?))
+            let setting = Setting::prepare(task, &self.0.start_folder).await.ok()?;
+            Some(Recipe::new((job.uid, job.revision), &job.spec, handler, &setting, job.lease_extension))
         };
         loop {
             // What goes wrong here is reported by the attempt that next needs the worker.

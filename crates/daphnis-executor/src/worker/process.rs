@@ -27,7 +27,10 @@ use super::{
 };
 use crate::{
     attempt::{Body, Log, Mask, Outcome, Signal},
-    process::{Output, tree},
+    process::{
+        Output, Terms,
+        tree::{self, ProcessId},
+    },
 };
 
 /// The end of a worker's own output, kept to explain its death.
@@ -54,6 +57,7 @@ pub struct Worker {
     /// Something that its supervising task waits for has changed.
     nudge: Notify,
     keeper: OnceLock<Pid>,
+    is_unkillable: watch::Sender<bool>,
 }
 
 #[derive(Clone)]
@@ -84,7 +88,7 @@ struct State {
     outbox: Vec<u8>,
     announced: HashMap<(Name, String), bool>,
     /// The processes that it had when it said hello.
-    own_processes: Vec<(Pid, Millis)>,
+    own_processes: Vec<ProcessId>,
     mask: Option<Mask>,
     tail: VecDeque<u8>,
     /// When the present minute began, and how much has been logged in it.
@@ -137,7 +141,7 @@ impl Worker {
         recipe: Recipe,
         on_death: impl FnOnce(&Arc<Self>, &Outcome) + Send + 'static,
     ) -> Hired {
-        let state = Mutex::new(State { users: 1, mask: Mask::new(&recipe.secrets), ..State::default() });
+        let state = Mutex::new(State { users: 1, mask: recipe.secrets.as_ref().map(Mask::new), ..State::default() });
         let phase = watch::Sender::new(Phase::Starting);
         let worker = Arc::new(Self {
             recipe,
@@ -146,6 +150,7 @@ impl Worker {
             has_mail: Notify::new(),
             nudge: Notify::new(),
             keeper: OnceLock::new(),
+            is_unkillable: watch::Sender::new(false),
         });
         let hired = Hired(worker.clone());
         tokio::spawn(async move {
@@ -192,6 +197,15 @@ impl Worker {
             Ok(Phase::Dead(death)) => death.clone(),
             _ => Outcome::lease_lost(),
         }
+    }
+
+    /// Returns once a kill has met a process of the worker that may not be signalled.
+    pub async fn unkillable(&self) {
+        _ = self.is_unkillable.subscribe().wait_for(|is_unkillable| *is_unkillable).await;
+    }
+
+    pub fn keeper(&self) -> Option<Pid> {
+        self.keeper.get().copied()
     }
 
     fn order(&self, order: Order) {
@@ -265,9 +279,9 @@ impl Worker {
         let processes = self.keeper.get().map(|keeper| tree::descendants(*keeper)).unwrap_or_default();
         let state = self.state();
         // Start times are rounded down, to a hundredth of a second.
-        let is_stray = |process: &(Pid, Millis)| process.1 + 10 >= since && !state.own_processes.contains(process);
+        let is_stray = |process: &ProcessId| process.started_at + 10 >= since && !state.own_processes.contains(process);
         let is_alive = !matches!(*self.phase.borrow(), Phase::Dead(_));
-        processes.into_iter().filter(|process| is_alive && is_stray(process)).map(|(pid, _)| pid).collect()
+        processes.into_iter().filter(|process| is_alive && is_stray(process)).map(ProcessId::pid).collect()
     }
 
     /// Whether a process that began in the worker since that steady time is still there.
@@ -286,14 +300,15 @@ impl Worker {
     async fn live(self: &Arc<Self>, pool: &Pool) -> Outcome {
         let mut spawn = self.recipe.key.spawn.clone();
         spawn.env.extend(
-            [("DAPHNIS_NAMESPACE", &pool.namespace.name), ("DAPHNIS_EXECUTOR", &pool.executor)]
+            [("DAPHNIS_NAMESPACE", pool.session.namespace().name), ("DAPHNIS_EXECUTOR", pool.session.me().name)]
                 .map(|(key, name)| (key.into(), name.to_string())),
         );
         let (pipe, mut inbox) = match channel::open(&pool.scratch, &mut spawn) {
             Ok(channel) => channel,
-            Err(error) => return Outcome::failure(format!("cannot make a channel for the worker: {error:#}")),
+            Err(error) => return Outcome::not_started(format!("cannot make a channel for the worker: {error:#}")),
         };
-        let body = pool.keepers.spawn(spawn, self.clone());
+        let terms = Terms { attempt: None, lease_extension: self.recipe.key.lease_extension };
+        let body = pool.keepers.spawn(spawn, terms, self.clone());
         let ending = tokio::select! {
             biased;
             () = self.supervise() => None,
@@ -304,19 +319,19 @@ impl Worker {
         let was_leaving = std::mem::replace(&mut self.state().order, Order::Kill) >= Order::ShutDown;
         self.bury(&body, &mut inbox, matches!(ending, Some(Ok(_)))).await;
 
-        let what = if matches!(*self.phase.borrow(), Phase::Starting) {
-            "the worker did not start"
-        } else {
-            "the worker failed"
+        // A worker gets its first call only after its hello, so until then no job's code has run.
+        let (what, failure): (_, fn(String) -> Outcome) = match *self.phase.borrow() {
+            Phase::Starting => ("the worker did not start", Outcome::not_started),
+            _ => ("the worker failed", Outcome::failure),
         };
         let tail = String::from_utf8_lossy(self.state().tail.make_contiguous()).trim().to_owned();
         let tail = if tail.is_empty() { tail } else { format!("; its last output: {tail}") };
         match ending {
             Some(Ok(exit)) if exit.verdict == Verdict::Interrupted => exit,
             Some(Ok(exit)) if !was_leaving => {
-                Outcome::failure(format!("{what}: {}{tail}", exit.message.unwrap_or("it exited".into())))
+                failure(format!("{what}: {}{tail}", exit.message.unwrap_or("it exited".into())))
             }
-            Some(Err(problem)) if !was_leaving => Outcome::failure(format!("{what}: {problem:#}{tail}")),
+            Some(Err(problem)) if !was_leaving => failure(format!("{what}: {problem:#}{tail}")),
             _ => Outcome {
                 verdict: Verdict::Interrupted,
                 ..Outcome::failure("its worker was killed to stop another attempt".into())
@@ -327,6 +342,10 @@ impl Worker {
     /// Kills what is left. A call that finished just before an exit keeps its outcome.
     async fn bury(&self, body: &Body, inbox: &mut Inbox, has_exited: bool) {
         body.signal(Signal::Kill);
+        tokio::select! {
+            _ = body.gone() => {}
+            () = body.unkillable() => drop(self.is_unkillable.send_replace(true)),
+        }
         body.gone().await;
         while has_exited
             && inbox.has_more()
@@ -391,7 +410,7 @@ impl Worker {
                 FromWorker::SetSchedule { request, job, schedule } => {
                     while requests.try_join_next().is_some() {}
                     ensure!(self.state().outbox.len() < UNREAD_BYTES, "it does not read its channel");
-                    let (worker, namespace) = (self.clone(), pool.namespace.clone());
+                    let (worker, namespace) = (self.clone(), pool.session.namespace());
                     if requests.len() >= REQUESTS_AT_ONCE {
                         self.send(&ToWorker::Reply {
                             request,
@@ -399,7 +418,7 @@ impl Worker {
                         });
                         continue;
                     }
-                    let executor = pool.executor.clone();
+                    let executor = pool.session.me().name;
                     requests.spawn(async move {
                         let error = schedule::set(&namespace, &executor, &job, &schedule)
                             .await
@@ -410,21 +429,20 @@ impl Worker {
                 }
                 message => self.pass_on(message).await,
             }
-            // Messages that are already buffered would never yield, and a flood of them would starve the lease.
-            tokio::task::coop::consume_budget().await;
+            inbox.take_turns().await;
         }
     }
 
     async fn pass_on(&self, message: FromWorker) {
         let listener = |id| self.state().calls.get(&id).map(|call| call.listener.clone());
         match message {
-            FromWorker::Done { id, ok, message, cancelled } => {
+            FromWorker::Done { id, ok, message, cancelled, unavailable } => {
                 let call = {
                     let mut state = self.state();
                     state.has_worked = true;
                     state.calls.remove(&id)
                 };
-                call.map(|call| call.done.send(Done { ok, message, cancelled }));
+                call.map(|call| call.done.send(Done { ok, message, cancelled, unavailable }));
             }
             FromWorker::Log { id, text } if let Some(listener) = listener(id) => {
                 for piece in text.as_bytes().chunks(32 << 10) {
@@ -445,11 +463,9 @@ impl Worker {
             FromWorker::Alarm { id, level, title, message } => {
                 let [level, title, message] = [level, title, message].map(Option::unwrap_or_default);
                 let alarm = format!("alarm ({level}): {title}: {message}");
-                let alarm =
-                    self.state().mask.as_ref().map_or(alarm.clone().into(), |mask| mask.whole(alarm.as_bytes()));
-                self.remark(&alarm);
+                let alarm = self.recipe.secrets.as_ref().map(|secrets| secrets.hide(&alarm)).unwrap_or(alarm);
+                self.remark(alarm.as_bytes());
                 if let Some(listener) = id.and_then(listener) {
-                    let alarm = String::from_utf8_lossy(&alarm);
                     listener.on_alarm(&alarm);
                     listener.log().note(&alarm).await;
                 }

@@ -76,6 +76,8 @@ pub enum FromWorker {
         message: Option<String>,
         #[serde(default)]
         cancelled: bool,
+        #[serde(default)]
+        unavailable: bool,
     },
     #[serde(other)]
     Unknown,
@@ -86,4 +88,6 @@ pub struct Done {
     pub message: Option<String>,
     /// The worker had seen the cancel, and so has waited for the call's threads.
     pub cancelled: bool,
+    /// The worker has no such handler, and so ran none of the job's code.
+    pub unavailable: bool,
 }

@@ -19,8 +19,9 @@ pub use values::{After, Command, EnvValue, LabelValues, Shards};
 use crate::{
     alert::Alerts,
     is_default,
+    level::Level,
     schedule::{Blackout, Schedule},
-    time::{HOUR, Millis, SECOND, Span, Zone},
+    time::{HOUR, MINUTE, Millis, SECOND, Span, Zone},
 };
 
 words! {
@@ -119,6 +120,10 @@ pub struct JobSpec {
     /// Default: 5.
     #[serde(skip_serializing_if = "is_default")]
     pub max_failovers: Option<u32>,
+    /// How long an attempt keeps running while its executor cannot reach ZooKeeper. Other executors wait that long too.
+    /// Default: 15m with `failover: false`, `each_executor` or one required `name`; otherwise the executor's lease.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outage_tolerance: Option<Span>,
     /// Default: skip.
     #[serde(skip_serializing_if = "is_default")]
     pub overlap: Option<Overlap>,
@@ -213,6 +218,26 @@ impl JobSpec {
 
     pub fn max_failovers(&self) -> u32 {
         self.max_failovers.unwrap_or(5)
+    }
+
+    /// A tolerance shorter than the executor's session timeout, such as zero, leaves the attempt to the lease.
+    pub fn outage_tolerance(&self) -> Span {
+        let is_pinned = self.placement.require.get("name").is_some_and(|names| names.0.len() == 1);
+        // Ending such an attempt would lose its work, as no other executor could take it over.
+        self.outage_tolerance.unwrap_or(Span(if is_pinned || !self.fails_over() { 15 * MINUTE } else { 0 }))
+    }
+
+    /// The newest feature that the definition spells out, and its level. An older process cannot read it at all.
+    pub fn required_level(&self) -> Option<(String, Level)> {
+        let events = self.alerts.events.iter().flatten().filter_map(|event| event.required_level());
+        let tolerance = self.outage_tolerance.map(|_| ("`outage_tolerance`".to_owned(), Level::OUTAGES));
+        events.chain(tolerance).max_by_key(|(_, level)| *level)
+    }
+
+    /// The level at which all of the job's defaults are in force too.
+    pub fn wanted_level(&self) -> Level {
+        let by_default = if self.outage_tolerance().0 > 0 { Level::OUTAGES } else { Level::FIRST };
+        self.required_level().map_or(by_default, |(_, level)| level.max(by_default))
     }
 
     pub fn overlap(&self) -> Overlap {

@@ -89,6 +89,19 @@ impl Command {
             Self::Direct(argv) => argv.clone(),
         }
     }
+
+    /// The program of a shell script that plainly does nothing but run that program.
+    pub fn only_program(&self) -> Option<&str> {
+        /// The shell runs these itself, and they can run other commands or choose the exit status.
+        const BUILT_IN: [&str; 11] =
+            [".", "builtin", "command", "coproc", "eval", "exec", "exit", "return", "source", "time", "trap"];
+        let Self::Shell(script) = self else { return None };
+        let script = script.trim();
+        let program = script.strip_prefix("exec ").unwrap_or(script).split([' ', '\t']).next()?;
+        let is_literal = program.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+        let is_one_command = !script.replace(">&", ">").contains([';', '&', '|', '(', '`', '\n']);
+        (is_literal && is_one_command && !program.is_empty() && !BUILT_IN.contains(&program)).then_some(program)
+    }
 }
 
 impl Forms for Command {

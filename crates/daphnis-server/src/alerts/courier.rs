@@ -184,7 +184,7 @@ async fn try_once(
     common: Arc<Common>,
     Delivery { id, namespace, channel, notice, at, tries, .. }: Delivery,
 ) -> Result<()> {
-    let Common { history, metrics, courier } = &*common;
+    let Common { history, metrics, courier, .. } = &*common;
     let Some(found) = history.channels(&namespace).await?.remove(&channel) else {
         return history.mark_unsent(id, "the channel has been removed", None).await;
     };

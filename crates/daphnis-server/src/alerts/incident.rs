@@ -125,7 +125,7 @@ impl Incident {
         let news = match (is_believed, self.resolved_at) {
             (None, None) if self.event == AlertEvent::Unplaced && now - self.changed_at < options.grace.0 => None,
             (None, None) => Some(News::Firing),
-            (None, Some(_)) if self.event == AlertEvent::Unplaced => None,
+            (None, Some(_)) if self.was_a_blip() || self.event == AlertEvent::Unplaced => None,
             (None, Some(_)) if self.told.is_some_and(|told| told.times == self.times) => None,
             (None, Some(_)) => Some(if self.flaps { News::Firing } else { News::Passed }),
             (Some(told), None) => {
@@ -157,9 +157,12 @@ impl Incident {
         is_owed || self.resolved_at.is_none_or(|over| !self.is_remark() && now - over < options.repeat.0)
     }
 
-    /// A short spell with no executor, as in any restart, is not worth a row.
+    /// A short spell with no executor, as in any restart, is not worth a row. Nor is the moment in which a job that
+    /// can start nowhere has been tried on only some executors.
     pub fn was_a_blip(&self) -> bool {
-        self.event == AlertEvent::Unplaced && self.resolved_at.is_some() && self.told.is_none()
+        matches!(self.event, AlertEvent::Unplaced | AlertEvent::CannotStart)
+            && self.resolved_at.is_some()
+            && self.told.is_none()
     }
 
     /// Whether time alone will soon make news of it.

@@ -12,8 +12,9 @@ use axum::{
 use daphnis_model::{
     access::{AuditQuery, Role::*, TokenRequest},
     api::{
-        Accepted, AlertQuery, Apply, AttemptQuery, BackfillRequest, Change, DeleteQuery, JobQuery, LogQuery,
-        RerunRequest, RestoreRequest, RollbackRequest, RunQuery, StatusQuery, StopRequest, TriggerRequest, WhyQuery,
+        Accepted, AlertQuery, Apply, AttemptQuery, BackfillRequest, Change, DeclareDeadRequest, DeleteQuery, JobQuery,
+        LogQuery, RerunRequest, RestoreRequest, RollbackRequest, RunQuery, StatusQuery, StopRequest, TriggerRequest,
+        WhyQuery,
     },
     limits::JOB_FILE_BYTES,
     logs::AttemptId,
@@ -95,6 +96,10 @@ fn of_namespace() -> ApiRouter<App> {
             async |desk: Desk, Named(name)| desk.drain(&name, false).await.map(Json);
         post_with "/executors/{name}/restart" "restart" Operator "Restart an executor once its attempts have ended" =>
             async |desk: Desk, Named(name)| desk.restart(&name).await.map(Json);
+        post_with "/executors/{name}/declare-dead" "declareDead" Admin "Confirm that an executor is dead, and release its shards" =>
+            async |desk: Desk, Named(name), Optional(request): Optional<DeclareDeadRequest>| {
+                desk.declare_dead(&name, request.dry_run).await.map(Json)
+            };
         post_with "/rebalance" "rebalance" Operator "Even the load across executors" =>
             async |desk: Desk| desk.rebalance().await.map(Json);
     }

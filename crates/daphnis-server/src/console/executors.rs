@@ -39,6 +39,7 @@ pub fn none_connected(v: &View) -> Markup {
 pub fn state(v: &View, row: &ExecutorRow) -> Markup {
     match &*row.state {
         "active" => parts::badge(State::Succeeded, v.t("Active", "在线")),
+        "unhealthy" => parts::badge(State::Failed, v.t("Unhealthy", "异常")),
         "draining" => parts::badge(State::Stopping, v.t("Draining", "排空中")),
         "drained" => parts::badge(State::Stopped, v.t("Drained", "已排空")),
         "leaving" => parts::badge(State::Stopping, v.t("Leaving", "退出中")),
@@ -56,12 +57,47 @@ fn orders(v: &View, row: &ExecutorRow, class: &str) -> Markup {
     let url = |order: &str| format!("{}/{order}", v.executor_url(&row.name));
     html! {
         @if v.may(Role::Operator) && row.state != "leaving" {
-            @if row.state == "active" {
+            @if ["active", "unhealthy"].contains(&&*row.state) {
                 (ask(&url("drain"), class, "", v.t("Drain", "排空")))
             } @else {
                 (ask(&url("undrain"), class, "", v.t("Undrain", "恢复")))
             }
             @if row.pid.is_some() { (ask(&url("restart"), class, "", v.t("Restart", "重启"))) }
+        }
+    }
+}
+
+pub fn declare_dead_button(v: &View, executor: &str, class: &str) -> Markup {
+    let url = format!("{}/declare-dead", v.executor_url(executor));
+    html! { @if v.may(Role::Admin) { (ask(&url, class, "", v.t("Declare dead", "宣告宕机"))) } }
+}
+
+/// Executors that are no longer connected, although their attempts have no outcome.
+fn out_of_reach(v: &View, names: BTreeSet<&Name>) -> Markup {
+    html! {
+        @for name in names {
+            p.callout.warning {
+                (say!(
+                    v,
+                    "{name} is out of reach. Its attempts may still be running, so their shards wait. ",
+                    "{name} 已失联。其任务可能仍在运行，因此相应分片需要等待。"
+                ))
+                (declare_dead_button(v, name, "small"))
+            }
+        }
+    }
+}
+
+/// What it cannot start, and why.
+fn trouble(v: &View, row: &ExecutorRow) -> Markup {
+    html! {
+        @if let Some(problem) = &row.unhealthy {
+            p.callout.warning { (say!(v, "It can start nothing: {problem}", "无法启动任何任务：{problem}")) }
+        }
+        @for (job, reason) in &row.cannot_start {
+            p.callout.warning {
+                (v.t("It could not start ", "无法启动 ")) a href=(v.job_url(job, "")) { (job) } (v.t(": ", "：")) (reason)
+            }
         }
     }
 }
@@ -82,6 +118,8 @@ pub async fn page(v: View) -> Result<Response> {
     let heaviest = placement.values().map(|page| load(Some(page), &jobs)).max().unwrap_or(0);
     let versions: BTreeSet<&String> = executors.iter().filter_map(|row| row.version.as_ref()).collect();
     let (shown, pager) = parts::paged(&v, &executors, PAGE);
+    let is_connected = |name: &Name| executors.iter().any(|row| row.name == *name && row.pid.is_some());
+    let missing = underway.iter().flatten().map(|attempt| &attempt.executor).filter(|name| !is_connected(name));
     let columns = [
         v.t("Executor", "执行器"),
         v.t("State", "状态"),
@@ -102,7 +140,13 @@ pub async fn page(v: View) -> Result<Response> {
                         small { (v.t("Started ", "启动于 ")) (v.ago(started.as_millisecond())) }
                     }
                 }
-                td { (state(&v, row)) (skew(&v, row)) }
+                td {
+                    (state(&v, row)) (skew(&v, row))
+                    @if !row.cannot_start.is_empty() {
+                        @let jobs = v.jobs(row.cannot_start.len());
+                        small { (say!(v, "Cannot start {jobs}", "无法启动 {jobs}")) }
+                    }
+                }
                 td.number { (parts::meter(load, heaviest)) " " (grouped(load)) small { (v.shards(row.shards)) } }
                 td.number {
                     (parts::meter(row.running.into(), row.slots.into())) " " (row.running) " / " (row.slots)
@@ -123,6 +167,7 @@ pub async fn page(v: View) -> Result<Response> {
         @if versions.len() > 1 {
             p.callout.warning { (v.t("The executors are not all at one version.", "各执行器的版本不一致。")) }
         }
+        (out_of_reach(&v, missing.collect()))
         section.card {
             @if executors.is_empty() { (none_connected(&v)) } @else { (parts::table(&columns, rows)) (pager) }
         }
@@ -176,9 +221,20 @@ async fn named(desk: &Desk, name: &Name) -> Result<ExecutorRow> {
 
 pub async fn one(v: View) -> Result<Response> {
     let desk = v.desk().await?;
-    let row = named(&desk, &v.part("name")?).await?;
+    let name: Name = v.part("name")?;
+    let underway = if_in_time(v.history().underway(&v.namespace, Some(&name), SHOWN_ATTEMPTS + 1)).await;
+    let row = match named(&desk, &name).await {
+        Err(error) if error.status.is_client_error() && underway.iter().flatten().next().is_some() => {
+            let content = html! {
+                (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], html! { (name) }, html! {}))
+                (out_of_reach(&v, [&name].into()))
+                (attempts(&v, underway.as_deref()))
+            };
+            return Ok(v.live_page(Section::Executors, &name, content));
+        }
+        row => row?,
+    };
     let (page, jobs) = (desk.placement().await?.remove(&row.name).unwrap_or_default(), desk.recent_jobs().await?);
-    let underway = if_in_time(v.history().underway(&v.namespace, Some(&row.name), SHOWN_ATTEMPTS + 1)).await;
     let owned: Vec<_> = page.iter().filter_map(|(name, slots)| Some((jobs.get(name)?, slots))).collect();
     let (shown, pager) = parts::paged(&v, &owned, PAGE);
     let shards = html! {
@@ -200,8 +256,10 @@ pub async fn one(v: View) -> Result<Response> {
     let title = html! {
         (row.name) (state(&v, &row)) (skew(&v, &row)) @if row.leader { span.chip.accent { (v.t("Leader", "主节点")) } }
     };
+    let actions = html! { (orders(&v, &row, "")) (declare_dead_button(&v, &row.name, "")) };
     let content = html! {
-        (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], title, orders(&v, &row, "")))
+        (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], title, actions))
+        (trouble(&v, &row))
         dl.facts.card {
             div { dt { (v.t("Load", "负载")) } dd { (grouped(load(Some(&page), &jobs))) } }
             div {
@@ -277,6 +335,36 @@ pub async fn order(v: View) -> Result<Response> {
         Ok(v.done(&back, say!(v, "{verb}: {name} has the order.", "已向 {name} 下达{verb}指令。")))
     };
     v.ask(Role::Operator, sheet, order).await
+}
+
+pub async fn declare_dead(v: View) -> Result<Response> {
+    let (desk, name, back) = (v.desk().await?, v.part::<Name>("name")?, v.url("/executors"));
+    let sheet = async {
+        let plan = desk.declare_dead(&name, true).await?;
+        let body = html! {
+            ul.hits {
+                @for (job, shards) in plan.released.iter().take(PAGE) { li { b { (job) } small { (v.shards(*shards)) } } }
+                @if plan.released.len() > PAGE {
+                    @let more = v.jobs(plan.released.len() - PAGE);
+                    li { (say!(v, "and {more} besides", "另有 {more}")) }
+                } @else if plan.released.is_empty() {
+                    li.quiet { (v.t("No shard waits for its outage tolerance.", "没有分片在等待其容忍时长结束。")) }
+                }
+            }
+            p { (v.t("Its attempts count as lost, and its shards move at once.", "其任务将记为丢失，分片立即迁移。")) }
+            p.callout.warning { (v.t(
+                "First make sure that the host is off. If it is only cut off, a shard can run twice at once.",
+                "请先确认主机已关闭。如果它只是网络中断，同一分片可能会同时运行两份。",
+            )) }
+        };
+        let title = say!(v, "Declare {name} dead?", "宣告 {name} 宕机？");
+        Ok(Sheet::new(title, v.t("Declare dead", "宣告宕机"), &back, body).destructive())
+    };
+    let order = async {
+        desk.declare_dead(&name, false).await?;
+        Ok(v.done(&back, say!(v, "{name} is declared dead.", "已宣告 {name} 宕机。")))
+    };
+    v.ask(Role::Admin, sheet, order).await
 }
 
 pub async fn rebalance(v: View) -> Result<Response> {

@@ -104,6 +104,13 @@ const GROUPS: &[Group] = &[
             field("retry.times", Kind::Line, "Retries", "重试次数", "0"),
             field("retry.backoff", Kind::Line, "First wait to retry", "首次重试间隔", "10s"),
             field("failover", Kind::Choice(&["true", "false"]), "Fail over", "故障转移", "true"),
+            field(
+                "outage_tolerance",
+                Kind::Line,
+                "Keep running without ZooKeeper for",
+                "ZooKeeper 不可用时继续运行的时长",
+                "",
+            ),
             field("alerts.notify", Kind::List, "Channels to alert", "通知渠道", ""),
             field("alerts.slower_than", Kind::Line, "Alert if slower than", "运行超过此时长则告警", ""),
             field("hooks.post_force_stop", Kind::Text, "Command after a force-stop", "强制停止后执行的命令", ""),

@@ -182,6 +182,8 @@ impl Look {
             AlertEvent::Raised => (self.t("Raised", "作业上报"), State::Missed),
             AlertEvent::ExecutorLost => (self.t("Executor lost", "执行器失联"), State::Lost),
             AlertEvent::HistoryGap => (self.t("History gap", "历史缺口"), State::Missed),
+            AlertEvent::CannotStart => (self.t("Cannot start", "无法启动"), State::Missed),
+            AlertEvent::ExecutorUnhealthy => (self.t("Executor unhealthy", "执行器异常"), State::Failed),
         }
     }
 }

@@ -125,6 +125,7 @@ fn pages() -> Router<Arc<Console>> {
         ("/logs/{attempt}", get(log::download)),
         ("/executors", get(executors::page)),
         ("/executors/{name}", get(executors::one)),
+        ("/executors/{name}/declare-dead", form(executors::declare_dead)),
         ("/executors/{name}/{order}", form(executors::order)),
         ("/rebalance", form(executors::rebalance)),
         ("/alerts", get(alerts::page)),

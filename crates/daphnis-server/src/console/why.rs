@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{
+    executors,
     parts::{self, card},
     view::{View, with_query},
 };
@@ -91,6 +92,12 @@ fn next_step(v: &View, job: &Name, step: &str) -> Markup {
         let query = [("run", if order == "rerun" { rest.trim() } else { "" }), ("from", &fire), ("to", &fire)];
         let url = with_query(&v.job_url(job, &format!("/{order}")), &query);
         return html! { @if v.may(Role::Operator) { (parts::ask(&url, "small", "", label)) } };
+    }
+    if let Some((_, executor)) = step.split_once("daphnis declare-dead ")
+        && let Some([executor]) = shlex::split(executor).as_deref()
+        && v.may(Role::Admin)
+    {
+        return executors::declare_dead_button(v, executor, "small");
     }
     // The fact has a link to the run, and the graph to the other jobs.
     let is_linked = step.starts_with("daphnis logs ") || step.starts_with("daphnis why ");

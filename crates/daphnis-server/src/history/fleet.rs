@@ -47,6 +47,13 @@ impl History {
         self.0.query("SELECT * FROM incarnations WHERE namespace = ?1 AND state = 'joined'", params![namespace]).await
     }
 
+    /// Of all executors that history remembers.
+    pub async fn executor_names(&self, namespace: &Name) -> Result<Vec<Name>> {
+        self.0
+            .values("SELECT DISTINCT executor AS value FROM incarnations WHERE namespace = ?1", params![namespace])
+            .await
+    }
+
     /// Of the executors that joined before `time` and did not leave in good order.
     pub async fn longest_session(&self, namespace: &Name, time: Millis) -> Result<Millis> {
         let sql = "SELECT max(session_timeout) AS value FROM incarnations WHERE namespace = ?1 AND at < ?2 AND state <> 'left'";

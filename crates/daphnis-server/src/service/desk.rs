@@ -7,8 +7,8 @@ use daphnis_model::{
     access::{AuditResult, Deed, Role},
     alert::AlertEvent,
     api::{
-        Accepted, Apply, Backfill, BackfillRequest, Change, ChangeKind, RerunRequest, RollbackRequest, StopProgress,
-        StopRequest, TriggerRequest,
+        Accepted, Apply, Backfill, BackfillRequest, Change, ChangeKind, DeclaredDead, RerunRequest, RollbackRequest,
+        StopProgress, StopRequest, TriggerRequest,
     },
     count,
     journal::{Event, What},
@@ -264,6 +264,16 @@ impl Desk {
             String::new()
         })
         .await
+    }
+
+    pub async fn declare_dead(&self, executor: &Name, dry_run: bool) -> Result<DeclaredDead> {
+        let work = self.space.declare_dead(executor, dry_run);
+        if dry_run && self.may(Role::Admin) {
+            return work.await;
+        }
+        let released =
+            |dead: &DeclaredDead| format!("released {}", count(dead.released.values().sum::<u32>(), "attempt"));
+        self.carry_out(Order::new(Role::Admin, "declare-dead", executor), work, released).await
     }
 
     pub async fn rebalance(&self) -> Result<()> {

@@ -23,7 +23,7 @@ use daphnis_model::{
 use daphnis_store::new_uid;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Space, channels::Plan};
+use super::{Space, channels::Plan, levels::Needs, quota::weigh};
 use crate::{
     Common,
     error::{Error, Result},
@@ -134,12 +134,18 @@ impl Space {
             kept.iter().filter(|job| !wanted.contains_key(&job.name)).map(|job| (&job.name, &*job.spec)).collect();
         let channels = Plan::new(&self.common, self.name(), request, &others).await?;
         let fleet = self.fleet().await?;
+        let level = self.check_needs(&Needs::of(wanted, &request.channels), &fleet).await?;
+        let replaced = wanted.keys().chain(doomed.iter().map(|job| &job.name));
+        self.common
+            .quota
+            .check(wanted.values().map(weigh).sum(), replaced.map(|job| self.catalog.weight_of(job)).sum())?;
         let mut changes = Vec::new();
         if dry_run {
             for (name, spec) in wanted {
                 changes.push(define(name, existing.get(name), spec, &fleet, (0, 0), self.now())?.1);
             }
         } else {
+            self.raise_level(level).await?;
             channels.store(self).await?;
             // Receipts start before there is a dependant that could miss one.
             for job in kept.iter().filter(|job| job.control.has_dependants != dependants.contains_key(&job.name)) {
@@ -187,6 +193,7 @@ impl Space {
 pub async fn check_alone(common: &Common, namespace: &Name, request: &Apply) -> Result<Vec<Change>> {
     check_each(&request.jobs)?;
     check_graph(&request.jobs.iter().collect(), &[])?;
+    common.quota.check(request.jobs.values().map(weigh).sum(), 0)?;
     request.if_revision.keys().try_for_each(|name| check_revision(request, name, None))?;
     let created = |name: &Name| Change {
         name: name.clone(),

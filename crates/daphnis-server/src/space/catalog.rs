@@ -9,7 +9,7 @@ use daphnis_engine::{Job, eligibility::Fleet};
 use daphnis_model::{control::Control, fleet::Member, job::JobSpec, layout::Key, name::Name};
 use daphnis_store::{Namespace, Watch};
 
-use super::watchman::Tips;
+use super::{quota::weigh, watchman::Tips};
 use crate::error::Result;
 
 /// A revision can be pruned between two reads, but not again and again.
@@ -20,8 +20,8 @@ pub type Jobs = BTreeMap<Name, Arc<Job>>;
 
 pub struct Catalog {
     store: Namespace,
-    /// Jobs as last read. Only their definitions are reused, as a revision never changes.
-    known: Mutex<HashMap<Name, Job>>,
+    /// Jobs as last read, with their weights. Only their definitions are reused, as a revision never changes.
+    known: Mutex<HashMap<Name, (Job, u64)>>,
     changed: Arc<Mutex<BTreeSet<Key>>>,
     recent: tokio::sync::Mutex<Recent>,
     _watches: [Watch; 3],
@@ -100,8 +100,24 @@ impl Catalog {
         Ok(Fleet { members: members.collect(), orders })
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<Name, Job>> {
+    fn known(&self) -> MutexGuard<'_, HashMap<Name, (Job, u64)>> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remember(&self, job: &Job) {
+        let mut known = self.known();
+        let same = known.get(&job.name).filter(|(before, _)| Arc::ptr_eq(&before.spec, &job.spec));
+        let weight = same.map_or_else(|| weigh(&job.spec), |(_, weight)| *weight);
+        known.insert(job.name.clone(), (job.clone(), weight));
+    }
+
+    /// About what the jobs, as last read, take of the store's memory.
+    pub fn weight(&self) -> u64 {
+        self.known().values().map(|(_, weight)| weight).sum()
+    }
+
+    pub fn weight_of(&self, name: &Name) -> u64 {
+        self.known().get(name).map_or(0, |(_, weight)| *weight)
     }
 
     /// Those of `names` that exist, also if they are being deleted.
@@ -117,7 +133,7 @@ impl Catalog {
                     known.remove(name);
                     continue;
                 };
-                let known = known.get(name).filter(|job| job.control.uid == control.uid);
+                let known = known.get(name).map(|(job, _)| job).filter(|job| job.control.uid == control.uid);
                 for revision in control.revisions() {
                     let key = Key::Definition(control.uid, revision);
                     match known.and_then(|job| job.definition(revision)) {
@@ -133,7 +149,7 @@ impl Catalog {
                 let definition = |revision| definitions.get(&Key::Definition(control.uid, revision)).cloned();
                 match Job::assemble(&name, &control, version, definition) {
                     Some(job) => {
-                        self.known().insert(name.clone(), job.clone());
+                        self.remember(&job);
                         jobs.insert(name, job);
                     }
                     None => names.push(name),

@@ -39,6 +39,7 @@ impl Space {
                 _ if member.leaving || fleet.orders.restart.contains(id) => "leaving",
                 true if member.drained && running == 0 && is_current => "drained",
                 true => "draining",
+                false if member.unhealthy.is_some() => "unhealthy",
                 false => "active",
             };
             let row = ExecutorRow {
@@ -48,6 +49,13 @@ impl Space {
                 state: state.into(),
                 host: Some(member.host.clone()),
                 version: Some(member.version.clone()),
+                level: Some(member.level),
+                unhealthy: member.unhealthy.clone(),
+                cannot_start: member
+                    .cannot_start
+                    .iter()
+                    .map(|(job, failure)| (job.clone(), failure.reason.clone()))
+                    .collect(),
                 labels: member.labels.clone(),
                 slots: member.slots,
                 failover_slots: member.failover_slots,
@@ -92,7 +100,10 @@ impl Space {
 
     pub async fn restart(&self, name: &Name) -> Result<()> {
         let fleet = self.fleet().await?;
-        let member = member_named(&fleet, name)?;
+        self.restart_member(member_named(&fleet, name)?, &fleet).await
+    }
+
+    pub(super) async fn restart_member(&self, member: &MemberId, fleet: &Fleet) -> Result<()> {
         let newest = fleet.members.keys().next_back();
         self.change_orders(|orders| {
             orders.restart.retain(|id| fleet.members.contains_key(id) || Some(id) > newest);
@@ -136,6 +147,9 @@ fn offline(name: &Name) -> ExecutorRow {
         state: "offline".into(),
         host: None,
         version: None,
+        level: None,
+        unhealthy: None,
+        cannot_start: BTreeMap::new(),
         labels: BTreeMap::new(),
         slots: 0,
         failover_slots: 0,

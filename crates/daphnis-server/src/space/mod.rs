@@ -3,11 +3,14 @@
 mod apply;
 mod catalog;
 mod channels;
+mod death;
 mod fleet;
 mod inspect;
 mod jobs;
 mod journal;
+mod levels;
 mod orders;
+mod quota;
 mod replay;
 mod report;
 mod restore;
@@ -22,6 +25,7 @@ pub use catalog::Jobs;
 use daphnis_engine::{clock::ClockGuard, eligibility::Fleet};
 use daphnis_model::{name::Name, time::Millis};
 use daphnis_store::Namespace;
+pub use quota::Quota;
 use tokio::task::JoinSet;
 
 use crate::{
@@ -55,6 +59,7 @@ impl Space {
         clock.observe(store_time, 0, 0);
         let tips = Arc::new(watchman::Tips::default());
         let catalog = Arc::new(Catalog::new(store.clone(), tips.clone()));
+        common.quota.count(&store.name, &catalog);
         let (started, start) = tokio::sync::oneshot::channel();
         let space = Arc::new(Self {
             clock,

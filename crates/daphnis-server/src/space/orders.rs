@@ -1,5 +1,7 @@
 //! Triggers and stops.
 
+use std::collections::BTreeSet;
+
 use axum::http::StatusCode;
 use daphnis_engine::{
     Job,
@@ -18,10 +20,11 @@ use daphnis_model::{
 };
 use sha2::{Digest, Sha256};
 
-use super::Space;
+use super::{Space, why::obstacle};
 use crate::error::{Error, Result};
 
 const HISTORY_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
+const NOTES: usize = 4;
 const KEY_BYTES: usize = 256;
 
 impl Space {
@@ -97,9 +100,16 @@ impl Space {
     pub async fn stop_progress(&self, name: &Name, stop: u64) -> Result<StopProgress> {
         let mut progress = StopProgress { job: name.clone(), stop, reached: None, remaining: 0, notes: Vec::new() };
         if let Some(job) = self.find_job(name).await? {
-            progress.remaining = shards_left_by_stop(&job, stop, &self.survey(&job).await?);
+            let survey = self.survey(&job).await?;
+            progress.remaining = shards_left_by_stop(&job, stop, &survey);
             if progress.remaining > 0 {
                 progress.notes = self.placement_notes(&job).await;
+                let attempts = survey.records.iter().filter_map(|(record, _)| record.attempt());
+                let fleet = self.recent_fleet().await.ok();
+                let obstacles: BTreeSet<_> =
+                    attempts.filter_map(|attempt| obstacle(attempt, fleet.as_ref()?)).collect();
+                let notes = obstacles.into_iter().take(NOTES).map(|(obstacle, step)| format!("{obstacle}; {step}"));
+                progress.notes.extend(notes);
             }
         }
         Ok(progress)
@@ -114,7 +124,7 @@ impl Space {
 
 /// `None` for all.
 fn sorted(shards: &[u32]) -> Option<Vec<u32>> {
-    Some(Vec::from_iter(std::collections::BTreeSet::from_iter(shards.iter().copied()))).filter(|only| !only.is_empty())
+    Some(Vec::from_iter(BTreeSet::from_iter(shards.iter().copied()))).filter(|only| !only.is_empty())
 }
 
 fn hash_request(key: &str, request: &TriggerRequest) -> Result<(Uid, u32)> {

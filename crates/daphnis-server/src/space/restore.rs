@@ -1,5 +1,7 @@
 //! Puts back, from history, the jobs of a store that has lost its data.
 
+use std::collections::BTreeSet;
+
 use daphnis_engine::edit::Edit;
 use daphnis_model::{
     api::{Change, ChangeKind},
@@ -8,10 +10,11 @@ use daphnis_model::{
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::Space;
+use super::{Space, levels::Needs};
 use crate::error::{Error, Result};
 
 const JOBS_AT_ONCE: usize = 8;
+const UNDERWAY_CHECKED: u32 = 1_000_000;
 /// Room for orders that were lost with the journal.
 const UNSEEN_ORDERS: u64 = 1000;
 
@@ -31,17 +34,26 @@ impl Space {
             channel: false,
         };
         let changes = lost.iter().map(|job| created(&job.name, job.revision)).collect();
+        let fleet = &self.fleet().await?;
+        let level = self.check_needs(&Needs::of(lost.iter().map(|job| (&job.name, &job.spec)), []), fleet).await?;
         if dry_run || lost.is_empty() {
             return Ok(changes);
         }
         let (now, open_for) = (self.now(), self.opened.elapsed().as_millis() as Millis);
-        let left = self.history.longest_session(self.name(), now - open_for).await? - open_for;
+        let session = self.history.longest_session(self.name(), now - open_for).await?;
+        // An executor that has come back has ended the attempts of the jobs that it no longer finds.
+        let mut cut_off = self.history.underway(self.name(), None, UNDERWAY_CHECKED).await?;
+        cut_off.retain(|attempt| fleet.members.keys().all(|id| id.name != attempt.executor));
+        let cut_off: BTreeSet<Name> = cut_off.into_iter().map(|attempt| attempt.job).collect();
+        let tolerances = lost.iter().filter(|job| cut_off.contains(&job.name)).map(|job| job.spec.outage_tolerance().0);
+        let left = tolerances.fold(session, Millis::max) - open_for;
         if left > 0 {
             return Err(Error::unavailable(format!(
                 "executors that were cut off by the loss may run attempts for another {}; try again then",
                 Span((left / SECOND + 1) * SECOND)
             )));
         }
+        self.raise_level(level).await?;
         let mut last_heard = 0;
         for job in &lost {
             let last = self.history.last_run_before(self.name(), &job.name, job.uid, now).await?;
@@ -51,8 +63,7 @@ impl Space {
         let specs = || lost.iter().map(|job| &job.spec).chain(present.values().map(|job| &*job.spec));
         let upstream: Vec<&Name> =
             specs().filter_map(|spec| spec.after.as_ref()).flat_map(|after| &after.jobs).collect();
-        let (upstream, fleet, floor) =
-            (&std::collections::BTreeSet::from_iter(upstream), &self.fleet().await?, self.floor().await?);
+        let (upstream, floor) = (&BTreeSet::from_iter(upstream), self.floor().await?);
         let writes = lost.iter().map(async |job| {
             let (last_order, last_run) = self.history.write_off(self.name(), job, now).await?;
             self.write(&job.name, None, floor, |found, (fence, version)| {

@@ -12,6 +12,7 @@ use daphnis_model::{
     api::AttemptQuery,
     count,
     journal::{Event, Transition},
+    level::Level,
     name::Name,
     run::State,
     time::{DAY, MINUTE, Millis, SECOND, Span},
@@ -30,6 +31,8 @@ const BUSY_PAUSE: Duration = Duration::from_secs(1);
 const IDLE_PAUSE: Duration = Duration::from_secs(15);
 /// Tips die with a server, so now and then every failed job is looked at without one.
 const SWEEP: Duration = Duration::from_secs(120);
+/// An old process that is only being restarted must still find the namespace open to it.
+const UPGRADE_SETTLES: Duration = Duration::from_secs(60);
 const OUTPUT_BYTES: usize = 16 << 10;
 const OUTPUTS_PER_PASS: usize = 50;
 
@@ -63,10 +66,12 @@ impl Seen {
 
 pub async fn run(start: oneshot::Receiver<Weak<Space>>, tips: Arc<Tips>) {
     let Ok(weak) = start.await else { return };
-    let (mut swept, mut is_failing) = (None::<Instant>, false);
+    let (mut swept, mut is_failing, mut upgraded_since) = (None::<Instant>, false, None);
     while let Some(space) = weak.upgrade() {
         let started = Instant::now();
         let sweeps = swept.is_none_or(|at| at.elapsed() > SWEEP);
+        // A failure here is the store's, which the pass reports. It is tried again with the next one.
+        _ = space.follow_upgrade(&mut upgraded_since).await;
         let result = space.look_over(sweeps).await;
         match &result {
             Ok(_) if sweeps => swept = Some(started),
@@ -95,6 +100,25 @@ struct Pass<'a> {
 }
 
 impl Space {
+    /// Puts the defaults of existing jobs in force, once every process has understood them for a while.
+    async fn follow_upgrade(&self, upgraded_since: &mut Option<Instant>) -> Result<()> {
+        let (level, fleet) = (self.level().await?, self.recent_fleet().await?);
+        self.turn_away_old_executors(level, &fleet).await?;
+        let since = upgraded_since.take();
+        if level == Level::OWN {
+            return Ok(());
+        }
+        let wanted = self.recent_jobs().await?.values().map(|job| job.spec.wanted_level()).fold(level, Level::max);
+        if wanted > level
+            && !fleet.members.is_empty()
+            && self.processes_below(wanted, &fleet).await?.is_none()
+            && upgraded_since.insert(since.unwrap_or_else(Instant::now)).elapsed() >= UPGRADE_SETTLES
+        {
+            self.raise_level(wanted).await?;
+        }
+        Ok(())
+    }
+
     /// Returns whether to look again soon.
     async fn look_over(&self, sweeps: bool) -> Result<bool> {
         let Seen { mut succeeded, activity } = std::mem::take(&mut *self.tips.lock());
@@ -113,6 +137,7 @@ impl Space {
             succeeded.insert(signal.subject);
         }
         pass.find_unplaced();
+        pass.find_sick_executors().await?;
         pass.find_slow().await?;
         pass.find_lost_executors().await?;
         pass.find_recoveries(|job| sweeps || succeeded.contains(job)).await?;
@@ -182,6 +207,50 @@ impl Pass<'_> {
         self.observe(AlertEvent::Unplaced, holding);
     }
 
+    async fn find_sick_executors(&mut self) -> Result<()> {
+        let (mut unhealthy, mut unable) = (BTreeMap::new(), BTreeMap::new());
+        for (id, member) in &self.fleet.members {
+            if let Some(problem) = member.unhealthy.clone() {
+                unhealthy.insert(id.name.clone(), self.signal(AlertEvent::ExecutorUnhealthy, &id.name, problem));
+            }
+        }
+        let names: BTreeSet<&Name> =
+            self.fleet.members.values().flat_map(|member| member.cannot_start.keys()).collect();
+        for job in names.into_iter().filter_map(|name| self.jobs.get(name)) {
+            let failures: Vec<_> = self.fleet.start_failures(job).collect();
+            // When no executor can start it, its shards fail, and that is the alert.
+            if let Some((executor, reason)) = failures.first()
+                && failures.len() < self.fleet.eligible(&job.spec.placement).count()
+            {
+                let others =
+                    if failures.len() > 1 { format!(" and {} more", failures.len() - 1) } else { String::new() };
+                let detail = format!("on {executor}{others}: {reason}");
+                unable.insert(job.name.clone(), self.signal(AlertEvent::CannotStart, &job.name, detail));
+            }
+        }
+        // An older server could not read these incidents.
+        if unhealthy.len() + unable.len() > 0 && !self.space.servers_below(Level::OUTAGES).await?.is_empty() {
+            return Ok(());
+        }
+        for incident in self.incidents.values_mut().filter(|incident| incident.resolved_at.is_none()) {
+            let subject = &incident.subject;
+            // An executor that has gone has not recovered, and neither has a job that now starts nowhere.
+            let is_moot = match incident.event {
+                AlertEvent::ExecutorUnhealthy => self.fleet.members.keys().all(|id| id.name != *subject),
+                AlertEvent::CannotStart if !unable.contains_key(subject) => {
+                    self.jobs.get(subject).is_none_or(|job| self.fleet.start_failures(job).next().is_some())
+                }
+                _ => false,
+            };
+            if is_moot {
+                incident.abandon(self.now);
+            }
+        }
+        self.observe(AlertEvent::ExecutorUnhealthy, unhealthy);
+        self.observe(AlertEvent::CannotStart, unable);
+        Ok(())
+    }
+
     async fn find_slow(&mut self) -> Result<()> {
         let mut slow = BTreeMap::new();
         if self.jobs.values().any(|job| job.spec.alerts.slower_than.is_some()) {
@@ -242,6 +311,7 @@ impl Pass<'_> {
             let is_connected = || self.fleet.members.keys().any(|id| id.name == *subject);
             let (is_over, is_moot) = match incident.event {
                 AlertEvent::Output | AlertEvent::Raised | AlertEvent::Slow | AlertEvent::Unplaced => continue,
+                AlertEvent::CannotStart | AlertEvent::ExecutorUnhealthy => continue,
                 AlertEvent::ExecutorLost => (is_connected(), now - incident.last_at > DAY),
                 AlertEvent::HistoryGap => {
                     let mut gaps = history.gaps(namespace, Millis::MAX, Millis::MAX).await?;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use daphnis_engine::{Job, clock::TRUSTED_LEAD, downstream};
+use daphnis_engine::{Job, clock::TRUSTED_LEAD, downstream, eligibility::Fleet};
 use daphnis_model::{
     api::{Reason, Why},
     count,
     name::Name,
-    record::Record,
+    record::{Attempt, Record},
     run::{RunId, State},
     time::{MINUTE, Millis, parse_instant, to_the_second as at},
 };
@@ -56,6 +56,7 @@ impl Space {
         if let Some(reason) = &unplaced {
             let step = match fleet.members.len() {
                 0 => format!("start one: daphnis executor --zookeeper HOSTS --namespace {}", self.name().in_shell()),
+                _ if fleet.matching(&job.spec.placement).next().is_some() => "repair an unhealthy executor".into(),
                 _ if reason.contains("draining") => {
                     "undrain an executor (daphnis undrain NAME), or start one with the labels".into()
                 }
@@ -63,8 +64,9 @@ impl Space {
             };
             reasons.push(advice(format!("No executor can run it ({reason})."), step));
         }
+        reasons.extend(self.executor_trouble(job, &fleet).await?);
         let records: Vec<Record> = self.survey(job).await?.records.into_iter().map(|(record, _)| record).collect();
-        let stories = records.iter().filter_map(|record| shard_story(job, record, unplaced.is_some(), now));
+        let stories = records.iter().filter_map(|record| shard_story(job, record, &fleet, unplaced.is_some(), now));
         let in_progress = tell(stories);
         if in_progress.is_empty()
             && let Some(last) = self.newest_run(job).await?
@@ -80,6 +82,26 @@ impl Space {
         }
         if job.control.current.enabled {
             reasons.extend(next_start(job, now));
+        }
+        Ok(reasons)
+    }
+
+    /// Which executors cannot run the job although its placement allows them, and whether old ones weaken it.
+    async fn executor_trouble(&self, job: &Job, fleet: &Fleet) -> Result<Vec<Reason>> {
+        let matching = fleet.matching(&job.spec.placement);
+        let unhealthy = matching.filter_map(|(id, member)| {
+            Some(fact(format!("Executor {} is unhealthy, and takes no work: {}.", id.name, member.unhealthy.as_ref()?)))
+        });
+        let unable = fleet.start_failures(job).map(|(executor, reason)| {
+            fact(format!("Executor {executor} could not start it, and is passed over for now: {reason}."))
+        });
+        let mut reasons: Vec<Reason> = unhealthy.chain(unable).take(STORIES).collect();
+        let wanted = job.spec.wanted_level();
+        if wanted > self.level().await?
+            && let Some(old) = self.processes_below(wanted, fleet).await?
+        {
+            let problem = "Its outage_tolerance is not in force yet, so an outage of ZooKeeper ends its attempts.";
+            reasons.push(advice(problem, format!("upgrade {old}")));
         }
         Ok(reasons)
     }
@@ -151,7 +173,13 @@ impl Space {
 }
 
 /// What one shard is doing, as the end of a sentence about it, and what to do about that.
-fn shard_story(job: &Job, record: &Record, is_unplaced: bool, now: Millis) -> Option<(String, Option<String>)> {
+fn shard_story(
+    job: &Job,
+    record: &Record,
+    fleet: &Fleet,
+    is_unplaced: bool,
+    now: Millis,
+) -> Option<(String, Option<String>)> {
     let name = job.name.in_shell();
     let waiting = job.runs_waiting(record);
     let Some(work) = &record.work else {
@@ -159,6 +187,9 @@ fn shard_story(job: &Job, record: &Record, is_unplaced: bool, now: Millis) -> Op
     };
     let run = work.run;
     let (state, step) = match &work.attempt {
+        Some(attempt) if let Some((obstacle, step)) = obstacle(attempt, fleet) => {
+            (format!("held by run {run}: {obstacle}"), Some(step))
+        }
         Some(attempt) if attempt.stopping => {
             (format!("stopping run {run} on {}", attempt.holder.name), Some(format!("daphnis logs {name} --run {run}")))
         }
@@ -180,6 +211,27 @@ fn shard_story(job: &Job, record: &Record, is_unplaced: bool, now: Millis) -> Op
         ),
     };
     Some((if waiting > 0 { format!("{state}, with {} behind it", count(waiting, "more run")) } else { state }, step))
+}
+
+/// Why an attempt holds its shard although nobody can end it, and what to do about that.
+pub(super) fn obstacle(attempt: &Attempt, fleet: &Fleet) -> Option<(String, String)> {
+    let executor = &attempt.holder.name;
+    let is_here = fleet.members.keys().any(|id| id.name == *executor);
+    let declare = format!("daphnis declare-dead {}", executor.in_shell());
+    if attempt.unkillable && attempt.ending.is_none() {
+        let step = match is_here {
+            true => "kill that process as root".into(),
+            false => format!("kill that process as root, then: {declare}"),
+        };
+        return Some((format!("a process on {executor} cannot be killed"), step));
+    } else if !attempt.may_outlive_holder() || fleet.members.contains_key(&attempt.holder) {
+        return None;
+    }
+    let until = attempt.wait.map(|wait| format!(", at {}", at(wait.until))).unwrap_or_default();
+    Some((
+        format!("executor {executor} is out of reach, and may run it until its outage_tolerance ends{until}"),
+        format!("if you are sure that the host is dead: {declare}"),
+    ))
 }
 
 fn tell(stories: impl Iterator<Item = (String, Option<String>)>) -> Vec<Reason> {

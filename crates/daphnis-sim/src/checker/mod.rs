@@ -2,6 +2,7 @@
 //! ordered and what was recorded, and works out for itself what was due.
 
 mod dues;
+mod outages;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -36,6 +37,7 @@ pub struct Violation {
 }
 
 /// A holder that is frozen or cut off hears of a stop late, but loses its lease within the longest session timeout.
+/// An attempt that tolerates an outage may go on for that much longer.
 const STOP_BOUND: Millis = 10 * SECOND;
 
 /// A shard of a run of a job.
@@ -70,6 +72,9 @@ pub struct Checker {
     now: Millis,
     violation: Option<Violation>,
     pub outcomes: u64,
+    /// Old executors neither keep outcomes nor heed those that others have kept.
+    pub has_old_executors: bool,
+    exposures: BTreeMap<AttemptId, outages::Exposure>,
 }
 
 impl Checker {
@@ -83,7 +88,8 @@ impl Checker {
         self.violation.take().map_or(Ok(()), Err)
     }
 
-    pub fn on_start(&mut self, launch: &Launch) {
+    pub fn on_start(&mut self, launch: &Launch, now: Millis) {
+        self.exposures.entry(launch.id).and_modify(|exposure| exposure.started_at = now);
         let (id, part) = (launch.id, (launch.id.job, launch.run, launch.shard));
         let twin = self
             .processes
@@ -96,6 +102,9 @@ impl Checker {
             format!("the fence of {id} is not above {fence:?}")
         });
         self.processes.insert(id, (launch.job.clone(), part, launch.stage));
+
+        // A claim that is stopped before it starts runs only the hook.
+        self.jobs.entry(id.job).and_modify(|job| job.hook_attempts.extend(launch.stopped.map(|_| id)));
 
         let account = self.accounts.entry(part).or_default();
         let (outcome, is_repeat) = (account.outcome, account.started.contains(&launch.stage));
@@ -119,6 +128,7 @@ impl Checker {
     /// `ending` is `None` if the process died with its executor.
     pub fn on_exit(&mut self, id: AttemptId, ending: Option<(Verdict, bool)>) {
         let Some((_, part, stage)) = self.processes.remove(&id) else { return };
+        self.exposures.entry(id).and_modify(|exposure| exposure.verdict = ending.map(|(verdict, _)| verdict));
         let account = self.accounts.entry(part).or_default();
         match ending {
             Some((Verdict::Succeeded, _)) => account.succeeded.push(stage),
@@ -156,13 +166,14 @@ impl Checker {
                 _ => {}
             }
         }
-        let is_overdue = |part| {
-            self.accounts.get(part).and_then(|account| account.stopped_at).is_some_and(|at| at + STOP_BOUND < now)
+        let is_overdue = |id, part| {
+            let stopped_at = self.accounts.get(part).and_then(|account| account.stopped_at);
+            stopped_at.is_some_and(|at| at + STOP_BOUND + self.tolerance_of(id) < now)
         };
         let survivor = self
             .processes
             .iter()
-            .find(|(id, (_, part, _))| is_overdue(part) && !self.is_hook(**id, part))
+            .find(|(id, (_, part, _))| is_overdue(**id, part) && !self.is_hook(**id, part))
             .map(|(id, _)| *id);
         self.expect(Promise::StopMeansStopped, survivor.is_none(), || format!("{survivor:?} outlives its stop"));
     }
@@ -199,6 +210,7 @@ impl Checker {
             account.claim = (!attempt.state.is_final()).then(|| (attempt.executor.clone(), id));
             let is_true = attempt.state != State::Succeeded || account.succeeded.contains(&account.stages_recorded);
             account.stages_recorded += u32::from(attempt.state == State::Succeeded);
+            self.on_attempt_recorded(id, attempt, &spec);
             self.expect(Promise::NeverLost, is_true, || format!("{id} is recorded as a success, and was none"));
             self.expect(Promise::StopMeansStopped, !(*state == State::Running && is_stopped), || {
                 format!("{id} was claimed after its stop")
@@ -255,10 +267,14 @@ impl Checker {
     }
 
     /// Attempts of `executor` that any other could take over.
-    pub fn movable_attempts_of(&self, executor: &Name) -> Vec<(Part, AttemptId)> {
+    pub fn movable_attempts_of(&self, executor: &Name, is_confirmed: bool) -> Vec<(Part, AttemptId)> {
         let is_free = |job: Uid| {
             let mut revisions = self.jobs.get(&job).into_iter().flat_map(|job| job.revisions.values());
-            revisions.all(|spec| spec.fails_over() && spec.placement.require.is_empty())
+            revisions.all(|spec| {
+                spec.fails_over()
+                    && spec.placement.require.is_empty()
+                    && (is_confirmed || spec.outage_tolerance().0 == 0)
+            })
         };
         let held = self.accounts.iter().filter_map(|(part, account)| Some((*part, account.claim.as_ref()?)));
         held.filter(|(part, (holder, _))| holder == executor && is_free(part.0))

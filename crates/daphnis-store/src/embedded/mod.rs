@@ -1,25 +1,22 @@
 //! The store of `daphnis up`: a tree in memory, written to one file before any change is seen or acknowledged.
 
+mod file;
 mod tree;
 
 use std::{
-    collections::BTreeSet,
-    fs::OpenOptions,
-    os::unix::fs::OpenOptionsExt,
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
-use daphnis_model::txn::{Found, Op, Version};
-use redb::{Database, ReadableTable, TableDefinition};
+use daphnis_model::txn::{Found, Op};
+use file::File;
 use tokio::sync::{mpsc, watch};
-use tree::{Change, Node, Tree};
+use tree::Tree;
 
-use crate::{Connector, Error, Read, Store, Watch, WriteError, Written, check_size, namespace::Format};
+use crate::{Connector, Error, Read, Store, Watch, WriteError, Written, check_size, namespace::check_format};
 
-const NODES: TableDefinition<&str, (Version, &[u8])> = TableDefinition::new("nodes");
 /// Sessions here never expire. This only sets how soon the warden takes the process for frozen.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -28,12 +25,10 @@ const SESSION_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Embedded(Arc<Mutex<Shared>>);
 
 struct Shared {
-    database: Database,
+    file: File,
     tree: Tree,
     watchers: Vec<Watcher>,
     last_session: u64,
-    /// Set when the file could not be written. What it holds is then unknown until it is opened again.
-    broken: watch::Sender<bool>,
 }
 
 struct Watcher {
@@ -46,21 +41,14 @@ struct Session {
     store: Embedded,
     id: u64,
     closed: watch::Sender<bool>,
-    broken: watch::Receiver<bool>,
 }
 
 impl Embedded {
-    pub fn open(file: &Path) -> Result<Self, Error> {
-        let unusable = |error: redb::Error| Error::Unusable(format!("cannot open {}: {error}", file.display()));
-        // Definitions may hold secrets.
-        let opened = OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(file);
-        opened.map_err(|error| unusable(error.into()))?;
-        let database =
-            Database::builder().set_cache_size(1 << 20).create(file).map_err(|error| unusable(error.into()))?;
-        let tree = load(&database).map_err(unusable)?;
-        Format::check(tree.get("").map_or(&[], |root| &root.data))?;
-        let broken = watch::Sender::new(false);
-        Ok(Self(Arc::new(Mutex::new(Shared { database, tree, watchers: Vec::new(), last_session: 0, broken }))))
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let unusable = |error| Error::Unusable(format!("cannot open {}: {error}", path.display()));
+        let (file, tree) = File::open(path).map_err(unusable)?;
+        check_format(tree.get("").map_or(&[], |root| &root.data))?;
+        Ok(Self(Arc::new(Mutex::new(Shared { file, tree, watchers: Vec::new(), last_session: 0 }))))
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
@@ -74,32 +62,16 @@ impl Embedded {
     }
 }
 
-fn load(database: &Database) -> Result<Tree, redb::Error> {
-    let mut tree = Tree::default();
-    let transaction = database.begin_write()?;
-    {
-        let mut table = transaction.open_table(NODES)?;
-        if table.get("")?.is_none() {
-            table.insert("", (0, &Format::current()[..]))?;
-        }
-        for row in table.iter()? {
-            let (path, value) = row?;
-            let (version, data) = value.value();
-            tree.put(path.value(), Some(Node { data: data.to_vec(), version, owner: None }));
-        }
-    }
-    transaction.commit()?;
-    Ok(tree)
-}
-
 impl Shared {
     fn write(&mut self, ops: &[Op<String>], session: u64) -> Result<(), WriteError> {
         let changes = self.tree.apply(ops, session).map_err(WriteError::Conflict)?;
-        if let Err(error) = self.persist(&changes) {
+        let lasting = changes
+            .iter()
+            .filter(|(path, before)| before.iter().chain(self.tree.get(path)).any(|node| node.owner.is_none()));
+        // A lease is renewed in an ephemeral node, so running attempts do not depend on the disk.
+        if let Err(problem) = self.file.save(&self.tree, lasting.map(|(path, _)| path.clone()).collect()) {
             self.tree.undo(changes);
-            self.broken.send_replace(true);
-            tracing::error!("cannot write the embedded store: {error}");
-            return Err(WriteError::Unknown(format!("cannot write the embedded store: {error}")));
+            return Err(WriteError::Refused(problem));
         }
         self.watchers.retain(|Watcher { path: watched, recursive, changes: sender }| {
             let mut reported = changes.iter().filter_map(|(path, before)| {
@@ -114,47 +86,22 @@ impl Shared {
         });
         Ok(())
     }
-
-    fn persist(&self, changes: &[Change]) -> Result<(), redb::Error> {
-        let lasting = changes
-            .iter()
-            .filter(|(path, before)| before.iter().chain(self.tree.get(path)).any(|node| node.owner.is_none()));
-        let paths: BTreeSet<&str> = lasting.map(|(path, _)| path.as_str()).collect();
-        if paths.is_empty() {
-            return Ok(());
-        }
-        let transaction = self.database.begin_write()?;
-        let mut table = transaction.open_table(NODES)?;
-        for path in paths {
-            match self.tree.get(path).filter(|node| node.owner.is_none()) {
-                Some(node) => table.insert(path, (node.version, &node.data[..]))?,
-                None => table.remove(path)?,
-            };
-        }
-        drop(table);
-        Ok(transaction.commit()?)
-    }
 }
 
 #[async_trait]
 impl Connector for Embedded {
     async fn connect(&self) -> Result<Arc<dyn Store>, Error> {
-        let (id, broken) = self
-            .with(|shared| {
-                shared.last_session += 1;
-                (shared.last_session, shared.broken.subscribe())
-            })
-            .await?;
-        if *broken.borrow() {
-            return Err(Error::Unusable("the embedded store could not be written; check the disk".into()));
-        }
-        Ok(Arc::new(Session { store: self.clone(), id, closed: watch::Sender::new(false), broken }))
+        let id = self.with(|shared| {
+            shared.last_session += 1;
+            shared.last_session
+        });
+        Ok(Arc::new(Session { store: self.clone(), id: id.await?, closed: watch::Sender::new(false) }))
     }
 }
 
 impl Session {
     fn check_open(&self) -> Result<(), Error> {
-        if *self.closed.borrow() || *self.broken.borrow() { Err(Error::Ended) } else { Ok(()) }
+        if *self.closed.borrow() { Err(Error::Ended) } else { Ok(()) }
     }
 }
 
@@ -197,11 +144,7 @@ impl Store for Session {
     }
 
     async fn ended(&self) {
-        let (mut closed, mut broken) = (self.closed.subscribe(), self.broken.clone());
-        tokio::select! {
-            _ = closed.wait_for(|closed| *closed) => {}
-            _ = broken.wait_for(|broken| *broken) => {}
-        }
+        _ = self.closed.subscribe().wait_for(|closed| *closed).await;
     }
 
     async fn close(&self) {

@@ -5,12 +5,16 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use daphnis_model::layout::{Key, escape, unescape};
+use daphnis_model::{
+    encode,
+    layout::{Key, escape, unescape},
+    level::Format,
+};
 use futures_util::future::try_join_all;
 use zookeeper_client as zk;
 
-use super::{ROOT, ZooKeeperOptions, read_error};
-use crate::{Error, Secret, namespace::Format};
+use super::{ROOT, ZooKeeperOptions};
+use crate::{Error, Secret, namespace::check_format};
 
 const RELOCKED_AT_ONCE: usize = 256;
 
@@ -37,7 +41,7 @@ impl Access {
         let access = Self::new(&options.secret);
         match (options.secret.namespace(), &options.namespace) {
             (Some(own), Some(wanted)) if own == wanted => {
-                if client.check_stat(&format!("{ROOT}/{}", escape(own))).await.map_err(read_error)?.is_none() {
+                if client.check_stat(&format!("{ROOT}/{}", escape(own))).await?.is_none() {
                     let problem = format!("namespace `{own}` does not exist yet; apply a job to it");
                     return Err(Error::Unavailable(problem));
                 }
@@ -61,7 +65,7 @@ impl Access {
     }
 
     pub async fn verify_namespace(&self, client: &zk::Client, root: &str) -> Result<(), Error> {
-        let below = Key::skeleton().map(|(key, _)| key.path()).chain([String::new()]);
+        let below = Key::skeleton().map(|(key, _)| key.path());
         try_join_all(below.map(|path| self.verify(client, format!("{root}{path}")))).await.map(drop)
     }
 
@@ -99,15 +103,15 @@ impl Access {
         match relock.await {
             Ok(names) => Ok(names.into_iter().map(|name| format!("{path}/{name}")).collect()),
             Err(zk::Error::NoNode) => Ok(Vec::new()),
-            Err(error) => Err(read_error(error)),
+            Err(error) => Err(error.into()),
         }
     }
 
     async fn open_root(&self, client: &zk::Client) -> Result<(), Error> {
-        if client.check_stat(ROOT).await.map_err(read_error)?.is_none() {
+        if client.check_stat(ROOT).await?.is_none() {
             let list = self.list_for("");
             match client
-                .create(ROOT, &Format::current(), &zk::CreateMode::Persistent.with_acls(zk::Acls::new(&list)))
+                .create(ROOT, &encode(&Format::default()), &zk::CreateMode::Persistent.with_acls(zk::Acls::new(&list)))
                 .await
             {
                 Ok(_) | Err(zk::Error::NodeExists) => {}
@@ -122,11 +126,11 @@ impl Access {
                         "ZooKeeper does not let clients create {ROOT}; give a chroot that does"
                     )));
                 }
-                Err(error) => return Err(read_error(error)),
+                Err(error) => return Err(error.into()),
             }
         }
         self.verify(client, String::new()).await?;
-        Format::check(&client.get_data(ROOT).await.map_err(read_error)?.0)
+        check_format(&client.get_data(ROOT).await?.0)
     }
 
     async fn verify(&self, client: &zk::Client, path: String) -> Result<(), Error> {
@@ -138,7 +142,7 @@ impl Access {
                  lock it with `daphnis relock`, or delete it if Daphnis did not make it"
             ))),
             Err(zk::Error::NoNode) => Ok(()),
-            Err(error) => Err(read_error(error)),
+            Err(error) => Err(error.into()),
         }
     }
 }

@@ -1,36 +1,34 @@
 //! The store on ZooKeeper, under `/daphnis`.
 
 mod access;
+mod addresses;
+mod connection;
 mod scratch;
+mod session;
 mod watch;
 
-use std::{
-    sync::{
-        Arc, Mutex, PoisonError,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use access::Access;
 use async_trait::async_trait;
+use connection::Connection;
 use daphnis_model::{
     limits::WRITE_BYTES,
     name::Name,
+    time::Millis,
     txn::{Found, Life, Op},
 };
-use futures_util::future::Either;
 pub use scratch::ScratchRoot;
+use session::Session;
 use zookeeper_client as zk;
 
-use crate::{Connector, Error, Read, Secret, Store, Watch, WriteError, Written, check_size};
+use crate::{Connector, Error, Read, Secret, Store, Watch, WriteError, Written, check_size, op_bytes};
 
 const ROOT: &str = "/daphnis";
-/// A silent connection is given up for another after this long at most. The client's own 12 s, at the default
-/// session timeout, would spend most of the lease on a hung server.
-const SILENCE: Duration = Duration::from_secs(4);
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
-const CLOSE_WAIT: Duration = Duration::from_secs(2);
+/// ZooKeeper keeps its last 500 transactions in its heap, in several copies, however large they are. So a large write
+/// is followed by empty ones, enough to bring the average down to this.
+const AVERAGE_WRITE_BYTES: usize = 96 << 10;
 
 #[derive(Clone)]
 pub struct ZooKeeperOptions {
@@ -38,6 +36,9 @@ pub struct ZooKeeperOptions {
     pub hosts: String,
     pub secret: Secret,
     pub session_timeout: Duration,
+    /// Whether to keep trying to resume the session however long ZooKeeper is away. Otherwise it is given up after its
+    /// timeout, and the requests that wait for it fail.
+    pub outlasts_outages: bool,
     /// The only namespace that will be used. Its access lists are verified on connecting.
     pub namespace: Option<Name>,
     pub transport: Transport,
@@ -69,17 +70,10 @@ impl Tls {
     }
 }
 
-/// Taken out to close the session, which ends when the last clone of the client is dropped.
-type SharedClient = Arc<Mutex<Option<zk::Client>>>;
-
 struct ZooKeeper {
-    client: SharedClient,
-    state: zk::StateWatcher,
+    session: Session,
     session_timeout: Duration,
     access: Access,
-    /// Counts the writes whose outcome is unknown, and how many of them a `sync` has followed.
-    unknown_writes: AtomicU64,
-    synced_writes: AtomicU64,
 }
 
 impl ZooKeeperOptions {
@@ -98,35 +92,33 @@ impl ZooKeeperOptions {
         if self.secret.namespace().is_some() {
             return Err(Error::Unusable("this needs the cluster's secret, not a namespace's".into()));
         }
-        Access::new(&self.secret).relock(&self.open_session().await?).await
+        let connection = self.open_session().await?;
+        connection.answer(Access::new(&self.secret).relock(&connection.client)).await
     }
 
-    async fn open_session(&self) -> Result<zk::Client, Error> {
-        let mut connector = zk::Client::connector()
-            .with_session_timeout(self.session_timeout)
-            .with_connection_timeout(SILENCE.min(self.session_timeout * 2 / 5))
-            .with_fail_eagerly();
-        for credentials in self.secret.credentials() {
-            connector = connector.with_auth("digest", credentials.as_bytes());
-        }
-        if let Some((user, password)) = self.transport.sasl.clone() {
-            connector = connector.with_sasl(zk::SaslOptions::digest_md5(user, password));
-        }
-        let connecting = match self.transport.tls.as_ref().map(Tls::options) {
-            None => Either::Left(connector.connect(&self.hosts)),
-            Some(Ok(tls)) => Either::Right(connector.with_tls(tls).secure_connect(&self.hosts)),
-            Some(Err(error)) => return Err(Error::Unusable(format!("the certificates for ZooKeeper: {error}"))),
-        };
-        match tokio::time::timeout(CONNECT_WAIT, connecting).await {
-            Ok(Ok(client)) => Ok(client),
-            Ok(Err(zk::Error::BadArguments(reason))) => {
-                Err(Error::Unusable(format!("--zookeeper {}: {reason}; write it like zk1:2181,zk2:2181", self.hosts)))
+    /// Tries each server once. Nothing has been written when it returns.
+    async fn open_session(&self) -> Result<Connection, Error> {
+        for address in addresses::resolve(&self.hosts, self.transport.tls.is_some()).await {
+            match self.open_if_recent(&address).await {
+                Err(Error::Unavailable(_) | Error::Ended) => {}
+                result => return result,
             }
-            Ok(Err(zk::Error::AuthFailed)) if self.transport.sasl.is_some() => Err(Error::Unusable(
-                "ZooKeeper refused the SASL user; check --zookeeper-sasl-user and its password".into(),
-            )),
-            Ok(Err(error @ zk::Error::AuthFailed)) => Err(read_error(error)),
-            Ok(Err(_)) | Err(_) => Err(self.unreachable()),
+        }
+        Err(self.unreachable())
+    }
+
+    /// Daphnis needs persistent watches and multi-reads, which both came with ZooKeeper 3.6.
+    async fn open_if_recent(&self, address: &str) -> Result<Connection, Error> {
+        let connection = Connection::open(self, address, None).await?;
+        let mut probe = connection.client.new_multi_reader();
+        probe.add_get_data(ROOT)?;
+        match connection.answer(probe.commit()).await {
+            Ok(_) => Ok(connection),
+            Err(zk::Error::Unimplemented) => Err(Error::Unusable(format!(
+                "the ZooKeeper server at {address} is too old: Daphnis needs version 3.6 or later; \
+                 upgrade it, or run a newer ensemble beside it"
+            ))),
+            Err(error) => Err(error.into()),
         }
     }
 }
@@ -134,71 +126,36 @@ impl ZooKeeperOptions {
 #[async_trait]
 impl Connector for ZooKeeperOptions {
     async fn connect(&self) -> Result<Arc<dyn Store>, Error> {
-        let client = self.open_session().await?;
-        let access = tokio::time::timeout(CONNECT_WAIT, Access::establish(&client, self))
-            .await
-            .map_err(|_| self.unreachable())??;
-        tokio::spawn(report_outages(client.state_watcher()));
-        Ok(Arc::new(ZooKeeper {
-            state: client.state_watcher(),
-            session_timeout: client.session_timeout(),
-            client: Arc::new(Mutex::new(Some(client))),
-            access,
-            unknown_writes: AtomicU64::new(0),
-            synced_writes: AtomicU64::new(0),
-        }))
+        let connection = self.open_session().await?;
+        let access = tokio::time::timeout(CONNECT_WAIT, connection.answer(Access::establish(&connection.client, self)));
+        let access = access.await.map_err(|_| self.unreachable())??;
+        let session_timeout = connection.client.session_timeout();
+        Ok(Arc::new(ZooKeeper { session: Session::start(self.clone(), connection), session_timeout, access }))
     }
 }
 
-async fn report_outages(mut state: zk::StateWatcher) {
-    loop {
-        match state.changed().await {
-            zk::SessionState::Disconnected => tracing::warn!("lost the connection to ZooKeeper; trying its servers"),
-            zk::SessionState::SyncConnected => tracing::info!("connected to ZooKeeper again"),
-            state if state.is_terminated() => return,
-            _ => {}
-        }
-    }
-}
-
-fn client_of(shared: &SharedClient) -> Option<zk::Client> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner).clone()
-}
-
-fn read_error(error: zk::Error) -> Error {
-    match error {
-        zk::Error::SessionExpired | zk::Error::ClientClosed => Error::Ended,
-        zk::Error::NoAuth | zk::Error::AuthFailed => Error::Unusable(
-            "ZooKeeper refused the secret: it is not the one that this cluster was set up with; \
+impl From<zk::Error> for Error {
+    fn from(error: zk::Error) -> Self {
+        match error {
+            zk::Error::SessionExpired | zk::Error::ClientClosed => Error::Ended,
+            zk::Error::NoAuth | zk::Error::AuthFailed => Error::Unusable(
+                "ZooKeeper refused the secret: it is not the one that this cluster was set up with; \
              check DAPHNIS_SECRET or --secret-file"
-                .into(),
-        ),
-        zk::Error::BadArguments(_) | zk::Error::Unimplemented => Error::Unusable(format!("ZooKeeper: {error}")),
-        _ => Error::Unavailable(format!("ZooKeeper does not answer: {error}")),
-    }
-}
-
-/// Counts a write as unknown unless it is disarmed, so that a caller who stops waiting is covered too.
-struct Doubt<'a>(Option<&'a AtomicU64>);
-
-impl Drop for Doubt<'_> {
-    fn drop(&mut self) {
-        self.0.inspect(|unknown_writes| _ = unknown_writes.fetch_add(1, SeqCst));
+                    .into(),
+            ),
+            zk::Error::BadArguments(_) | zk::Error::Unimplemented => Error::Unusable(format!("ZooKeeper: {error}")),
+            _ => Error::Unavailable(format!("ZooKeeper does not answer: {error}")),
+        }
     }
 }
 
 #[async_trait]
 impl Store for ZooKeeper {
     async fn read(&self, reads: &[Read]) -> Result<Vec<Found<String>>, Error> {
-        let client = client_of(&self.client).ok_or(Error::Ended)?;
-        let unknown_writes = self.unknown_writes.load(SeqCst);
-        if self.synced_writes.load(SeqCst) < unknown_writes {
-            client.sync(ROOT).await.map_err(read_error)?;
-            self.synced_writes.fetch_max(unknown_writes, SeqCst);
-        }
+        let connection = self.session.connections().current().await?;
         let mut found = Vec::with_capacity(reads.len());
         while found.len() < reads.len() {
-            let mut reader = client.new_multi_reader();
+            let mut reader = connection.client.new_multi_reader();
             let mut bytes = 0;
             for read in &reads[found.len()..] {
                 let (Read::Data(path) | Read::Children(path)) = read;
@@ -207,15 +164,14 @@ impl Store for ZooKeeper {
                     _ if bytes > WRITE_BYTES => break,
                     Read::Data(_) => reader.add_get_data(&format!("{ROOT}{path}")),
                     Read::Children(_) => reader.add_get_children(&format!("{ROOT}{path}")),
-                }
-                .map_err(read_error)?;
+                }?;
             }
-            for result in reader.commit().await.map_err(read_error)? {
+            for result in connection.answer(reader.commit()).await? {
                 found.push(match result {
                     zk::MultiReadResult::Data { data, stat } => Found::Data(data, stat.version),
                     zk::MultiReadResult::Children { children } => Found::Children(children),
                     zk::MultiReadResult::Error { err: zk::Error::NoNode } => Found::Missing,
-                    zk::MultiReadResult::Error { err } => return Err(read_error(err)),
+                    zk::MultiReadResult::Error { err } => return Err(err.into()),
                     other => return Err(Error::Unusable(format!("ZooKeeper answered a read with {other:?}"))),
                 });
             }
@@ -225,8 +181,9 @@ impl Store for ZooKeeper {
 
     async fn write(&self, ops: &[Op<String>]) -> Result<Written, WriteError> {
         check_size(ops)?;
-        let client = client_of(&self.client).ok_or_else(|| WriteError::Unknown(Error::Ended.to_string()))?;
-        let mut writer = client.new_multi_writer();
+        let connection = self.session.connections().current().await;
+        let connection = connection.map_err(|error| WriteError::Unknown(error.to_string()))?;
+        let mut writer = connection.client.new_multi_writer();
         for op in ops {
             let path = format!("{ROOT}{}", op.node());
             match op {
@@ -244,8 +201,13 @@ impl Store for ZooKeeper {
             }
             .map_err(|error| WriteError::Refused(format!("{path}: {error}")))?;
         }
-        let mut doubt = Doubt(Some(&self.unknown_writes));
-        let result = match writer.commit().await {
+        let written = writer.commit();
+        for _ in 0..ops.iter().map(op_bytes).sum::<usize>() / AVERAGE_WRITE_BYTES {
+            let mut filler = connection.client.new_multi_writer();
+            // The request is sent at once, and it counts as a transaction whether or not the check succeeds.
+            _ = filler.add_check_version(ROOT, -1).map(|()| drop(filler.commit()));
+        }
+        match connection.answer(written).await {
             Ok(results) => Ok(Written {
                 time: results.iter().find_map(|result| match result {
                     zk::MultiWriteResult::SetData { stat } => Some(stat.mtime),
@@ -260,35 +222,33 @@ impl Store for ZooKeeper {
             }),
             // A reset or silent connection is not reported as `ConnectionLoss`, so every such error is doubted.
             Err(zk::MultiWriteError::RequestFailed { source }) => {
-                return Err(WriteError::Unknown(format!("ZooKeeper did not confirm a write: {source}")));
+                Err(WriteError::Unknown(format!("ZooKeeper did not confirm a write: {source}")))
             }
-        };
-        doubt.0 = None;
-        result
+        }
     }
 
     fn watch(&self, path: String, recursive: bool, changed: Box<dyn Fn(&str) + Send + Sync>) -> Watch {
-        Watch(tokio::spawn(watch::keep(self.client.clone(), path, recursive, changed)).abort_handle())
+        Watch(tokio::spawn(watch::keep(self.session.connections(), path, recursive, changed)).abort_handle())
     }
 
     async fn verify(&self, namespace: &str) -> Result<(), Error> {
-        self.access.verify_namespace(&client_of(&self.client).ok_or(Error::Ended)?, namespace).await
+        let connection = self.session.connections().current().await?;
+        connection.answer(self.access.verify_namespace(&connection.client, namespace)).await
     }
 
     fn session_timeout(&self) -> Duration {
         self.session_timeout
     }
 
+    fn connected_at(&self) -> Option<Millis> {
+        self.session.connected_at()
+    }
+
     async fn ended(&self) {
-        let mut state = self.state.clone();
-        while !state.state().is_terminated() {
-            state.changed().await;
-        }
+        self.session.ended().await;
     }
 
     async fn close(&self) {
-        self.client.lock().unwrap_or_else(PoisonError::into_inner).take();
-        // Unreachable, the session simply expires.
-        _ = tokio::time::timeout(CLOSE_WAIT, self.ended()).await;
+        self.session.close().await;
     }
 }

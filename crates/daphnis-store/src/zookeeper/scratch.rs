@@ -2,7 +2,7 @@
 
 use zookeeper_client as zk;
 
-use super::{ZooKeeperOptions, access::lists, read_error};
+use super::{ZooKeeperOptions, access::lists};
 use crate::{Error, new_uid};
 
 pub struct ScratchRoot {
@@ -15,8 +15,9 @@ impl ScratchRoot {
     pub async fn create(options: ZooKeeperOptions) -> Result<Self, Error> {
         let root = Self { options, path: format!("/daphnis-drill-{}", new_uid()) };
         let list: Vec<zk::Acl> = lists(&root.options.secret).flatten().collect();
-        let client = root.options.open_session().await?;
-        match client.create(&root.path, &[], &zk::CreateMode::Persistent.with_acls(zk::Acls::new(&list))).await {
+        let connection = root.options.open_session().await?;
+        let mode = zk::CreateMode::Persistent.with_acls(zk::Acls::new(&list));
+        match connection.answer(connection.client.create(&root.path, &[], &mode)).await {
             Ok(_) => Ok(root),
             Err(error) => Err(Error::Unusable(format!(
                 "cannot create {} in ZooKeeper: {error}; give a chroot that allows it",
@@ -27,28 +28,33 @@ impl ScratchRoot {
 
     /// The paths below it, each parent before its children.
     pub async fn nodes(&self) -> Result<Vec<String>, Error> {
-        self.walk(&self.options.open_session().await?).await
+        let connection = self.options.open_session().await?;
+        connection.answer(self.walk(&connection.client)).await
     }
 
     pub async fn remove(&self) -> Result<(), Error> {
-        let client = self.options.open_session().await?;
-        for path in self.walk(&client).await?.iter().rev().map(String::as_str).chain([""]) {
+        let connection = self.options.open_session().await?;
+        connection.answer(self.remove_with(&connection.client)).await
+    }
+
+    async fn remove_with(&self, client: &zk::Client) -> Result<(), Error> {
+        for path in self.walk(client).await?.iter().rev().map(String::as_str).chain([""]) {
             match client.delete(&format!("{}{path}", self.path), None).await {
                 Ok(()) | Err(zk::Error::NoNode) => {}
-                Err(error) => return Err(read_error(error)),
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(())
     }
 
     async fn walk(&self, client: &zk::Client) -> Result<Vec<String>, Error> {
-        client.sync(&self.path).await.map_err(read_error)?;
+        client.sync(&self.path).await?;
         let (mut paths, mut unlisted) = (Vec::new(), vec![String::new()]);
         while let Some(parent) = unlisted.pop() {
             match client.list_children(&format!("{}{parent}", self.path)).await {
                 Ok(names) => unlisted.extend(names.into_iter().map(|name| format!("{parent}/{name}"))),
                 Err(zk::Error::NoNode) => continue,
-                Err(error) => return Err(read_error(error)),
+                Err(error) => return Err(error.into()),
             }
             paths.extend(Some(parent).filter(|path| !path.is_empty()));
         }

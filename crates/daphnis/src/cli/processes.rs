@@ -69,7 +69,7 @@ pub struct Executor {
     /// Serve /healthz, /readyz and /metrics here [default: open no port]
     #[arg(long, env = "DAPHNIS_LISTEN", value_name = "ADDRESS")]
     pub listen: Option<String>,
-    /// Where logs wait for a server [default: ~/.local/share/daphnis]
+    /// Where logs and outcomes wait to be handed in, and jobs have their scratch folders [default: ~/.local/share/daphnis]
     #[arg(long, env = "DAPHNIS_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
 }
@@ -107,6 +107,9 @@ pub struct Serving {
     /// The most that they may take. Past it, the oldest go sooner
     #[arg(long, env = "DAPHNIS_RETENTION_SIZE", default_value = "10GiB", value_parser = size, value_name = "SIZE")]
     pub retention_size: ByteSize,
+    /// How much of ZooKeeper's memory the jobs of all namespaces may take. Keep it at a quarter of the heap
+    #[arg(long, env = "DAPHNIS_CATALOG_LIMIT", default_value = "256MiB", value_parser = size, value_name = "SIZE")]
+    pub catalog_limit: ByteSize,
     /// Requests a second that each token may make
     #[arg(long, env = "DAPHNIS_RATE_LIMIT", default_value = "500", value_name = "N")]
     pub rate_limit: NonZeroU32,

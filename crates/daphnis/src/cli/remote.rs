@@ -107,6 +107,13 @@ pub enum Remote {
     Undrain { executor: Name },
     /// Have an executor finish what it runs, then start afresh
     Restart { executor: Name },
+    /// Confirm that an executor's host is dead, so that its shards move at once
+    DeclareDead {
+        executor: Name,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Even the load across executors
     Rebalance,
     /// List jobs

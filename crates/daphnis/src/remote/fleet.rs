@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use daphnis_model::{
-    api::ExecutorRow,
+    api::{DeclareDeadRequest, DeclaredDead, ExecutorRow},
     count,
     layout::escape,
     name::Name,
@@ -41,6 +41,12 @@ impl Session {
             );
             output::advise(format!("note: clock skew: `{}` is {amount} {side} ZooKeeper", row.name));
         }
+        for ExecutorRow { name, unhealthy, cannot_start, .. } in &rows {
+            unhealthy.iter().for_each(|problem| output::advise(format!("note: `{name}` can start nothing: {problem}")));
+            for (job, reason) in cannot_start {
+                output::advise(format!("note: `{name}` could not start job `{job}`: {reason}"));
+            }
+        }
         Ok(())
     }
 
@@ -66,7 +72,7 @@ impl Session {
             let rows: Vec<ExecutorRow> = self.client.get("/executors").await?;
             match rows.into_iter().find(|row| row.name == *name) {
                 Some(row) if ["drained", "offline"].contains(&&*row.state) => Ok(Poll::Done(())),
-                Some(row) if row.state != "active" => {
+                Some(row) if !["active", "unhealthy"].contains(&&*row.state) => {
                     Ok(Poll::Pending(format!("{name}: waiting for {}", count(row.running, "attempt"))))
                 }
                 _ => anyhow::bail!("somebody has undrained `{name}`"),
@@ -74,6 +80,27 @@ impl Session {
         })
         .await?;
         self.confirm(name, "drain", "is drained")
+    }
+
+    pub async fn declare_dead(&self, name: &Name, is_confirmed: bool) -> Result<()> {
+        let path = format!("/executors/{}/declare-dead", escape(name));
+        if !is_confirmed {
+            let plan: DeclaredDead = self.client.post(&path, &DeclareDeadRequest { dry_run: true }).await?;
+            for (job, shards) in &plan.released {
+                output::advise(format!(
+                    "Job {job} has {} that `{name}` may still be running.",
+                    count(*shards, "shard")
+                ));
+            }
+            output::advise("Make sure that the host is off. If it is only cut off, a shard can run twice at once.");
+            output::ask(&format!("Declare `{name}` dead?"))?;
+        }
+        let dead: DeclaredDead = self.client.post(&path, &DeclareDeadRequest { dry_run: false }).await?;
+        self.show(&dead, |dead| match dead.released.values().sum::<u32>() {
+            0 if dead.had_session => output::print(format!("{name} is declared dead; its shards move now")),
+            0 => output::print(format!("{name} is declared dead; no shard was waiting for it")),
+            shards => output::print(format!("{name} is declared dead; released {}", count(shards, "shard"))),
+        })
     }
 
     pub async fn rebalance(&self) -> Result<()> {

@@ -67,6 +67,7 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Restart { executor } => {
             session.order_executor(&executor, "restart", "restarts once its attempts have ended").await
         }
+        Remote::DeclareDead { executor, yes } => session.declare_dead(&executor, yes).await,
         Remote::Rebalance => session.rebalance().await,
         Remote::Jobs => session.jobs().await,
         Remote::Executors => session.executors().await,

@@ -68,6 +68,7 @@ pub async fn executor(global: &Global, arguments: cli::Executor) -> Result<ExitC
     let connector = Arc::new(ZooKeeperOptions {
         session_timeout: session_timeout.duration(),
         namespace: Some(namespace.clone()),
+        outlasts_outages: true,
         ..access
     });
     // The warden tries these too, so that a mistake is reported once and not by one child after another.
@@ -108,6 +109,7 @@ fn zookeeper_options(arguments: &cli::ZooKeeper) -> Result<ZooKeeperOptions> {
         secret: files::read_secret(secret_file.as_deref())?,
         session_timeout: SERVER_SESSION,
         namespace: None,
+        outlasts_outages: false,
         transport: Transport { tls, sasl: sasl.transpose()? },
     })
 }
@@ -133,6 +135,7 @@ fn server_options(
         sign_in_code: None,
         rate_limit: serving.rate_limit,
         retention: Retention { age: serving.retention, bytes: serving.retention_size.0 },
+        catalog_limit: serving.catalog_limit.0,
         saturn_worker: serving.saturn_worker,
         alerts: AlertOptions {
             secrets_dir: serving.secrets_dir,

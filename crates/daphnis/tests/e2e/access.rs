@@ -26,7 +26,7 @@ const NEEDS: [(Role, &str); 4] = [
     ),
     (Role::Operator, "testChannel drain undrain restart rebalance enable disable trigger forceStop rerun backfill"),
     (Role::Editor, "apply deleteChannel deleteJob rollback"),
-    (Role::Admin, "createNamespace deleteNamespace* listTokens createToken* revokeToken listAudit restore"),
+    (Role::Admin, "createNamespace deleteNamespace* listTokens createToken* revokeToken listAudit restore declareDead"),
 ];
 
 async fn every_route_is_tried_with_every_role(database: Database) {
@@ -192,6 +192,7 @@ fn access(lab: &Lab, secret: &str, namespace: &str) -> ZooKeeperOptions {
         session_timeout: Duration::from_secs(10),
         namespace: Some(namespace.parse().unwrap()),
         transport: Transport::default(),
+        outlasts_outages: false,
     }
 }
 

@@ -41,7 +41,7 @@ async fn every_scenario_of_the_default_set_passes() {
     assert_eq!(finish(&fleet, start(&fleet, &["--report", "report.html"])).await, Some(0), "{}", fleet.log("drill"));
     let report = std::fs::read_to_string(fleet.folder().join("report.html")).unwrap();
     let scenarios: Vec<Value> = fleet.json(&["drill", "--list"]).await.unwrap();
-    assert_eq!(report.matches("<svg").count(), scenarios.len() - 1);
+    assert_eq!(report.matches("<svg").count(), scenarios.len() - 2);
     assert!(report.contains("Every promise held") && !report.contains("src=") && !report.contains("http"));
 }
 

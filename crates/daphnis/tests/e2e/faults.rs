@@ -1,9 +1,7 @@
 //! Faults of Daphnis's own processes and of ZooKeeper. `drill.rs` runs many more.
 
-use std::time::Duration;
-
 use daphnis_model::run::State::*;
-use daphnis_store::{Connector, Read, ZooKeeperOptions};
+use daphnis_store::Read;
 use daphnis_testbed::{
     LinkState,
     process::{self, Process, Signal},
@@ -42,11 +40,7 @@ async fn a_killed_executor_leaves_no_orphan_and_is_started_again_with_backoff() 
 #[tokio::test]
 async fn nor_does_one_whose_keepers_are_killed_with_it() {
     leave_no_orphan(ENDLESS_SESSION, |lab| {
-        let is_ours = |pid: &&u32| {
-            std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "daphnis-keeper\n")
-        };
-        let victims: Vec<u32> =
-            lab.executor_pid("a").into_iter().chain(lab.processes_of("a").iter().filter(is_ours).copied()).collect();
+        let victims: Vec<u32> = lab.executor_pid("a").into_iter().chain(lab.keepers_of("a")).collect();
         for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
             victims.iter().for_each(|pid| process::send(*pid, signal));
         }
@@ -140,13 +134,13 @@ async fn every_job_fires_again_after_outages_and_expiries() {
     .await;
     for round in 1..=3 {
         tokio::try_join!(lab.await_joined("a"), lab.await_joined("b")).unwrap();
-        let losses = |lab: &Lab| ["a", "b"].map(|name| lab.log(name).matches("starting another").count());
+        let losses = |lab: &Lab| ["a", "b"].map(|name| lab.log(name).matches("the lease has lapsed").count());
         let before = losses(&lab);
         lab.zookeeper.kill(0);
         // The second outage is too short for that.
         let have_given_up =
             async || (round == 2 || losses(&lab).iter().zip(before).all(|(now, before)| *now > before)).then_some(());
-        lab.until("the sessions to be given up", have_given_up).await;
+        lab.until("the leases to lapse", have_given_up).await;
         lab.zookeeper.launch(0).unwrap();
         let files: Vec<_> = (0..40).map(|job| lab.folder().join(format!("j{job}"))).collect();
         lab.zookeeper.await_serving().await.unwrap();
@@ -187,14 +181,7 @@ async fn a_second_server_with_its_own_history_waits_rather_than_take_half_the_jo
 }
 
 pub async fn count_nodes(lab: &Lab, folder: &str) -> usize {
-    let options = ZooKeeperOptions {
-        transport: Default::default(),
-        hosts: lab.zookeeper.hosts(),
-        secret: lab.secret.parse().unwrap(),
-        session_timeout: Duration::from_secs(10),
-        namespace: None,
-    };
-    let store = options.connect().await.unwrap();
+    let store = lab.store().await.store;
     let children = store.read(&[Read::Children(format!("/default/{folder}"))]).await.unwrap().remove(0).into_children();
     store.close().await;
     children.len()

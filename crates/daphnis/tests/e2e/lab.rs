@@ -6,10 +6,11 @@ use std::{
 };
 
 use daphnis_model::{
-    api::{Accepted, AttemptRow, RunDetail, RunRow, Status},
+    api::{Accepted, AlertRow, AttemptRow, RunDetail, RunRow, Status},
+    name::Name,
     run::{RunId, State},
 };
-use daphnis_store::Secret;
+use daphnis_store::{Connector, Namespace, Secret, ZooKeeperOptions};
 use daphnis_testbed::{Ensemble, Fleet, Output, free_address, process::Process, wait_for, witness::Entry};
 
 use crate::postgres::Postgres;
@@ -248,6 +249,57 @@ impl Lab {
     pub async fn placed(&self, shards: &[u32]) {
         let owned = async || self.listed().await.unwrap().iter().map(|row| row.shards).collect::<Vec<_>>();
         self.until(&format!("a placement of {shards:?}"), async || (owned().await == shards).then_some(())).await;
+    }
+
+    /// A session of the test's own, in the default namespace.
+    pub async fn store(&self) -> Namespace {
+        let options = ZooKeeperOptions {
+            transport: Default::default(),
+            hosts: self.zookeeper.hosts(),
+            secret: self.secret.parse().unwrap(),
+            session_timeout: std::time::Duration::from_secs(60),
+            namespace: None,
+            outlasts_outages: false,
+        };
+        Namespace::open(&options.connect().await.unwrap(), &Name::default_namespace()).await.unwrap()
+    }
+
+    /// Waits for an alert.
+    pub async fn alerted(&self, event: &str, subject: &str) -> AlertRow {
+        let is_wanted = |row: &AlertRow| row.event.as_str() == event && &*row.subject == subject;
+        self.until(&format!("the alert {event} for {subject}"), async || {
+            self.list::<Vec<AlertRow>>("alerts").await.into_iter().find(is_wanted)
+        })
+        .await
+    }
+
+    /// Waits until `why` says this.
+    pub async fn explained(&self, job: &str, text: &str) -> String {
+        self.until(&format!("`why` to say `{text}`"), async || {
+            Some(self.cli(&format!("why {job}")).await).filter(|why| why.contains(text))
+        })
+        .await
+    }
+
+    /// Waits until the executor is listed in this state.
+    pub async fn in_state(&self, name: &str, state: &str) {
+        self.until(&format!("{name} to be {state}"), async || {
+            self.listed().await.ok()?.iter().any(|row| &*row.name == name && row.state == state).then_some(())
+        })
+        .await;
+    }
+
+    /// Waits until no executor of this name is registered.
+    pub async fn await_gone(&self, name: &str) {
+        self.until(&format!("the session of {name} to end"), async || {
+            self.listed().await.ok()?.iter().all(|row| &*row.name != name).then_some(())
+        })
+        .await;
+    }
+
+    /// From now on, executors are started by this shell script, which ends in `exec "$@"`.
+    pub fn wrap_executors(&mut self, before: &[&str], script: &str) {
+        self.executor_wrapper = [before, &["sh", "-c", script, "sh"]].concat().into_iter().map(Into::into).collect();
     }
 
     /// Lets work that waits for this file finish.

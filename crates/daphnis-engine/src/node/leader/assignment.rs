@@ -22,6 +22,7 @@ pub(super) struct Shape {
     /// Each with the one executor that may own it, for `each_executor`.
     slots: Vec<(u32, Option<Name>)>,
     pub follows_fleet: bool,
+    pub revision: u32,
 }
 
 impl Shape {
@@ -31,6 +32,7 @@ impl Shape {
             rule: job.spec.placement.clone(),
             slots: job.control.slots().into_iter().map(|slot| (slot, host(slot))).collect(),
             follows_fleet: job.spec.shard_count().is_none(),
+            revision: job.control.current.revision,
         }
     }
 }
@@ -93,7 +95,7 @@ impl Assignment {
         receivers: Option<&BTreeSet<MemberId>>,
     ) -> Vec<(ShardKey, bool)> {
         let (gone, anywhere) = (Shape::default(), Placement::default());
-        let ids: Vec<&MemberId> = fleet.eligible(&anywhere).map(|(id, _)| id).collect();
+        let ids: Vec<&MemberId> = fleet.matching(&anywhere).map(|(id, _)| id).collect();
         let number = |id: &MemberId| ids.binary_search(&id).ok();
         let by_name: BTreeMap<&Name, usize> = ids.iter().map(|id| &id.name).zip(0..).collect();
         let mut loads: Vec<u64> = ids.iter().map(|id| self.loads.get(id).copied().unwrap_or(0)).collect();
@@ -101,17 +103,31 @@ impl Assignment {
             .iter()
             .map(|job| (job, shapes.get(job).unwrap_or(&gone), self.by_job.remove(job).unwrap_or_default()))
             .collect();
-        let mut pools: BTreeMap<&Placement, (Vec<usize>, Vec<usize>)> = BTreeMap::new();
-        for (_, Shape { rule, .. }, _) in &jobs {
-            pools.entry(rule).or_insert_with(|| {
-                let eligible = fleet.eligible(rule).filter_map(|(id, _)| number(id)).collect();
-                (eligible, fleet.candidates(rule).into_iter().filter_map(number).collect())
+        let mut unable: BTreeMap<(&Name, u32), Vec<&MemberId>> = BTreeMap::new();
+        for (id, member) in &fleet.members {
+            member
+                .cannot_start
+                .iter()
+                .for_each(|(job, failure)| unable.entry((job, failure.revision)).or_default().push(id));
+        }
+        let unable_to_start = |job, shape: &Shape| unable.get(&(job, shape.revision)).map_or(&[][..], Vec::as_slice);
+        let mut pools = BTreeMap::new();
+        for (job, shape, _) in &jobs {
+            let (rule, unable) = (&shape.rule, unable_to_start(*job, shape));
+            pools.entry((rule, unable)).or_insert_with(|| {
+                let (unable, able): (Vec<_>, Vec<_>) =
+                    fleet.eligible(rule).map(|(id, _)| id).partition(|id| unable.contains(id));
+                // A job that nobody can start still needs an owner, who records its failure.
+                let eligible = if able.is_empty() { unable } else { able };
+                [&eligible, &fleet.preferred(rule, &eligible)]
+                    .map(|executors| executors.iter().copied().filter_map(number).collect::<Vec<_>>())
             });
         }
 
         let mut needs = Vec::new();
-        for (_, Shape { rule, slots, .. }, old) in &jobs {
-            let (load, (eligible, candidates)) = (u64::from(rule.load.unwrap_or(1)), &pools[rule]);
+        for (job, shape @ Shape { rule, slots, .. }, old) in &jobs {
+            let load = u64::from(rule.load.unwrap_or(1));
+            let [eligible, candidates] = &pools[&(rule, unable_to_start(*job, shape))];
             for executor in old.owners.iter().filter_map(|(_, owner)| number(owner.as_ref()?)) {
                 loads[executor] = loads[executor].saturating_sub(old.load);
             }
@@ -119,7 +135,9 @@ impl Assignment {
                 loads[*executor] += load;
             }
             let old_owner = |slot: &u32| {
-                number(old.owners[old.owners.binary_search_by_key(slot, |(slot, _)| *slot).ok()?].1.as_ref()?)
+                let owner = old.owners[old.owners.binary_search_by_key(slot, |(slot, _)| *slot).ok()?].1.as_ref()?;
+                let target = fleet.members.get(owner)?.moves.get(*job).and_then(|moves| by_name.get(moves.get(slot)?));
+                target.copied().filter(|target| eligible.binary_search(target).is_ok()).or_else(|| number(owner))
             };
             let owners = slots.iter().filter(|(_, host)| host.is_none()).map(|(slot, _)| old_owner(slot)).collect();
             needs.push(Need { load, eligible, candidates, owners });

@@ -19,7 +19,7 @@ use receipts::Receipts;
 use super::{
     agent::ShardKey,
     catalog::Catalog,
-    io::{Effect, Io, Now, Writer},
+    io::{Io, Now, Writer},
 };
 use crate::Job;
 
@@ -66,6 +66,11 @@ impl Leader {
         }
     }
 
+    pub fn resign(self, io: &mut Io) {
+        io.unwatch(Key::Members);
+        io.unwatch(Key::Receipts);
+    }
+
     pub fn on_job(&mut self, name: &Name, job: Option<&Job>, now: Now) {
         self.placer.on_job(name, job, now);
         self.chores.on_job(name, job, now);
@@ -79,11 +84,7 @@ impl Leader {
     }
 
     pub fn on_committed(&mut self, writer: Writer, result: &Result<(), Rejection>, now: Now, io: &mut Io) {
-        let mut resume_at = now.steady;
-        if let Err(Rejection::Refused(reason)) = result {
-            io.emit(Effect::Notice(format!("the store refused a write of the leader: {reason}")));
-            resume_at += RETRY;
-        }
+        let resume_at = now.steady + if matches!(result, Err(Rejection::Refused(_))) { RETRY } else { 0 };
         match writer {
             Writer::Placement => self.placer.on_committed(result.is_ok(), resume_at, io),
             Writer::Chore(job) => self.chores.on_committed(job, resume_at, io),

@@ -8,7 +8,7 @@ use std::{
 
 use daphnis_model::{
     encode,
-    fleet::{FleetOrders, MemberId, Page},
+    fleet::{FleetOrders, Member, MemberId, Page},
     layout::Key,
     name::Name,
     time::Millis,
@@ -65,6 +65,14 @@ impl Placer {
         if self.shapes.get(name) == shape.as_ref() {
             return;
         }
+        // A new revision matters only to the executors that could not start the last.
+        let is_contested = || self.fleet.members.values().any(|member| member.cannot_start.contains_key(name));
+        if let Some((old, new)) = self.shapes.get_mut(name).zip(shape.as_ref()) {
+            old.revision = new.revision;
+            if old == new && !is_contested() {
+                return;
+            }
+        }
         let old = match shape {
             Some(shape) => self.shapes.insert(name.clone(), shape),
             None => self.shapes.remove(name),
@@ -83,9 +91,13 @@ impl Placer {
                 known.chain(listed.iter().cloned()).for_each(|member| io.read(member));
             }
             (Key::Member(id), _) => {
-                let member = io.decode(key, found).ok().flatten().map(|(member, _)| member);
+                let member: Option<Member> = io.decode(key, found).ok().flatten().map(|(member, _)| member);
+                // A move may have been withdrawn and asked for again since the last read.
+                self.unsolved.extend(member.iter().flat_map(|member| member.moves.keys().cloned()));
                 if self.fleet.members.get(id) != member.as_ref() {
-                    self.fleet.members.remove(id);
+                    if let Some((old, new)) = self.fleet.members.remove(id).zip(member.as_ref()) {
+                        self.on_health(id, &old, new, now);
+                    }
                     self.fleet.members.extend(member.map(|member| (id.clone(), member)));
                     self.on_member(id, now);
                 }
@@ -125,6 +137,22 @@ impl Placer {
             self.ask_for_balance(now);
         } else {
             self.unsolved.extend(wanted.by_member.get(id).into_iter().flat_map(|page| page.keys().cloned()));
+        }
+    }
+
+    /// Moves shards away from a member that cannot start them, and lets it have some again afterwards.
+    fn on_health(&mut self, id: &MemberId, old: &Member, new: &Member, now: Now) {
+        if old.cannot_start != new.cannot_start {
+            self.unsolved.extend(old.cannot_start.keys().chain(new.cannot_start.keys()).cloned());
+        }
+        if let Some(wanted) = self.wanted.as_ref().filter(|_| old.unhealthy.is_some() != new.unhealthy.is_some()) {
+            let owned = wanted.by_member.get(id).into_iter().flat_map(|page| page.keys());
+            self.unsolved.extend(owned.chain(&wanted.homeless).cloned());
+        }
+        let can_start_more = old.cannot_start.keys().any(|job| !new.cannot_start.contains_key(job));
+        if can_start_more || (old.unhealthy.is_some() && new.unhealthy.is_none()) {
+            self.newcomers.insert(id.clone());
+            self.ask_for_balance(now);
         }
     }
 

@@ -1,0 +1,70 @@
+//! An executor's view of the others, read only when a shard looks for a better executor. Watching the fleet instead
+//! would wake every executor at each change.
+
+use std::collections::BTreeSet;
+
+use daphnis_model::{
+    fleet::FleetOrders,
+    layout::Key,
+    time::{Millis, SECOND},
+    txn::Found,
+};
+
+use super::{agent::ShardKey, io::Io};
+use crate::eligibility::Fleet;
+
+/// A view is used for this long for each executor in it, which bounds the reads a second whatever the fleet's size.
+const AGE_PER_EXECUTOR: Millis = 50;
+
+#[derive(Default)]
+pub(super) struct Peers {
+    fleet: Fleet,
+    /// On the steady clock.
+    fresh_until: Option<Millis>,
+    /// What has yet to be read for the next view.
+    unread: BTreeSet<Key>,
+    waiting: BTreeSet<ShardKey>,
+}
+
+impl Peers {
+    pub fn view(&self, now: Millis) -> Option<&Fleet> {
+        self.fresh_until.filter(|until| now <= *until).map(|_| &self.fleet)
+    }
+
+    pub fn set_orders(&mut self, orders: FleetOrders) {
+        self.fleet.orders = orders;
+    }
+
+    pub fn refresh_for(&mut self, shard: &ShardKey, io: &mut Io) {
+        self.waiting.insert(shard.clone());
+        if self.unread.is_empty() {
+            self.fresh_until = None;
+            self.fleet.members.clear();
+            self.unread.insert(Key::Members);
+            io.read(Key::Members);
+        }
+    }
+
+    /// Returns the shards that waited, once the view is whole.
+    pub fn on_read(&mut self, key: &Key, found: &Found, now: Millis, io: &mut Io) -> BTreeSet<ShardKey> {
+        if !self.unread.remove(key) {
+            return BTreeSet::new();
+        }
+        match (key, found) {
+            (_, Found::Children(members)) => {
+                self.unread.extend(members.iter().cloned());
+                members.iter().for_each(|member| io.read(member.clone()));
+            }
+            (Key::Member(id), _) => {
+                let member = io.decode(key, found).ok().flatten();
+                self.fleet.members.extend(member.map(|(member, _)| (id.clone(), member)));
+            }
+            _ => {}
+        }
+        if !self.unread.is_empty() {
+            return BTreeSet::new();
+        }
+        self.fresh_until = Some(now + SECOND.max(AGE_PER_EXECUTOR * self.fleet.members.len() as Millis));
+        std::mem::take(&mut self.waiting)
+    }
+}

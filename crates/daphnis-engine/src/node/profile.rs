@@ -1,0 +1,101 @@
+//! What an executor says of itself in its member node.
+
+use std::collections::BTreeMap;
+
+use daphnis_model::{
+    encode,
+    fleet::{Member, MemberId, StartFailure},
+    layout::Key,
+    name::Name,
+    time::{MINUTE, Millis, SECOND},
+    txn::{Op, Rejection},
+};
+
+use super::{
+    agent::ShardKey,
+    io::{Io, Writer},
+};
+
+/// How long a job is kept away from an executor that could not start it.
+pub const KEEP_AWAY: Millis = 5 * MINUTE;
+/// These bound the size of the node. Past the first, a job's shards move one by one. Past the second, an attempt
+/// waits for its move in vain, and then starts where it is.
+const MOST_START_FAILURES: usize = 200;
+const MOST_MOVES: usize = 500;
+const REASON_CHARS: usize = 200;
+
+pub(super) struct Profile {
+    member: Member,
+    /// When each of the member's start failures is forgotten, on the steady clock.
+    expiries: BTreeMap<Name, Millis>,
+    moves: usize,
+    is_changed: bool,
+    is_writing: bool,
+    resume_at: Millis,
+}
+
+impl Profile {
+    pub fn new(member: Member) -> Self {
+        Self { member, expiries: BTreeMap::new(), moves: 0, is_changed: false, is_writing: false, resume_at: 0 }
+    }
+
+    pub fn member(&self) -> &Member {
+        &self.member
+    }
+
+    pub fn change(&mut self) -> &mut Member {
+        self.is_changed = true;
+        &mut self.member
+    }
+
+    pub fn note_start_failure(&mut self, job: &Name, revision: u32, reason: &str, now: Millis) {
+        if self.expiries.len() < MOST_START_FAILURES || self.expiries.contains_key(job) {
+            self.expiries.insert(job.clone(), now + KEEP_AWAY);
+            if self.member.start_failure(job, revision).is_none() {
+                let failure = StartFailure { revision, reason: reason.chars().take(REASON_CHARS).collect() };
+                self.change().cannot_start.insert(job.clone(), failure);
+            }
+        }
+    }
+
+    pub fn clear_start_failure(&mut self, job: &Name) {
+        if self.expiries.remove(job).is_some() {
+            self.change().cannot_start.remove(job);
+        }
+    }
+
+    /// Asks the leader to move the shard to `target`, or with `None` no longer asks.
+    pub fn set_move(&mut self, (job, slot): &ShardKey, target: Option<Name>) {
+        let asked = self.member.moves.get(job).and_then(|slots| slots.get(slot));
+        if asked == target.as_ref() || (asked.is_none() && self.moves >= MOST_MOVES) {
+            return;
+        }
+        self.moves = self.moves + usize::from(target.is_some()) - usize::from(asked.is_some());
+        let moves = &mut self.change().moves;
+        let slots = moves.entry(job.clone()).or_default();
+        slots.remove(slot);
+        slots.extend(target.map(|target| (*slot, target)));
+        if slots.is_empty() {
+            moves.remove(job);
+        }
+    }
+
+    /// Sends one write at a time, so that a burst of changes costs few.
+    pub fn publish(&mut self, me: &MemberId, now: Millis, io: &mut Io) {
+        let expired: Vec<Name> =
+            self.expiries.iter().filter(|(_, at)| **at <= now).map(|(job, _)| job.clone()).collect();
+        expired.iter().for_each(|job| self.clear_start_failure(job));
+        if self.is_changed && !self.is_writing && self.resume_at <= now {
+            (self.is_changed, self.is_writing) = (false, true);
+            io.commit(Writer::Member, vec![Op::Set(Key::Member(me.clone()), encode(&self.member), None)].into());
+        }
+    }
+
+    pub fn on_committed(&mut self, result: &Result<(), Rejection>, now: Millis) {
+        self.is_writing = false;
+        self.is_changed |= result.is_err();
+        if matches!(result, Err(Rejection::Refused(_) | Rejection::Conflict(_))) {
+            self.resume_at = now + SECOND;
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! When an attempt of a vanished executor may be taken over.
+//!
+//! The holder kills the attempt no later than its lease extension after the end of its session. A successor sees the
+//! session's end only afterwards, so it is safe once it has waited that long on its own steady clock.
+
+use daphnis_model::{
+    fleet::MemberId,
+    record::{Attempt, Wait},
+    time::{MINUTE, Millis},
+};
+
+use super::io::Now;
+
+/// What is left of the wait is stored this often, so that a later owner of the shard does not start from the beginning.
+const STORE_EVERY: Millis = MINUTE;
+/// Two hosts' clocks run at the same rate to within one part in this many.
+const CLOCK_ACCURACY: Millis = 1000;
+
+/// One shard's wait for one attempt.
+pub(super) struct Countdown {
+    holder: MemberId,
+    fence: u64,
+    /// On the steady clock.
+    ends_at: Millis,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Takeover {
+    Now,
+    /// Look again at this steady time or, with none, when the record changes.
+    Later(Option<Millis>),
+    /// Write this into the record, and look again.
+    Store(Wait),
+}
+
+pub(super) fn decide(attempt: &Attempt, countdown: &mut Option<Countdown>, now: Now) -> Takeover {
+    if !attempt.may_outlive_holder() {
+        return Takeover::Now;
+    }
+    countdown.take_if(|known| (&known.holder, known.fence) != (&attempt.holder, attempt.fence));
+    let whole = attempt.lease_extension + attempt.lease_extension / CLOCK_ACCURACY;
+    let Countdown { ends_at, .. } = *countdown.get_or_insert_with(|| Countdown {
+        holder: attempt.holder.clone(),
+        fence: attempt.fence,
+        ends_at: now.steady + attempt.wait.map_or(whole, |wait| wait.left),
+    });
+    let left = (ends_at - now.steady).max(0);
+    match attempt.wait {
+        Some(_) if attempt.unkillable => Takeover::Later(None),
+        Some(_) if left == 0 => Takeover::Now,
+        Some(stored) if stored.left - left < STORE_EVERY => {
+            Takeover::Later(Some(ends_at.min(ends_at - stored.left + STORE_EVERY)))
+        }
+        _ => Takeover::Store(Wait { left, until: now.wall + left }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use daphnis_model::name::{Name, Uid};
+
+    use super::*;
+
+    fn attempt(lease_extension: Millis) -> Attempt {
+        Attempt {
+            holder: MemberId { sequence: 1, name: Name::default_namespace(), incarnation: Uid(1) },
+            fence: 1,
+            started_at: 0,
+            hook_only: false,
+            stopping: false,
+            lease_extension,
+            unkillable: false,
+            wait: None,
+            ending: None,
+        }
+    }
+
+    /// Plays one owner from `start` until `end`. Returns when it took over, if it did.
+    fn wait(attempt: &mut Attempt, start: Millis, end: Millis) -> Option<Millis> {
+        let (mut countdown, mut steady) = (None, start);
+        while steady < end {
+            match decide(attempt, &mut countdown, Now { wall: -steady, steady }) {
+                Takeover::Now => return Some(steady),
+                Takeover::Later(at) => steady = at?,
+                Takeover::Store(wait) => attempt.wait = Some(wait),
+            }
+        }
+        None
+    }
+
+    #[test]
+    fn the_wait_is_the_lease_extension_and_a_little_more() {
+        assert_eq!(wait(&mut attempt(0), 5, MINUTE), Some(5));
+        assert_eq!(wait(&mut attempt(10 * MINUTE), 0, 20 * MINUTE), Some(10 * MINUTE + 600));
+    }
+
+    #[test]
+    fn a_later_owner_waits_only_for_what_is_left() {
+        let mut attempt = attempt(10 * MINUTE);
+        assert_eq!(wait(&mut attempt, 0, 7 * MINUTE + 30_000), None);
+        assert_eq!(wait(&mut attempt, 0, 20 * MINUTE), Some(3 * MINUTE + 600));
+    }
+
+    #[test]
+    fn an_unkillable_attempt_is_waited_for_until_it_is_confirmed_gone() {
+        let mut attempt = Attempt { unkillable: true, ..attempt(0) };
+        assert_eq!(wait(&mut attempt, 0, Millis::MAX), None);
+        attempt.confirm_gone();
+        assert_eq!(wait(&mut attempt, 0, MINUTE), Some(0));
+    }
+}

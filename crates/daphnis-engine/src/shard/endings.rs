@@ -1,0 +1,137 @@
+//! Follows a shard's attempt to its end, and decides what comes after it.
+
+use daphnis_model::{
+    job::JobSpec,
+    journal::AttemptFacts,
+    name::Name,
+    record::Work,
+    run::{State, StopCause},
+    time::Span,
+};
+
+use super::{Ending, Fate, Pass, Progress, Verdict};
+
+impl Pass<'_> {
+    pub(super) fn follow_attempt(&mut self) {
+        let Some(mut work) = self.out.record.work.take_if(|work| work.attempt.is_some()) else { return };
+        let (progress, ending) = match self.at.fate {
+            Fate::Alive(progress) => (progress, None),
+            Fate::Ended(progress, ending) => (progress, Some(ending)),
+            Fate::Vanished => (&Progress::default(), None),
+        };
+        if let Some(checkpoint) = &progress.checkpoint {
+            work.set_checkpoint(checkpoint);
+        }
+        if !matches!(self.at.fate, Fate::Alive(_)) {
+            return self.end_attempt(work, ending);
+        }
+        work.attempt.iter_mut().for_each(|attempt| attempt.unkillable |= progress.unkillable);
+        if let Some(cause) = progress.stopping.or(work.stop)
+            && let Some(attempt) = work.attempt.as_mut().filter(|attempt| !attempt.stopping)
+        {
+            attempt.stopping = true;
+            let facts = self.attempt_facts(&work, State::Stopping);
+            self.report(&work, State::Stopping, Some(describe(cause, &work, self.spec(&work))), facts);
+        }
+        self.out.record.work = Some(work);
+    }
+
+    fn end_attempt(&mut self, mut work: Work, ending: Option<&Ending>) {
+        let spec = self.spec(&work);
+        let verdict = ending.map(|ending| ending.verdict);
+        let state = match verdict {
+            Some(Verdict::Succeeded) => State::Succeeded,
+            Some(Verdict::Failed | Verdict::NotStarted) => State::Failed,
+            Some(Verdict::Stopped(StopCause::Timeout | StopCause::Stalled)) => State::TimedOut,
+            Some(Verdict::Stopped(StopCause::Operator | StopCause::Replaced)) => State::Stopped,
+            Some(Verdict::Stopped(StopCause::Shutdown) | Verdict::Interrupted) | None => State::Lost,
+        };
+        let facts = self.attempt_facts(&work, state);
+        let Some((facts, attempt)) = facts.zip(work.attempt.take()) else { return };
+        let mut cause = match verdict {
+            None => Some(format!("executor {} vanished", attempt.holder.name)),
+            Some(Verdict::Stopped(cause)) => {
+                let remark = ending.and_then(|ending| ending.message.as_ref()).map(|message| format!("; {message}"));
+                Some(describe(cause, &work, spec) + &remark.unwrap_or_default())
+            }
+            Some(_) => ending.and_then(|ending| ending.message.clone()),
+        };
+        let facts = AttemptFacts {
+            ended_at: Some(ending.map_or(self.at.now, |ending| ending.at)),
+            exit_code: ending.and_then(|ending| ending.exit_code),
+            log_bytes: ending.map(|ending| ending.log_bytes),
+            message: cause.clone(),
+            ..facts
+        };
+        work.hook_owed &= !matches!(verdict, Some(Verdict::Stopped(_)));
+        let vanished = verdict.is_none();
+        work.failovers += u32::from(vanished);
+        let out_of_failovers = vanished && work.failovers > spec.max_failovers();
+        let own_worker = &mut self.out.record.own_worker;
+        *own_worker = state != State::Succeeded && (*own_worker || ending.is_some_and(|end| end.shared_worker_died));
+        let starts_elsewhere =
+            verdict == Some(Verdict::NotStarted) && self.may_start_elsewhere(&mut work, &attempt.holder.name);
+        if !starts_elsewhere {
+            work.unable.clear();
+        }
+
+        let outcome = match state {
+            _ if starts_elsewhere => {
+                work.not_before = self.at.now;
+                cause = cause.map(|cause| format!("{cause}; trying another executor"));
+                None
+            }
+            State::Succeeded if work.stage + 1 < spec.stage_count() => {
+                work = Work { stage: work.stage + 1, attempts: 0, retries: 0, ..work };
+                None
+            }
+            State::Lost if attempt.hook_only && out_of_failovers => {
+                cause = Some("force-stopped, but post_force_stop was lost with its executor too often".into());
+                Some(State::Stopped)
+            }
+            State::Lost if work.stop.is_some() => None,
+            State::Lost if spec.fails_over() && out_of_failovers => {
+                cause = cause.map(|cause| format!("{cause}, and max_failovers ({}) is spent", spec.max_failovers()));
+                Some(state)
+            }
+            State::Lost if spec.fails_over() => {
+                work.failing_over = true;
+                None
+            }
+            State::Failed | State::TimedOut | State::Lost => {
+                let wait = spec.task(work.stage).retry().and_then(|retry| retry.wait(work.retries));
+                if let Some(wait) = wait {
+                    work.retries += 1;
+                    work.not_before = self.at.now + wait;
+                    work.failed_on = Some(attempt.holder.name.clone());
+                    cause = cause.map(|cause| format!("{cause}; retry {} after {}", work.retries, Span(wait)));
+                }
+                wait.is_none().then_some(state)
+            }
+            _ => Some(state),
+        };
+        let between = if work.stop.is_some() { State::Stopping } else { State::Queued };
+        self.report(&work, outcome.unwrap_or(between), cause, Some(facts));
+        self.out.record.work = outcome.is_none().then_some(work);
+    }
+
+    /// A fault of the host is not the job's failure, as long as some other executor may be able to start it.
+    fn may_start_elsewhere(&mut self, work: &mut Work, here: &Name) -> bool {
+        if !work.unable.contains(here) {
+            work.unable.push(here.clone());
+        }
+        // An unhealthy executor loses its shards, which then wait for a healthy one.
+        (self.at.is_unhealthy && self.spec(work).shard_count().is_some()) || self.alternative(work).is_some()
+    }
+}
+
+pub(super) fn describe(cause: StopCause, work: &Work, spec: &JobSpec) -> String {
+    let task = spec.task(work.stage);
+    match cause {
+        StopCause::Operator => "force-stopped".into(),
+        StopCause::Replaced => "a later fire replaced it".into(),
+        StopCause::Shutdown => "its executor shut down".into(),
+        StopCause::Timeout => format!("it ran past its timeout of {}", task.timeout().unwrap_or_default()),
+        StopCause::Stalled => format!("it stalled: no sign of life for {}", task.stall_timeout().unwrap_or_default()),
+    }
+}

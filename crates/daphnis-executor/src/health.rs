@@ -1,0 +1,122 @@
+//! Whether this host can start attempts at all, and how many at once.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use daphnis_engine::node::Input;
+use nix::sys::resource::{Resource, getrlimit};
+use tokio::{
+    sync::{Mutex, Notify, mpsc},
+    task::spawn_blocking,
+    time::{Instant, sleep, timeout},
+};
+
+use crate::folder::Folder;
+
+const CHECK_EVERY: Duration = Duration::from_secs(10);
+/// The pause between checks while it is unhealthy, or while attempts fail.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const DISK_WAIT: Duration = Duration::from_secs(10);
+/// Connections, logs and the runtime take some descriptors however little runs.
+const BASE_DESCRIPTORS: u64 = 64;
+/// A keeper takes two. So do a worker's channel, and a hook that runs beside the attempt.
+const DESCRIPTORS_PER_SLOT: u64 = 5;
+
+#[derive(Clone)]
+pub struct Health(Arc<Shared>);
+
+struct Shared {
+    /// A check that hangs on the disk keeps this locked.
+    folder: Arc<Mutex<Folder>>,
+    last: Mutex<Check>,
+    inputs: mpsc::UnboundedSender<Input>,
+    is_in_doubt: Notify,
+}
+
+struct Check {
+    began: Instant,
+    problem: Option<String>,
+}
+
+impl Health {
+    /// `problem` is what the engine believes now.
+    pub fn start(folder: Folder, problem: Option<String>, inputs: mpsc::UnboundedSender<Input>) -> Self {
+        let (folder, last) = (Arc::new(Mutex::new(folder)), Mutex::new(Check { began: Instant::now(), problem }));
+        let health = Self(Arc::new(Shared { folder, last, inputs, is_in_doubt: Notify::new() }));
+        tokio::spawn(health.clone().keep_checking());
+        health
+    }
+
+    async fn keep_checking(self) {
+        loop {
+            sleep(SHORTEST_PAUSE).await;
+            if self.0.last.lock().await.problem.is_none() {
+                _ = timeout(CHECK_EVERY, self.0.is_in_doubt.notified()).await;
+            }
+            self.check().await;
+        }
+    }
+
+    pub fn check_soon(&self) {
+        self.0.is_in_doubt.notify_one();
+    }
+
+    /// Returns once the engine has been told the result of a check that began after this call.
+    pub async fn check(&self) {
+        let asked = Instant::now();
+        let mut last = self.0.last.lock().await;
+        if last.began > asked {
+            return;
+        }
+        last.began = Instant::now();
+        let repair = async {
+            let mut folder = self.0.folder.clone().lock_owned().await;
+            spawn_blocking(move || find_problem(&mut folder)).await.unwrap_or_else(|error| Some(error.to_string()))
+        };
+        let problem = timeout(DISK_WAIT, repair).await;
+        let problem = problem.unwrap_or_else(|_| Some("the disk of its data folder does not answer".into()));
+        if problem != last.problem {
+            report(problem.as_deref());
+            _ = self.0.inputs.send(Input::Health(problem.clone()));
+            last.problem = problem;
+            self.check_soon();
+        }
+    }
+}
+
+pub fn report(problem: Option<&str>) {
+    match problem {
+        Some(problem) => tracing::error!("this executor can start nothing, and takes no work: {problem}"),
+        None => tracing::info!("this executor can start attempts again"),
+    }
+}
+
+/// Repairs what it can, and says what is still wrong.
+pub fn find_problem(folder: &mut Folder) -> Option<String> {
+    let mut check = || -> Result<()> {
+        (std::io::pipe().and_then(|first| Ok([first, std::io::pipe()?]))).context("it cannot open more descriptors")?;
+        folder.repair()
+    };
+    check().err().map(|error| format!("{error:#}"))
+}
+
+/// The ordinary and failover slots that the limit on open files leaves room for. Shards then wait for a slot, rather
+/// than fail for want of a descriptor.
+pub fn affordable_slots(slots: u32, failover_slots: u32) -> (u32, u32) {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(_, hard)| hard);
+    let (room, asked) =
+        (limit.saturating_sub(BASE_DESCRIPTORS) / DESCRIPTORS_PER_SLOT, u64::from(slots) + u64::from(failover_slots));
+    if asked <= room {
+        return (slots, failover_slots);
+    }
+    let share = |slots: u32| (u64::from(slots) * room / asked) as u32;
+    let fitting = (share(slots).max(1), share(failover_slots));
+    tracing::warn!(
+        "the limit of {limit} open files allows {}+{} slots, not {slots}+{failover_slots}; raise it to {} \
+         (ulimit -Hn, or LimitNOFILE= in systemd)",
+        fitting.0,
+        fitting.1,
+        BASE_DESCRIPTORS + asked * DESCRIPTORS_PER_SLOT
+    );
+    fitting
+}

@@ -1,0 +1,121 @@
+//! Keeps a feature out of a namespace until all of its processes understand it.
+
+use daphnis_engine::eligibility::Fleet;
+use daphnis_model::{
+    alert::Channel,
+    encode,
+    fleet::Server,
+    job::JobSpec,
+    layout::Key,
+    level::{Format, Level},
+    name::Name,
+    txn::{Op, Rejection},
+};
+
+use super::Space;
+use crate::error::{Error, Result};
+
+/// A refusal names this many processes of each kind, and counts the rest.
+const NAMED: usize = 20;
+
+/// What some jobs and channels ask of the fleet.
+pub(super) struct Needs {
+    /// The newest feature that one of them spells out: its level, its description, and the job that has it.
+    required: Option<(Level, String, Option<Name>)>,
+    wanted: Level,
+}
+
+impl Needs {
+    pub fn of<'a>(
+        jobs: impl IntoIterator<Item = (&'a Name, &'a JobSpec)>,
+        channels: impl IntoIterator<Item = (&'a Name, &'a Channel)>,
+    ) -> Self {
+        let mut needs = Self { required: None, wanted: Level::FIRST };
+        for (name, spec) in jobs {
+            needs.wanted = needs.wanted.max(spec.wanted_level());
+            if let Some((feature, level)) = spec.required_level() {
+                needs.require(level, format!("job `{name}`: {feature}"), Some(name));
+            }
+        }
+        for (name, channel) in channels {
+            for (feature, level) in channel.events.iter().filter_map(|event| event.required_level()) {
+                needs.require(level, format!("channel `{name}`: {feature}"), None);
+            }
+        }
+        needs
+    }
+
+    fn require(&mut self, level: Level, feature: String, job: Option<&Name>) {
+        self.wanted = self.wanted.max(level);
+        if self.required.as_ref().is_none_or(|(highest, ..)| *highest < level) {
+            self.required = Some((level, feature, job.cloned()));
+        }
+    }
+}
+
+impl Space {
+    pub(super) async fn level(&self) -> Result<Level> {
+        Ok(self.store.get::<Format>(Key::Format).await?.unwrap_or_default().0.level)
+    }
+
+    /// The URLs of the servers that do not understand `level`.
+    pub(super) async fn servers_below(&self, level: Level) -> Result<Vec<String>> {
+        let servers = self.store.get_all::<Server>(&self.store.children(Key::Servers).await?).await?;
+        let old = servers.into_iter().flatten().filter(|(server, _)| server.level < level);
+        Ok(old.map(|(server, _)| server.url).collect())
+    }
+
+    /// Like "the executors a, b and the server at URL". `None` if every process understands `level`.
+    pub(super) async fn processes_below(&self, level: Level, fleet: &Fleet) -> Result<Option<String>> {
+        let executors: Vec<String> = fleet.below(level).map(|id| format!("`{}`", id.name)).collect();
+        let kinds = [("executor", "", executors), ("server", "at ", self.servers_below(level).await?)];
+        let lists = kinds.into_iter().filter(|(.., names)| !names.is_empty()).map(|(kind, before, mut names)| {
+            let plural = if names.len() > 1 { "s" } else { "" };
+            names.sort();
+            let more = names.drain(names.len().min(NAMED)..).count();
+            let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+            format!("the {kind}{plural} {before}{}{more}", names.join(", "))
+        });
+        Ok(Some(lists.collect::<Vec<_>>().join(" and ")).filter(|list| !list.is_empty()))
+    }
+
+    /// Refuses a feature that some process would mishandle. Returns the level that the namespace should be raised to.
+    pub(super) async fn check_needs(&self, needs: &Needs, fleet: &Fleet) -> Result<Level> {
+        if let Some((level, feature, job)) = &needs.required
+            && let Some(old) = self.processes_below(*level, fleet).await?
+        {
+            let refusal = Error::conflict(format!("{feature} needs feature level {level}; first upgrade {old}"));
+            return Err(job.iter().fold(refusal, Error::about));
+        }
+        let required = needs.required.as_ref().map_or(Level::FIRST, |(level, ..)| *level);
+        let is_held_back = needs.wanted > required && self.processes_below(needs.wanted, fleet).await?.is_some();
+        Ok(if is_held_back { required } else { needs.wanted })
+    }
+
+    /// From then on, a process below that level refuses to join the namespace.
+    pub(super) async fn raise_level(&self, level: Level) -> Result<()> {
+        if level == Level::FIRST {
+            return Ok(());
+        }
+        loop {
+            let (format, version) = self.store.get::<Format>(Key::Format).await?.unwrap_or_default();
+            if format.level >= level {
+                break;
+            }
+            match self.store.commit(vec![Op::Set(Key::Format, encode(&Format { level }), Some(version))].into()).await {
+                Ok(()) => tracing::info!("namespace `{}` now uses feature level {level}", self.name()),
+                Err(Rejection::Refused(reason)) => return Err(Error::conflict(reason)),
+                Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}
+            }
+        }
+        self.turn_away_old_executors(level, &self.fleet().await?).await
+    }
+
+    /// An executor may have joined just as the level was raised. A restart makes it read the level again.
+    pub(super) async fn turn_away_old_executors(&self, level: Level, fleet: &Fleet) -> Result<()> {
+        for old in fleet.below(level).filter(|id| !fleet.orders.restart.contains(id)) {
+            self.restart_member(old, fleet).await?;
+        }
+        Ok(())
+    }
+}

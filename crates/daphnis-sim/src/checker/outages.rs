@@ -1,0 +1,65 @@
+//! What an outage may cost: no finished work, and no running work within its tolerance.
+
+use daphnis_engine::shard::Verdict;
+use daphnis_model::{job::JobSpec, journal::AttemptFacts, logs::AttemptId, name::Name, run::State, time::Millis};
+
+use super::{Checker, Promise};
+
+/// One attempt that a record shows.
+pub struct Exposure {
+    executor: Name,
+    tolerance: Millis,
+    pub started_at: Millis,
+    pub verdict: Option<Verdict>,
+    /// Its executor has seen it end.
+    is_kept: bool,
+    /// From this time on, nobody can be blamed for giving it up.
+    forfeit_at: Millis,
+}
+
+impl Checker {
+    pub(super) fn on_attempt_recorded(&mut self, id: AttemptId, attempt: &AttemptFacts, spec: &JobSpec) {
+        if !attempt.state.is_final() {
+            self.exposures.entry(id).or_insert(Exposure {
+                executor: attempt.executor.clone(),
+                tolerance: if attempt.hook_only { 0 } else { spec.outage_tolerance().0 },
+                started_at: self.now,
+                verdict: None,
+                is_kept: false,
+                forfeit_at: Millis::MAX,
+            });
+        } else if let Some(exposure) = self.exposures.remove(&id) {
+            let is_owed = exposure.is_kept && self.now < exposure.forfeit_at && !self.has_old_executors;
+            let is_dropped = exposure.verdict == Some(Verdict::Succeeded) && attempt.state != State::Succeeded;
+            self.expect(Promise::StaysFinished, !(is_owed && is_dropped), || {
+                format!("{id} had succeeded, and is recorded as {}", attempt.state)
+            });
+        }
+    }
+
+    pub(super) fn tolerance_of(&self, id: AttemptId) -> Millis {
+        self.exposures.get(&id).map_or(0, |exposure| exposure.tolerance)
+    }
+
+    pub fn on_kept(&mut self, id: AttemptId) {
+        self.exposures.entry(id).and_modify(|exposure| exposure.is_kept = true);
+    }
+
+    /// The tolerance counts from when the executor was last heard of, a session timeout ago.
+    pub fn on_expiry(&mut self, executor: &Name, session_timeout: Millis, now: Millis) {
+        for exposure in self.exposures.values_mut().filter(|exposure| exposure.executor == *executor) {
+            exposure.forfeit_at = exposure.forfeit_at.min(now - session_timeout + exposure.tolerance);
+        }
+    }
+
+    pub fn on_disk_lost(&mut self, executor: &Name) {
+        let exposures = self.exposures.values_mut().filter(|exposure| exposure.executor == *executor);
+        exposures.for_each(|exposure| exposure.forfeit_at = Millis::MIN);
+    }
+
+    /// An attempt starts only with a lease, so it has at least its extension to run.
+    pub fn on_interrupted(&mut self, id: AttemptId, lease_extension: Millis, now: Millis) {
+        let is_early = self.exposures.get(&id).is_some_and(|exposure| now < exposure.started_at + lease_extension);
+        self.expect(Promise::NeverLost, !is_early, || format!("{id} was ended within its outage tolerance"));
+    }
+}

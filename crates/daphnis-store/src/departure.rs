@@ -1,0 +1,84 @@
+//! What others write on behalf of an executor that has died: its warden, its successor on the host, or an admin.
+
+use std::time::Duration;
+
+use daphnis_model::{
+    encode,
+    fleet::{MemberId, NameHold},
+    layout::Key,
+    name::Uid,
+    record::Record,
+    txn::{Op, Rejection},
+};
+use futures_util::future::join_all;
+
+use crate::{Error, Namespace};
+
+/// A living executor renews its lease at least every 2 s.
+const RENEWAL_WAIT: Duration = Duration::from_secs(3);
+const RENEWAL_POLL: Duration = Duration::from_millis(200);
+
+impl Namespace {
+    /// The registered executors.
+    pub async fn members(&self) -> Result<Vec<MemberId>, Error> {
+        let keys = self.children(Key::Members).await?.into_iter();
+        Ok(keys.filter_map(|key| if let Key::Member(id) = key { Some(id) } else { None }).collect())
+    }
+
+    /// Lets `amend` change the records of these jobs and slots. One that is written meanwhile is read again.
+    pub async fn amend_records(
+        &self,
+        mut shards: Vec<(Uid, u32)>,
+        amend: impl Fn((Uid, u32), &mut Record),
+    ) -> Result<(), Error> {
+        while !shards.is_empty() {
+            let keys: Vec<Key> = shards.iter().map(|(job, slot)| Key::Record(*job, *slot)).collect();
+            let (mut amended, mut writes) = (Vec::new(), Vec::new());
+            for (shard, found) in shards.drain(..).zip(self.get_all::<Record>(&keys).await?) {
+                let Some((stored, version)) = found else { continue };
+                let mut record = stored.clone();
+                amend(shard, &mut record);
+                if record != stored {
+                    let write = Op::Set(Key::Record(shard.0, shard.1), encode(&record), Some(version));
+                    amended.push(shard);
+                    writes.push(self.commit(vec![write].into()));
+                }
+            }
+            for (shard, result) in amended.into_iter().zip(join_all(writes).await) {
+                match result {
+                    Ok(()) => {}
+                    Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => shards.push(shard),
+                    Err(Rejection::Refused(reason)) => return Err(Error::Unavailable(reason)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes a dead executor's ephemeral nodes, so that its shards need not wait for its session to expire.
+    pub async fn evict(&self, member: &MemberId) -> Result<(), Error> {
+        // The two nodes come and go together, so while the member exists, the name is its own.
+        let nodes = [Key::Member(member.clone()), Key::NameHold(member.name.clone())];
+        match self.write_now(nodes.map(|key| Op::Delete(key, None)).into()).await {
+            Ok(_) | Err(Rejection::Conflict(_)) => Ok(()),
+            Err(Rejection::Unknown(reason) | Rejection::Refused(reason)) => Err(Error::Unavailable(reason)),
+        }
+    }
+
+    /// Watches for a few seconds whether the member still renews its lease, and so is certainly alive.
+    pub async fn is_renewing(&self, member: &MemberId) -> Result<bool, Error> {
+        let renewals = async || {
+            let hold = self.get::<NameHold>(Key::NameHold(member.name.clone())).await?;
+            Ok::<_, Error>(hold.filter(|(hold, _)| hold.incarnation == member.incarnation).map(|(_, version)| version))
+        };
+        let (started, Some(first)) = (tokio::time::Instant::now(), renewals().await?) else { return Ok(false) };
+        while started.elapsed() < RENEWAL_WAIT {
+            tokio::time::sleep(RENEWAL_POLL).await;
+            match renewals().await? {
+                Some(version) if version == first => {}
+                later => return Ok(later.is_some()),
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,118 @@
+//! One connection to one ZooKeeper server.
+//!
+//! Left alone, the client reconnects with a backoff that has no cap, and gives up a session that ZooKeeper still
+//! holds. So a client is used only until its connection is lost, and `session` resumes the session with a new one.
+
+use std::{cell::Cell, future::poll_fn, pin::pin, time::Duration};
+
+use daphnis_model::time::Millis;
+use futures_util::future::Either;
+use spawns_core::{Spawn, Task};
+use tokio::sync::oneshot;
+use zookeeper_client as zk;
+
+use super::{Tls, ZooKeeperOptions};
+use crate::{Error, steady_time};
+
+/// A silent connection is given up for another after this long at most. The client's own 12 s, at the default
+/// session timeout, would spend most of the lease on a hung server.
+const SILENCE: Duration = Duration::from_secs(4);
+
+pub(super) struct Connection {
+    pub client: zk::Client,
+    /// The server that it goes to.
+    pub address: String,
+    /// A steady time from before ZooKeeper's leader accepted the session on this connection.
+    pub opened_at: Millis,
+    _in_use: oneshot::Sender<()>,
+}
+
+/// Takes the background task that the client starts, which it does through the `spawns` crate.
+#[derive(Default)]
+struct Catcher(Cell<Option<Task>>);
+
+impl Spawn for Catcher {
+    fn spawn(&self, task: Task) {
+        self.0.set(Some(task));
+    }
+}
+
+impl Connection {
+    /// Tries the server once. It opens a new session, unless it is given one to resume.
+    pub async fn open(
+        options: &ZooKeeperOptions,
+        address: &str,
+        session: Option<&zk::SessionInfo>,
+    ) -> Result<Self, Error> {
+        let mut connector = zk::Client::connector()
+            .with_session_timeout(options.session_timeout)
+            .with_connection_timeout(SILENCE.min(options.session_timeout * 2 / 5))
+            .with_fail_eagerly();
+        if let Some(session) = session {
+            connector = connector.with_session(session.clone());
+        }
+        for credentials in options.secret.credentials() {
+            connector = connector.with_auth("digest", credentials.as_bytes());
+        }
+        if let Some((user, password)) = options.transport.sasl.clone() {
+            connector = connector.with_sasl(zk::SaslOptions::digest_md5(user, password));
+        }
+        let mut connecting = pin!(match options.transport.tls.as_ref().map(Tls::options) {
+            None => Either::Left(connector.connect(address)),
+            Some(Ok(tls)) => Either::Right(connector.with_tls(tls).secure_connect(address)),
+            Some(Err(error)) => return Err(Error::Unusable(format!("the certificates for ZooKeeper: {error}"))),
+        });
+        let (opened_at, mut task) = (steady_time(), None);
+        let connected = poll_fn(|context| {
+            let catcher = Catcher::default();
+            let _scope = spawns_core::enter(&catcher);
+            let progress = connecting.as_mut().poll(context);
+            task = task.take().or(catcher.0.take());
+            progress
+        });
+        let client = connected.await.map_err(|error| match error {
+            zk::Error::BadArguments(reason) => {
+                Error::Unusable(format!("--zookeeper {}: {reason}; write it like zk1:2181,zk2:2181", options.hosts))
+            }
+            zk::Error::AuthFailed if options.transport.sasl.is_some() => {
+                Error::Unusable("ZooKeeper refused the SASL user; check --zookeeper-sasl-user and its password".into())
+            }
+            zk::Error::AuthFailed | zk::Error::SessionExpired => error.into(),
+            _ => options.unreachable(),
+        })?;
+        let task = task.ok_or_else(|| Error::Unusable("the ZooKeeper client started no task".into()))?;
+        let (in_use, unused) = oneshot::channel();
+        tokio::spawn(run_until_disconnected(task, client.state_watcher(), unused));
+        Ok(Self { client, address: address.into(), opened_at, _in_use: in_use })
+    }
+
+    /// The answer to a request of the client, which would otherwise wait for ever once the connection is lost.
+    pub async fn answer<T, E: From<zk::Error>>(&self, request: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+        tokio::select! {
+            biased;
+            answer = request => answer,
+            _ = lost(self.client.state_watcher()) => Err(zk::Error::ConnectionLoss.into()),
+        }
+    }
+}
+
+/// Returns the first state in which the client is not connected.
+pub(super) async fn lost(mut state: zk::StateWatcher) -> zk::SessionState {
+    let mut current = state.state();
+    while current == zk::SessionState::SyncConnected {
+        current = state.changed().await;
+    }
+    current
+}
+
+async fn run_until_disconnected(task: Task, state: zk::StateWatcher, unused: oneshot::Receiver<()>) {
+    let mut task = Box::into_pin(task.future);
+    tokio::select! {
+        biased;
+        zk::SessionState::Disconnected = lost(state) => {}
+        () = &mut task => return,
+    }
+    // The task is no longer polled, so it cannot take the session back. It is not dropped yet, because a request
+    // that finds it gone panics.
+    _ = unused.await;
+}

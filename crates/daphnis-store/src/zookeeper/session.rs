@@ -1,0 +1,137 @@
+//! A session that outlives its connections. Only ZooKeeper can say that it has expired: after an outage of any
+//! length, a restarted ensemble still holds every session for another timeout.
+
+use std::{sync::Arc, time::Duration};
+
+use daphnis_model::time::Millis;
+use tokio::{
+    sync::watch,
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
+use zookeeper_client as zk;
+
+use super::{
+    ROOT, ZooKeeperOptions, addresses,
+    connection::{Connection, lost},
+};
+use crate::Error;
+
+/// The pause after every server has been tried in vain.
+const RETRY: Duration = Duration::from_millis(200);
+const CLOSE_WAIT: Duration = Duration::from_secs(2);
+
+enum State {
+    Connected(Arc<Connection>),
+    Reconnecting,
+    Ended,
+}
+
+/// It ends when it is dropped.
+pub(super) struct Session {
+    state: watch::Sender<State>,
+    keeper: AbortHandle,
+}
+
+/// Gives out a session's connections, without keeping the session open.
+#[derive(Clone)]
+pub(super) struct Connections(watch::Receiver<State>);
+
+impl Session {
+    pub fn start(options: ZooKeeperOptions, connection: Connection) -> Self {
+        let state = watch::Sender::new(State::Connected(Arc::new(connection)));
+        Self { keeper: tokio::spawn(keep(options, state.clone())).abort_handle(), state }
+    }
+
+    pub fn connections(&self) -> Connections {
+        Connections(self.state.subscribe())
+    }
+
+    pub fn connected_at(&self) -> Option<Millis> {
+        if let State::Connected(connection) = &*self.state.borrow() { Some(connection.opened_at) } else { None }
+    }
+
+    pub async fn ended(&self) {
+        _ = self.state.subscribe().wait_for(|state| matches!(state, State::Ended)).await;
+    }
+
+    /// The client closes the session when its last clone is dropped. If ZooKeeper is away, the session simply expires.
+    pub async fn close(&self) {
+        self.keeper.abort();
+        let State::Connected(connection) = self.state.send_replace(State::Ended) else { return };
+        let state = connection.client.state_watcher();
+        drop(connection);
+        _ = timeout(CLOSE_WAIT, lost(state)).await;
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.keeper.abort();
+        self.state.send_replace(State::Ended);
+    }
+}
+
+impl Connections {
+    /// Waits until there is one.
+    pub async fn current(&mut self) -> Result<Arc<Connection>, Error> {
+        let is_settled = |state: &State| match state {
+            State::Connected(connection) => connection.client.state() == zk::SessionState::SyncConnected,
+            State::Reconnecting => false,
+            State::Ended => true,
+        };
+        match self.0.wait_for(is_settled).await.as_deref() {
+            Ok(State::Connected(connection)) => Ok(connection.clone()),
+            _ => Err(Error::Ended),
+        }
+    }
+}
+
+async fn keep(options: ZooKeeperOptions, state: watch::Sender<State>) {
+    // A session that has been closed meanwhile stays so.
+    let set = |new| state.send_modify(|state| *state = if matches!(state, State::Ended) { State::Ended } else { new });
+    loop {
+        let (client_state, session, granted, address) = match &*state.borrow() {
+            State::Connected(connection) => {
+                let Connection { client, address, .. } = &**connection;
+                (client.state_watcher(), client.session().clone(), client.session_timeout(), address.clone())
+            }
+            _ => return,
+        };
+        if lost(client_state).await.is_terminated() {
+            return set(State::Ended);
+        }
+        set(State::Reconnecting);
+        tracing::warn!("lost the connection to ZooKeeper; trying its servers");
+        let patience = if options.outlasts_outages { Duration::MAX } else { granted };
+        match timeout(patience, resume(&options, &session, &address)).await {
+            Ok(Ok(connection)) => {
+                tracing::info!("connected to ZooKeeper again");
+                set(State::Connected(Arc::new(connection)));
+            }
+            _ => return set(State::Ended),
+        }
+    }
+}
+
+/// Fails only if ZooKeeper refuses the session.
+async fn resume(options: &ZooKeeperOptions, session: &zk::SessionInfo, failed: &str) -> Result<Connection, Error> {
+    loop {
+        let mut addresses = addresses::resolve(&options.hosts, options.transport.tls.is_some()).await;
+        // A server that hangs would cost seconds again.
+        addresses.sort_by_key(|address| address == failed);
+        for address in addresses {
+            let resumed = async {
+                let connection = Connection::open(options, &address, Some(session)).await?;
+                // This server may lag behind the last one, and a write whose reply was lost may still be on its way.
+                connection.answer(connection.client.sync(ROOT)).await?;
+                Ok(connection)
+            };
+            match resumed.await {
+                Err(Error::Unavailable(_)) => {}
+                result => return result,
+            }
+        }
+        sleep(RETRY).await;
+    }
+}

@@ -1,0 +1,240 @@
+//! No process of a job escapes, whatever happens to Daphnis's own, and each job starts clean.
+
+use std::{
+    os::unix::fs::{PermissionsExt, chown, symlink},
+    path::PathBuf,
+    process::Command,
+};
+
+use daphnis_model::run::State::*;
+use daphnis_testbed::process::{self, Signal};
+
+use crate::{
+    lab::{Lab, SHORT_SESSION, assert_has},
+    stopping::survivors,
+};
+
+const STUBBORN_ONCE: &str =
+    "[ $DAPHNIS_ATTEMPT = 1 ] && exec stubborn; DAPHNIS_STOP_CAUSE=then tally-survivors; work 0s";
+
+#[tokio::test]
+async fn when_every_daphnis_process_is_killed_the_jobs_process_group_dies_too() {
+    let mut lab = Lab::new(&["b", "a"], SHORT_SESSION).await;
+    let command = "[ $DAPHNIS_ATTEMPT = 1 ] || exec work 0s; sleep 600 & note pid $!; work never deaf; true";
+    lab.define(&format!("job: {{placement: {{prefer: {{name: a}}}}, command: '{command}'}}")).await;
+    let run = lab.trigger("job").await;
+    lab.noted("job", "start", 1).await;
+    lab.kill_daphnis("a").unwrap();
+    assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
+    assert_eq!(survivors(&lab, "job"), [0; 0]);
+}
+
+#[tokio::test]
+async fn and_the_next_start_sweeps_what_left_the_group_before_it_frees_the_shard() {
+    let mut lab = Lab::new(&["a"], &["--session-timeout", "10m"]).await;
+    lab.define(&format!("job: {{command: '{STUBBORN_ONCE}'}}")).await;
+    let run = lab.trigger("job").await;
+    let started = lab.noted("job", "start", 1).await[0].at;
+    lab.until("the job to have run for a while", async || {
+        lab.notes("job", "alive").pop().filter(|note| note.at > started + 2000)
+    })
+    .await;
+    lab.kill_daphnis("a").unwrap();
+    lab.relaunch("a").await.unwrap();
+    assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
+    assert_eq!(lab.remarks("job", "post"), ["then 0 left"]);
+}
+
+#[tokio::test]
+async fn a_frozen_or_signalled_keeper_defeats_no_timeout() {
+    let lab = Lab::new(&["a"], &[]).await;
+    for signal in ["STOP", "RTMIN", "USR1", "SEGV"] {
+        let command = format!("setsid sleep 600 & note pid $!; kill -{signal} $PPID; work never deaf");
+        lab.define(&format!("{signal}: {{timeout: 1s, grace: 100ms, command: [bash, -c, '{command}']}}")).await;
+        assert_eq!(lab.complete(signal).await.summary.state, if signal == "STOP" { TimedOut } else { Failed });
+        assert_eq!(survivors(&lab, signal), [0; 0]);
+    }
+}
+
+#[tokio::test]
+async fn nor_does_a_frozen_or_dead_fork_server() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define("job: {grace: 100ms, command: stubborn}").await;
+    process::send(lab.keepers_of("a")[0], Signal::SIGSTOP);
+    lab.trigger("job").await;
+    lab.noted("job", "start", 1).await;
+    process::send(lab.keepers_of("a")[0], Signal::SIGKILL);
+    lab.cli("force-stop job --wait").await;
+    assert_eq!(survivors(&lab, "job"), [0; 0]);
+}
+
+#[tokio::test]
+async fn a_job_starts_in_its_own_session_with_three_descriptors_and_a_scratch_folder() {
+    let mut lab = Lab::bare().await;
+    lab.wrap_executors(&[], r#"exec "$@" 7</dev/null 9>lock"#);
+    lab.start(&["a"], &[]).await;
+    lab.write(
+        "look",
+        r#"read -r _ _ _ _ _ session terminal _ < /proc/$$/stat
+        echo "own session: $((session == $$)), terminal: $terminal, open: $(ls /proc/self/fd | xargs)"
+        note scratch "$DAPHNIS_SCRATCH"
+        mkdir -p "$DAPHNIS_SCRATCH/a/b" && touch "$DAPHNIS_SCRATCH/a/b/c" && chmod 500 "$DAPHNIS_SCRATCH/a/b""#,
+    );
+    lab.define("job: {command: [sh, look]}").await;
+    lab.cli("trigger job --wait").await;
+    // The fourth descriptor is that of the listing itself.
+    assert_eq!(lab.cli("logs job").await, "own session: 1, terminal: 0, open: 0 1 2 3\n");
+    let scratch = PathBuf::from(&lab.remarks("job", "scratch")[0]);
+    assert!(scratch.starts_with(lab.folder()));
+    lab.until("the scratch folder to go", async || (!scratch.exists()).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_replaced_release_is_picked_up_at_the_next_start() {
+    let mut lab = Lab::bare().await;
+    let current = lab.folder().join("current");
+    let deploy = |lab: &Lab, release: &str| {
+        lab.write(&format!("{release}/version"), release);
+        _ = std::fs::remove_file(&current);
+        symlink(release, &current).unwrap();
+    };
+    deploy(&lab, "one");
+    lab.wrap_executors(&[], r#"cd current && exec "$1" "$2" "$3" "$4" --data-dir "$WITNESS_FOLDER/a""#);
+    lab.start(&["a"], &[]).await;
+    let command = "command: 'note saw $(cat version)'";
+    lab.define(&format!("default: {{{command}}}\n named: {{workdir: {}, {command}}}", current.display())).await;
+    for release in ["one", "two"] {
+        deploy(&lab, release);
+        lab.cli("trigger default --wait").await;
+        lab.cli("trigger named --wait").await;
+    }
+    assert_eq!([lab.remarks("default", "saw"), lab.remarks("named", "saw")], [["one", "two"]; 2]);
+}
+
+#[tokio::test]
+async fn sighup_drains() {
+    let mut lab = Lab::bare().await;
+    // The tests themselves may run under `nohup`.
+    lab.wrap_executors(&["env", "--default-signal=HUP"], r#"exec "$@""#);
+    lab.start(&["a"], &[]).await;
+    lab.define("job: {command: work go}").await;
+    let run = lab.trigger("job").await;
+    lab.noted("job", "start", 1).await;
+    lab.warden("a").unwrap().signal(Signal::SIGHUP);
+    lab.in_state("a", "leaving").await;
+    lab.warden("a").unwrap().signal(Signal::SIGHUP);
+    lab.release("go");
+    assert!(lab.await_exit("a").await.unwrap().success());
+    assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
+    assert_eq!(lab.notes("job", "start").len(), 1);
+}
+
+const EXECUTOR_USER: u32 = 61_001;
+const OTHER_USER: u32 = 61_002;
+
+/// Executors will run as a user of their own. `./as-other COMMAND` runs as another, as `sudo` would.
+async fn unprivileged_lab(first: &str) -> Lab {
+    let mut lab = Lab::new(&[], &[]).await;
+    lab.write(
+        "as-other.c",
+        "#define _GNU_SOURCE\n#include <unistd.h>\n\
+         int main(int n, char **v) { uid_t u = geteuid(); return setresuid(u, u, u) || execvp(v[1], v + 1); }",
+    );
+    let (program, binary) = (lab.folder().join("as-other"), lab.folder().join("daphnis"));
+    assert!(
+        Command::new("cc").args(["as-other.c", "-o", "as-other"]).current_dir(lab.folder()).status().unwrap().success()
+    );
+    chown(&program, Some(OTHER_USER), None).unwrap();
+    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o4755)).unwrap();
+    // The build folder may be out of that user's reach.
+    assert!(Command::new("cp").args([&lab.binary, &binary]).status().unwrap().success());
+    chown(lab.folder(), Some(EXECUTOR_USER), None).unwrap();
+    std::fs::set_permissions(lab.folder(), PermissionsExt::from_mode(0o755)).unwrap();
+    let switch = format!("setpriv --reuid={EXECUTOR_USER} --regid={EXECUTOR_USER} --clear-groups");
+    lab.wrap_executors(&[], &format!(r#"{first} shift; WITNESS=$PWD/daphnis exec {switch} ./daphnis "$@""#));
+    lab
+}
+
+/// Starts a job whose child belongs to the other user, and returns that child.
+async fn start_foreign_child(lab: &Lab) -> u32 {
+    let command = "[ $DAPHNIS_ATTEMPT = 1 ] || exec $WITNESS witness note again; \
+                   ./as-other sleep 600 & $WITNESS witness note pid $!; wait";
+    lab.define(&format!("job: {{grace: 100ms, command: '{command}'}}\n other: {{command: 'true'}}")).await;
+    lab.trigger("job").await;
+    let pid: u32 = lab.noted("job", "pid", 1).await[0].remark.parse().unwrap();
+    lab.until("the child to change its user", async || (process::first_argument(pid) == "600").then_some(pid)).await
+}
+
+#[tokio::test]
+#[ignore = "needs root, to run as other users"]
+async fn a_process_that_may_not_be_signalled_holds_its_shard_also_through_a_crash() {
+    let mut lab = unprivileged_lab("").await;
+    lab.start_executor("a", &[]).await.unwrap();
+    let child = start_foreign_child(&lab).await;
+    lab.signal_executor("a", Signal::SIGKILL).unwrap();
+    lab.alerted("unkillable", "job").await;
+    lab.explained("job", "a process on a cannot be killed").await;
+    lab.cli("trigger other --wait").await;
+    assert_eq!(lab.notes("job", "again").len(), 0);
+    process::send(child, Signal::SIGKILL);
+    lab.noted("job", "again", 1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, to run as other users"]
+async fn and_a_stop_is_not_reported_until_it_is_gone() {
+    let mut lab = unprivileged_lab("").await;
+    lab.start_executor("a", &[]).await.unwrap();
+    let child = start_foreign_child(&lab).await;
+    lab.cli("force-stop job").await;
+    lab.alerted("unkillable", "job").await;
+    assert_eq!(lab.attempt_states("job").await, [Stopping]);
+    process::send(child, Signal::SIGKILL);
+    lab.runs_in("job", Stopped, 1).await;
+}
+
+/// A cgroup of the test's own, below the one that it runs in. It is removed with all that is in it.
+struct Delegated(PathBuf);
+
+impl Delegated {
+    fn to(user: u32) -> Self {
+        let own = std::fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = own.lines().find_map(|line| line.strip_prefix("0::/")).unwrap();
+        let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(PathBuf::from);
+        let mount = mounts.into_iter().find(|mount| mount.join("cgroup.controllers").exists()).unwrap();
+        let path = mount.join(own).join(format!("daphnis-test-{}", daphnis_store::new_uid()));
+        std::fs::create_dir(&path).unwrap();
+        [path.clone(), path.join("cgroup.procs")].iter().for_each(|file| chown(file, Some(user), None).unwrap());
+        Self(path)
+    }
+}
+
+impl Drop for Delegated {
+    fn drop(&mut self) {
+        std::fs::write(self.0.join("cgroup.kill"), "1").unwrap();
+        while std::fs::read_to_string(self.0.join("cgroup.events")).unwrap().contains("populated 1") {
+            std::thread::yield_now();
+        }
+        Command::new("find").arg(&self.0).args(["-depth", "-type", "d", "-delete"]).status().unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root, for a cgroup and other users"]
+async fn in_a_delegated_cgroup_even_such_a_process_is_killed() {
+    let cgroup = Delegated::to(EXECUTOR_USER);
+    let mut lab = unprivileged_lab(&format!("echo $$ > {}/cgroup.procs;", cgroup.0.display())).await;
+    lab.start_executor("a", &[]).await.unwrap();
+    let child = start_foreign_child(&lab).await;
+    assert_has(&std::fs::read_to_string(format!("/proc/{child}/cgroup")).unwrap(), "/keeper-");
+    lab.cli("force-stop job --wait").await;
+    assert!(!process::is_alive(child));
+
+    lab.trigger("job").await;
+    let child: u32 = lab.noted("job", "pid", 2).await[1].remark.parse().unwrap();
+    lab.until("the child to change its user", async || (process::first_argument(child) == "600").then_some(())).await;
+    lab.kill_daphnis("a").unwrap();
+    lab.relaunch("a").await.unwrap();
+    lab.noted("job", "again", 1).await;
+    assert!(!process::is_alive(child));
+}
