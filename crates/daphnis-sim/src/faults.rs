@@ -34,7 +34,7 @@ impl World {
         let length = self.rng.i64(0..2 * self.session_timeout);
         let fault = match self.mix {
             Mix::Crashes if self.rng.u8(..4) > 0 => self.rng.u8(..4),
-            Mix::Outages if self.rng.bool() => self.rng.u8(12..14),
+            Mix::Outages if self.rng.bool() => [12, 12, 13][self.rng.usize(..3)],
             _ => self.rng.u8(..16),
         };
         match fault {

@@ -21,7 +21,7 @@ use daphnis_model::{
 };
 use serde_json::{Value, json};
 
-use crate::{host::ZONES, world::World};
+use crate::{faults::Mix, host::ZONES, world::World};
 
 pub const JOBS: [&str; 3] = ["a", "b", "c"];
 
@@ -50,7 +50,10 @@ impl World {
             "retry": self.maybe(&[json!({"times": 2, "backoff": "300ms"})]),
             "failover": self.maybe(&[json!(false)]).as_bool().filter(|_| self.rng.bool()),
             "max_failovers": self.maybe(&[json!(0), json!(1), json!(9)]),
-            "outage_tolerance": self.maybe(&[json!("0s"), json!("12s"), json!("20s")]),
+            "outage_tolerance": match self.mix {
+                Mix::Outages => self.pick(&[json!("12s"), json!("20s"), json!("40s")]),
+                _ => self.maybe(&[json!("0s"), json!("12s"), json!("20s")]),
+            },
             "overlap": self.maybe(&[json!("queue"), json!("replace")]),
             "catch_up": self.maybe(&[json!("all")]),
             "max_lateness": self.maybe(&[json!("3s"), json!("20s")]),

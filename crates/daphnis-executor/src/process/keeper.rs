@@ -18,7 +18,8 @@ use nix::{
 
 use super::{
     cgroup::Cgroup,
-    launch::{self, DeathSignal, Started},
+    death_signal::DeathSignals,
+    launch::{self, Started},
     tree::{self, Change, Found, ProcessId},
     wire::{self, Reply, Request, Status},
 };
@@ -35,7 +36,7 @@ struct Keeper {
     executor: UnixStream,
     output: OwnedFd,
     cgroup: Option<Cgroup>,
-    death_signal: DeathSignal,
+    death_signals: DeathSignals,
     is_orphaned: bool,
     tree: Option<Tree>,
 }
@@ -55,8 +56,8 @@ pub fn run(executor: UnixStream, output: OwnedFd, cgroup: Option<Cgroup>, child_
     tree::adopt_orphans()?;
     // The keeper can do its work without one, as it does where none is delegated.
     let cgroup = cgroup.filter(|cgroup| cgroup.enter().is_ok());
-    let death_signal = DeathSignal::new()?;
-    let mut keeper = Keeper { executor, output, cgroup, death_signal, is_orphaned: false, tree: None };
+    let death_signals = DeathSignals::new()?;
+    let mut keeper = Keeper { executor, output, cgroup, death_signals, is_orphaned: false, tree: None };
     keeper.reply(&Reply::Born(ProcessId::own()?));
     let mut received = Vec::new();
     loop {
@@ -66,7 +67,10 @@ pub fn run(executor: UnixStream, output: OwnedFd, cgroup: Option<Cgroup>, child_
             Some(tree) if keeper.is_orphaned => _ = tree.kill_pause.get_or_insert(0),
             _ => {}
         }
-        let pause = keeper.tree.as_ref().map(|tree| tree.kill_pause.unwrap_or(tree.lease - clock::steady()));
+        let pause = keeper
+            .tree
+            .as_ref()
+            .map(|tree| tree.kill_pause.unwrap_or(tree.lease.min(keeper.death_signals.next_search) - clock::steady()));
         let timeout = PollTimeout::from(pause.map(|pause| pause.clamp(0, LONGEST_PAUSE) as u16));
         let mut sources =
             [child_signals.as_fd(), keeper.executor.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
@@ -107,7 +111,7 @@ impl Keeper {
             }
             (Request::Spawn(spawn, lease), None) => match launch::start(&spawn, &self.output)? {
                 Ok(started) => {
-                    self.death_signal.aim_at(started.main);
+                    self.death_signals.begin_tree(started.main, clock::steady());
                     self.reply(&Reply::Started(started.main.as_raw()));
                     let (status, is_status_reported, is_unkillable) = (None, false, false);
                     self.tree =
@@ -132,6 +136,7 @@ impl Keeper {
         if let Some(status) = tree.status.clone().filter(|_| !std::mem::replace(&mut tree.is_status_reported, true)) {
             self.reply(&Reply::Lingering(status));
         }
+        self.death_signals.follow_groups(clock::steady());
         if let Some(pause) = &mut tree.kill_pause {
             *pause = (*pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             let is_stuck = tree::kill_descendants(getpid(), |_| false) == Found::OnlyForbidden;

@@ -131,32 +131,3 @@ fn open_input(text: Option<&str>) -> io::Result<File> {
     file.rewind()?;
     Ok(file)
 }
-
-/// Has the kernel kill a process group when the keeper dies, even of SIGKILL.
-///
-/// The usual parent-death signal reaches only the main process. So the keeper holds both ends of a pipe, and asks for
-/// SIGKILL to the group as the pipe's I/O signal. The kernel sends that signal when it closes either end.
-pub struct DeathSignal([OwnedFd; 2]);
-
-impl DeathSignal {
-    pub fn new() -> Result<Self> {
-        /// The `libc` crate lacks it. It is the same on every architecture that Linux runs on, but for PA-RISC.
-        const F_SETSIG: i32 = 10;
-        let pipe = Self(nix::unistd::pipe2(OFlag::O_CLOEXEC)?.into());
-        pipe.set(F_SETSIG, nix::libc::SIGKILL)?;
-        pipe.0.iter().try_for_each(|end| fcntl(end, FcntlArg::F_SETFL(OFlag::O_ASYNC)).map(drop))?;
-        Ok(pipe)
-    }
-
-    pub fn aim_at(&self, group: Pid) {
-        // It fails only for a group that is already gone.
-        _ = self.set(nix::libc::F_SETOWN, -group.as_raw());
-    }
-
-    #[expect(unsafe_code)]
-    fn set(&self, command: i32, value: i32) -> nix::Result<()> {
-        // SAFETY: `nix` wraps neither command. Both take an integer and touch no memory, and the descriptors are open.
-        let set = |end: &OwnedFd| Errno::result(unsafe { nix::libc::fcntl(end.as_raw_fd(), command, value) });
-        self.0.iter().try_for_each(|end| set(end).map(drop))
-    }
-}

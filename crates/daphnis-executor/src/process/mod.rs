@@ -4,6 +4,7 @@
 //! sessions or its environment. Keepers are reused, and forked from a *nursery* that is small enough to fork.
 
 pub mod cgroup;
+mod death_signal;
 mod keeper;
 mod launch;
 mod nursery;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use axum::response::Response;
+use axum::{http::StatusCode, response::Response};
 use daphnis_model::{
     access::Role,
     api::ExecutorRow,
@@ -340,7 +340,17 @@ pub async fn order(v: View) -> Result<Response> {
 pub async fn declare_dead(v: View) -> Result<Response> {
     let (desk, name, back) = (v.desk().await?, v.part::<Name>("name")?, v.url("/executors"));
     let sheet = async {
-        let plan = desk.declare_dead(&name, true).await?;
+        let title = say!(v, "Declare {name} dead?", "宣告 {name} 宕机？");
+        let plan = match desk.declare_dead(&name, true).await {
+            Err(error) if error.status == StatusCode::CONFLICT => {
+                let body = html! { p { (v.t(
+                    "It is alive: it has just renewed its lease. To take it out of service, drain it.",
+                    "它刚刚续约，仍在运行。如需停用，请排空它。",
+                )) } };
+                return Ok(Sheet { verb: None, ..Sheet::new(title, "", &back, body) });
+            }
+            plan => plan?,
+        };
         let body = html! {
             ul.hits {
                 @for (job, shards) in plan.released.iter().take(PAGE) { li { b { (job) } small { (v.shards(*shards)) } } }
@@ -357,7 +367,6 @@ pub async fn declare_dead(v: View) -> Result<Response> {
                 "请先确认主机已关闭。如果它只是网络中断，同一分片可能会同时运行两份。",
             )) }
         };
-        let title = say!(v, "Declare {name} dead?", "宣告 {name} 宕机？");
         Ok(Sheet::new(title, v.t("Declare dead", "宣告宕机"), &back, body).destructive())
     };
     let order = async {

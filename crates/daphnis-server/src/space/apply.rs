@@ -136,9 +136,8 @@ impl Space {
         let fleet = self.fleet().await?;
         let level = self.check_needs(&Needs::of(wanted, &request.channels), &fleet).await?;
         let replaced = wanted.keys().chain(doomed.iter().map(|job| &job.name));
-        self.common
-            .quota
-            .check(wanted.values().map(weigh).sum(), replaced.map(|job| self.catalog.weight_of(job)).sum())?;
+        let removed = replaced.map(|job| self.catalog.weight_of(job)).sum();
+        self.common.quota.check(wanted.values().map(weigh).sum(), removed).await?;
         let mut changes = Vec::new();
         if dry_run {
             for (name, spec) in wanted {
@@ -193,7 +192,7 @@ impl Space {
 pub async fn check_alone(common: &Common, namespace: &Name, request: &Apply) -> Result<Vec<Change>> {
     check_each(&request.jobs)?;
     check_graph(&request.jobs.iter().collect(), &[])?;
-    common.quota.check(request.jobs.values().map(weigh).sum(), 0)?;
+    common.quota.check(request.jobs.values().map(weigh).sum(), 0).await?;
     request.if_revision.keys().try_for_each(|name| check_revision(request, name, None))?;
     let created = |name: &Name| Change {
         name: name.clone(),

@@ -39,11 +39,15 @@ impl Quota {
     }
 
     /// A change that does not grow the total is always allowed, so that a cluster over the limit can get under it.
-    pub(super) fn check(&self, added: u64, removed: u64) -> Result<()> {
+    pub(super) async fn check(&self, added: u64, removed: u64) -> Result<()> {
         if added <= removed {
             return Ok(());
         }
         let catalogs: Vec<_> = self.catalogs().values().filter_map(Weak::upgrade).collect();
+        for catalog in &catalogs {
+            // A namespace that cannot be read counts as it last was, and must not stop changes to the others.
+            _ = catalog.recent_jobs().await;
+        }
         let total = catalogs.iter().map(|catalog| catalog.weight()).sum::<u64>() + added - removed;
         if total <= self.limit {
             return Ok(());

@@ -14,32 +14,42 @@ use crate::{
     stopping::survivors,
 };
 
-const STUBBORN_ONCE: &str =
-    "[ $DAPHNIS_ATTEMPT = 1 ] && exec stubborn; DAPHNIS_STOP_CAUSE=then tally-survivors; work 0s";
-
 #[tokio::test]
-async fn when_every_daphnis_process_is_killed_the_jobs_process_group_dies_too() {
+async fn when_every_daphnis_process_is_killed_the_jobs_processes_die_too() {
     let mut lab = Lab::new(&["b", "a"], SHORT_SESSION).await;
-    let command = "[ $DAPHNIS_ATTEMPT = 1 ] || exec work 0s; sleep 600 & note pid $!; work never deaf; true";
+    let command = "[ $DAPHNIS_ATTEMPT = 1 ] && exec stubborn; DAPHNIS_STOP_CAUSE=then tally-survivors; work 0s";
     lab.define(&format!("job: {{placement: {{prefer: {{name: a}}}}, command: '{command}'}}")).await;
     let run = lab.trigger("job").await;
-    lab.noted("job", "start", 1).await;
-    lab.kill_daphnis("a").unwrap();
-    assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
-    assert_eq!(survivors(&lab, "job"), [0; 0]);
-}
-
-#[tokio::test]
-async fn and_the_next_start_sweeps_what_left_the_group_before_it_frees_the_shard() {
-    let mut lab = Lab::new(&["a"], &["--session-timeout", "10m"]).await;
-    lab.define(&format!("job: {{command: '{STUBBORN_ONCE}'}}")).await;
-    let run = lab.trigger("job").await;
     let started = lab.noted("job", "start", 1).await[0].at;
+    // The keeper takes a moment to notice a process group.
     lab.until("the job to have run for a while", async || {
-        lab.notes("job", "alive").pop().filter(|note| note.at > started + 2000)
+        lab.notes("job", "alive").pop().filter(|note| note.at > started + 2500)
     })
     .await;
     lab.kill_daphnis("a").unwrap();
+    assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
+    assert_eq!(lab.remarks("job", "post"), ["then 0 left"]);
+}
+
+#[tokio::test]
+async fn the_next_start_kills_what_the_keeper_had_not_noticed_before_it_frees_the_shard() {
+    let mut lab = Lab::new(&["a"], &["--session-timeout", "10m"]).await;
+    let escape = "note start; until [ -e go ]; do sleep 0.1; done; setsid sleep 600 & note pid $!; wait";
+    lab.define(&format!(
+        "job: {{command: 'if [ $DAPHNIS_ATTEMPT = 1 ]; then {escape}; fi; DAPHNIS_STOP_CAUSE=then tally-survivors'}}"
+    ))
+    .await;
+    let run = lab.trigger("job").await;
+    lab.noted("job", "start", 1).await;
+    // Parents first, so that none continues its child.
+    let keepers = lab.keepers_of("a");
+    lab.signal_executor("a", Signal::SIGSTOP).unwrap();
+    keepers.iter().for_each(|pid| process::send(*pid, Signal::SIGSTOP));
+    lab.release("go");
+    let escaped: u32 = lab.noted("job", "pid", 1).await[0].remark.parse().unwrap();
+    lab.until("a new session", async || (process::first_argument(escaped) == "600").then_some(())).await;
+    lab.kill_daphnis("a").unwrap();
+    assert!(process::is_alive(escaped));
     lab.relaunch("a").await.unwrap();
     assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
     assert_eq!(lab.remarks("job", "post"), ["then 0 left"]);
@@ -48,7 +58,7 @@ async fn and_the_next_start_sweeps_what_left_the_group_before_it_frees_the_shard
 #[tokio::test]
 async fn a_frozen_or_signalled_keeper_defeats_no_timeout() {
     let lab = Lab::new(&["a"], &[]).await;
-    for signal in ["STOP", "RTMIN", "USR1", "SEGV"] {
+    for signal in ["STOP", "RTMIN", "USR1", "ABRT"] {
         let command = format!("setsid sleep 600 & note pid $!; kill -{signal} $PPID; work never deaf");
         lab.define(&format!("{signal}: {{timeout: 1s, grace: 100ms, command: [bash, -c, '{command}']}}")).await;
         assert_eq!(lab.complete(signal).await.summary.state, if signal == "STOP" { TimedOut } else { Failed });

@@ -25,6 +25,7 @@ async fn an_attempt_gets_its_facts_as_variables_and_none_of_the_executors_settin
     let mut given: BTreeMap<_, _> =
         log.lines().filter_map(|line| line.strip_prefix("DAPHNIS_")?.split_once('=')).collect();
     assert!(given.remove("CHECKPOINT").is_some() && given.remove("FENCE").unwrap().parse::<u64>().is_ok());
+    assert!(given.remove("SCRATCH").is_some() && given.remove("PROCESS_MARK").is_some());
     let (id, at) = (run.to_string(), to_the_second(run.at));
     let expected = [
         ("NAMESPACE", "default"),

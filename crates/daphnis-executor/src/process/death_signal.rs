@@ -1,0 +1,100 @@
+//! Has the kernel kill a tree's process groups when its keeper dies, even of SIGKILL.
+//!
+//! The usual parent-death signal reaches only the main process. So for each group the keeper holds both ends of a pipe,
+//! and asks for SIGKILL to the group as the pipe's I/O signal. The kernel sends that signal when it closes either end.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    os::fd::{AsRawFd, OwnedFd},
+};
+
+use daphnis_model::time::Millis;
+use nix::{
+    errno::Errno,
+    fcntl::{FcntlArg, OFlag, fcntl},
+    unistd::{Pid, getpgid, getpid},
+};
+
+use super::tree;
+
+/// Each takes two descriptors.
+const MOST_GROUPS: usize = 128;
+/// Programs such as `timeout` and `setsid` make groups of their own. A young tree is searched for them more often.
+const SHORTEST_PAUSE: Millis = 100;
+const LONGEST_PAUSE: Millis = 2000;
+
+pub struct DeathSignals {
+    /// It serves one tree after another, so that a start costs no new pipe.
+    main: Pipe,
+    others: BTreeMap<Pid, Pipe>,
+    main_group: Pid,
+    started_at: Millis,
+    pub next_search: Millis,
+}
+
+impl DeathSignals {
+    pub fn new() -> nix::Result<Self> {
+        let (main, others) = (Pipe::new()?, BTreeMap::new());
+        Ok(Self { main, others, main_group: getpid(), started_at: 0, next_search: 0 })
+    }
+
+    pub fn begin_tree(&mut self, main: Pid, now: Millis) {
+        self.main.aim_at(main);
+        self.others.clear();
+        (self.main_group, self.started_at, self.next_search) = (main, now, now + SHORTEST_PAUSE);
+    }
+
+    pub fn follow_groups(&mut self, now: Millis) {
+        if now < self.next_search {
+            return;
+        }
+        self.next_search = now + ((now - self.started_at) / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let mut groups = BTreeSet::new();
+        tree::walk(getpid(), |pid| {
+            groups.extend(getpgid(Some(pid)).ok().filter(|group| *group != self.main_group));
+            true
+        });
+        self.others.retain(|group, _| groups.contains(group));
+        for group in groups {
+            // A group that finds no room is left to the sweep at the executor's next start.
+            if self.others.len() < MOST_GROUPS
+                && !self.others.contains_key(&group)
+                && let Ok(pipe) = Pipe::new()
+            {
+                self.others.entry(group).or_insert(pipe).aim_at(group);
+            }
+        }
+    }
+}
+
+struct Pipe([OwnedFd; 2]);
+
+impl Pipe {
+    fn new() -> nix::Result<Self> {
+        /// The `libc` crate lacks it. It is the same on every architecture that Linux runs on, but for PA-RISC.
+        const F_SETSIG: i32 = 10;
+        let pipe = Self(nix::unistd::pipe2(OFlag::O_CLOEXEC)?.into());
+        pipe.set(F_SETSIG, nix::libc::SIGKILL)?;
+        pipe.0.iter().try_for_each(|end| fcntl(end, FcntlArg::F_SETFL(OFlag::O_ASYNC)).map(drop))?;
+        Ok(pipe)
+    }
+
+    fn aim_at(&self, group: Pid) {
+        // It fails only for a group that is already gone.
+        _ = self.set(nix::libc::F_SETOWN, -group.as_raw());
+    }
+
+    #[expect(unsafe_code)]
+    fn set(&self, command: i32, value: i32) -> nix::Result<()> {
+        // SAFETY: `nix` wraps neither command. Both take an integer and touch no memory, and the descriptors are open.
+        let set = |end: &OwnedFd| Errno::result(unsafe { nix::libc::fcntl(end.as_raw_fd(), command, value) });
+        self.0.iter().try_for_each(|end| set(end).map(drop))
+    }
+}
+
+impl Drop for Pipe {
+    /// A search can miss a group whose process is just moving to another parent, and that group must not be killed.
+    fn drop(&mut self) {
+        _ = self.set(nix::libc::F_SETOWN, 0);
+    }
+}
