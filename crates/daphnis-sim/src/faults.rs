@@ -5,6 +5,7 @@ use daphnis_model::{
     fleet::{FleetOrders, Member, MemberId},
     layout::Key,
     level::Level,
+    record::Record,
     time::{DAY, Millis, SECOND},
 };
 
@@ -99,7 +100,12 @@ impl World {
 
     /// Unless the death `is_confirmed`, attempts that tolerate an outage have to be waited for.
     pub fn time_failover(&mut self, vanished: &MemberId, is_confirmed: bool) {
-        let (since, orphans) = (self.now, self.checker.movable_attempts_of(&vanished.name, is_confirmed));
+        let (since, mut orphans) = (self.now, self.checker.movable_attempts_of(&vanished.name, is_confirmed));
+        // An earlier executor of the same name may still be waited for.
+        orphans.retain(|(_, id)| {
+            let record = self.store.now(&Key::Record(id.job, id.slot)).decode::<Record>().ok().flatten();
+            record.is_some_and(|(record, _)| record.attempt().is_some_and(|attempt| attempt.holder == *vanished))
+        });
         if orphans.is_empty() || !self.is_calm() {
             return;
         }

@@ -4,6 +4,7 @@
 mod access;
 mod alerts;
 mod api;
+mod as_root;
 mod browser;
 mod clocks;
 mod console;

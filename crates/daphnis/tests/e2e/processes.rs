@@ -1,16 +1,12 @@
 //! No process of a job escapes, whatever happens to Daphnis's own, and each job starts clean.
 
-use std::{
-    os::unix::fs::{PermissionsExt, chown, symlink},
-    path::PathBuf,
-    process::Command,
-};
+use std::{os::unix::fs::symlink, path::PathBuf};
 
 use daphnis_model::run::State::*;
 use daphnis_testbed::process::{self, Signal};
 
 use crate::{
-    lab::{Lab, SHORT_SESSION, assert_has},
+    lab::{Lab, SHORT_SESSION},
     stopping::survivors,
 };
 
@@ -137,114 +133,4 @@ async fn sighup_drains() {
     assert!(lab.await_exit("a").await.unwrap().success());
     assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
     assert_eq!(lab.notes("job", "start").len(), 1);
-}
-
-const EXECUTOR_USER: u32 = 61_001;
-const OTHER_USER: u32 = 61_002;
-
-/// Executors will run as a user of their own. `./as-other COMMAND` runs as another, as `sudo` would.
-async fn unprivileged_lab(first: &str) -> Lab {
-    let mut lab = Lab::new(&[], &[]).await;
-    lab.write(
-        "as-other.c",
-        "#define _GNU_SOURCE\n#include <unistd.h>\n\
-         int main(int n, char **v) { uid_t u = geteuid(); return setresuid(u, u, u) || execvp(v[1], v + 1); }",
-    );
-    let (program, binary) = (lab.folder().join("as-other"), lab.folder().join("daphnis"));
-    assert!(
-        Command::new("cc").args(["as-other.c", "-o", "as-other"]).current_dir(lab.folder()).status().unwrap().success()
-    );
-    chown(&program, Some(OTHER_USER), None).unwrap();
-    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o4755)).unwrap();
-    // The build folder may be out of that user's reach.
-    assert!(Command::new("cp").args([&lab.binary, &binary]).status().unwrap().success());
-    chown(lab.folder(), Some(EXECUTOR_USER), None).unwrap();
-    std::fs::set_permissions(lab.folder(), PermissionsExt::from_mode(0o755)).unwrap();
-    let switch = format!("setpriv --reuid={EXECUTOR_USER} --regid={EXECUTOR_USER} --clear-groups");
-    lab.wrap_executors(&[], &format!(r#"{first} shift; WITNESS=$PWD/daphnis exec {switch} ./daphnis "$@""#));
-    lab
-}
-
-/// Starts a job whose child belongs to the other user, and returns that child.
-async fn start_foreign_child(lab: &Lab) -> u32 {
-    let command = "[ $DAPHNIS_ATTEMPT = 1 ] || exec $WITNESS witness note again; \
-                   ./as-other sleep 600 & $WITNESS witness note pid $!; wait";
-    lab.define(&format!("job: {{grace: 100ms, command: '{command}'}}\n other: {{command: 'true'}}")).await;
-    lab.trigger("job").await;
-    let pid: u32 = lab.noted("job", "pid", 1).await[0].remark.parse().unwrap();
-    lab.until("the child to change its user", async || (process::first_argument(pid) == "600").then_some(pid)).await
-}
-
-#[tokio::test]
-#[ignore = "needs root, to run as other users"]
-async fn a_process_that_may_not_be_signalled_holds_its_shard_also_through_a_crash() {
-    let mut lab = unprivileged_lab("").await;
-    lab.start_executor("a", &[]).await.unwrap();
-    let child = start_foreign_child(&lab).await;
-    lab.signal_executor("a", Signal::SIGKILL).unwrap();
-    lab.alerted("unkillable", "job").await;
-    lab.explained("job", "a process on a cannot be killed").await;
-    lab.cli("trigger other --wait").await;
-    assert_eq!(lab.notes("job", "again").len(), 0);
-    process::send(child, Signal::SIGKILL);
-    lab.noted("job", "again", 1).await;
-}
-
-#[tokio::test]
-#[ignore = "needs root, to run as other users"]
-async fn and_a_stop_is_not_reported_until_it_is_gone() {
-    let mut lab = unprivileged_lab("").await;
-    lab.start_executor("a", &[]).await.unwrap();
-    let child = start_foreign_child(&lab).await;
-    lab.cli("force-stop job").await;
-    lab.alerted("unkillable", "job").await;
-    assert_eq!(lab.attempt_states("job").await, [Stopping]);
-    process::send(child, Signal::SIGKILL);
-    lab.runs_in("job", Stopped, 1).await;
-}
-
-/// A cgroup of the test's own, below the one that it runs in. It is removed with all that is in it.
-struct Delegated(PathBuf);
-
-impl Delegated {
-    fn to(user: u32) -> Self {
-        let own = std::fs::read_to_string("/proc/self/cgroup").unwrap();
-        let own = own.lines().find_map(|line| line.strip_prefix("0::/")).unwrap();
-        let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(PathBuf::from);
-        let mount = mounts.into_iter().find(|mount| mount.join("cgroup.controllers").exists()).unwrap();
-        let path = mount.join(own).join(format!("daphnis-test-{}", daphnis_store::new_uid()));
-        std::fs::create_dir(&path).unwrap();
-        [path.clone(), path.join("cgroup.procs")].iter().for_each(|file| chown(file, Some(user), None).unwrap());
-        Self(path)
-    }
-}
-
-impl Drop for Delegated {
-    fn drop(&mut self) {
-        std::fs::write(self.0.join("cgroup.kill"), "1").unwrap();
-        while std::fs::read_to_string(self.0.join("cgroup.events")).unwrap().contains("populated 1") {
-            std::thread::yield_now();
-        }
-        Command::new("find").arg(&self.0).args(["-depth", "-type", "d", "-delete"]).status().unwrap();
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs root, for a cgroup and other users"]
-async fn in_a_delegated_cgroup_even_such_a_process_is_killed() {
-    let cgroup = Delegated::to(EXECUTOR_USER);
-    let mut lab = unprivileged_lab(&format!("echo $$ > {}/cgroup.procs;", cgroup.0.display())).await;
-    lab.start_executor("a", &[]).await.unwrap();
-    let child = start_foreign_child(&lab).await;
-    assert_has(&std::fs::read_to_string(format!("/proc/{child}/cgroup")).unwrap(), "/keeper-");
-    lab.cli("force-stop job --wait").await;
-    assert!(!process::is_alive(child));
-
-    lab.trigger("job").await;
-    let child: u32 = lab.noted("job", "pid", 2).await[1].remark.parse().unwrap();
-    lab.until("the child to change its user", async || (process::first_argument(child) == "600").then_some(())).await;
-    lab.kill_daphnis("a").unwrap();
-    lab.relaunch("a").await.unwrap();
-    lab.noted("job", "again", 1).await;
-    assert!(!process::is_alive(child));
 }

@@ -1,9 +1,9 @@
 //! A fault of one host, or one noisy job, is not the other jobs' problem.
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::{Output, free_address, process::Process, wait_for};
+use daphnis_testbed::free_address;
 
-use crate::lab::{Lab, assert_has, fleet_on, http};
+use crate::lab::{Lab, assert_has, http};
 
 /// Only `b` has the program `special` on its path, the folder `here`, and the file `secret`.
 async fn uneven_fleet() -> Lab {
@@ -146,41 +146,4 @@ async fn an_attempt_that_died_with_a_shared_worker_gets_one_of_its_own() {
         .await;
     let first = attempts().await[0].run;
     assert_has(&lab.cli(&format!("logs job --run {first}")).await, "the worker was killed");
-}
-
-#[tokio::test]
-#[ignore = "needs root, for a mount namespace"]
-async fn a_full_disk_under_up_ends_no_work() {
-    let fleet = fleet_on("");
-    let script = r#"mkdir disk && mount -t tmpfs -o size=24m tmpfs disk && exec "$@""#;
-    let mut command = fleet.wrapped_command(&["unshare", "--mount", "sh", "-c", script, "sh"].map(String::from));
-    let jobs = "jobs: {long: {schedule: '@every 1s', failover: false, command: work go}, \
-                tick: {schedule: '@every 1s', shards: 20, command: work 0s}}";
-    std::fs::write(fleet.folder().join("jobs.yaml"), jobs).unwrap();
-    command.args(["up", "--listen", "127.0.0.1:0", "--data-dir", "disk", "-f", "jobs.yaml"]);
-    let up = Process::start(&mut command, &fleet.folder().join("up.log")).unwrap();
-    wait_for("work", async || fleet.ledger().notes("long", "start").pop()).await.unwrap();
-
-    let filler = format!("/proc/{}/root{}/disk/filler", up.pid(), fleet.folder().display());
-    let mut fill = std::process::Command::new("cp");
-    fill.args(["--sparse=never", "/dev/zero", &filler]);
-    assert_has(&Output::of(fill).await.unwrap().stderr, "No space left");
-    wait_for("the full disk to be noticed", async || fleet.log("up").contains("No space left").then_some(()))
-        .await
-        .unwrap();
-    let past_the_lease = daphnis_testbed::now() + 35_000;
-    wait_for("work to go on", async || {
-        fleet.ledger().notes("long", "alive").pop().filter(|note| note.at > past_the_lease)
-    })
-    .await
-    .unwrap();
-    std::fs::remove_file(filler).unwrap();
-    wait_for("new fires", async || {
-        fleet.ledger().notes("tick", "end").pop().filter(|note| note.run.at > past_the_lease)
-    })
-    .await
-    .unwrap();
-    let ends: Vec<_> = fleet.ledger().notes("tick", "end").into_iter().map(|end| (end.run, end.shard)).collect();
-    assert_eq!(std::collections::BTreeSet::from_iter(&ends).len(), ends.len());
-    assert_eq!(fleet.ledger().notes("long", "start").len(), 1);
 }

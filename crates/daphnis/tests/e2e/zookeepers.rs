@@ -1,6 +1,6 @@
 //! What Daphnis needs of ZooKeeper, and how much it asks of it.
 
-use daphnis_testbed::{Ensemble, Output, free_address};
+use daphnis_testbed::{Ensemble, Output};
 use serde_json::json;
 
 use crate::lab::{Database, Lab, assert_has, fleet_on, repository};
@@ -45,23 +45,6 @@ async fn releases_from_3_6_run_jobs_and_are_found_again_after_a_restart() {
         fleet.await_joined("a").await.unwrap();
         fleet.ok(&["trigger", "job", "--wait"]).await.unwrap();
         assert_eq!(fleet.ledger().notes("job", "end").len(), 4, "{version}");
-    }
-}
-
-#[tokio::test]
-#[ignore = "needs root, for a mount namespace"]
-async fn every_address_of_a_name_is_tried() {
-    let mut lab = Lab::new(&[], &[]).await;
-    let real: std::net::SocketAddr = lab.zookeeper.hosts().parse().unwrap();
-    // A server that has no quorum accepts connections, and then closes them.
-    let sick = tokio::net::TcpListener::bind((free_address().unwrap().ip(), real.port())).await.unwrap();
-    let sick_address = sick.local_addr().unwrap().ip();
-    tokio::spawn(async move { while sick.accept().await.is_ok() {} });
-    let script = format!(r#"mount --bind hosts /etc/hosts && exec "$1" executor --zookeeper zk.test:{}"#, real.port());
-    lab.wrap_executors(&["unshare", "--mount"], &script);
-    for (name, [first, second]) in [("a", [sick_address, real.ip()]), ("b", [real.ip(), sick_address])] {
-        lab.write("hosts", &format!("{first} zk.test\n{second} zk.test\n"));
-        lab.start_executor(name, &[]).await.unwrap();
     }
 }
 
