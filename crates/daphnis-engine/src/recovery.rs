@@ -63,6 +63,11 @@ impl Unreleased {
         self.attempts.keys().copied()
     }
 
+    /// How many attempts have ended.
+    pub fn outcomes(&self) -> usize {
+        self.attempts.values().flatten().count()
+    }
+
     /// Puts into a shard's record what its next owner needs to know: how the attempt ended, or whether to wait for it.
     pub fn amend(&self, (job, slot): (Uid, u32), record: &mut Record, processes: impl Fn(AttemptId) -> Processes) {
         let Some(work) = &mut record.work else { return };

@@ -4,7 +4,13 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use daphnis_engine::node::{Config, Effect, Exit, Halt, Input, Node};
-use daphnis_model::{journal::What, layout::Key, logs::AttemptId, name::Uid, time::Span};
+use daphnis_model::{
+    journal::What,
+    layout::Key,
+    logs::AttemptId,
+    name::Uid,
+    time::{Millis, SECOND, Span},
+};
 use daphnis_store::{Namespace, Watch};
 use futures_util::{
     FutureExt, StreamExt,
@@ -31,6 +37,8 @@ use crate::{
 
 /// Sleeping stops for neither a step of the wall clock nor a suspend, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
+/// The warden takes an executor that has not exited in this time to be frozen.
+const EXIT_TIME: Millis = 30 * SECOND;
 
 /// What the process has set up before it first joins.
 pub struct Host {
@@ -112,7 +120,7 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
         tokio::select! {
             _ = inbox.recv_many(&mut batch, usize::MAX) => {}
             Some(answer) = driver.requests.next() => batch.extend(answer?),
-            order = link.next_order() => batch.push(announce(order, driver.halts.len())),
+            order = link.next_order() => batch.push(announce(order, driver.halts.len(), node.is_at_rest())),
             () = tokio::time::sleep(sleep) => {}
             Some(()) = OptionFuture::from(driver.session_end.as_mut()) => driver.end_session(&node),
             Some(joined) = OptionFuture::from(driver.rejoining.as_mut()) => {
@@ -142,6 +150,8 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
         tracing::error!("this executor was declared dead, and one of its attempts has been given to another");
         return Ok(exit);
     }
+    // No attempt is left for the lease to guard, and the steps below may wait for a store that is away.
+    joiner.warden.send(Report::Deadline(clock::steady() + EXIT_TIME));
     // Requests in flight hold the session open.
     driver.requests.clear();
     let attempt::Services { journal, workers, spool, .. } = &*driver.attempts;
@@ -156,11 +166,15 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
     Ok(exit)
 }
 
-fn announce(order: Order, running: usize) -> Input {
+fn announce(order: Order, running: usize, is_at_rest: bool) -> Input {
     match order {
         Order::Drain => {
             if running > 0 {
                 tracing::info!("draining: waiting for {running} running attempts. Signal again to end them at once");
+            } else if !is_at_rest {
+                tracing::info!(
+                    "leaving once ZooKeeper has taken the last outcomes. Signal again to leave without that"
+                );
             } else {
                 tracing::info!("leaving the fleet");
             }

@@ -236,13 +236,18 @@ impl Fleet {
         self.processes_of(name).into_iter().filter(|pid| process::first_argument(*pid) == "keepers").collect()
     }
 
-    /// As `pkill -9 daphnis` does on its host: Daphnis's own processes die at once, and those of its jobs get no signal.
-    pub fn kill_daphnis(&mut self, name: &str) -> Result<()> {
+    /// Stops Daphnis's own processes of a host, and returns them. Those of its jobs get no signal.
+    pub fn freeze_daphnis(&mut self, name: &str) -> Result<Vec<u32>> {
         let warden = self.warden(name)?.pid();
         let all: Vec<u32> = [warden].into_iter().chain(self.executor_pid(name)).chain(self.keepers_of(name)).collect();
-        // Parents first, as each continues a child of its own that has been stopped.
+        // Parents come first, as each continues a child of its own that has been stopped.
         all.iter().for_each(|pid| process::send(*pid, Signal::SIGSTOP));
-        all.iter().rev().for_each(|pid| process::send(*pid, Signal::SIGKILL));
+        Ok(all)
+    }
+
+    /// Does what `pkill -9 daphnis` does on its host, so quickly that no process can act on another's death.
+    pub fn kill_daphnis(&mut self, name: &str) -> Result<()> {
+        self.freeze_daphnis(name)?.iter().rev().for_each(|pid| process::send(*pid, Signal::SIGKILL));
         Ok(())
     }
 

@@ -2,16 +2,25 @@
 //!
 //! The usual parent-death signal reaches only the main process. So for each group the keeper holds both ends of a pipe,
 //! and asks for SIGKILL to the group as the pipe's I/O signal. The kernel sends that signal when it closes either end.
+//!
+//! A keeper that is frozen, with all that could continue it, would let its tree outlive the lease. So a kernel timer
+//! kills the keeper just after the lease has ended.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     os::fd::{AsRawFd, OwnedFd},
 };
 
-use daphnis_model::time::Millis;
+use daphnis_model::time::{Millis, Span};
 use nix::{
     errno::Errno,
     fcntl::{FcntlArg, OFlag, fcntl},
+    sys::{
+        signal::{SIGKILL, SigEvent, SigevNotify},
+        time::TimeSpec,
+        timer::{Expiration, Timer, TimerSetTimeFlags},
+    },
+    time::ClockId,
     unistd::{Pid, getpgid, getpid},
 };
 
@@ -22,8 +31,11 @@ const MOST_GROUPS: usize = 128;
 /// Programs such as `timeout` and `setsid` make groups of their own. A young tree is searched for them more often.
 const SHORTEST_PAUSE: Millis = 100;
 const LONGEST_PAUSE: Millis = 2000;
+/// How long a keeper has to act on the end of its lease. The shortest session leaves 125 ms until its expiry.
+const TIMER_DELAY: Millis = 100;
 
 pub struct DeathSignals {
+    timer: Timer,
     /// It serves one tree after another, so that a start costs no new pipe.
     main: Pipe,
     others: BTreeMap<Pid, Pipe>,
@@ -35,13 +47,23 @@ pub struct DeathSignals {
 impl DeathSignals {
     pub fn new() -> nix::Result<Self> {
         let (main, others) = (Pipe::new()?, BTreeMap::new());
-        Ok(Self { main, others, main_group: getpid(), started_at: 0, next_search: 0 })
+        let kill = SigEvent::new(SigevNotify::SigevSignal { signal: SIGKILL, si_value: 0 });
+        let timer = Timer::new(ClockId::CLOCK_BOOTTIME, kill)?;
+        Ok(Self { timer, main, others, main_group: getpid(), started_at: 0, next_search: 0 })
     }
 
     pub fn begin_tree(&mut self, main: Pid, now: Millis) {
         self.main.aim_at(main);
         self.others.clear();
         (self.main_group, self.started_at, self.next_search) = (main, now, now + SHORTEST_PAUSE);
+    }
+
+    /// `None` once the keeper has no tree, or has begun to kill it.
+    pub fn set_lease(&mut self, lease: Option<Millis>) {
+        // A time of zero stops the timer.
+        let at = TimeSpec::from_duration(Span(lease.map_or(0, |lease| lease + TIMER_DELAY)).duration());
+        // It fails only for a time that is not valid, and then the keeper still watches the lease itself.
+        _ = self.timer.set(Expiration::OneShot(at), TimerSetTimeFlags::TFD_TIMER_ABSTIME);
     }
 
     pub fn follow_groups(&mut self, now: Millis) {

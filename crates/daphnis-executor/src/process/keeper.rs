@@ -112,6 +112,7 @@ impl Keeper {
             (Request::Spawn(spawn, lease), None) => match launch::start(&spawn, &self.output)? {
                 Ok(started) => {
                     self.death_signals.begin_tree(started.main, clock::steady());
+                    self.death_signals.set_lease(Some(lease));
                     self.reply(&Reply::Started(started.main.as_raw()));
                     let (status, is_status_reported, is_unkillable) = (None, false, false);
                     self.tree =
@@ -119,7 +120,10 @@ impl Keeper {
                 }
                 Err(error) => self.reply(&Reply::Gone(Status::NotStarted(format!("{error:#}")))),
             },
-            (Request::Lease(lease), Some(tree)) => tree.lease = lease,
+            (Request::Lease(lease), Some(tree)) if tree.kill_pause.is_none() => {
+                tree.lease = lease;
+                self.death_signals.set_lease(Some(lease));
+            }
             (Request::Terminate, Some(_)) => tree::terminate_descendants(),
             (Request::Kill, Some(tree)) => tree.kill_pause = Some(0),
             // It crossed the reply that the tree is gone.
@@ -131,6 +135,7 @@ impl Keeper {
     fn tend(&mut self) {
         let Some(mut tree) = self.tree.take() else { return };
         if !tree::reap(|pid, change| tree.note(pid, change)) {
+            self.death_signals.set_lease(None);
             return self.reply(&Reply::Gone(tree.status.unwrap_or(Status::KeeperDied)));
         }
         if let Some(status) = tree.status.clone().filter(|_| !std::mem::replace(&mut tree.is_status_reported, true)) {
@@ -140,6 +145,7 @@ impl Keeper {
         if let Some(pause) = &mut tree.kill_pause {
             *pause = (*pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             let is_stuck = tree::kill_descendants(getpid(), |_| false) == Found::OnlyForbidden;
+            self.death_signals.set_lease(None);
             if is_stuck && !std::mem::replace(&mut tree.is_unkillable, true) {
                 // Killing the cgroup ends this keeper too, and then the nursery reports that the tree is gone.
                 if let Some(cgroup) = self.cgroup.clone() {

@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap,
     ffi::{CString, OsStr, OsString},
     fs::File,
-    io::{self, Seek, Write},
+    io::{self, Read, Seek, Write},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::ffi::OsStrExt,
@@ -78,7 +78,10 @@ fn start_here(spawn: &Spawn, input: &File, output: &OwnedFd) -> Result<Started> 
     env.extend(spawn.env.iter().map(|(name, value)| (name.into(), value.into())));
     let search_path = env.get(OsStr::new("PATH")).map_or(OsStr::new(DEFAULT_PATH), OsString::as_os_str);
     let find = |program: &String| find(program, search_path).with_context(|| format!("cannot start {program}"));
-    let program_missing = spawn.script_program.as_ref().and_then(|program| find(program).err());
+    let program_missing = spawn.script_program.as_ref().and_then(|program| {
+        let find_interpreters = |file: PathBuf| interpreters(&file).iter().try_for_each(|name| find(name).map(drop));
+        find(program).and_then(find_interpreters).err()
+    });
     let program = spawn.argv.first().context("the command is empty")?;
     let file = find(program)?;
 
@@ -106,10 +109,33 @@ fn start_here(spawn: &Spawn, input: &File, output: &OwnedFd) -> Result<Started> 
     Ok(Started { main, program_missing: program_missing.map(|error| format!("{error:#}")) })
 }
 
+/// The program in a script's `#!` line, and the one that it names if it is `env`.
+fn interpreters(script: &Path) -> Vec<String> {
+    let start = first_bytes(script);
+    let line = String::from_utf8_lossy(start.split(|byte| *byte == b'\n').next().unwrap_or_default()).into_owned();
+    match line
+        .strip_prefix("#!")
+        .unwrap_or_default()
+        .split([' ', '\t'])
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()[..]
+    {
+        [env, program] if env.ends_with("/env") && !program.starts_with('-') => vec![env.into(), program.into()],
+        [program, ..] => vec![program.into()],
+        [] => Vec::new(),
+    }
+}
+
+/// As many as the kernel reads to decide how to run a file. Empty if it cannot be read.
+fn first_bytes(file: &Path) -> Vec<u8> {
+    let mut start = Vec::with_capacity(256);
+    _ = File::open(file).and_then(|file| file.take(256).read_to_end(&mut start));
+    start
+}
+
 /// Such as a program for another processor, which a shell would only choke on.
 fn is_binary(file: &Path) -> bool {
-    let mut start = [0; 4];
-    File::open(file).and_then(|mut file| io::Read::read_exact(&mut file, &mut start)).is_ok() && start == *b"\x7fELF"
+    first_bytes(file).starts_with(b"\x7fELF")
 }
 
 fn find(program: &str, search_path: &OsStr) -> io::Result<PathBuf> {

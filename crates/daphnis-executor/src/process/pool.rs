@@ -33,6 +33,7 @@ use super::{
 };
 use crate::{
     attempt::{Body, Outcome, Remote, Signal},
+    clock,
     recovery::{Entry, Recorder},
 };
 
@@ -199,7 +200,12 @@ impl Line {
                                    is_unkillable = true;
                                    remote.report_unkillable();
                                }
-                               Some(Reply::Gone(Status::KeeperDied)) => return (main_status.unwrap_or(Status::KeeperDied), false),
+                               Some(Reply::Gone(Status::KeeperDied)) => {
+                        // The kernel kills a keeper that was frozen when its lease ended.
+                        let is_overdue = clock::steady() >= *lease.borrow() + terms.lease_extension;
+                        let status = if is_overdue { Status::LeaseEnded } else { Status::KeeperDied };
+                        return (main_status.unwrap_or(status), false);
+                    }
                                Some(Reply::Gone(status)) => return (status, unsent.is_empty()),
                                // The nursery has died too. Nobody can say that the tree is gone, and the executor is ending.
                                None => std::future::pending().await,

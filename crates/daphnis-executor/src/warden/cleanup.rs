@@ -28,7 +28,8 @@ pub(super) fn living_children() -> Vec<ProcessId> {
 }
 
 impl Warden {
-    pub(super) async fn clean_up(&mut self, ended: &Ended) {
+    /// Returns how many outcomes are left on the disk, for the next executor to store.
+    pub(super) async fn clean_up(&mut self, ended: &Ended) -> usize {
         let mut remains = Remains::read(ended.recovery_file.clone(), &self.place);
         ended.incarnation.into_iter().for_each(|last| remains.contents.unreleased.add(Note::Joining(last)));
         let has_left_in_order = ended.status == Some(Change::Exited(0)) && remains.contents.header.is_none();
@@ -39,7 +40,8 @@ impl Warden {
         let keepers = remains.contents.trees.values().map(|tree| tree.keeper).collect();
         let cgroup = remains.contents.header.as_ref().and_then(|header| header.cgroup.clone());
         let survivors = self.kill_all(keepers, cgroup).await;
-        let Some(connecting) = connecting else { return };
+        let Some(connecting) = connecting else { return 0 };
+        let outcomes = remains.contents.unreleased.outcomes();
         let hand_over = async {
             let Some(namespace) = connecting.await.map_err(|_| Error::Ended)?? else { return Ok(()) };
             // A survivor of unknown origin is left to the next executor, which looks further.
@@ -53,9 +55,11 @@ impl Warden {
             namespace.store.close().await;
             result
         };
-        if let Ok(Err(Error::Unusable(reason))) = tokio::time::timeout(STORE_WAIT, hand_over).await {
+        let result = tokio::time::timeout(STORE_WAIT, hand_over).await;
+        if let Ok(Err(Error::Unusable(reason))) = &result {
             tracing::warn!("the executor's shards cannot be freed at once: {reason}");
         }
+        if matches!(result, Ok(Ok(()))) && survivors.is_some() { 0 } else { outcomes }
     }
 
     /// Kills everything that the executor started. Returns the keepers whose trees cannot be killed, or `None` if

@@ -18,6 +18,7 @@ use std::{
 use anyhow::{Context, Result};
 use daphnis_engine::node::Exit;
 use daphnis_model::{
+    count,
     name::{Name, Uid},
     time::{Millis, Span},
 };
@@ -136,7 +137,15 @@ pub async fn supervise(registry: Option<Registry>) -> Result<ExitCode> {
             }
             ended => ended?,
         };
-        warden.clean_up(&ended).await;
+        let unstored = warden.clean_up(&ended).await;
+        if unstored > 0 && (warden.is_leaving || ended.status == Some(Change::Exited(0))) {
+            tracing::error!(
+                "ZooKeeper has not taken {}; start this executor again before ZooKeeper is back, or that work may run \
+                 again or be recorded as lost",
+                count(unstored as u64, "outcome")
+            );
+            return Ok(ExitCode::FAILURE);
+        }
         if started.elapsed() > HEALTHY {
             backoff = FIRST_BACKOFF;
         }

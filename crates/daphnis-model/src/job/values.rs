@@ -97,10 +97,14 @@ impl Command {
             [".", "builtin", "command", "coproc", "eval", "exec", "exit", "return", "source", "time", "trap"];
         let Self::Shell(script) = self else { return None };
         let script = script.trim();
-        let program = script.strip_prefix("exec ").unwrap_or(script).split([' ', '\t']).next()?;
-        let is_literal = program.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+        let is_literal = |word: &str| word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c));
+        let is_assignment = |word: &&str| {
+            word.split_once('=').is_some_and(|(name, value)| name != "PATH" && is_literal(name) && is_literal(value))
+        };
+        let mut words = script.split([' ', '\t']).filter(|word| !word.is_empty()).skip_while(is_assignment);
+        let program = words.next().filter(|word| *word != "exec").or_else(|| words.next())?;
         let is_one_command = !script.replace(">&", ">").contains([';', '&', '|', '(', '`', '\n']);
-        (is_literal && is_one_command && !program.is_empty() && !BUILT_IN.contains(&program)).then_some(program)
+        (is_literal(program) && is_one_command && !BUILT_IN.contains(&program)).then_some(program)
     }
 }
 

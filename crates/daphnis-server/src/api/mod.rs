@@ -10,7 +10,7 @@ use axum::{
     Extension, Router,
     body::Bytes,
     extract::{ConnectInfo, DefaultBodyLimit, Request, State},
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderValue, Method, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -38,6 +38,7 @@ pub fn router(app: App, console: Router<App>) -> Router {
         .route("/api/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], document)))
         .route("/metrics", get(scrape))
         .fallback(async || Error::not_found("there is no such route"))
+        .layer(middleware::from_fn(refuse_query_of_post))
         .layer(middleware::from_fn(link_next_page))
         .layer(middleware::from_fn(limit_wait))
         .layer(middleware::from_fn_with_state(app.clone(), admit));
@@ -77,6 +78,14 @@ pub async fn limit_wait(request: Request, next: Next) -> Result<Response> {
     let doubt = if request.method().is_safe() { "" } else { "; the change may or may not have been stored" };
     let answer = tokio::time::timeout(if is_bulk { APPLY_PATIENCE } else { PATIENCE }, next.run(request)).await;
     answer.map_err(|_| Error::unavailable(format!("the server gets no answer from ZooKeeper or its database{doubt}")))
+}
+
+/// A key such as `dry_run` that was put in the wrong place must not be ignored.
+async fn refuse_query_of_post(request: Request, next: Next) -> Result<Response> {
+    if request.method() == Method::POST && request.uri().query().is_some_and(|query| !query.is_empty()) {
+        return Err(Error::invalid("a POST takes no query; put those keys in its JSON body"));
+    }
+    Ok(next.run(request).await)
 }
 
 async fn link_next_page(request: Request, next: Next) -> Response {

@@ -272,7 +272,7 @@ impl Desk {
             return work.await;
         }
         let released =
-            |dead: &DeclaredDead| format!("released {}", count(dead.released.values().sum::<u32>(), "attempt"));
+            |dead: &DeclaredDead| format!("released {}", count(dead.released.values().sum::<u32>(), "shard"));
         self.carry_out(Order::new(Role::Admin, "declare-dead", executor), work, released).await
     }
 

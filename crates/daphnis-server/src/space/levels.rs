@@ -1,5 +1,7 @@
 //! Keeps a feature out of a namespace until all of its processes understand it.
 
+use std::time::{Duration, Instant};
+
 use daphnis_engine::eligibility::Fleet;
 use daphnis_model::{
     alert::Channel,
@@ -17,6 +19,16 @@ use crate::error::{Error, Result};
 
 /// A refusal names this many processes of each kind, and counts the rest.
 const NAMED: usize = 20;
+/// An old process that is only being restarted must still find the namespace open to it. So unless a user names a new
+/// feature, the level stays as it is for this long after an old process was last seen.
+const UPGRADE_SETTLES: Duration = Duration::from_secs(5 * 60);
+
+/// What this server knows of old processes.
+#[derive(Default)]
+pub(super) struct OldProcesses {
+    are_connected: bool,
+    last_seen: Option<Instant>,
+}
 
 /// What some jobs and channels ask of the fleet.
 pub(super) struct Needs {
@@ -59,7 +71,7 @@ impl Space {
     }
 
     /// The URLs of the servers that do not understand `level`.
-    pub(super) async fn servers_below(&self, level: Level) -> Result<Vec<String>> {
+    async fn servers_below(&self, level: Level) -> Result<Vec<String>> {
         let servers = self.store.get_all::<Server>(&self.store.children(Key::Servers).await?).await?;
         let old = servers.into_iter().flatten().filter(|(server, _)| server.level < level);
         Ok(old.map(|(server, _)| server.url).collect())
@@ -88,8 +100,40 @@ impl Space {
             return Err(job.iter().fold(refusal, Error::about));
         }
         let required = needs.required.as_ref().map_or(Level::FIRST, |(level, ..)| *level);
-        let is_held_back = needs.wanted > required && self.processes_below(needs.wanted, fleet).await?.is_some();
-        Ok(if is_held_back { required } else { needs.wanted })
+        Ok(if needs.wanted > required && self.is_upgraded(fleet).await? { needs.wanted } else { required })
+    }
+
+    /// Whether every process is at this server's level, and no older one has been seen lately.
+    async fn is_upgraded(&self, fleet: &Fleet) -> Result<bool> {
+        let are_connected = self.processes_below(Level::OWN, fleet).await?.is_some();
+        let mut old = self.old_processes.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+        if std::mem::replace(&mut old.are_connected, are_connected) || are_connected {
+            old.last_seen = Some(Instant::now());
+        }
+        Ok(old.last_seen.is_none_or(|at| at.elapsed() >= UPGRADE_SETTLES))
+    }
+
+    /// Puts the defaults of existing jobs in force, once every process understands them.
+    pub(super) async fn follow_upgrade(&self) -> Result<()> {
+        let (level, fleet) = (self.level().await?, self.recent_fleet().await?);
+        self.turn_away_old_executors(level, &fleet).await?;
+        // A server that has just started has not had the time to see an old process.
+        if level < Level::OWN && self.is_upgraded(&fleet).await? && self.opened.elapsed() >= UPGRADE_SETTLES {
+            let jobs = self.recent_jobs().await?;
+            let wanted = jobs.values().map(|job| job.spec.wanted_level()).fold(level, Level::max);
+            if wanted > level && !fleet.members.is_empty() {
+                self.raise_level(wanted).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether the namespace is at `level`, after raising it if every process has been upgraded.
+    pub(super) async fn reach_level(&self, level: Level, fleet: &Fleet) -> Result<bool> {
+        if self.level().await? < level && self.is_upgraded(fleet).await? {
+            self.raise_level(level).await?;
+        }
+        Ok(self.level().await? >= level)
     }
 
     /// From then on, a process below that level refuses to join the namespace.
@@ -112,7 +156,7 @@ impl Space {
     }
 
     /// An executor may have joined just as the level was raised. A restart makes it read the level again.
-    pub(super) async fn turn_away_old_executors(&self, level: Level, fleet: &Fleet) -> Result<()> {
+    async fn turn_away_old_executors(&self, level: Level, fleet: &Fleet) -> Result<()> {
         for old in fleet.below(level).filter(|id| !fleet.orders.restart.contains(id)) {
             self.restart_member(old, fleet).await?;
         }

@@ -49,6 +49,7 @@ pub struct Space {
     tips: Arc<watchman::Tips>,
     clock: ClockGuard,
     opened: Instant,
+    old_processes: std::sync::Mutex<levels::OldProcesses>,
     _watchman: JoinSet<()>,
 }
 
@@ -64,6 +65,7 @@ impl Space {
         let space = Arc::new(Self {
             clock,
             opened: Instant::now(),
+            old_processes: std::sync::Mutex::default(),
             journal: journal::Mover::start(store.clone(), &common, catalog.clone(), tips.clone()),
             _watchman: JoinSet::from_iter([watchman::run(start, tips.clone())]),
             store,

@@ -15,6 +15,7 @@ use daphnis_model::{
     job::JobSpec,
     limits::IDEMPOTENCY_KEYS,
     name::{Name, Uid},
+    record::Record,
     run::RunId,
     time::DAY,
 };
@@ -103,16 +104,20 @@ impl Space {
             let survey = self.survey(&job).await?;
             progress.remaining = shards_left_by_stop(&job, stop, &survey);
             if progress.remaining > 0 {
-                progress.notes = self.placement_notes(&job).await;
-                let attempts = survey.records.iter().filter_map(|(record, _)| record.attempt());
-                let fleet = self.recent_fleet().await.ok();
-                let obstacles: BTreeSet<_> =
-                    attempts.filter_map(|attempt| obstacle(attempt, fleet.as_ref()?)).collect();
-                let notes = obstacles.into_iter().take(NOTES).map(|(obstacle, step)| format!("{obstacle}; {step}"));
-                progress.notes.extend(notes);
+                progress.notes =
+                    self.notes(&job, &Vec::from_iter(survey.records.into_iter().map(|(record, _)| record))).await;
             }
         }
         Ok(progress)
+    }
+
+    /// What keeps the job's shards from starting or from stopping.
+    pub(super) async fn notes(&self, job: &Job, records: &[Record]) -> Vec<String> {
+        let (mut notes, fleet) = (self.placement_notes(job).await, self.recent_fleet().await.ok());
+        let obstacles: BTreeSet<_> =
+            records.iter().filter_map(|record| obstacle(record.attempt()?, fleet.as_ref()?)).collect();
+        notes.extend(obstacles.into_iter().take(NOTES).map(|(obstacle, step)| format!("{obstacle}; {step}")));
+        notes
     }
 
     /// Why the job's shards have no executor, if they have none. Advice only, so it never fails a request.

@@ -93,7 +93,7 @@ impl Space {
             Some(run) => Some(self.past_run(&job, run).await?.detail()),
             None => None,
         };
-        Ok(Status { job: job_row(&job), run, waiting, notes: self.placement_notes(&job).await })
+        Ok(Status { job: job_row(&job), run, waiting, notes: self.notes(&job, &records).await })
     }
 
     /// Whether any shard has a run in hand or waiting.

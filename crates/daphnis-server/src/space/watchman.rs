@@ -31,8 +31,6 @@ const BUSY_PAUSE: Duration = Duration::from_secs(1);
 const IDLE_PAUSE: Duration = Duration::from_secs(15);
 /// Tips die with a server, so now and then every failed job is looked at without one.
 const SWEEP: Duration = Duration::from_secs(120);
-/// An old process that is only being restarted must still find the namespace open to it.
-const UPGRADE_SETTLES: Duration = Duration::from_secs(60);
 const OUTPUT_BYTES: usize = 16 << 10;
 const OUTPUTS_PER_PASS: usize = 50;
 
@@ -66,12 +64,12 @@ impl Seen {
 
 pub async fn run(start: oneshot::Receiver<Weak<Space>>, tips: Arc<Tips>) {
     let Ok(weak) = start.await else { return };
-    let (mut swept, mut is_failing, mut upgraded_since) = (None::<Instant>, false, None);
+    let (mut swept, mut is_failing) = (None::<Instant>, false);
     while let Some(space) = weak.upgrade() {
         let started = Instant::now();
         let sweeps = swept.is_none_or(|at| at.elapsed() > SWEEP);
         // A failure here is the store's, which the pass reports. It is tried again with the next one.
-        _ = space.follow_upgrade(&mut upgraded_since).await;
+        _ = space.follow_upgrade().await;
         let result = space.look_over(sweeps).await;
         match &result {
             Ok(_) if sweeps => swept = Some(started),
@@ -100,25 +98,6 @@ struct Pass<'a> {
 }
 
 impl Space {
-    /// Puts the defaults of existing jobs in force, once every process has understood them for a while.
-    async fn follow_upgrade(&self, upgraded_since: &mut Option<Instant>) -> Result<()> {
-        let (level, fleet) = (self.level().await?, self.recent_fleet().await?);
-        self.turn_away_old_executors(level, &fleet).await?;
-        let since = upgraded_since.take();
-        if level == Level::OWN {
-            return Ok(());
-        }
-        let wanted = self.recent_jobs().await?.values().map(|job| job.spec.wanted_level()).fold(level, Level::max);
-        if wanted > level
-            && !fleet.members.is_empty()
-            && self.processes_below(wanted, &fleet).await?.is_none()
-            && upgraded_since.insert(since.unwrap_or_else(Instant::now)).elapsed() >= UPGRADE_SETTLES
-        {
-            self.raise_level(wanted).await?;
-        }
-        Ok(())
-    }
-
     /// Returns whether to look again soon.
     async fn look_over(&self, sweeps: bool) -> Result<bool> {
         let Seen { mut succeeded, activity } = std::mem::take(&mut *self.tips.lock());
@@ -229,7 +208,7 @@ impl Pass<'_> {
             }
         }
         // An older server could not read these incidents.
-        if unhealthy.len() + unable.len() > 0 && !self.space.servers_below(Level::OUTAGES).await?.is_empty() {
+        if unhealthy.len() + unable.len() > 0 && !self.space.reach_level(Level::OUTAGES, &self.fleet).await? {
             return Ok(());
         }
         for incident in self.incidents.values_mut().filter(|incident| incident.resolved_at.is_none()) {

@@ -6,6 +6,7 @@ use daphnis_engine::{Job, clock::TRUSTED_LEAD, downstream, eligibility::Fleet};
 use daphnis_model::{
     api::{Reason, Why},
     count,
+    level::Level,
     name::Name,
     record::{Attempt, Record},
     run::{RunId, State},
@@ -92,8 +93,13 @@ impl Space {
         let unhealthy = matching.filter_map(|(id, member)| {
             Some(fact(format!("Executor {} is unhealthy, and takes no work: {}.", id.name, member.unhealthy.as_ref()?)))
         });
-        let unable = fleet.start_failures(job).map(|(executor, reason)| {
-            fact(format!("Executor {executor} could not start it, and is passed over for now: {reason}."))
+        let old_leader = fleet.members.first_key_value().filter(|(_, leader)| leader.level < Level::OUTAGES);
+        let unable = fleet.start_failures(job).map(|(executor, reason)| match old_leader {
+            None => fact(format!("Executor {executor} could not start it, and is passed over for now: {reason}.")),
+            Some((leader, _)) => advice(
+                format!("Executor {executor} could not start it, and the leader is too old to move it: {reason}."),
+                format!("upgrade the executor `{}`", leader.name),
+            ),
         });
         let mut reasons: Vec<Reason> = unhealthy.chain(unable).take(STORIES).collect();
         let wanted = job.spec.wanted_level();

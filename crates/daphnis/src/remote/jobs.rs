@@ -81,9 +81,13 @@ impl Session {
 
     pub async fn delete(&self, job: &Name, if_revision: Option<u32>, wait: bool) -> Result<()> {
         let change: Change = self.client.delete(&job_path(job, ""), &DeleteQuery { if_revision }).await?;
+        // No stop has the number 0, so that stands for all that the job has.
         if wait {
-            // No stop has the number 0, so this stands for all that the job has.
             self.await_stop(job, 0).await?;
+        } else if let Ok(progress) =
+            self.client.get::<daphnis_model::api::StopProgress>(&job_path(job, "/stops/0")).await
+        {
+            super::note_all(&progress.notes);
         }
         self.show_changes(&[change])
     }

@@ -12,6 +12,15 @@ use crate::{
 
 #[tokio::test]
 async fn when_every_daphnis_process_is_killed_the_jobs_processes_die_too() {
+    nothing_survives(|lab| lab.kill_daphnis("a").unwrap()).await;
+}
+
+#[tokio::test]
+async fn and_so_they_do_when_every_daphnis_process_is_frozen() {
+    nothing_survives(|lab| _ = lab.freeze_daphnis("a").unwrap()).await;
+}
+
+async fn nothing_survives(harm: impl FnOnce(&mut Lab)) {
     let mut lab = Lab::new(&["b", "a"], SHORT_SESSION).await;
     let command = "[ $DAPHNIS_ATTEMPT = 1 ] && exec stubborn; DAPHNIS_STOP_CAUSE=then tally-survivors; work 0s";
     lab.define(&format!("job: {{placement: {{prefer: {{name: a}}}}, command: '{command}'}}")).await;
@@ -22,7 +31,7 @@ async fn when_every_daphnis_process_is_killed_the_jobs_processes_die_too() {
         lab.notes("job", "alive").pop().filter(|note| note.at > started + 2500)
     })
     .await;
-    lab.kill_daphnis("a").unwrap();
+    harm(&mut lab);
     assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
     assert_eq!(lab.remarks("job", "post"), ["then 0 left"]);
 }

@@ -118,6 +118,8 @@ async fn an_admin_confirms_a_death_before_the_session_has_ended() {
     lab.kill_host("a").unwrap();
     let operator = lab.new_token("operator --role operator").await;
     assert_has(&lab.run_as(&operator, "declare-dead a --yes").await.stderr, "admin");
+    let misplaced = "POST /api/v1/namespaces/default/executors/a/declare-dead?dry_run=true";
+    assert_eq!(lab.call(misplaced, serde_json::Value::Null).await.status, 400);
     let unconfirmed = lab.run(&["declare-dead", "a"]).await.unwrap();
     assert_eq!(unconfirmed.code, Some(2));
     assert_has(&unconfirmed.stderr, "Job job has 1 shard that `a` may still be running");
@@ -127,7 +129,7 @@ async fn an_admin_confirms_a_death_before_the_session_has_ended() {
     assert!(dead.had_session && dead.released.values().eq([&1]), "{dead:?}");
     assert_eq!(lab.noted("job", "start", 2).await[1].executor, "b");
     assert_has(&lab.cli("declare-dead a --yes").await, "no shard was waiting");
-    assert_has(&lab.cli("audit --action declare-dead").await, "released 1 attempt");
+    assert_has(&lab.cli("audit --action declare-dead").await, "released 1 shard");
 }
 
 #[tokio::test]
@@ -163,4 +165,19 @@ async fn an_executor_that_was_wrongly_declared_dead_ends_its_attempt_when_it_lea
     lab.logged("a", "was declared dead; starting another").await;
     assert_eq!(crate::stopping::survivors(&lab, "job"), [0; 0]);
     lab.await_joined("a").await.unwrap();
+}
+
+#[tokio::test]
+async fn an_executor_that_has_to_exit_with_an_outcome_says_so_and_stores_it_at_its_next_start() {
+    let mut lab = tolerant_job(&["--session-timeout", "5s", "--drain-timeout", "1s"]).await;
+    lab.set_links("a", LinkState::Closed);
+    lab.release("go");
+    lab.until("the outcome to be on disk", async || recovery_file(&lab).1.contains("succeeded").then_some(())).await;
+    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    assert_eq!(lab.await_exit("a").await.unwrap().code(), Some(1));
+    assert_has(&lab.log("a"), "ZooKeeper has not taken 1 outcome; start this executor again");
+    assert_has(&lab.run(&["status", "job"]).await.unwrap().stderr, "executor a is out of reach");
+    lab.relaunch("a").await.unwrap();
+    lab.runs_in("job", Succeeded, 1).await;
+    assert_eq!(lab.notes("job", "start").len(), 1);
 }

@@ -11,8 +11,10 @@ async fn uneven_fleet() -> Lab {
     lab.write("a/.keep", "");
     lab.write("b/here/.keep", "");
     lab.write("b/bin/special", "#!/bin/sh\nexec work 0s\n");
-    let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
-    std::fs::set_permissions(lab.folder().join("b/bin/special"), executable).unwrap();
+    lab.write("script", "#!/usr/bin/env special\n");
+    for file in ["b/bin/special", "script"] {
+        std::fs::set_permissions(lab.folder().join(file), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    }
     lab.wrap_executors(&[], r#"cd $DAPHNIS_NAME && PATH=$PWD/bin:$PATH exec "$@""#);
     lab.start(&["a", "b"], &[]).await;
     lab
@@ -24,6 +26,8 @@ async fn what_one_executor_cannot_start_runs_on_another_and_spends_no_retry() {
     for (job, task) in [
         ("program", "command: [special]"),
         ("script", "command: special --now"),
+        ("assignment", "command: MODE=fast special"),
+        ("interpreter", "command: ../script"),
         ("folder", "workdir: here, command: work 0s"),
         ("worker", "param: 0s, handler: {worker: 'test -d here && exec $WITNESS witness worker', name: work}"),
     ] {
