@@ -19,6 +19,6 @@ USER 10001:10001
 WORKDIR /home/daphnis
 # Below the volume, whose own folder may belong to root.
 ENV DAPHNIS_DATA_DIR=/var/lib/daphnis/data
-# As PID 1 the warden reaps orphans itself, and if it dies the kernel ends every job.
+# As PID 1 the supervisor reaps orphans itself, and if it dies the kernel ends every job.
 ENTRYPOINT ["daphnis"]
 CMD ["--help"]

@@ -59,7 +59,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          # Slow, as the warden replaces a dead or frozen executor itself, after a pause of up to 30 s.
+          # Slow, as the supervisor replaces a dead or frozen executor itself, after a pause of up to 30 s.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5

@@ -20,7 +20,7 @@ class Installation(ABC):
     # These folders are what it leaves behind.
     folders: tuple[str, ...]
     # This is the process that runs jobs.
-    warden: Process
+    supervisor: Process
 
     def __init__(self, rig: Rig, binary: Path, launcher: Sequence[str] = ()) -> None:
         self.rig = rig
@@ -37,7 +37,7 @@ class Installation(ABC):
     def _launch_executor(self, flags: list[str]) -> Process: ...
 
     def start_executor(self, name: str, *flags: str) -> None:
-        self.warden = self._launch_executor(["--name", name, "--label", "zone=a", *flags])
+        self.supervisor = self._launch_executor(["--name", name, "--label", "zone=a", *flags])
 
         def has_joined() -> bool:
             # The executor that wrote a data set is listed too, until ZooKeeper ends its restored session.
@@ -47,7 +47,7 @@ class Installation(ABC):
         wait_for(f"the executor `{name}` to join", has_joined)
 
     def children(self) -> list[int]:
-        lists = Path(f"/proc/{self.warden.child.pid}/task").glob("*/children")
+        lists = Path(f"/proc/{self.supervisor.child.pid}/task").glob("*/children")
         return [int(pid) for file in lists for pid in file.read_text().split()]
 
     def save(self, data_set: Path) -> None:

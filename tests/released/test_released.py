@@ -242,6 +242,6 @@ def test_what_no_server_had_taken_arrives(opened):
 def test_the_drained_name_stays_drained(opened):
     """This comes last, as it takes the working executor away."""
     assert opened.client.executors()[DRAINED_EXECUTOR]["state"] == "offline"
-    opened.site.warden.end()
+    opened.site.supervisor.end()
     opened.site.start_executor(DRAINED_EXECUTOR)
     wait_for("it to be drained", lambda: opened.client.executors()[DRAINED_EXECUTOR]["state"] == "drained")

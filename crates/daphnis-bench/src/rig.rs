@@ -95,7 +95,7 @@ impl Rig {
         (own, others)
     }
 
-    /// Of the largest executor, with its warden and keepers, and of its workers.
+    /// Of the largest executor, with its supervisor and keepers, and of its workers.
     pub fn memory(&self) -> String {
         let sizes =
             EXECUTORS.map(|name| self.processes(name)).map(|(own, workers)| (mebibytes(own), mebibytes(workers)));

@@ -15,7 +15,7 @@ use crate::rig::{Rig, mend};
 /// What a fault does, and so what ends it.
 #[derive(Clone, PartialEq)]
 enum Trouble {
-    /// Its warden mends it.
+    /// Its supervisor mends it.
     Crash(String),
     Freeze(String, u32),
     Host(String),
@@ -97,13 +97,13 @@ fn harm_executor(rig: &mut Rig<'_>, kind: u8, name: String) -> Result<Option<Tro
             Trouble::Host(name)
         }
         18..20 => {
-            mark(format!("kill -9 of the warden of {name}"));
-            rig.fleet.warden(&name)?.signal(Signal::SIGKILL);
+            mark(format!("kill -9 of the supervisor of {name}"));
+            rig.fleet.supervisor(&name)?.signal(Signal::SIGKILL);
             Trouble::Host(name)
         }
         20..24 => {
             mark(format!("SIGTERM to {name}"));
-            rig.fleet.warden(&name)?.signal(Signal::SIGTERM);
+            rig.fleet.supervisor(&name)?.signal(Signal::SIGTERM);
             Trouble::Host(name)
         }
         24..30 => {
@@ -142,7 +142,7 @@ fn harm_zookeeper(rig: &mut Rig<'_>, kind: u8, server: usize) -> Option<Trouble>
 async fn heal(rig: &mut Rig<'_>, trouble: Trouble) -> Result<()> {
     match trouble {
         Trouble::Crash(_) => {}
-        // Its warden may have replaced it, and its id may be another's by now.
+        // Its supervisor may have replaced it, and its id may be another's by now.
         Trouble::Freeze(name, pid) => rig
             .fleet
             .executor_pid(&name)

@@ -283,15 +283,15 @@ impl<'a> Rig<'a> {
         for job in [TICK, LONG, BATCH] {
             self.fleet.ok(&["delete", job, "--wait"]).await?;
         }
-        self.await_tidy().await;
+        self.await_no_leftovers().await;
         for name in self.fleet.names() {
-            self.fleet.warden(&name)?.signal(Signal::SIGTERM);
+            self.fleet.supervisor(&name)?.signal(Signal::SIGTERM);
         }
         for name in self.fleet.names() {
             self.fleet.await_exit(&name).await?;
         }
         // Each has left its farewell in the journal, for the server to take.
-        self.await_tidy().await;
+        self.await_no_leftovers().await;
         self.finding.leftovers = self.leftover_nodes(&[]).await?;
         self.fleet.kill_server();
         self.finding.leftovers.extend(self.fleet.processes().into_iter().map(|pid| format!("process {pid}")));
@@ -299,7 +299,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Not for ephemeral nodes, which time alone would remove. It gives up silently, as what stays is reported.
-    async fn await_tidy(&self) {
+    async fn await_no_leftovers(&self) {
         let is_gone = async || self.leftover_nodes(&["executors", "names"]).await.ok().filter(Vec::is_empty);
         _ = wait_within(self.patience(), "", is_gone).await;
     }

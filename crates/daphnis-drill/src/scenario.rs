@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Scenario {
-    /// An executor's process is killed. Its warden frees its shards at once
+    /// An executor's process is killed. Its supervisor frees its shards at once
     ExecutorCrash,
     /// Every process of a host dies. Its shards move when its session expires
     HostLoss,
@@ -191,7 +191,7 @@ impl Scenario {
             Self::RollingRestart => {
                 for name in rig.fleet.names() {
                     rig.mark(format!("SIGTERM to {name}"), &[]);
-                    rig.fleet.warden(&name)?.signal(Signal::SIGTERM);
+                    rig.fleet.supervisor(&name)?.signal(Signal::SIGTERM);
                     ensure!(rig.fleet.await_exit(&name).await?.success(), "{name} did not exit cleanly");
                     rig.fleet.relaunch(&name).await?;
                     rig.fleet.await_joined(&name).await?;

@@ -10,7 +10,7 @@ use daphnis_model::{
     encode,
     job::JobSpec,
     journal::{Event, What},
-    layout::Key,
+    layout::NodeKey,
     limits::{CONTROL_BYTES, WAITING_TRIGGERS},
     name::{Name, Uid},
     run::{RunId, RunKind},
@@ -97,7 +97,7 @@ impl Edit {
             keyed: Vec::new(),
         };
         let job = Job { name, control, version: 0, spec: definition(spec), older: BTreeMap::new() };
-        let ops = vec![Op::Check(Key::Floor, Some(floor.1))];
+        let ops = vec![Op::Check(NodeKey::Floor, Some(floor.1))];
         let mut edit = Self { job, now, stored: None, ops, events: Vec::new() };
         edit.job.control.current.roster = edit.roster(hosts);
         edit.note(What::Defined { revision: 1, spec: edit.job.spec.clone() });
@@ -244,18 +244,24 @@ impl Edit {
 
     pub fn into_txn(mut self) -> Txn {
         let control = &mut self.job.control;
-        control.extent = control.extent.max(control.current.roster.slots().max().map_or(0, |slot| slot + 1));
+        control.extent = control
+            .extent
+            .max(control.current.roster.record_indexes().max().map_or(0, |record_index| record_index + 1));
         let (control, uid) = (&self.job.control, self.job.control.uid);
         let (before, after) = (self.stored.as_ref().map(Control::revisions).unwrap_or_default(), control.revisions());
         // A job made again under the same name could have reached the same control version.
         let mut ops: Vec<Op> =
-            before.last().map(|revision| Op::Check(Key::Definition(uid, *revision), None)).into_iter().collect();
+            before.last().map(|revision| Op::Check(NodeKey::Definition(uid, *revision), None)).into_iter().collect();
         let version = self.stored.as_ref().map(|_| self.job.version);
-        ops.push(Op::put(Key::Control(self.job.name.clone()), encode(control), version));
+        ops.push(Op::put(NodeKey::Control(self.job.name.clone()), encode(control), version));
         for &revision in after.difference(&before) {
-            ops.push(Op::Create(Key::Definition(uid, revision), encode(self.job.revision(revision)), Life::Lasting));
+            ops.push(Op::Create(
+                NodeKey::Definition(uid, revision),
+                encode(self.job.revision(revision)),
+                Life::Lasting,
+            ));
         }
-        ops.extend(before.difference(&after).map(|revision| Op::Delete(Key::Definition(uid, *revision), None)));
+        ops.extend(before.difference(&after).map(|revision| Op::Delete(NodeKey::Definition(uid, *revision), None)));
         ops.extend(self.ops);
         Txn { ops, events: self.events }
     }
@@ -286,15 +292,16 @@ impl Edit {
         let mut known = BTreeMap::new();
         for roster in control.rosters() {
             if let Roster::Hosts(hosts) = roster {
-                known.extend(hosts.iter().map(|(slot, name)| (name, *slot)));
+                known.extend(hosts.iter().map(|(record_index, name)| (name, *record_index)));
             }
         }
-        let taken = control.slots();
-        let mut free = (0..).filter(|slot| !taken.contains(slot));
+        let taken = control.record_indexes();
+        let mut free = (0..).filter(|record_index| !taken.contains(record_index));
         let mut given = BTreeSet::new();
         let hosts = hosts.iter().collect::<BTreeSet<_>>().into_iter().filter_map(|name| {
-            let slot = known.get(name).copied().filter(|slot| given.insert(*slot)).or_else(|| free.next())?;
-            Some((slot, name.clone()))
+            let record_index =
+                known.get(name).copied().filter(|record_index| given.insert(*record_index)).or_else(|| free.next())?;
+            Some((record_index, name.clone()))
         });
         Roster::Hosts(hosts.collect())
     }

@@ -57,10 +57,10 @@ impl Fleet {
     }
 
     /// A better executor for the next attempt of `work` than those where it has just failed or could not start.
-    pub fn alternative(&self, job: &Job, slot: u32, work: &Work) -> Option<Name> {
+    pub fn alternative(&self, job: &Job, record_index: u32, work: &Work) -> Option<Name> {
         // It is the leader that moves the shard.
         let (_, leader) = self.members.first_key_value()?;
-        if leader.level < Level::OUTAGES || job.origin(work.run, work.order).roster.host(slot).is_some() {
+        if leader.level < Level::OUTAGES || job.origin(work.run, work.order).roster.host(record_index).is_some() {
             return None;
         }
         let (rule, unable) = (&job.spec.placement, self.start_failures(job).collect::<BTreeMap<_, _>>());
@@ -73,7 +73,7 @@ impl Fleet {
         } else if choices.is_empty() && work.unable.len() < SECOND_CHANCES {
             choices.extend(doubtful.into_iter().filter(is_untried));
         }
-        let index = (slot as usize + work.attempts as usize).checked_rem(choices.len())?;
+        let index = (record_index as usize + work.attempts as usize).checked_rem(choices.len())?;
         Some(choices[index].name.clone())
     }
 

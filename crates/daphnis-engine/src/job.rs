@@ -79,13 +79,15 @@ impl Job {
         (hash.finish() % window.unsigned_abs()) as Millis
     }
 
-    /// The next fire of this slot that comes after `consumed`, with the revision that it belongs to.
-    pub fn next_fire(&self, slot: u32, consumed: Millis) -> Option<(Millis, &Arc<JobSpec>)> {
+    /// The next fire of this record index that comes after `consumed`, with the revision that it belongs to.
+    pub fn next_fire(&self, record_index: u32, consumed: Millis) -> Option<(Millis, &Arc<JobSpec>)> {
         let periods = self.control.periods();
-        periods.filter(|(period, _)| period.enabled && period.roster.shard(slot).is_some()).find_map(|(period, end)| {
-            let spec = self.revision(period.revision);
-            spec.next_fire(period.from.max(consumed)).filter(|fire| *fire <= end).map(|fire| (fire, spec))
-        })
+        periods.filter(|(period, _)| period.enabled && period.roster.shard(record_index).is_some()).find_map(
+            |(period, end)| {
+                let spec = self.revision(period.revision);
+                spec.next_fire(period.from.max(consumed)).filter(|fire| *fire <= end).map(|fire| (fire, spec))
+            },
+        )
     }
 
     pub fn runs_waiting(&self, record: &Record) -> u64 {
@@ -100,8 +102,8 @@ impl Job {
 }
 
 impl Origin<'_> {
-    pub fn shard(&self, slot: u32) -> u32 {
-        self.roster.shard(slot).unwrap_or(slot)
+    pub fn shard(&self, record_index: u32) -> u32 {
+        self.roster.shard(record_index).unwrap_or(record_index)
     }
 
     pub fn facts(&self, id: RunId) -> RunFacts {

@@ -25,7 +25,7 @@ impl Lease {
         Self { timeout, proven: connecting, uncounted: VecDeque::new(), in_flight: None, next_renewal: connecting }
     }
 
-    /// The time between the polite signal, the kill, the warden's kill and the earliest expiry.
+    /// The time between the polite signal, the kill, the supervisor's kill and the earliest expiry.
     pub fn margin(&self) -> Millis {
         (self.timeout / 16).min(1250)
     }
@@ -36,10 +36,10 @@ impl Lease {
     }
 
     pub fn kills_at(&self) -> Millis {
-        self.warden_acts_at() - self.margin()
+        self.supervisor_acts_at() - self.margin()
     }
 
-    pub fn warden_acts_at(&self) -> Millis {
+    pub fn supervisor_acts_at(&self) -> Millis {
         self.proven + self.timeout - self.margin()
     }
 
@@ -89,9 +89,9 @@ mod tests {
         let mut lease = Lease::new(30_000, 0);
         renew(&mut lease, 1000, 9000);
         renew(&mut lease, 10_000, 10_001);
-        assert_eq!(lease.warden_acts_at(), 28_750);
+        assert_eq!(lease.supervisor_acts_at(), 28_750);
         renew(&mut lease, 11_000, 11_001);
-        assert_eq!((lease.lapses_at(), lease.kills_at(), lease.warden_acts_at()), (27_250, 28_500, 29_750));
+        assert_eq!((lease.lapses_at(), lease.kills_at(), lease.supervisor_acts_at()), (27_250, 28_500, 29_750));
     }
 
     #[test]
@@ -107,6 +107,6 @@ mod tests {
         renew(&mut lease, 1000, 1001);
         lease.sent(4000);
         lease.answered(false, false, 4001);
-        assert_eq!(lease.warden_acts_at(), 28_750);
+        assert_eq!(lease.supervisor_acts_at(), 28_750);
     }
 }

@@ -69,13 +69,18 @@ impl Unreleased {
     }
 
     /// Puts into a shard's record what its next owner needs to know: how the attempt ended, or whether to wait for it.
-    pub fn amend(&self, (job, slot): (Uid, u32), record: &mut Record, processes: impl Fn(AttemptId) -> Processes) {
+    pub fn amend(
+        &self,
+        (job, record_index): (Uid, u32),
+        record: &mut Record,
+        processes: impl Fn(AttemptId) -> Processes,
+    ) {
         let Some(work) = &mut record.work else { return };
         let Some(attempt) = work.attempt.as_mut().filter(|held| self.incarnations.contains(&held.holder.incarnation))
         else {
             return;
         };
-        let id = AttemptId { job, slot, fence: attempt.fence };
+        let id = AttemptId { job, record_index, fence: attempt.fence };
         match (self.attempts.get(&id), processes(id)) {
             (Some(Some((ending, checkpoint))), _) => {
                 attempt.ending = Some(Box::new(ending.clone()));

@@ -57,7 +57,7 @@ impl Shard {
             &self.record,
             &Situation {
                 job: &self.job,
-                slot: 0,
+                record_index: 0,
                 now,
                 owned_since: Some(self.owned_since),
                 claimer: Some(&me),
@@ -181,7 +181,7 @@ fn a_deleted_job_does_not_wait_for_ever_for_an_executor_to_run_its_hook() {
             record,
             &Situation {
                 job: &edit.job,
-                slot: 0,
+                record_index: 0,
                 now: START + second * SECOND,
                 owned_since,
                 claimer,

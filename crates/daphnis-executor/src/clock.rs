@@ -1,4 +1,4 @@
-use daphnis_engine::node::Now;
+use daphnis_engine::executor::Now;
 pub use daphnis_store::steady_time as steady;
 use nix::time::{ClockId, clock_gettime};
 

@@ -3,10 +3,10 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
-use daphnis_engine::node::{Config, Effect, Exit, Halt, Input, Node};
+use daphnis_engine::executor::{Config, Effect, Exit, Halt, Input, StateMachine};
 use daphnis_model::{
     journal::What,
-    layout::Key,
+    layout::NodeKey,
     logs::AttemptId,
     name::Uid,
     time::{Millis, SECOND, Span},
@@ -24,27 +24,27 @@ use crate::{
     echo::Echo,
     folder::Folder,
     health::Health,
-    join::{Joined, Joiner, Session},
+    join::{CurrentSession, Joined, Joiner},
     journal::Journal,
     monitor::Monitor,
-    process::{Keepers, Nursery},
+    process::{ForkServer, Keepers},
     recovery::{Entry, Remains},
     scratch::{self, Scratch},
     spool::Spool,
-    warden::{self, Link, Order, Report},
+    supervisor::{self, Link, Report, Shutdown},
     worker::Workers,
 };
 
 /// Sleeping stops for neither a step of the wall clock nor a suspend, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
-/// The warden takes an executor that has not exited in this time to be frozen.
+/// The supervisor takes an executor that has not exited in this time to be frozen.
 const EXIT_TIME: Millis = 30 * SECOND;
 
 /// What the process has set up before it first joins.
 pub struct Host {
     pub id: Uid,
     pub folder: Folder,
-    pub nursery: Nursery,
+    pub fork_server: ForkServer,
     pub link: Link,
     pub monitor: Monitor,
     pub predecessors: Vec<Remains>,
@@ -61,21 +61,21 @@ struct Driver<'a> {
     attempts: Arc<attempt::Services>,
     /// Requests to the store. `None` if the session ended first, and an error if this process cannot go on.
     requests: FuturesUnordered<BoxFuture<'static, Result<Option<Input>>>>,
-    watches: HashMap<Key, Watch>,
+    watches: HashMap<NodeKey, Watch>,
     halts: HashMap<AttemptId, watch::Sender<Option<Halt>>>,
     lease: watch::Sender<i64>,
 }
 
 pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Host) -> Result<Exit> {
-    let (options, Host { id, folder, mut nursery, mut link, monitor, predecessors }) = (joiner.options, host);
+    let (options, Host { id, folder, mut fork_server, mut link, monitor, predecessors }) = (joiner.options, host);
     let (inputs, mut inbox) = mpsc::unbounded_channel();
     let (sessions, lease) = (watch::Sender::new(joined.clone()), watch::Sender::new(0));
-    let session = Session(sessions.subscribe());
+    let session = CurrentSession(sessions.subscribe());
     for remains in predecessors {
         tokio::spawn(remains.outwait_survivors(session.clone()));
     }
-    let (start_folder, scratch) = (warden::start_folder(), Scratch::new(folder.scratch(), id));
-    let keepers = Keepers::new(&nursery, lease.subscribe(), joiner.recorder.clone())?;
+    let (start_folder, scratch) = (supervisor::start_folder(), Scratch::new(folder.scratch(), id));
+    let keepers = Keepers::new(&fork_server, lease.subscribe(), joiner.recorder.clone())?;
     let attempts = Arc::new(attempt::Services {
         namespace: options.namespace.clone(),
         executor: options.name.clone(),
@@ -104,31 +104,33 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
         lease,
     };
     driver.begin_session(joined);
-    let mut node = Node::new(config);
+    let mut machine = StateMachine::new(config);
     let mut was_leader = false;
     let mut batch = Vec::new();
 
     let exit = loop {
-        if let Some(exit) = node.advance(clock::now()).into_iter().find_map(|effect| driver.perform(effect, &node)) {
+        if let Some(exit) =
+            machine.advance(clock::now()).into_iter().find_map(|effect| driver.perform(effect, &machine))
+        {
             break exit;
         }
-        driver.monitor.look_at(&node, driver.halts.len());
-        if !std::mem::replace(&mut was_leader, node.is_leader()) && node.is_leader() {
+        driver.monitor.look_at(&machine, driver.halts.len());
+        if !std::mem::replace(&mut was_leader, machine.is_leader()) && machine.is_leader() {
             tracing::info!("executor `{}` is the leader", options.name);
         }
-        let sleep = Span(node.sleep_for(clock::now())).duration().min(LONGEST_SLEEP);
+        let sleep = Span(machine.sleep_for(clock::now())).duration().min(LONGEST_SLEEP);
         tokio::select! {
             _ = inbox.recv_many(&mut batch, usize::MAX) => {}
             Some(answer) = driver.requests.next() => batch.extend(answer?),
-            order = link.next_order() => batch.push(announce(order, driver.halts.len(), node.is_at_rest())),
+            shutdown = link.next_shutdown() => batch.push(announce(shutdown, driver.halts.len(), machine.is_at_rest())),
             () = tokio::time::sleep(sleep) => {}
-            Some(()) = OptionFuture::from(driver.session_end.as_mut()) => driver.end_session(&node),
+            Some(()) = OptionFuture::from(driver.session_end.as_mut()) => driver.end_session(&machine),
             Some(joined) = OptionFuture::from(driver.rejoining.as_mut()) => {
                 let joined = joined?;
                 batch.push(Input::Rejoined(joined.registration.clone()));
                 driver.begin_session(joined);
             }
-            () = nursery.exited() => bail!("the process that starts attempts has died"),
+            () = fork_server.exited() => bail!("the process that starts attempts has died"),
         }
         while let Some(Some(answer)) = driver.requests.next().now_or_never() {
             batch.extend(answer?);
@@ -141,23 +143,23 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
             if let Input::Ended(id, _) = &input {
                 driver.halts.remove(id);
             }
-            node.handle(input, now);
+            machine.handle(input, now);
         }
     };
 
     if exit == Exit::Expelled {
-        // The keepers and the warden kill whatever still runs. Only then may the warden free the shards.
+        // The keepers and the supervisor kill whatever still runs. Only then may the supervisor free the shards.
         tracing::error!("this executor was declared dead, and one of its attempts has been given to another");
         return Ok(exit);
     }
     // No attempt is left for the lease to guard, and the steps below may wait for a store that is away.
-    joiner.warden.send(Report::Deadline(clock::steady() + EXIT_TIME));
+    joiner.supervisor.send(Report::Deadline(clock::steady() + EXIT_TIME));
     // Requests in flight hold the session open.
     driver.requests.clear();
     let attempt::Services { journal, workers, spool, .. } = &*driver.attempts;
     journal.close().await;
-    // Otherwise the warden ends the session, once it has stored the outcomes that are left.
-    if node.is_at_rest() {
+    // Otherwise the supervisor ends the session, once it has stored the outcomes that are left.
+    if machine.is_at_rest() {
         let store = driver.session.borrow().namespace.store.clone();
         store.close().await;
     }
@@ -166,9 +168,9 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
     Ok(exit)
 }
 
-fn announce(order: Order, running: usize, is_at_rest: bool) -> Input {
-    match order {
-        Order::Drain => {
+fn announce(shutdown: Shutdown, running: usize, is_at_rest: bool) -> Input {
+    match shutdown {
+        Shutdown::Drain => {
             if running > 0 {
                 tracing::info!("draining: waiting for {running} running attempts. Signal again to end them at once");
             } else if !is_at_rest {
@@ -180,7 +182,7 @@ fn announce(order: Order, running: usize, is_at_rest: bool) -> Input {
             }
             Input::Drain
         }
-        Order::Quit => Input::Quit,
+        Shutdown::Quit => Input::Quit,
     }
 }
 
@@ -194,13 +196,13 @@ impl Driver<'_> {
     }
 
     /// The session has expired, or the executor's nodes are gone from it. Attempts run on for as long as they may.
-    fn end_session(&mut self, node: &Node) {
+    fn end_session(&mut self, machine: &StateMachine) {
         let Some(ended) = self.namespace.take() else { return };
         tracing::warn!("the session with the store is lost; joining again");
         self.watches.clear();
         // They have to finish, as the journal and the monitor count them, but their answers are of no use any more.
         tokio::spawn(std::mem::take(&mut self.requests).count());
-        let (joiner, member) = (self.joiner, node.member().clone());
+        let (joiner, member) = (self.joiner, machine.member().clone());
         self.session_end = None;
         self.rejoining = Some(Box::pin(async move {
             ended.store.close().await;
@@ -208,7 +210,7 @@ impl Driver<'_> {
         }));
     }
 
-    fn perform(&mut self, effect: Effect, node: &Node) -> Option<Exit> {
+    fn perform(&mut self, effect: Effect, machine: &StateMachine) -> Option<Exit> {
         match effect {
             Effect::Read(keys) => {
                 let namespace = self.namespace.clone()?;
@@ -222,7 +224,7 @@ impl Driver<'_> {
             Effect::Commit(id, txn) => {
                 self.namespace.as_ref()?;
                 let observe = self.monitor.on_write(&txn.events);
-                let written = self.attempts.journal.commit(txn, |name| node.job(name));
+                let written = self.attempts.journal.commit(txn, |name| machine.job(name));
                 self.requests.push(Box::pin(written.map(move |result| {
                     observe(&result);
                     Ok(Some(Input::Committed(id, result)))
@@ -241,7 +243,7 @@ impl Driver<'_> {
                 self.watches.insert(key, watch);
             }
             Effect::Unwatch(key) => _ = self.watches.remove(&key),
-            Effect::Rejoin => self.end_session(node),
+            Effect::Rejoin => self.end_session(machine),
             Effect::Keep(note) => self.joiner.recorder.record(Entry::Note(note)),
             Effect::Start(launch) => {
                 let (halt, halts) = watch::channel(None);
@@ -251,7 +253,7 @@ impl Driver<'_> {
             Effect::Halt(id, halt) => _ = self.halts.get(&id).map(|halts| halts.send_replace(Some(halt))),
             Effect::Deadlines { attempts, executor } => {
                 self.lease.send_if_modified(|lease| std::mem::replace(lease, attempts) != attempts);
-                self.joiner.warden.send(Report::Deadline(executor));
+                self.joiner.supervisor.send(Report::Deadline(executor));
             }
             Effect::Handlers(job, state) => self.attempts.workers.set_job(job, state),
             Effect::Notice(notice) => tracing::warn!("{notice}"),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use daphnis_engine::node::Input;
+use daphnis_engine::executor::Input;
 use nix::sys::resource::{Resource, getrlimit};
 use tokio::{
     sync::{Mutex, Notify, mpsc},

@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use daphnis_engine::{node::Registration, recovery::Note};
+use daphnis_engine::{executor::Registration, recovery::Note};
 use daphnis_model::{
     encode,
     fleet::{Member, MemberId, NameHold},
-    layout::Key,
+    layout::NodeKey,
     name::Uid,
     time::{Millis, Span},
     txn::{Life, Op},
@@ -18,7 +18,7 @@ use tokio::sync::{Notify, watch};
 use crate::{
     Options, clock,
     recovery::{Entry, Recorder, Remains},
-    warden::{Report, Reporter},
+    supervisor::{Report, Reporter},
 };
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -31,9 +31,9 @@ pub struct Joined {
 
 /// The executor's latest session, for the parts that outlive one.
 #[derive(Clone)]
-pub struct Session(pub watch::Receiver<Joined>);
+pub struct CurrentSession(pub watch::Receiver<Joined>);
 
-impl Session {
+impl CurrentSession {
     pub fn namespace(&self) -> Namespace {
         self.0.borrow().namespace.clone()
     }
@@ -46,7 +46,7 @@ impl Session {
 #[derive(Clone, Copy)]
 pub struct Joiner<'a> {
     pub options: &'a Options,
-    pub warden: &'a Reporter,
+    pub supervisor: &'a Reporter,
     pub recorder: &'a Recorder,
 }
 
@@ -95,15 +95,15 @@ impl Joiner<'_> {
     ) -> Result<Option<Joined>, Error> {
         let (options, store, incarnation) = (self.options, &namespace.store, new_uid());
         let session_timeout = store.session_timeout().as_millis() as Millis;
-        let hold = namespace.path(&Key::NameHold(options.name.clone()));
-        let latch = format!("{}/{}", namespace.path(&Key::Members), MemberId::prefix(&options.name, incarnation));
+        let hold = namespace.path(&NodeKey::NameHold(options.name.clone()));
+        let latch = format!("{}/{}", namespace.path(&NodeKey::Members), MemberId::prefix(&options.name, incarnation));
         let ops = [
             Op::Create(hold.clone(), Vec::new(), Life::Ephemeral),
             Op::Create(latch, encode(&Member { session_timeout, ..member.clone() }), Life::Numbered),
             // Only a write of data tells the store's time.
             Op::Set(hold, encode(&NameHold { incarnation, clock_skew: 0 }), None),
         ];
-        self.warden.send(Report::Joining(incarnation));
+        self.supervisor.send(Report::Joining(incarnation));
         self.recorder.record(Entry::Note(Note::Joining(incarnation)));
         let sent = clock::steady();
         let written = match store.write(&ops).await {
@@ -135,10 +135,10 @@ async fn find_member(namespace: &Namespace, incarnation: Uid) -> Result<Option<M
 }
 
 async fn wait_for_name(options: &Options, namespace: &Namespace) -> Result<(), Error> {
-    let Some((NameHold { incarnation, .. }, _)) = namespace.get(Key::NameHold(options.name.clone())).await? else {
+    let Some((NameHold { incarnation, .. }, _)) = namespace.get(NodeKey::NameHold(options.name.clone())).await? else {
         return Ok(());
     };
-    let Some(holder) = find_member(namespace, incarnation).await?.map(Key::Member) else {
+    let Some(holder) = find_member(namespace, incarnation).await?.map(NodeKey::Member) else {
         tokio::time::sleep(RETRY).await;
         return Ok(());
     };

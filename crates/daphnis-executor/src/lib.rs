@@ -1,6 +1,6 @@
-//! The executor's I/O: it carries out what the engine decides. Also the warden above it and the keepers below.
+//! The executor's I/O: it carries out what the engine decides. Also the supervisor above it and the keepers below.
 //!
-//! An executor process outlives its sessions with the store. If it dies, the warden starts another.
+//! An executor process outlives its sessions with the store. If it dies, the supervisor starts another.
 
 mod attempt;
 mod clock;
@@ -15,18 +15,18 @@ mod process;
 mod recovery;
 mod scratch;
 mod spool;
-pub mod warden;
+pub mod supervisor;
 mod worker;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::Result;
-use daphnis_engine::node::Config;
-pub use daphnis_engine::node::Exit;
+use daphnis_engine::executor::Config;
+pub use daphnis_engine::executor::Exit;
 use daphnis_model::{fleet::Member, level::Level, name::Name, time::Span};
 use daphnis_store::Connector;
 use process::tree::ProcessId;
-pub use process::{NURSERY_COMMAND, run_nursery};
+pub use process::{FORK_SERVER_COMMAND, run_fork_server};
 use recovery::{Header, Place, Recorder, Remains};
 
 pub struct Options {
@@ -53,28 +53,28 @@ pub struct Options {
     pub echo: bool,
 }
 
-/// Runs one executor process, which must have been started by [`warden::supervise`].
+/// Runs one executor process, which must have been started by [`supervisor::supervise`].
 pub async fn run(mut options: Options) -> Result<Exit> {
-    let (id, mut link) = (daphnis_store::new_uid(), warden::Link::open()?);
-    let nursery = process::Nursery::start(id)?;
+    let (id, mut link) = (daphnis_store::new_uid(), supervisor::Link::open()?);
+    let fork_server = process::ForkServer::start(id)?;
     (options.slots, options.failover_slots) = health::affordable_slots(options.slots, options.failover_slots);
-    let (warden, monitor) = (link.reporter(), monitor::Monitor::start(&mut options));
+    let (supervisor, monitor) = (link.reporter(), monitor::Monitor::start(&mut options));
     let mut folder = tokio::select! {
         folder = folder::Folder::claim(&options) => folder?,
-        _ = link.next_order() => return Ok(Exit::Drained),
+        _ = link.next_shutdown() => return Ok(Exit::Drained),
     };
     let place = Place::here();
     let mut predecessors = Remains::collect(&folder.recovery(), &place).await;
     folder.clear_scratch();
-    let header = Header { id, process: ProcessId::own()?, place, cgroup: nursery.cgroup.clone() };
+    let header = Header { id, process: ProcessId::own()?, place, cgroup: fork_server.cgroup.clone() };
     let (recorder, recovery_file) = Recorder::start(&folder.recovery(), header)?;
-    warden.send(warden::Report::RecoveryFile(recovery_file));
+    supervisor.send(supervisor::Report::RecoveryFile(recovery_file));
 
     let member = describe(&options, health::find_problem(&mut folder).inspect(|problem| health::report(Some(problem))));
-    let joiner = join::Joiner { options: &options, warden: &warden, recorder: &recorder };
+    let joiner = join::Joiner { options: &options, supervisor: &supervisor, recorder: &recorder };
     let joined = tokio::select! {
         joined = joiner.join(&member, &mut predecessors) => joined.map(Some),
-        _ = link.next_order() => Ok(None),
+        _ = link.next_shutdown() => Ok(None),
     };
     let exit = match joined {
         Ok(Some(joined)) => {
@@ -84,7 +84,7 @@ pub async fn run(mut options: Options) -> Result<Exit> {
                 drain_timeout: options.drain_timeout.map(|timeout| timeout.0),
                 has_remote_store: options.session_timeout.is_some(),
             };
-            driver::drive(joiner, joined, config, driver::Host { id, folder, nursery, link, monitor, predecessors })
+            driver::drive(joiner, joined, config, driver::Host { id, folder, fork_server, link, monitor, predecessors })
                 .await
         }
         other => other.map(|_| Exit::Drained),

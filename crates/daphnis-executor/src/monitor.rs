@@ -12,7 +12,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use daphnis_engine::node::Node;
+use daphnis_engine::executor::StateMachine;
 use daphnis_model::{
     journal::{Event, LATENESS_BUCKETS, What},
     layout::escape,
@@ -119,12 +119,13 @@ impl Monitor {
         self.0.backlog.clone()
     }
 
-    pub fn look_at(&self, node: &Node, running: usize) {
+    pub fn look_at(&self, machine: &StateMachine, running: usize) {
         self.0.running.set(running as i64);
-        self.0.queued.set(node.queued() as i64);
-        self.0.leader.set(node.is_leader().into());
+        self.0.queued.set(machine.queued() as i64);
+        self.0.leader.set(machine.is_leader().into());
         let mut pulse = self.pulse();
-        (pulse.lease_lapses_at, pulse.is_unhealthy) = (Some(node.lease_lapses_at()), node.member().unhealthy.is_some());
+        (pulse.lease_lapses_at, pulse.is_unhealthy) =
+            (Some(machine.lease_lapses_at()), machine.member().unhealthy.is_some());
     }
 
     /// Returns what to call with the write's result.

@@ -69,7 +69,7 @@ words! {
 
 /// One change or order.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Deed {
+pub struct AuditEntry {
     /// The token's name, or the executor whose handler asked.
     pub actor: String,
     pub address: Option<String>,
@@ -85,7 +85,7 @@ pub struct AuditRow {
     pub at: Timestamp,
     pub namespace: Option<Name>,
     #[serde(flatten)]
-    pub deed: Deed,
+    pub entry: AuditEntry,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

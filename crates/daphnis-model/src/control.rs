@@ -24,7 +24,7 @@ pub struct Control {
     pub triggers: Vec<Trigger>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stops: Vec<Stop>,
-    /// No slot from here up has a record.
+    /// No record index from here up has a record.
     pub extent: u32,
     /// Where a new record starts to count, so that fences rise across removed records.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -42,11 +42,11 @@ pub struct Control {
     pub marks: Vec<u32>,
     /// Recent triggers that came with an idempotency key, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub keyed: Vec<Keyed>,
+    pub keyed: Vec<IdempotentTrigger>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Keyed {
+pub struct IdempotentTrigger {
     /// Hashes of the key, and of what was asked for.
     pub key: Uid,
     pub request: u32,
@@ -65,13 +65,13 @@ pub struct Period {
     pub roster: Roster,
 }
 
-/// The shards of a run. Each has a *slot*, the number of its record.
+/// The shards of a run. Each has a *record index*, the number of its record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Roster {
-    /// Shard and slot are the same number.
+    /// Shard and record index are the same number.
     Count(u32),
-    /// One shard for each executor. An executor keeps its slot while others come and go.
+    /// One shard for each executor. An executor keeps its record index while others come and go.
     Hosts(Vec<(u32, Name)>),
 }
 
@@ -87,26 +87,26 @@ impl Roster {
         self.len() == 0
     }
 
-    /// The slots, in the order of their shards.
-    pub fn slots(&self) -> impl Iterator<Item = u32> {
+    /// The record indexes, in the order of their shards.
+    pub fn record_indexes(&self) -> impl Iterator<Item = u32> {
         (0..self.len()).map(move |shard| match self {
             Self::Count(_) => shard,
             Self::Hosts(hosts) => hosts[shard as usize].0,
         })
     }
 
-    pub fn shard(&self, slot: u32) -> Option<u32> {
+    pub fn shard(&self, record_index: u32) -> Option<u32> {
         match self {
-            Self::Count(count) => (slot < *count).then_some(slot),
-            Self::Hosts(hosts) => hosts.iter().position(|host| host.0 == slot).map(|shard| shard as u32),
+            Self::Count(count) => (record_index < *count).then_some(record_index),
+            Self::Hosts(hosts) => hosts.iter().position(|host| host.0 == record_index).map(|shard| shard as u32),
         }
     }
 
-    /// The only executor that may run this slot.
-    pub fn host(&self, slot: u32) -> Option<&Name> {
+    /// The only executor that may run this record index.
+    pub fn host(&self, record_index: u32) -> Option<&Name> {
         match self {
             Self::Count(_) => None,
-            Self::Hosts(hosts) => hosts.iter().find(|host| host.0 == slot).map(|host| &host.1),
+            Self::Hosts(hosts) => hosts.iter().find(|host| host.0 == record_index).map(|host| &host.1),
         }
     }
 }
@@ -134,8 +134,10 @@ pub struct Trigger {
 }
 
 impl Trigger {
-    pub fn shard(&self, slot: u32) -> Option<u32> {
-        self.roster.shard(slot).filter(|shard| self.only.as_ref().is_none_or(|only| only.binary_search(shard).is_ok()))
+    pub fn shard(&self, record_index: u32) -> Option<u32> {
+        self.roster
+            .shard(record_index)
+            .filter(|shard| self.only.as_ref().is_none_or(|only| only.binary_search(shard).is_ok()))
     }
 
     pub fn participants(&self) -> u32 {
@@ -203,11 +205,11 @@ impl Control {
         [&self.current.roster].into_iter().chain(self.triggers.iter().rev().map(|trigger| &trigger.roster)).chain(past)
     }
 
-    /// The slots that need an owner.
-    pub fn slots(&self) -> BTreeSet<u32> {
+    /// The record indexes that need an owner.
+    pub fn record_indexes(&self) -> BTreeSet<u32> {
         let mut distinct: Vec<&Roster> = self.rosters().collect();
         distinct.dedup();
-        distinct.into_iter().flat_map(Roster::slots).collect()
+        distinct.into_iter().flat_map(Roster::record_indexes).collect()
     }
 
     /// The revisions whose definitions are kept.

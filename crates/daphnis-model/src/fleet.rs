@@ -82,7 +82,7 @@ pub struct Member {
     /// Jobs that it has recently been unable to start. They go to other executors, if there are any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cannot_start: BTreeMap<Name, StartFailure>,
-    /// Shards that it asks the leader to move: by job and slot, the executor that should have each.
+    /// Shards that it asks the leader to move: by job and record index, the executor that should have each.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moves: BTreeMap<Name, BTreeMap<u32, Name>>,
 }
@@ -118,7 +118,7 @@ pub struct FleetOrders {
     pub rebalances: u64,
 }
 
-/// Part of what one executor owns: slots by job.
+/// Part of what one executor owns: record indexes by job.
 pub type Page = BTreeMap<Name, Vec<u32>>;
 
 /// Where executors send logs.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob,
-    access::Deed,
+    access::AuditEntry,
     alert::AlertEvent,
     is_default,
     job::JobSpec,
@@ -70,7 +70,7 @@ pub enum What {
         interrupted: bool,
     },
     /// An entry of the audit trail, which `uid` names. It is written before the order and again after it.
-    Audit(Box<Deed>),
+    Audit(Box<AuditEntry>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,7 +134,8 @@ pub struct Stretch {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AttemptFacts {
-    pub slot: u32,
+    #[serde(rename = "slot")]
+    pub record_index: u32,
     pub fence: u64,
     pub number: u32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -165,14 +166,14 @@ pub struct Receipt {
     pub run: RunId,
     pub order: u64,
     pub participants: u32,
-    pub slot: u32,
+    pub record_index: u32,
     pub state: State,
 }
 
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { job, run, order, participants, slot, state } = self;
-        write!(f, "{job}~{run}~{order}~{participants}~{slot}~{state}")
+        let Self { job, run, order, participants, record_index, state } = self;
+        write!(f, "{job}~{run}~{order}~{participants}~{record_index}~{state}")
     }
 }
 
@@ -180,7 +181,7 @@ impl FromStr for Receipt {
     type Err = Box<dyn std::error::Error>;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let [job, run, order, participants, slot, state] = text.split('~').collect::<Vec<_>>()[..] else {
+        let [job, run, order, participants, record_index, state] = text.split('~').collect::<Vec<_>>()[..] else {
             return Err("not a receipt".into());
         };
         Ok(Self {
@@ -188,7 +189,7 @@ impl FromStr for Receipt {
             run: run.parse()?,
             order: order.parse()?,
             participants: participants.parse()?,
-            slot: slot.parse()?,
+            record_index: record_index.parse()?,
             state: state.parse()?,
         })
     }

@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Key {
+pub enum NodeKey {
     /// The namespace's own node, which holds its feature level.
     Format,
     Controls,
@@ -19,7 +19,7 @@ pub enum Key {
     /// A job's revision.
     Definition(Uid, u32),
     Records,
-    /// A job's slot.
+    /// A job's record index.
     Record(Uid, u32),
     Members,
     Member(MemberId),
@@ -42,20 +42,20 @@ pub enum Key {
     Floor,
 }
 
-const FOLDERS: [(Key, &str); 10] = [
-    (Key::Controls, "controls"),
-    (Key::Definitions, "definitions"),
-    (Key::Records, "shards"),
-    (Key::Members, "executors"),
-    (Key::Names, "names"),
-    (Key::Placements, "placement"),
-    (Key::Receipts, "receipts"),
-    (Key::Tallies, "tallies"),
-    (Key::Journal, "journal"),
-    (Key::Servers, "servers"),
+const FOLDERS: [(NodeKey, &str); 10] = [
+    (NodeKey::Controls, "controls"),
+    (NodeKey::Definitions, "definitions"),
+    (NodeKey::Records, "shards"),
+    (NodeKey::Members, "executors"),
+    (NodeKey::Names, "names"),
+    (NodeKey::Placements, "placement"),
+    (NodeKey::Receipts, "receipts"),
+    (NodeKey::Tallies, "tallies"),
+    (NodeKey::Journal, "journal"),
+    (NodeKey::Servers, "servers"),
 ];
 
-impl Key {
+impl NodeKey {
     /// The nodes that every namespace has from the start, with their data. Parents come first.
     pub fn skeleton() -> impl Iterator<Item = (Self, &'static [u8])> {
         let folders = FOLDERS.into_iter().map(|(key, _)| (key, &b""[..]));

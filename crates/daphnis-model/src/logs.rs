@@ -8,13 +8,13 @@ use crate::name::Uid;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AttemptId {
     pub job: Uid,
-    pub slot: u32,
+    pub record_index: u32,
     pub fence: u64,
 }
 
 impl fmt::Display for AttemptId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.job, self.slot, self.fence)
+        write!(f, "{}.{}.{}", self.job, self.record_index, self.fence)
     }
 }
 
@@ -23,8 +23,8 @@ impl FromStr for AttemptId {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
-            let [job, slot, fence] = text.split('.').collect::<Vec<_>>()[..] else { return None };
-            Some(Self { job: job.parse().ok()?, slot: slot.parse().ok()?, fence: fence.parse().ok()? })
+            let [job, record_index, fence] = text.split('.').collect::<Vec<_>>()[..] else { return None };
+            Some(Self { job: job.parse().ok()?, record_index: record_index.parse().ok()?, fence: fence.parse().ok()? })
         };
         parse().ok_or_else(|| format!("`{text}` is not the id of an attempt"))
     }

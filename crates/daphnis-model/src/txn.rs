@@ -1,13 +1,13 @@
 //! Reads and atomic writes of the coordination store, as data. `P` is a `Key`, or a path.
 
-use crate::{journal::Event, layout::Key};
+use crate::{journal::Event, layout::NodeKey};
 
 /// Counts the writes of a node, from 0 at its creation.
 pub type Version = i32;
 
 /// An operation with no `Version` accepts any.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Op<P = Key> {
+pub enum Op<P = NodeKey> {
     Check(P, Option<Version>),
     Create(P, Vec<u8>, Life),
     Set(P, Vec<u8>, Option<Version>),
@@ -69,7 +69,7 @@ impl From<Vec<Op>> for Txn {
 pub enum Rejection {
     /// This node was not as expected. Nothing was stored.
     #[error("{} changed meanwhile", .0.path())]
-    Conflict(Key),
+    Conflict(NodeKey),
     /// Nothing was stored, and trying again soon will not help.
     #[error("{0}")]
     Refused(String),
@@ -79,7 +79,7 @@ pub enum Rejection {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Found<P = Key> {
+pub enum Found<P = NodeKey> {
     Missing,
     Data(Vec<u8>, Version),
     Children(Vec<P>),

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use daphnis_model::{
     encode,
     fleet::Server,
-    layout::{Key, escape},
+    layout::{NodeKey, escape},
     name::{Name, Uid},
     txn::{Life, Op, Rejection},
 };
@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use crate::{
     Common,
     error::{Error, Result},
-    space::Space,
+    space::NamespaceService,
 };
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -27,13 +27,13 @@ pub struct Cluster {
     common: Arc<Common>,
     advert: Server,
     /// The session, or why there is none.
-    session: watch::Sender<std::result::Result<Arc<Session>, String>>,
+    session: watch::Sender<std::result::Result<Arc<StoreSession>, String>>,
 }
 
-struct Session {
+struct StoreSession {
     store: Arc<dyn Store>,
     uid: Uid,
-    spaces: Mutex<BTreeMap<Name, Arc<Space>>>,
+    spaces: Mutex<BTreeMap<Name, Arc<NamespaceService>>>,
 }
 
 impl Cluster {
@@ -47,7 +47,8 @@ impl Cluster {
         loop {
             let error = match self.connector.connect().await {
                 Ok(store) => {
-                    let session = Arc::new(Session { store: store.clone(), uid: new_uid(), spaces: Mutex::default() });
+                    let session =
+                        Arc::new(StoreSession { store: store.clone(), uid: new_uid(), spaces: Mutex::default() });
                     let error = tokio::select! {
                         Err(error) = self.follow_namespaces(&session) => error,
                         () = store.ended() => StoreError::Ended,
@@ -73,7 +74,7 @@ impl Cluster {
         }
     }
 
-    async fn follow_namespaces(&self, session: &Arc<Session>) -> std::result::Result<(), StoreError> {
+    async fn follow_namespaces(&self, session: &Arc<StoreSession>) -> std::result::Result<(), StoreError> {
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
         let _watch = session.store.watch(String::new(), false, Box::new(move |_| notify.notify_one()));
@@ -98,7 +99,7 @@ impl Cluster {
     /// Whoever has a namespace's secret can ruin that one, which must not keep the others from being served.
     async fn open_or_report(
         &self,
-        session: &Session,
+        session: &StoreSession,
         name: &Name,
         create: bool,
     ) -> std::result::Result<(), StoreError> {
@@ -110,10 +111,10 @@ impl Cluster {
     }
 
     /// This server's own node goes with a namespace, so this also tells one that has been made again.
-    async fn forget_deleted(&self, session: &Session) -> std::result::Result<(), StoreError> {
+    async fn forget_deleted(&self, session: &StoreSession) -> std::result::Result<(), StoreError> {
         let mut spaces = session.spaces.lock().await;
         for (name, space) in spaces.clone() {
-            match space.store().get::<Server>(Key::Server(session.uid)).await {
+            match space.store().get::<Server>(NodeKey::Server(session.uid)).await {
                 Ok(None) | Err(StoreError::Unusable(_)) => drop(spaces.remove(&name)),
                 other => drop(other?),
             }
@@ -123,10 +124,10 @@ impl Cluster {
 
     async fn open(
         &self,
-        session: &Session,
+        session: &StoreSession,
         name: &Name,
         create: bool,
-    ) -> std::result::Result<Option<Arc<Space>>, StoreError> {
+    ) -> std::result::Result<Option<Arc<NamespaceService>>, StoreError> {
         let mut spaces = session.spaces.lock().await;
         if let Some(space) = spaces.get(name) {
             return Ok(Some(space.clone()));
@@ -138,7 +139,7 @@ impl Cluster {
         };
         let Some(namespace) = found else { return Ok(None) };
         session.store.verify(&format!("/{}", escape(name))).await?;
-        let key = Key::Server(session.uid);
+        let key = NodeKey::Server(session.uid);
         // Only a write of data tells the store's time.
         let mut advert = vec![Op::Set(key.clone(), encode(&self.advert), None)];
         // An earlier try may have got this far.
@@ -149,7 +150,7 @@ impl Cluster {
             Rejection::Unknown(reason) => StoreError::Unavailable(reason),
             other => StoreError::Unusable(other.to_string()),
         })?;
-        let servers = namespace.get_all::<Server>(&namespace.children(Key::Servers).await?).await?;
+        let servers = namespace.get_all::<Server>(&namespace.children(NodeKey::Servers).await?).await?;
         if let Some((other, _)) = servers.into_iter().flatten().find(|(other, _)| other.history != self.advert.history)
         {
             // Every server opens the default namespace first, so that is where two meet.
@@ -161,28 +162,28 @@ impl Cluster {
                 other.url
             )));
         }
-        let space = Space::start(namespace, self.common.clone(), written.time.unwrap_or_else(crate::now));
+        let space = NamespaceService::start(namespace, self.common.clone(), written.time.unwrap_or_else(crate::now));
         spaces.insert(name.clone(), space.clone());
         Ok(Some(space))
     }
 
-    async fn session(&self) -> Result<Arc<Session>> {
+    async fn session(&self) -> Result<Arc<StoreSession>> {
         _ = tokio::time::timeout(PATIENCE, self.session.subscribe().wait_for(|session| session.is_ok())).await;
         self.session.borrow().clone().map_err(|reason| Error::unavailable(format!("the server is not ready: {reason}")))
     }
 
-    pub async fn space(&self, name: &Name, create: bool) -> Result<Arc<Space>> {
+    pub async fn space(&self, name: &Name, create: bool) -> Result<Arc<NamespaceService>> {
         self.open(&*self.session().await?, name, create).await?.ok_or_else(|| {
             Error::not_found(format!("there is no namespace `{name}`; check --namespace, or apply a job to create it"))
         })
     }
 
     /// By name.
-    pub async fn spaces(&self) -> Result<Vec<Arc<Space>>> {
+    pub async fn spaces(&self) -> Result<Vec<Arc<NamespaceService>>> {
         Ok(self.session().await?.spaces.lock().await.values().cloned().collect())
     }
 
-    pub async fn remove(&self, space: &Space) -> Result<()> {
+    pub async fn remove(&self, space: &NamespaceService) -> Result<()> {
         space.store().remove().await?;
         Ok(self.forget_deleted(&*self.session().await?).await?)
     }

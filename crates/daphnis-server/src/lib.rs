@@ -30,7 +30,7 @@ use daphnis_store::{Connector, Secret};
 use history::History;
 pub use history::Retention;
 pub use service::ADMIN_TOKEN_FILE;
-use service::{App, Gate};
+use service::{App, Authenticator};
 use tokio::net::TcpListener;
 
 /// For a client that connects, and then says nothing.
@@ -66,7 +66,7 @@ pub struct Options {
 struct Common {
     history: History,
     metrics: metrics::Metrics,
-    courier: alerts::Courier,
+    notifier: alerts::Notifier,
     quota: space::Quota,
 }
 
@@ -120,20 +120,26 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         cluster: history.identity().await?,
         invitation: sign_in_code.map(|code| console::Invitation::new(&code, &admin)),
     };
-    let courier = alerts::Courier::new(alerts)?;
+    let notifier = alerts::Notifier::new(alerts)?;
     let quota = space::Quota::new(catalog_limit);
-    let common = Arc::new(Common { history: history.clone(), metrics: metrics::Metrics::default(), courier, quota });
+    let common = Arc::new(Common { history: history.clone(), metrics: metrics::Metrics::default(), notifier, quota });
     let advert = Server { url, history: history.identity().await?, level: Level::OWN };
     let cluster = Arc::new(Cluster::new(connector, common.clone(), advert));
-    let gate = Arc::new(Gate::new(admin, history.clone(), rate_limit));
-    let app = App { cluster: cluster.clone(), common: common.clone(), gate: gate.clone(), secret, saturn_worker };
+    let authenticator = Arc::new(Authenticator::new(admin, history.clone(), rate_limit));
+    let app = App {
+        cluster: cluster.clone(),
+        common: common.clone(),
+        authenticator: authenticator.clone(),
+        secret,
+        saturn_worker,
+    };
     let router = api::router(app.clone(), console::router(app, console));
     let result = tokio::select! {
         result = serve(listener, tls, router) => result,
         error = cluster.keep_connected() => Err(error.into()),
         never = history.keep_within(retention) => never,
         never = alerts::deliver(common) => never,
-        never = gate.keep_fresh() => never,
+        never = authenticator.keep_fresh() => never,
         () = shutdown => Ok(()),
     };
     cluster.close().await;

@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{error::Result, service::App, space::Space};
+use crate::{error::Result, service::App, space::NamespaceService};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -101,7 +101,7 @@ impl Meters {
 }
 
 impl Gauges {
-    async fn read_store(&self, space: &Space) -> Result<()> {
+    async fn read_store(&self, space: &NamespaceService) -> Result<()> {
         let all = labels(space.name(), None);
         let (bytes, fleet, jobs) =
             (space.store().journal_bytes().await?, space.recent_fleet().await?, space.recent_jobs().await?);

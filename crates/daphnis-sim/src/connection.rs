@@ -1,10 +1,10 @@
 //! A host's connection to the store: ordered requests and replies, a follower that lags, and watches.
 
-use daphnis_engine::node::Input;
+use daphnis_engine::executor::Input;
 use daphnis_model::{
     control::Control,
     encode,
-    layout::Key,
+    layout::NodeKey,
     level::Level,
     record::{Attempt, Record, Work},
     time::{Millis, SECOND},
@@ -49,7 +49,7 @@ impl World {
         self.in_session(host, arrival, move |world| world.tell(host, input));
     }
 
-    pub fn serve_read(&mut self, host: usize, keys: &[Key]) {
+    pub fn serve_read(&mut self, host: usize, keys: &[NodeKey]) {
         let Some(view) = self.hosts[host].life.as_ref().map(|life| life.view) else { return };
         let stalest = view.max(self.store.latest().saturating_sub(8));
         let view = self.rng.usize(stalest..=self.store.latest());
@@ -59,16 +59,16 @@ impl World {
     }
 
     /// An old executor is the present engine, blind to all that its version did not know. So is a sabotaged one.
-    fn as_understood(&self, host: usize, key: &Key, found: Found) -> Found {
+    fn as_understood(&self, host: usize, key: &NodeKey, found: Found) -> Found {
         let (sabotage, is_old) = (self.settings.sabotage, self.hosts[host].member.level < Level::OUTAGES);
         match key {
-            Key::Control(_)
+            NodeKey::Control(_)
                 if sabotage == Some(Sabotage::StopCutoff)
                     && let Ok(Some((control, version))) = found.decode::<Control>() =>
             {
                 Found::Data(encode(&Control { stops: Vec::new(), ..control }), version)
             }
-            Key::Record(..)
+            NodeKey::Record(..)
                 if (is_old || sabotage == Some(Sabotage::SuccessorWait))
                     && let Ok(Some((mut record, version))) = found.decode::<Record>() =>
             {
@@ -120,7 +120,7 @@ impl World {
         let is_connected = self.hosts[host].cut_until <= self.now;
         let Some(life) = self.hosts[host].life.as_mut().filter(|life| life.view < zxid) else { return };
         let unseen = &self.store.log[std::mem::replace(&mut life.view, zxid)..zxid];
-        let changed: Vec<Key> =
+        let changed: Vec<NodeKey> =
             unseen.iter().flatten().filter(|key| is_connected && life.watches(key)).cloned().collect();
         changed.into_iter().for_each(|key| self.reply(host, Input::Changed(key)));
     }
@@ -128,7 +128,7 @@ impl World {
     pub fn announce_write(&mut self) {
         let zxid = self.store.latest();
         // Nobody watches leases.
-        if self.store.log[zxid - 1].iter().all(|key| matches!(key, Key::NameHold(_))) {
+        if self.store.log[zxid - 1].iter().all(|key| matches!(key, NodeKey::NameHold(_))) {
             return;
         }
         let written = self.store.log[zxid - 1].clone();

@@ -1,9 +1,9 @@
 //! What goes wrong.
 
-use daphnis_engine::node::Input;
+use daphnis_engine::executor::Input;
 use daphnis_model::{
     fleet::{FleetOrders, Member, MemberId},
-    layout::Key,
+    layout::NodeKey,
     level::Level,
     record::Record,
     time::{DAY, Millis, SECOND},
@@ -86,11 +86,11 @@ impl World {
 
     /// Whether some executor is free to take over, and none has been in trouble lately.
     fn is_calm(&self) -> bool {
-        let orders = self.store.now(&Key::FleetOrders).decode::<FleetOrders>().ok().flatten().unwrap_or_default().0;
+        let orders = self.store.now(&NodeKey::FleetOrders).decode::<FleetOrders>().ok().flatten().unwrap_or_default().0;
         let mut registered = self.hosts.iter().filter_map(|host| Some((host, &host.session.as_ref()?.0))).peekable();
         registered.peek().is_some()
             && registered.all(|(host, id)| {
-                let member = self.store.now(&Key::Member(id.clone())).decode::<Member>().ok().flatten();
+                let member = self.store.now(&NodeKey::Member(id.clone())).decode::<Member>().ok().flatten();
                 host.life.as_ref().is_some_and(|life| life.me == *id)
                     && host.cut_until.max(host.frozen_until) + self.session_timeout < self.now
                     && member.is_some_and(|(member, _)| !member.leaving && member.unhealthy.is_none())
@@ -103,7 +103,7 @@ impl World {
         let (since, mut orphans) = (self.now, self.checker.movable_attempts_of(&vanished.name, is_confirmed));
         // An earlier executor of the same name may still be waited for.
         orphans.retain(|(_, id)| {
-            let record = self.store.now(&Key::Record(id.job, id.slot)).decode::<Record>().ok().flatten();
+            let record = self.store.now(&NodeKey::Record(id.job, id.record_index)).decode::<Record>().ok().flatten();
             record.is_some_and(|(record, _)| record.attempt().is_some_and(|attempt| attempt.holder == *vanished))
         });
         if orphans.is_empty() || !self.is_calm() {

@@ -1,14 +1,14 @@
-//! A simulated host: the real `Node`, and the keepers and the warden that hold it to its deadlines.
+//! A simulated host: the real `Node`, and the keepers and the supervisor that hold it to its deadlines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_engine::{
-    node::{Effect, Exit, Input, Node, Now},
+    executor::{Effect, Exit, Input, Now, StateMachine},
     recovery::Unreleased,
 };
 use daphnis_model::{
     fleet::{Member, MemberId},
-    layout::Key,
+    layout::NodeKey,
     level::Level,
     logs::AttemptId,
     name::Name,
@@ -44,11 +44,11 @@ pub struct Executor {
     pub me: MemberId,
     /// Tells it from the host's other processes.
     pid: u64,
-    pub node: Node,
+    pub machine: StateMachine,
     pub inbox: Vec<Input>,
     /// Its session has ended, and it has no new one yet.
     pub is_rejoining: bool,
-    pub watches: BTreeSet<Key>,
+    pub watches: BTreeSet<NodeKey>,
     pub view: Zxid,
     /// Requests and replies keep their order.
     pub last_request: Millis,
@@ -83,19 +83,19 @@ impl Host {
         }
     }
 
-    pub fn owns(&self, key: &Key) -> bool {
-        self.life
-            .as_ref()
-            .is_some_and(|life| *key == Key::Member(life.me.clone()) || *key == Key::NameHold(self.name.clone()))
+    pub fn owns(&self, key: &NodeKey) -> bool {
+        self.life.as_ref().is_some_and(|life| {
+            *key == NodeKey::Member(life.me.clone()) || *key == NodeKey::NameHold(self.name.clone())
+        })
     }
 }
 
 impl Executor {
-    pub fn new(me: MemberId, pid: u64, node: Node, view: Zxid) -> Self {
+    pub fn new(me: MemberId, pid: u64, machine: StateMachine, view: Zxid) -> Self {
         Self {
             me,
             pid,
-            node,
+            machine,
             inbox: Vec::new(),
             is_rejoining: false,
             watches: BTreeSet::new(),
@@ -108,8 +108,8 @@ impl Executor {
         }
     }
 
-    pub fn watches(&self, key: &Key) -> bool {
-        std::iter::successors(Some(key.clone()), Key::parent).any(|key| self.watches.contains(&key))
+    pub fn watches(&self, key: &NodeKey) -> bool {
+        std::iter::successors(Some(key.clone()), NodeKey::parent).any(|key| self.watches.contains(&key))
     }
 }
 
@@ -168,9 +168,9 @@ impl World {
         let started = std::time::Instant::now();
         for input in std::mem::take(&mut life.inbox) {
             self.traffic.watch_events += u64::from(matches!(input, Input::Changed(_)));
-            life.node.handle(input, now);
+            life.machine.handle(input, now);
         }
-        let (effects, sleep) = (life.node.advance(now), life.node.sleep_for(now));
+        let (effects, sleep) = (life.machine.advance(now), life.machine.sleep_for(now));
         self.traffic.longest_turn = self.traffic.longest_turn.max(started.elapsed());
         self.wake(host, self.now + sleep.clamp(1, LONGEST_SLEEP));
         for effect in effects {

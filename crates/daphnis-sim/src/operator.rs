@@ -4,15 +4,15 @@ use daphnis_engine::{
     Job,
     edit::{Edit, Request, Runs},
     eligibility::Fleet,
+    reconcile::{self, Snapshot},
     shard,
-    tidy::{self, Survey},
 };
 use daphnis_model::{
     control::{Control, Resume},
     encode,
     fleet::FleetOrders,
     job::JobSpec,
-    layout::Key,
+    layout::NodeKey,
     level::{Format, Level},
     name::{Name, Uid},
     record::Record,
@@ -66,9 +66,9 @@ impl World {
     }
 
     fn job(&self, name: &Name) -> Option<Job> {
-        let (control, version) = self.store.now(&Key::Control(name.clone())).decode::<Control>().ok()??;
+        let (control, version) = self.store.now(&NodeKey::Control(name.clone())).decode::<Control>().ok()??;
         Job::assemble(name, &control, version, |revision| {
-            Some(self.store.now(&Key::Definition(control.uid, revision)).decode().ok()??.0)
+            Some(self.store.now(&NodeKey::Definition(control.uid, revision)).decode().ok()??.0)
         })
     }
 
@@ -82,18 +82,18 @@ impl World {
     }
 
     pub fn level(&self) -> Level {
-        self.store.now(&Key::Format).decode::<Format>().ok().flatten().unwrap_or_default().0.level
+        self.store.now(&NodeKey::Format).decode::<Format>().ok().flatten().unwrap_or_default().0.level
     }
 
     /// Returns whether the namespace is at `level` now.
     fn raise_level(&mut self, level: Level) -> bool {
-        let member = |key: Key| match (self.store.now(&key).decode().ok()??, key) {
-            ((member, _), Key::Member(id)) => Some((id, member)),
+        let member = |key: NodeKey| match (self.store.now(&key).decode().ok()??, key) {
+            ((member, _), NodeKey::Member(id)) => Some((id, member)),
             _ => None,
         };
-        let members = self.store.now(&Key::Members).into_children().into_iter().filter_map(member).collect();
+        let members = self.store.now(&NodeKey::Members).into_children().into_iter().filter_map(member).collect();
         if self.level() < level && (Fleet { members, ..Fleet::default() }).below(level).next().is_none() {
-            _ = self.commit("server", &vec![Op::Set(Key::Format, encode(&Format { level }), None)].into());
+            _ = self.commit("server", &vec![Op::Set(NodeKey::Format, encode(&Format { level }), None)].into());
         }
         self.level() >= level
     }
@@ -115,7 +115,7 @@ impl World {
             Some(job) if job.control.deleted => return,
             Some(job) => Edit::of(&job, now),
             None => {
-                let floor = self.store.now(&Key::Floor).decode().ok().flatten().unwrap_or_default();
+                let floor = self.store.now(&NodeKey::Floor).decode().ok().flatten().unwrap_or_default();
                 Edit::create(name.clone(), Uid(self.new_id().into()), &spec, &hosts, floor, now)
             }
         };
@@ -175,26 +175,29 @@ impl World {
         self.within(30, move |world| {
             if world.is_troubled && world.commit("server", &txn).is_ok() && world.rng.bool() {
                 world.last_disturbance = world.now;
-                world.within(10, move |world| _ = world.tidy(&name));
+                world.within(10, move |world| _ = world.reconcile(&name));
             }
         });
     }
 
-    fn tidy(&mut self, name: &Name) -> Option<()> {
+    fn reconcile(&mut self, name: &Name) -> Option<()> {
         let job = self.job(name)?;
-        let record = |slot| self.store.now(&Key::Record(job.control.uid, slot)).decode::<Record>().ok().flatten();
-        let stored =
-            |slot| record(slot).map_or_else(|| shard::unwritten(&job), |(record, version)| (record, Some(version)));
-        let survey = Survey {
+        let record = |record_index| {
+            self.store.now(&NodeKey::Record(job.control.uid, record_index)).decode::<Record>().ok().flatten()
+        };
+        let stored = |record_index| {
+            record(record_index).map_or_else(|| shard::unwritten(&job), |(record, version)| (record, Some(version)))
+        };
+        let snapshot = Snapshot {
             records: (0..job.control.extent).map(stored).collect(),
-            floor: self.store.now(&Key::Floor).decode().ok()??,
+            floor: self.store.now(&NodeKey::Floor).decode().ok()??,
         };
         let now = self.server_time();
         let mut writes = Vec::new();
-        if self.store.now(&Key::Members).into_children().is_empty() {
-            writes = tidy::tend_without_executors(&job, &survey, now);
+        if self.store.now(&NodeKey::Members).into_children().is_empty() {
+            writes = reconcile::step_without_executors(&job, &snapshot, now);
         }
-        for txn in writes.into_iter().chain(tidy::tidy(&job, &survey, now)) {
+        for txn in writes.into_iter().chain(reconcile::reconcile(&job, &snapshot, now)) {
             self.within(30, move |world| _ = world.commit("server", &txn));
         }
         Some(())
@@ -209,16 +212,17 @@ impl World {
     }
 
     pub fn order_fleet(&mut self, change: impl FnOnce(&mut FleetOrders)) {
-        let mut orders: FleetOrders = self.store.now(&Key::FleetOrders).decode().ok().flatten().unwrap_or_default().0;
+        let mut orders: FleetOrders =
+            self.store.now(&NodeKey::FleetOrders).decode().ok().flatten().unwrap_or_default().0;
         change(&mut orders);
         self.last_disturbance = self.now;
-        _ = self.commit("server", &vec![Op::Set(Key::FleetOrders, encode(&orders), None)].into());
+        _ = self.commit("server", &vec![Op::Set(NodeKey::FleetOrders, encode(&orders), None)].into());
     }
 
     pub fn unfinished_order(&self) -> Option<String> {
         self.jobs()
             .into_iter()
-            .find(tidy::is_needed)
+            .find(reconcile::is_needed)
             .map(|job| format!("job {} is never tidied: {:?}", job.name, job.control))
     }
 }

@@ -1,13 +1,15 @@
 //! Simulated attempts, with their keepers and the stop ladder.
 
 use daphnis_engine::{
-    node::{Halt, Input, Launch},
+    executor::{Halt, Input, Launch},
     shard::{Ending, Verdict},
 };
 use daphnis_model::{Blob, logs::AttemptId, run::StopCause, time::Millis};
 
-use crate::faults::Mix;
-use crate::world::{HANG, World};
+use crate::{
+    faults::Mix,
+    world::{HANG, World},
+};
 
 pub const GRACE: Millis = 600;
 

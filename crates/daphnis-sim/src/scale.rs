@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use daphnis_engine::{edit::Edit, node::Effect};
+use daphnis_engine::{edit::Edit, executor::Effect};
 use daphnis_model::{
     fleet::Page,
     job::{JobSpec, Shards},
-    layout::Key,
+    layout::NodeKey,
     name::{Name, Uid},
     time::SECOND,
     txn::Op,
@@ -87,12 +87,12 @@ pub fn measure(executors: u32, shards_each: u32, mut report: impl FnMut(&str, Co
 fn owners(world: &World) -> BTreeMap<(Name, u32), u32> {
     let mut owners = BTreeMap::new();
     for key in world.store.keys() {
-        if let Key::Page(member, _) = key
+        if let NodeKey::Page(member, _) = key
             && let Ok(Some((page, _))) = world.store.now(key).decode::<Page>()
         {
-            owners.extend(
-                page.iter().flat_map(|(job, slots)| slots.iter().map(|slot| ((job.clone(), *slot), member.sequence))),
-            );
+            owners.extend(page.iter().flat_map(|(job, slots)| {
+                slots.iter().map(|record_index| ((job.clone(), *record_index), member.sequence))
+            }));
         }
     }
     owners

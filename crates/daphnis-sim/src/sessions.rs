@@ -1,13 +1,13 @@
 //! How executors come and go: sessions that open and expire, crashes, and the clean-up after them.
 
 use daphnis_engine::{
-    node::{Config, Input, Node, Registration},
+    executor::{Config, Input, Registration, StateMachine},
     recovery::{Note, Processes, Unreleased},
 };
 use daphnis_model::{
     encode,
     fleet::{Member, MemberId},
-    layout::Key,
+    layout::NodeKey,
     level::Level,
     name::Uid,
     record::Record,
@@ -36,9 +36,9 @@ impl World {
         let registration = self.register(host, &member);
         let (me, drain_timeout) = (registration.me.clone(), self.rng.bool().then_some(2 * SECOND));
         let has_remote_store = member.level >= Level::OUTAGES;
-        let node = Node::new(Config { registration, member, drain_timeout, has_remote_store });
+        let machine = StateMachine::new(Config { registration, member, drain_timeout, has_remote_store });
         (self.hosts[host].frozen_until, self.hosts[host].is_unhealthy) = (0, false);
-        self.hosts[host].life = Some(Executor::new(me, self.new_id(), node, self.store.latest()));
+        self.hosts[host].life = Some(Executor::new(me, self.new_id(), machine, self.store.latest()));
         self.turn(host);
     }
 
@@ -51,7 +51,7 @@ impl World {
         let me = MemberId { sequence: id as u32, name: self.hosts[host].name.clone(), incarnation: Uid(id.into()) };
         self.trace(|| format!("{me} joins, with a skew of {}: {member:?}", self.hosts[host].skew));
         self.keep(host, Note::Joining(me.incarnation));
-        let nodes = [(Key::Member(me.clone()), encode(member)), (Key::NameHold(me.name.clone()), Vec::new())];
+        let nodes = [(NodeKey::Member(me.clone()), encode(member)), (NodeKey::NameHold(me.name.clone()), Vec::new())];
         _ = self.commit("", &nodes.map(|(key, data)| Op::Create(key, data, Life::Ephemeral)).to_vec().into());
         self.hosts[host].session = Some((me.clone(), self.now));
         self.expire(host, me.clone());
@@ -86,7 +86,7 @@ impl World {
         if !self.can_register(host) || self.hosts[host].frozen_until > self.now {
             return self.in_life(host, self.now + RETRY, move |world| world.rejoin(host));
         }
-        let Some(member) = self.hosts[host].life.as_ref().map(|life| life.node.member().clone()) else { return };
+        let Some(member) = self.hosts[host].life.as_ref().map(|life| life.machine.member().clone()) else { return };
         let registration = self.register(host, &member);
         let Some(life) = &mut self.hosts[host].life else { return };
         (life.me, life.view, life.is_rejoining) = (registration.me.clone(), self.store.latest(), false);
@@ -113,7 +113,7 @@ impl World {
     fn end_session(&mut self, host: usize, member: &MemberId, is_confirmed: bool) {
         if self.hosts[host].session.take_if(|(current, _)| current == member).is_some() {
             self.trace(|| format!("{member} vanishes"));
-            let nodes = [Key::Member(member.clone()), Key::NameHold(member.name.clone())];
+            let nodes = [NodeKey::Member(member.clone()), NodeKey::NameHold(member.name.clone())];
             _ = self.commit("", &nodes.map(|key| Op::Delete(key, None)).to_vec().into());
             self.time_failover(member, is_confirmed);
         }
@@ -126,32 +126,32 @@ impl World {
         }
     }
 
-    /// Ends the executor and all that it started. A warden that survives frees its shards, and starts another.
-    pub fn kill(&mut self, host: usize, has_warden: bool) {
+    /// Ends the executor and all that it started. A supervisor that survives frees its shards, and starts another.
+    pub fn kill(&mut self, host: usize, has_supervisor: bool) {
         let Some(life) = self.hosts[host].life.take() else { return };
         self.trace(|| format!("{} ends", life.me));
         life.processes.into_keys().for_each(|id| self.checker.on_exit(id, None));
         let mut kept = std::mem::take(&mut self.hosts[host].kept);
         kept.add(Note::Joining(life.me.incarnation));
-        if has_warden || self.rng.u8(..3) > 0 {
+        if has_supervisor || self.rng.u8(..3) > 0 {
             self.hosts[host].inherited.push(kept);
         } else {
             self.trace(|| format!("host{host} is replaced, so its disk is lost"));
             self.checker.on_disk_lost(&life.me.name);
             self.within(30 * SECOND, move |world| world.declare_dead(host, &kept));
         }
-        if has_warden {
+        if has_supervisor {
             let reachable = self.hosts[host].cut_until.max(self.now);
             self.at(reachable + 10, move |world| world.recover(host));
         }
-        self.within(if has_warden { SECOND } else { 12 * SECOND }, move |world| world.boot(host));
+        self.within(if has_supervisor { SECOND } else { 12 * SECOND }, move |world| world.boot(host));
     }
 
-    /// What a warden does after a crash, and an executor at its start.
+    /// What a supervisor does after a crash, and an executor at its start.
     fn recover(&mut self, host: usize) {
         if self.hosts[host].cut_until <= self.now {
             for kept in std::mem::take(&mut self.hosts[host].inherited) {
-                self.release(host, &kept, kept.attempts().map(|id| (id.job, id.slot)).collect());
+                self.release(host, &kept, kept.attempts().map(|id| (id.job, id.record_index)).collect());
             }
         }
     }
@@ -160,16 +160,18 @@ impl World {
     fn declare_dead(&mut self, host: usize, lost: &Unreleased) {
         let mut known = Unreleased::default();
         known.incarnations.clone_from(&lost.incarnations);
-        let shard = |key: &Key| if let Key::Record(job, slot) = key { Some((*job, *slot)) } else { None };
+        let shard = |key: &NodeKey| {
+            if let NodeKey::Record(job, record_index) = key { Some((*job, *record_index)) } else { None }
+        };
         self.release(host, &known, self.store.keys().filter_map(shard).collect());
     }
 
     fn release(&mut self, host: usize, kept: &Unreleased, shards: Vec<(Uid, u32)>) {
-        for (job, slot) in shards {
-            let key = Key::Record(job, slot);
+        for (job, record_index) in shards {
+            let key = NodeKey::Record(job, record_index);
             let Ok(Some((stored, version))) = self.store.now(&key).decode::<Record>() else { continue };
             let mut record = stored.clone();
-            kept.amend((job, slot), &mut record, |_| Processes::Gone);
+            kept.amend((job, record_index), &mut record, |_| Processes::Gone);
             if record != stored {
                 _ = self.commit("recovery", &vec![Op::Set(key, encode(&record), Some(version))].into());
             }

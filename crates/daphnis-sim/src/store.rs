@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
-    layout::Key,
+    layout::NodeKey,
     txn::{Found, Life, Op, Version},
 };
 
@@ -15,10 +15,10 @@ type Node = Option<(Vec<u8>, Version)>;
 #[derive(Default)]
 pub struct Store {
     /// Every state that each node has had, oldest first.
-    history: BTreeMap<Key, Vec<(Zxid, Node)>>,
-    children: BTreeMap<Key, BTreeSet<Key>>,
+    history: BTreeMap<NodeKey, Vec<(Zxid, Node)>>,
+    children: BTreeMap<NodeKey, BTreeSet<NodeKey>>,
     /// The nodes that each write changed.
-    pub log: Vec<Vec<Key>>,
+    pub log: Vec<Vec<NodeKey>>,
     pub ignores_record_versions: bool,
 }
 
@@ -26,7 +26,7 @@ impl Store {
     pub fn new() -> Self {
         let mut store = Self::default();
         let skeleton: Vec<Op> =
-            Key::skeleton().map(|(key, data)| Op::Create(key, data.into(), Life::Lasting)).collect();
+            NodeKey::skeleton().map(|(key, data)| Op::Create(key, data.into(), Life::Lasting)).collect();
         _ = store.write(&skeleton);
         store
     }
@@ -35,11 +35,11 @@ impl Store {
         self.log.len()
     }
 
-    fn node(&self, key: &Key, at: Zxid) -> Option<&(Vec<u8>, Version)> {
+    fn node(&self, key: &NodeKey, at: Zxid) -> Option<&(Vec<u8>, Version)> {
         self.history.get(key)?.iter().rev().find(|(zxid, _)| *zxid <= at)?.1.as_ref()
     }
 
-    pub fn read(&self, key: &Key, at: Zxid) -> Found {
+    pub fn read(&self, key: &NodeKey, at: Zxid) -> Found {
         match self.node(key, at) {
             None => Found::Missing,
             Some(_) if key.is_folder() => {
@@ -50,24 +50,24 @@ impl Store {
         }
     }
 
-    pub fn now(&self, key: &Key) -> Found {
+    pub fn now(&self, key: &NodeKey) -> Found {
         self.read(key, self.latest())
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+    pub fn keys(&self) -> impl Iterator<Item = &NodeKey> {
         self.history.keys().filter(|key| self.node(key, self.latest()).is_some())
     }
 
     /// Applies all of `ops`, or none and returns the node in conflict.
-    pub fn write(&mut self, ops: &[Op]) -> Result<(), Key> {
-        let mut changes: BTreeMap<&Key, Node> = BTreeMap::new();
+    pub fn write(&mut self, ops: &[Op]) -> Result<(), NodeKey> {
+        let mut changes: BTreeMap<&NodeKey, Node> = BTreeMap::new();
         for op in ops {
-            let version_of = |key: &Key| match changes.get(key) {
+            let version_of = |key: &NodeKey| match changes.get(key) {
                 Some(node) => node.as_ref().map(|node| node.1),
                 None => self.node(key, self.latest()).map(|node| node.1),
             };
             let (key, current) = (op.node(), version_of(op.node()));
-            let is_unchecked = self.ignores_record_versions && matches!(key, Key::Record(..));
+            let is_unchecked = self.ignores_record_versions && matches!(key, NodeKey::Record(..));
             let is_at = |expected: &Option<Version>| {
                 current.is_some() && (is_unchecked || expected.is_none() || *expected == current)
             };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use daphnis_model::{
-    layout::Key,
+    layout::NodeKey,
     level::Level,
     time::{Millis, SECOND},
     txn::Txn,
@@ -100,9 +100,9 @@ impl World {
     }
 
     /// Applies a write, shows it to the checker, and lets watchers hear of it.
-    pub fn commit(&mut self, writer: &str, txn: &Txn) -> Result<(), Key> {
+    pub fn commit(&mut self, writer: &str, txn: &Txn) -> Result<(), NodeKey> {
         let result = self.store.write(&txn.ops);
-        if !txn.ops.iter().any(|op| matches!(op.node(), Key::NameHold(_))) {
+        if !txn.ops.iter().any(|op| matches!(op.node(), NodeKey::NameHold(_))) {
             self.trace(|| {
                 let writes = txn.ops.iter().filter(|op| !matches!(op, daphnis_model::txn::Op::Check(..)));
                 let writes: Vec<_> =
@@ -176,7 +176,7 @@ impl World {
     }
 
     fn leftover(&self) -> Option<String> {
-        let is_alive = |key: &Key| self.hosts.iter().any(|host| host.owns(key));
+        let is_alive = |key: &NodeKey| self.hosts.iter().any(|host| host.owns(key));
         let node = self.store.keys().find(|key| key.parent().is_some() && !is_alive(key));
         node.map(|key| format!("{} is left over", key.path())).or_else(|| self.checker.live_process())
     }

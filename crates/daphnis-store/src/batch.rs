@@ -10,7 +10,7 @@ use std::{
 
 use daphnis_model::{
     encode,
-    layout::Key,
+    layout::NodeKey,
     limits::WRITE_BYTES,
     name::Uid,
     txn::{Life, Op, Rejection, Txn},
@@ -95,7 +95,8 @@ impl Writer {
             Ok(_) => Ok(()),
             Err(WriteError::Conflict(index)) if index < owners.len() => {
                 let failed = &ops[index];
-                let key = failed.node().strip_prefix(&*self.root).and_then(Key::from_path).unwrap_or(Key::Journal);
+                let key =
+                    failed.node().strip_prefix(&*self.root).and_then(NodeKey::from_path).unwrap_or(NodeKey::Journal);
                 let mut culprits = vec![batch.remove(owners[index])];
                 if matches!(failed, Op::Check(..)) {
                     culprits.extend(batch.extract_if(owners[index].., |pending| pending.ops.contains(failed)));
@@ -131,7 +132,7 @@ impl Writer {
             batch.iter().map(|pending| &pending.events[..]).filter(|events| !events.is_empty()).collect();
         if !events.is_empty() {
             let data = [b"[", &events.join(&b',')[..], b"]"].concat();
-            let key = Key::Batch(self.uid, self.batches.fetch_add(1, Relaxed), data.len() as u32);
+            let key = NodeKey::Batch(self.uid, self.batches.fetch_add(1, Relaxed), data.len() as u32);
             ops.push(Op::Create(format!("{}{}", self.root, key.path()), data, Life::Lasting));
         }
         (ops, owners)

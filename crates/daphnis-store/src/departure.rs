@@ -1,11 +1,11 @@
-//! What others write on behalf of an executor that has died: its warden, its successor on the host, or an admin.
+//! What others write on behalf of an executor that has died: its supervisor, its successor on the host, or an admin.
 
 use std::time::Duration;
 
 use daphnis_model::{
     encode,
     fleet::{MemberId, NameHold},
-    layout::Key,
+    layout::NodeKey,
     name::Uid,
     record::Record,
     txn::{Op, Rejection},
@@ -21,25 +21,26 @@ const RENEWAL_POLL: Duration = Duration::from_millis(200);
 impl Namespace {
     /// The registered executors.
     pub async fn members(&self) -> Result<Vec<MemberId>, Error> {
-        let keys = self.children(Key::Members).await?.into_iter();
-        Ok(keys.filter_map(|key| if let Key::Member(id) = key { Some(id) } else { None }).collect())
+        let keys = self.children(NodeKey::Members).await?.into_iter();
+        Ok(keys.filter_map(|key| if let NodeKey::Member(id) = key { Some(id) } else { None }).collect())
     }
 
-    /// Lets `amend` change the records of these jobs and slots. One that is written meanwhile is read again.
+    /// Lets `amend` change the records of these jobs and record indexes. One that is written meanwhile is read again.
     pub async fn amend_records(
         &self,
         mut shards: Vec<(Uid, u32)>,
         amend: impl Fn((Uid, u32), &mut Record),
     ) -> Result<(), Error> {
         while !shards.is_empty() {
-            let keys: Vec<Key> = shards.iter().map(|(job, slot)| Key::Record(*job, *slot)).collect();
+            let keys: Vec<NodeKey> =
+                shards.iter().map(|(job, record_index)| NodeKey::Record(*job, *record_index)).collect();
             let (mut amended, mut writes) = (Vec::new(), Vec::new());
             for (shard, found) in shards.drain(..).zip(self.get_all::<Record>(&keys).await?) {
                 let Some((stored, version)) = found else { continue };
                 let mut record = stored.clone();
                 amend(shard, &mut record);
                 if record != stored {
-                    let write = Op::Set(Key::Record(shard.0, shard.1), encode(&record), Some(version));
+                    let write = Op::Set(NodeKey::Record(shard.0, shard.1), encode(&record), Some(version));
                     amended.push(shard);
                     writes.push(self.commit(vec![write].into()));
                 }
@@ -58,7 +59,7 @@ impl Namespace {
     /// Deletes a dead executor's ephemeral nodes, so that its shards need not wait for its session to expire.
     pub async fn evict(&self, member: &MemberId) -> Result<(), Error> {
         // The two nodes come and go together, so while the member exists, the name is its own.
-        let nodes = [Key::Member(member.clone()), Key::NameHold(member.name.clone())];
+        let nodes = [NodeKey::Member(member.clone()), NodeKey::NameHold(member.name.clone())];
         match self.write_now(nodes.map(|key| Op::Delete(key, None)).into()).await {
             Ok(_) | Err(Rejection::Conflict(_)) => Ok(()),
             Err(Rejection::Unknown(reason) | Rejection::Refused(reason)) => Err(Error::Unavailable(reason)),
@@ -68,7 +69,7 @@ impl Namespace {
     /// Watches for a few seconds whether the member still renews its lease, and so is certainly alive.
     pub async fn is_renewing(&self, member: &MemberId) -> Result<bool, Error> {
         let renewals = async || {
-            let hold = self.get::<NameHold>(Key::NameHold(member.name.clone())).await?;
+            let hold = self.get::<NameHold>(NodeKey::NameHold(member.name.clone())).await?;
             Ok::<_, Error>(hold.filter(|(hold, _)| hold.incarnation == member.incarnation).map(|(_, version)| version))
         };
         let (started, Some(first)) = (tokio::time::Instant::now(), renewals().await?) else { return Ok(false) };

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use daphnis_model::{
     decode,
-    layout::{Key, escape, unescape},
+    layout::{NodeKey, escape, unescape},
     level::{Format, Level},
     limits::READ_BYTES,
     name::Name,
@@ -62,7 +62,7 @@ impl Namespace {
                 return Ok(namespace);
             }
             let root = format!("/{}", escape(name));
-            let nodes = Key::skeleton().map(|(key, data)| (format!("{root}{}", key.path()), data.to_vec()));
+            let nodes = NodeKey::skeleton().map(|(key, data)| (format!("{root}{}", key.path()), data.to_vec()));
             match store
                 .write(&nodes.map(|(path, data)| Op::Create(path, data, Life::Lasting)).collect::<Vec<_>>())
                 .await
@@ -76,18 +76,18 @@ impl Namespace {
 
     /// What the journal takes of the store's memory.
     pub async fn journal_bytes(&self) -> Result<u64, Error> {
-        let size = |key: Key| if let Key::Batch(.., bytes) = key { u64::from(bytes) + NODE_BYTES } else { 0 };
-        Ok(self.children(Key::Journal).await?.into_iter().map(size).sum())
+        let size = |key: NodeKey| if let NodeKey::Batch(.., bytes) = key { u64::from(bytes) + NODE_BYTES } else { 0 };
+        Ok(self.children(NodeKey::Journal).await?.into_iter().map(size).sum())
     }
 
     /// Deletes the namespace, all at once. It must have no job and no executor, and so only a few nodes.
     pub async fn remove(&self) -> Result<(), Error> {
-        let mut level: Vec<Key> = Key::skeleton().map(|(key, _)| key).collect();
+        let mut level: Vec<NodeKey> = NodeKey::skeleton().map(|(key, _)| key).collect();
         let mut paths = Vec::new();
         while !level.is_empty() {
             // These two are deleted without what may be in them, so a job or an executor makes the write fail.
-            let is_emptied = |key: &&Key| key.is_folder() && !matches!(key, Key::Controls | Key::Members);
-            let folders: Vec<Key> = level.iter().filter(is_emptied).cloned().collect();
+            let is_emptied = |key: &&NodeKey| key.is_folder() && !matches!(key, NodeKey::Controls | NodeKey::Members);
+            let folders: Vec<NodeKey> = level.iter().filter(is_emptied).cloned().collect();
             paths.extend(level.iter().map(|key| self.path(key)));
             level = self.read(&folders).await?.into_iter().flat_map(Found::into_children).collect();
         }
@@ -98,13 +98,13 @@ impl Namespace {
         })
     }
 
-    pub fn path(&self, key: &Key) -> String {
+    pub fn path(&self, key: &NodeKey) -> String {
         format!("{}{}", self.root, key.path())
     }
 
     /// Waits out a lost connection, for as long as the session lasts. It asks for as many keys at a time as cannot
     /// make too large a reply.
-    pub async fn read(&self, mut keys: &[Key]) -> Result<Vec<Found>, Error> {
+    pub async fn read(&self, mut keys: &[NodeKey]) -> Result<Vec<Found>, Error> {
         let mut found = Vec::with_capacity(keys.len());
         while !keys.is_empty() {
             let mut bytes = 0;
@@ -119,9 +119,9 @@ impl Namespace {
         Ok(found)
     }
 
-    async fn read_at_once(&self, keys: &[Key]) -> Result<Vec<Found>, Error> {
+    async fn read_at_once(&self, keys: &[NodeKey]) -> Result<Vec<Found>, Error> {
         let read =
-            |key: &Key| if key.is_folder() { Read::Children(self.path(key)) } else { Read::Data(self.path(key)) };
+            |key: &NodeKey| if key.is_folder() { Read::Children(self.path(key)) } else { Read::Data(self.path(key)) };
         let reads: Vec<Read> = keys.iter().map(read).collect();
         let answers = loop {
             match self.store.read(&reads).await {
@@ -137,16 +137,16 @@ impl Namespace {
         Ok(typed.collect())
     }
 
-    pub async fn children(&self, folder: Key) -> Result<Vec<Key>, Error> {
+    pub async fn children(&self, folder: NodeKey) -> Result<Vec<NodeKey>, Error> {
         Ok(self.read(&[folder]).await?.into_iter().flat_map(Found::into_children).collect())
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, key: Key) -> Result<Option<(T, Version)>, Error> {
+    pub async fn get<T: DeserializeOwned>(&self, key: NodeKey) -> Result<Option<(T, Version)>, Error> {
         Ok(self.get_all(&[key]).await?.pop().flatten())
     }
 
-    pub async fn get_all<T: DeserializeOwned>(&self, keys: &[Key]) -> Result<Vec<Option<(T, Version)>>, Error> {
-        let decode = |(key, found): (&Key, Found)| {
+    pub async fn get_all<T: DeserializeOwned>(&self, keys: &[NodeKey]) -> Result<Vec<Option<(T, Version)>>, Error> {
+        let decode = |(key, found): (&NodeKey, Found)| {
             found.decode().map_err(|error| Error::Unusable(format!("cannot read {}: {error}", self.path(key))))
         };
         keys.iter().zip(self.read(keys).await?).map(decode).collect()
@@ -168,9 +168,10 @@ impl Namespace {
     }
 
     /// See [`Store::watch`]. The watch of a folder covers all that is below it.
-    pub fn watch(&self, key: &Key, changed: impl Fn(Key) + Send + Sync + 'static) -> Watch {
+    pub fn watch(&self, key: &NodeKey, changed: impl Fn(NodeKey) + Send + Sync + 'static) -> Watch {
         let root = self.root.clone();
-        let typed = move |path: &str| path.strip_prefix(&*root).and_then(Key::from_path).into_iter().for_each(&changed);
+        let typed =
+            move |path: &str| path.strip_prefix(&*root).and_then(NodeKey::from_path).into_iter().for_each(&changed);
         self.store.watch(self.path(key), key.is_folder(), Box::new(typed))
     }
 }

@@ -21,12 +21,12 @@ const CLUSTER_USER: &str = "daphnis";
 #[derive(Clone, PartialEq)]
 pub struct Secret {
     namespace: Option<Name>,
-    first: Key,
-    second: Option<Key>,
+    first: SecretKey,
+    second: Option<SecretKey>,
 }
 
 #[derive(Clone, PartialEq)]
-struct Key {
+struct SecretKey {
     text: String,
     /// For a namespace's key, how access lists name the cluster's. It opens nothing.
     cluster_digest: Option<String>,
@@ -41,7 +41,7 @@ pub fn random_token() -> std::io::Result<String> {
 
 impl Secret {
     pub fn generate() -> std::io::Result<Self> {
-        Ok(Self { namespace: None, first: Key { text: random_token()?, cluster_digest: None }, second: None })
+        Ok(Self { namespace: None, first: SecretKey { text: random_token()?, cluster_digest: None }, second: None })
     }
 
     /// The one namespace that this secret opens. `None` for the cluster's.
@@ -54,8 +54,10 @@ impl Secret {
         if let Some(own) = &self.namespace {
             return (own == name).then(|| self.clone());
         }
-        let derive =
-            |key: &Key| Key { text: key.derive(&format!("namespace {name}")), cluster_digest: Some(key.digest()) };
+        let derive = |key: &SecretKey| SecretKey {
+            text: key.derive(&format!("namespace {name}")),
+            cluster_digest: Some(key.digest()),
+        };
         Some(Self {
             namespace: Some(name.clone()),
             first: derive(&self.first),
@@ -75,12 +77,12 @@ impl Secret {
 
     /// ZooKeeper's `user:password`, for each key. The secret itself never goes over the wire.
     pub(crate) fn credentials(&self) -> Vec<String> {
-        self.keys().map(Key::credentials).collect()
+        self.keys().map(SecretKey::credentials).collect()
     }
 
     /// For each key, the ids that an access list needs for it: the cluster's, and the namespace's if this is one's.
     pub(crate) fn access_ids(&self) -> Vec<Vec<String>> {
-        let ids = |key: &Key| {
+        let ids = |key: &SecretKey| {
             let cluster = key.cluster_digest.iter().map(|digest| format!("{CLUSTER_USER}:{digest}"));
             cluster.chain([format!("{}:{}", key.user(), key.digest())]).collect()
         };
@@ -96,12 +98,12 @@ impl Secret {
         written.collect::<Vec<_>>().join(",")
     }
 
-    fn keys(&self) -> impl Iterator<Item = &Key> {
+    fn keys(&self) -> impl Iterator<Item = &SecretKey> {
         [&self.first].into_iter().chain(&self.second)
     }
 }
 
-impl Key {
+impl SecretKey {
     fn user(&self) -> &'static str {
         if self.cluster_digest.is_some() { "daphnis-namespace" } else { CLUSTER_USER }
     }
@@ -145,7 +147,7 @@ impl FromStr for Secret {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parts = text.split([',', '\n']).map(|part| part.trim_start_matches('\u{feff}').trim());
-        let mut keys = parts.filter(|part| !part.is_empty()).map(Key::parse);
+        let mut keys = parts.filter(|part| !part.is_empty()).map(SecretKey::parse);
         let (namespace, first) = keys.next().ok_or_else(too_short)??;
         let second = keys.next().transpose()?;
         if keys.next().is_some() || second.as_ref().is_some_and(|(other, _)| *other != namespace) {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 
 use daphnis_model::{
     journal::{Event, What},
-    layout::Key,
+    layout::NodeKey,
     name::{Name, Uid},
     txn::{Found, Life, Op, Rejection, Txn},
 };
@@ -123,40 +123,47 @@ async fn watches_report_their_node_or_their_tree(connector: &dyn Connector) {
 
 async fn a_write_past_the_limit_is_refused_and_harms_nothing(connector: &dyn Connector) {
     let space = Namespace::open(&connector.connect().await.unwrap(), &name("big")).await.unwrap();
-    let put = |slot, bytes| space.commit(vec![Op::put(Key::Record(Uid(1), slot), vec![b'x'; bytes], None)].into());
+    let put = |record_index, bytes| {
+        space.commit(vec![Op::put(NodeKey::Record(Uid(1), record_index), vec![b'x'; bytes], None)].into())
+    };
     let results = join_all([put(0, 500 << 10), put(1, 2 << 20), put(2, 500 << 10), put(3, 500 << 10)]).await;
     assert!(
         matches!(&results[..], [Ok(()), Err(Rejection::Refused(reason)), Ok(()), Ok(())] if reason.contains("900 KiB")),
         "{results:?}"
     );
     // The paths alone are more than one request can hold.
-    let keys: Vec<Key> = (0..2000).map(|number| Key::Control(name(&format!("{number}{}", "名".repeat(120))))).collect();
+    let keys: Vec<NodeKey> =
+        (0..2000).map(|number| NodeKey::Control(name(&format!("{number}{}", "名".repeat(120))))).collect();
     assert_eq!(space.read(&keys).await.unwrap(), vec![Found::Missing; 2000]);
 }
 
 async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector: &dyn Connector) {
     let space = Namespace::open(&connector.connect().await.unwrap(), &name("名前 🧾")).await.unwrap();
-    let commits = (0..600).map(|slot| {
-        let guard = match slot % 6 {
-            1 => Op::Check(Key::Floor, Some(9)),
-            4 => Op::Check(Key::Tally(Uid(slot.into())), None),
-            _ => Op::Check(Key::Floor, Some(0)),
+    let commits = (0..600).map(|record_index| {
+        let guard = match record_index % 6 {
+            1 => Op::Check(NodeKey::Floor, Some(9)),
+            4 => Op::Check(NodeKey::Tally(Uid(record_index.into())), None),
+            _ => Op::Check(NodeKey::Floor, Some(0)),
         };
-        let events = vec![Event { job: name("job"), uid: Uid(1), at: slot.into(), what: What::Deleted {} }];
-        space.commit(Txn { ops: vec![guard, Op::put(Key::Record(Uid(1), slot), Vec::new(), None)], events })
+        let events = vec![Event { job: name("job"), uid: Uid(1), at: record_index.into(), what: What::Deleted {} }];
+        space.commit(Txn { ops: vec![guard, Op::put(NodeKey::Record(Uid(1), record_index), Vec::new(), None)], events })
     });
     let results = join_all(commits).await;
-    let stored: Vec<i64> = (0..600).filter(|slot| slot % 3 != 1).collect();
+    let stored: Vec<i64> = (0..600).filter(|record_index| record_index % 3 != 1).collect();
     assert_eq!(
-        (0..).zip(&results).filter(|(_, result)| result.is_ok()).map(|(slot, _)| slot).collect::<Vec<i64>>(),
+        (0..)
+            .zip(&results)
+            .filter(|(_, result)| result.is_ok())
+            .map(|(record_index, _)| record_index)
+            .collect::<Vec<i64>>(),
         stored
     );
     assert_eq!(
         (&results[1], &results[4]),
-        (&Err(Rejection::Conflict(Key::Floor)), &Err(Rejection::Conflict(Key::Tally(Uid(4)))))
+        (&Err(Rejection::Conflict(NodeKey::Floor)), &Err(Rejection::Conflict(NodeKey::Tally(Uid(4)))))
     );
-    assert_eq!(space.children(Key::Records).await.unwrap().len(), stored.len());
-    let batches = space.get_all::<Vec<Event>>(&space.children(Key::Journal).await.unwrap()).await.unwrap();
+    assert_eq!(space.children(NodeKey::Records).await.unwrap().len(), stored.len());
+    let batches = space.get_all::<Vec<Event>>(&space.children(NodeKey::Journal).await.unwrap()).await.unwrap();
     let mut journalled: Vec<i64> =
         batches.into_iter().flat_map(|batch| batch.unwrap().0).map(|event| event.at).collect();
     journalled.sort();
@@ -166,14 +173,14 @@ async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector:
 async fn writes_that_are_ready_together_share_one_journal_node(connector: &dyn Connector) {
     let space = Namespace::open(&connector.connect().await.unwrap(), &name("group")).await.unwrap();
     let event = Event { job: name("job"), uid: Uid(1), at: 0, what: What::Deleted {} };
-    let commit = |slot| {
+    let commit = |record_index| {
         space.commit(Txn {
-            ops: vec![Op::put(Key::Record(Uid(1), slot), Vec::new(), None)],
+            ops: vec![Op::put(NodeKey::Record(Uid(1), record_index), Vec::new(), None)],
             events: vec![event.clone()],
         })
     };
     assert!(join_all((0..500).map(commit)).await.iter().all(Result::is_ok));
-    assert_eq!(space.children(Key::Journal).await.unwrap().len(), 1);
+    assert_eq!(space.children(NodeKey::Journal).await.unwrap().len(), 1);
 }
 
 async fn a_later_format_is_refused(connector: &dyn Connector) {

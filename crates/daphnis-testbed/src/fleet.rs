@@ -41,7 +41,7 @@ pub struct Fleet {
 }
 
 struct Executor {
-    warden: Process,
+    supervisor: Process,
     links: Vec<Link>,
     flags: Vec<String>,
 }
@@ -166,10 +166,10 @@ impl Fleet {
         let mut command = self.wrapped_command(&self.executor_wrapper);
         command.args(["executor", "--zookeeper", &if self.has_links { linked } else { self.zookeeper() }]);
         command.env("DAPHNIS_NAME", name).args(["--data-dir", name]).args(&self.executor_flags).args(flags);
-        let warden = Process::start(&mut command, &self.folder().join(format!("{name}.log")))?;
+        let supervisor = Process::start(&mut command, &self.folder().join(format!("{name}.log")))?;
         self.executors.insert(
             name.into(),
-            Executor { warden, links, flags: flags.iter().map(|flag| flag.to_string()).collect() },
+            Executor { supervisor, links, flags: flags.iter().map(|flag| flag.to_string()).collect() },
         );
         Ok(())
     }
@@ -216,17 +216,20 @@ impl Fleet {
         self.executors.get_mut(name).with_context(|| format!("there is no executor {name}"))
     }
 
-    pub fn warden(&mut self, name: &str) -> Result<&mut Process> {
-        self.executor(name).map(|executor| &mut executor.warden)
+    pub fn supervisor(&mut self, name: &str) -> Result<&mut Process> {
+        self.executor(name).map(|executor| &mut executor.supervisor)
     }
 
-    /// The warden and all below it.
+    /// The supervisor and all below it.
     pub fn processes_of(&self, name: &str) -> Vec<u32> {
-        let warden = self.executors.get(name).map(|executor| executor.warden.pid());
-        warden.filter(|pid| process::parent(*pid) == Some(std::process::id())).map(process::tree).unwrap_or_default()
+        let supervisor = self.executors.get(name).map(|executor| executor.supervisor.pid());
+        supervisor
+            .filter(|pid| process::parent(*pid) == Some(std::process::id()))
+            .map(process::tree)
+            .unwrap_or_default()
     }
 
-    /// The warden's child. There is none while it waits to start another.
+    /// The supervisor's child. There is none while it waits to start another.
     pub fn executor_pid(&self, name: &str) -> Option<u32> {
         self.processes_of(name).into_iter().skip(1).find(|pid| process::first_argument(*pid) == "executor")
     }
@@ -238,8 +241,9 @@ impl Fleet {
 
     /// Stops Daphnis's own processes of a host, and returns them. Those of its jobs get no signal.
     pub fn freeze_daphnis(&mut self, name: &str) -> Result<Vec<u32>> {
-        let warden = self.warden(name)?.pid();
-        let all: Vec<u32> = [warden].into_iter().chain(self.executor_pid(name)).chain(self.keepers_of(name)).collect();
+        let supervisor = self.supervisor(name)?.pid();
+        let all: Vec<u32> =
+            [supervisor].into_iter().chain(self.executor_pid(name)).chain(self.keepers_of(name)).collect();
         // Parents come first, as each continues a child of its own that has been stopped.
         all.iter().for_each(|pid| process::send(*pid, Signal::SIGSTOP));
         Ok(all)
@@ -251,7 +255,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// Signals the executor alone: not its warden, nor its attempts.
+    /// Signals the executor alone: not its supervisor, nor its attempts.
     pub fn signal_executor(&self, name: &str, signal: Signal) -> Result<u32> {
         self.executor_pid(name)
             .inspect(|pid| process::send(*pid, signal))
@@ -259,12 +263,12 @@ impl Fleet {
     }
 
     pub fn kill_host(&mut self, name: &str) -> Result<()> {
-        self.warden(name).map(Process::kill_tree)
+        self.supervisor(name).map(Process::kill_tree)
     }
 
     pub async fn await_exit(&mut self, name: &str) -> Result<ExitStatus> {
-        let warden = self.warden(name)?;
-        wait_for(&format!("{name} to exit"), async || warden.status()).await
+        let supervisor = self.supervisor(name)?;
+        wait_for(&format!("{name} to exit"), async || supervisor.status()).await
     }
 
     /// An executor's links, one to each ZooKeeper server.

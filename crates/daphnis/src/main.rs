@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     let (mut log_format, mut log) = (LogFormat::Text, None);
     // These two are started by Daphnis itself, and must stay free of threads and quick to start.
     let result = match std::env::args_os().nth(1).as_ref().and_then(|command| command.to_str()) {
-        Some(daphnis_executor::NURSERY_COMMAND) => daphnis_executor::run_nursery().map(|()| ExitCode::SUCCESS),
+        Some(daphnis_executor::FORK_SERVER_COMMAND) => daphnis_executor::run_fork_server().map(|()| ExitCode::SUCCESS),
         Some(witness::COMMAND) => {
             let arguments = std::env::args_os().skip(2).map(|argument| argument.to_string_lossy().into());
             witness::run(&arguments.collect::<Vec<_>>()).map(|()| ExitCode::SUCCESS)
@@ -58,7 +58,7 @@ fn main() -> ExitCode {
 
 fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
     let is_server = matches!(command, Command::Server(_))
-        || (matches!(command, Command::Up(_)) && daphnis_executor::warden::is_supervised());
+        || (matches!(command, Command::Up(_)) && daphnis_executor::supervisor::is_supervised());
     let mut builder = if is_server {
         tokio::runtime::Builder::new_multi_thread()
     } else {

@@ -62,7 +62,7 @@ impl Pass<'_> {
         }
         let origin = self.at.job.origin(next.first, next.order);
         self.out.record.waiting.splice(..1, split(origin.spec, next, next.first.at).1);
-        let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.slot)));
+        let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
         let resume = resume.cloned().unwrap_or_default();
         Some(Work {
             run: next.first,
@@ -113,10 +113,10 @@ impl Pass<'_> {
     }
 
     fn host_has_left(&mut self, run: RunId, order: u64) -> bool {
-        let Some(host) = self.at.job.origin(run, order).roster.host(self.at.slot) else { return false };
+        let Some(host) = self.at.job.origin(run, order).roster.host(self.at.record_index) else { return false };
         let current = &self.at.job.control.current;
         let owned_by_host = self.at.claimer.map_or(self.at.owned_since.is_some(), |claimer| claimer.name == *host);
-        !owned_by_host && current.roster.host(self.at.slot) != Some(host) && self.has_waited()
+        !owned_by_host && current.roster.host(self.at.record_index) != Some(host) && self.has_waited()
     }
 
     /// Whether the job has been as it is for long enough to give up on an executor.
@@ -140,7 +140,7 @@ impl Pass<'_> {
     }
 
     fn claim(&mut self, work: &mut Work) -> bool {
-        let host = self.at.job.origin(work.run, work.order).roster.host(self.at.slot);
+        let host = self.at.job.origin(work.run, work.order).roster.host(self.at.record_index);
         let Some(claimer) = self.at.claimer.filter(|claimer| host.is_none_or(|host| *host == claimer.name)) else {
             return false;
         };

@@ -18,7 +18,7 @@ impl Pass<'_> {
         let job = self.at.job;
         let barrier = job.control.barrier().unwrap_or(Millis::MAX);
         let owned_since = self.at.owned_since.unwrap_or(Millis::MAX);
-        while let Some((first, spec)) = job.next_fire(self.at.slot, self.out.record.fire)
+        while let Some((first, spec)) = job.next_fire(self.at.record_index, self.out.record.fire)
             && first <= barrier
         {
             let due = self.due_at(spec, first);
@@ -48,7 +48,7 @@ impl Pass<'_> {
     /// A stop does not wait out the jitter.
     fn due_at(&self, spec: &JobSpec, fire: Millis) -> Millis {
         let (job, run) = (self.at.job, RunId::fire(fire));
-        let stopped = |stop| covers(stop, run, 0, job.origin(run, 0).shard(self.at.slot));
+        let stopped = |stop| covers(stop, run, 0, job.origin(run, 0).shard(self.at.record_index));
         if job.control.stops.iter().any(stopped) { fire } else { fire + job.jitter(spec, fire) }
     }
 
@@ -114,7 +114,7 @@ impl Pass<'_> {
     pub(super) fn take_triggers(&mut self) {
         let record = &mut self.out.record;
         for trigger in &self.at.job.control.triggers {
-            if trigger.order > record.order && trigger.shard(self.at.slot).is_some() {
+            if trigger.order > record.order && trigger.shard(self.at.record_index).is_some() {
                 record.order = trigger.order;
                 let (first, last, order) = (trigger.run, trigger.last, trigger.order);
                 record.waiting.push(Waiting { first, last, order, latest_only: false });

@@ -12,7 +12,7 @@ use daphnis_model::{
     fleet::MemberId,
     job::JobSpec,
     journal::{Event, Receipt},
-    layout::Key,
+    layout::NodeKey,
     name::Name,
     record::{Record, Work},
     run::StopCause,
@@ -25,7 +25,7 @@ use crate::{Job, eligibility::Fleet};
 
 pub struct Situation<'a> {
     pub job: &'a Job,
-    pub slot: u32,
+    pub record_index: u32,
     pub now: Millis,
     /// Fires due before this had no owner. `None` while no executor is eligible.
     pub owned_since: Option<Millis>,
@@ -128,15 +128,17 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
 
 impl Step {
     /// The write that stores this step, if the job and the record are still as the step saw them.
-    pub fn txn(&mut self, job: &Job, slot: u32, version: Option<Version>) -> Txn {
+    pub fn txn(&mut self, job: &Job, record_index: u32, version: Option<Version>) -> Txn {
         let uid = job.control.uid;
-        let mut ops = vec![Op::Check(Key::Control(job.name.clone()), Some(job.version))];
+        let mut ops = vec![Op::Check(NodeKey::Control(job.name.clone()), Some(job.version))];
         if version.is_none() {
             // A job made again under the same name could have reached the same control version.
-            ops.push(Op::Check(Key::Definition(uid, job.control.current.revision), None));
+            ops.push(Op::Check(NodeKey::Definition(uid, job.control.current.revision), None));
         }
-        ops.push(Op::put(Key::Record(uid, slot), encode(&self.record), version));
-        ops.extend(self.receipts.drain(..).map(|receipt| Op::Create(Key::Receipt(receipt), Vec::new(), Life::Lasting)));
+        ops.push(Op::put(NodeKey::Record(uid, record_index), encode(&self.record), version));
+        ops.extend(
+            self.receipts.drain(..).map(|receipt| Op::Create(NodeKey::Receipt(receipt), Vec::new(), Life::Lasting)),
+        );
         Txn { ops, events: std::mem::take(&mut self.events) }
     }
 }
@@ -154,6 +156,6 @@ impl Pass<'_> {
 
     fn alternative(&mut self, work: &Work) -> Option<Name> {
         self.out.needs_fleet |= self.at.fleet.is_none();
-        self.at.fleet?.alternative(self.at.job, self.at.slot, work)
+        self.at.fleet?.alternative(self.at.job, self.at.record_index, work)
     }
 }

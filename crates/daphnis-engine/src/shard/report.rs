@@ -19,7 +19,7 @@ impl<'a> Pass<'a> {
 
     pub(super) fn attempt_facts(&self, work: &Work, state: State) -> Option<AttemptFacts> {
         work.attempt.as_ref().map(|attempt| AttemptFacts {
-            slot: self.at.slot,
+            record_index: self.at.record_index,
             fence: attempt.fence,
             number: work.attempts,
             stage: self.spec(work).task(work.stage).stage_name().cloned(),
@@ -48,7 +48,7 @@ impl<'a> Pass<'a> {
         let (stretch, events) =
             if count > LISTED_RUNS { (Some(Stretch { last: runs.last, count }), 1) } else { (None, count) };
         // A rerun that never starts leaves the shard where it was, for the next rerun.
-        let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.slot)));
+        let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
         for at in std::iter::successors(Some(runs.first.at), |at| origin.spec.next_fire(*at)).take(events as usize) {
             self.emit(runs.first.at(at), runs.order, state, |base| Transition {
                 cause: Some(cause.into()),
@@ -61,12 +61,12 @@ impl<'a> Pass<'a> {
     }
 
     fn emit(&mut self, run: RunId, order: u64, state: State, complete: impl FnOnce(Transition) -> Transition) {
-        let (job, slot) = (self.at.job, self.at.slot);
+        let (job, record_index) = (self.at.job, self.at.record_index);
         let origin = job.origin(run, order);
         self.out.record.seq += 1;
         let transition = complete(Transition {
             run: origin.facts(run),
-            shard: origin.shard(slot),
+            shard: origin.shard(record_index),
             seq: self.out.record.seq,
             state,
             cause: None,
@@ -77,7 +77,7 @@ impl<'a> Pass<'a> {
         });
         if state.is_final() && job.control.has_dependants && origin.trigger.is_none_or(|trigger| !trigger.partial) {
             let participants = transition.run.participants.unwrap_or(transition.run.shards);
-            self.out.receipts.push(Receipt { job: job.control.uid, run, order, participants, slot, state });
+            self.out.receipts.push(Receipt { job: job.control.uid, run, order, participants, record_index, state });
         }
         self.out.events.push(job.event(self.at.now, What::Shard(Box::new(transition))));
     }

@@ -28,30 +28,33 @@ fn covered_part(stop: &Stop, waiting: &Waiting, shard: u32) -> Option<(Millis, M
 }
 
 /// Why `work` has to end, if it has to.
-pub fn stop_cause(job: &Job, slot: u32, work: &Work) -> Option<StopCause> {
-    let covered = |stop| covers(stop, work.run, work.order, job.origin(work.run, work.order).shard(slot));
+pub fn stop_cause(job: &Job, record_index: u32, work: &Work) -> Option<StopCause> {
+    let covered = |stop| covers(stop, work.run, work.order, job.origin(work.run, work.order).shard(record_index));
     work.stop.or_else(|| job.control.stops.iter().any(covered).then_some(StopCause::Operator))
 }
 
 /// Whether this shard has, or has yet to consume, a run that `stop` covers.
-pub fn is_pending(job: &Job, stop: &Stop, slot: u32, record: &Record) -> bool {
+pub fn is_pending(job: &Job, stop: &Stop, record_index: u32, record: &Record) -> bool {
     let stretch = |first: RunId, last, order| Waiting { first, last, order, latest_only: false };
     let work = record.work.iter().map(|work| stretch(work.run, work.run.at, work.order));
-    let triggers =
-        job.control.triggers.iter().filter(|trigger| trigger.order > record.order && trigger.shard(slot).is_some());
+    let triggers = job
+        .control
+        .triggers
+        .iter()
+        .filter(|trigger| trigger.order > record.order && trigger.shard(record_index).is_some());
     let triggers = triggers.map(|trigger| stretch(trigger.run, trigger.last, trigger.order));
-    let has_fires = job.next_fire(slot, record.fire).is_some_and(|(fire, _)| fire <= stop.through);
+    let has_fires = job.next_fire(record_index, record.fire).is_some_and(|(fire, _)| fire <= stop.through);
     has_fires
         || work
             .chain(record.waiting.iter().copied())
             .chain(triggers)
-            .any(|runs| covered_part(stop, &runs, job.origin(runs.first, runs.order).shard(slot)).is_some())
+            .any(|runs| covered_part(stop, &runs, job.origin(runs.first, runs.order).shard(record_index)).is_some())
 }
 
 impl Pass<'_> {
     pub(super) fn mark_stop(&mut self) {
         if let Some(work) = &mut self.out.record.work {
-            work.stop = stop_cause(self.at.job, self.at.slot, work);
+            work.stop = stop_cause(self.at.job, self.at.record_index, work);
         }
     }
 
@@ -59,7 +62,7 @@ impl Pass<'_> {
         for stop in &self.at.job.control.stops {
             for waiting in std::mem::take(&mut self.out.record.waiting) {
                 let origin = self.at.job.origin(waiting.first, waiting.order);
-                let Some((first, last)) = covered_part(stop, &waiting, origin.shard(self.at.slot)) else {
+                let Some((first, last)) = covered_part(stop, &waiting, origin.shard(self.at.record_index)) else {
                     self.out.record.waiting.push(waiting);
                     continue;
                 };

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use daphnis_engine::node::Launch;
+use daphnis_engine::executor::Launch;
 use daphnis_model::{
     alert::AlertEvent,
     journal::{Event, What},

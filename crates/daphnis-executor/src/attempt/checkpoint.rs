@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use daphnis_engine::node::Launch;
+use daphnis_engine::executor::Launch;
 use daphnis_model::{Blob, limits::CHECKPOINT_BYTES};
 use nix::libc::{EIO, EMFILE, ENFILE, ENOMEM, O_NOFOLLOW, O_NONBLOCK};
 

@@ -1,6 +1,6 @@
 //! `convention: elasticjob`: the sharding context that ElasticJob gives its script and HTTP jobs.
 
-use daphnis_engine::node::Launch;
+use daphnis_engine::executor::Launch;
 use daphnis_model::job::Command;
 use serde::Serialize;
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use daphnis_engine::{
-    node::{Input, Launch},
+    executor::{Input, Launch},
     shard::Verdict,
 };
 use daphnis_model::{

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use daphnis_engine::{
-    node::{Halt, Input},
+    executor::{Halt, Input},
     shard::Verdict,
 };
 use daphnis_model::{alert::AlertEvent, job::Command, run::StopCause, time::Span};

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use daphnis_engine::{node::Launch, shard::Verdict};
+use daphnis_engine::{executor::Launch, shard::Verdict};
 use daphnis_model::{
     limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES},
     logs::{AttemptId, Chunk},

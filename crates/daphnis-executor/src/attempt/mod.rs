@@ -17,7 +17,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 pub use body::{Body, Outcome, Remote, Signal};
 use checkpoint::Checkpoint;
 use daphnis_engine::{
-    node::{Halt, Input, Launch},
+    executor::{Halt, Input, Launch},
     shard::{Ending, Verdict},
 };
 use daphnis_model::{

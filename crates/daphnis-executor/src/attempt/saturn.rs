@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use daphnis_engine::node::Launch;
+use daphnis_engine::executor::Launch;
 use daphnis_model::job::{Command, Convention, EnvValue};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use serde_json::{Map, Value};

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ffi::CString, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use daphnis_engine::node::Launch;
+use daphnis_engine::executor::Launch;
 use daphnis_model::{
     job::{Action, Command, Convention, EnvValue, Task},
     time::to_the_second,

@@ -16,7 +16,7 @@ use backlog::{Backlog, Gap};
 use daphnis_engine::Job;
 use daphnis_model::{
     journal::{Event, What},
-    layout::Key,
+    layout::NodeKey,
     name::{Name, Uid},
     run::RunId,
     time::Millis,
@@ -26,7 +26,7 @@ use futures_util::future::{BoxFuture, Either};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{sync::Notify, time::sleep};
 
-use crate::{Options, clock, join::Session};
+use crate::{Options, clock, join::CurrentSession};
 
 /// The journal is measured again once this executor may have added such a part of its limit.
 const MEASURES_PER_LIMIT: u64 = 64;
@@ -38,7 +38,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 pub struct Journal(Arc<Shared>);
 
 struct Shared {
-    session: Session,
+    session: CurrentSession,
     limit: u64,
     state: Mutex<State>,
     wake: Notify,
@@ -70,7 +70,7 @@ struct Diverted {
 }
 
 impl Journal {
-    pub fn open(folder: PathBuf, session: Session, options: &Options, size: Gauge) -> Result<Self> {
+    pub fn open(folder: PathBuf, session: CurrentSession, options: &Options, size: Gauge) -> Result<Self> {
         let backlog = Backlog::open(folder, options.backlog_limit, size)?;
         let is_full = backlog.gap().is_some();
         let state = Mutex::new(State { is_full, unmeasured: 0, begun: HashMap::new(), diverting: 0, backlog });
@@ -186,7 +186,7 @@ impl Journal {
     async fn tend_once(&self, announced: &mut Option<Uid>) -> Result<()> {
         let (namespace, limit) = (self.0.session.namespace(), &self.0.limit);
         let was_full = self.state().is_full;
-        let stays_full = was_full && namespace.children(Key::Servers).await?.is_empty();
+        let stays_full = was_full && namespace.children(NodeKey::Servers).await?.is_empty();
         let mut bytes = if stays_full { *limit } else { namespace.journal_bytes().await? };
         let gap = {
             let mut state = self.state();

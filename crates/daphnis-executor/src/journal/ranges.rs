@@ -14,10 +14,10 @@ const MOST_RANGES: usize = 100_000;
 const CAUSE: &str = "only the outcome was kept, as no server took history for too long";
 
 /// A job's revision, order and shard, a state, and the fire that would continue the range.
-type Key = (Uid, u32, u64, u32, State, Millis);
+type Series = (Uid, u32, u64, u32, State, Millis);
 
 #[derive(Default)]
-pub struct Ranges(BTreeMap<Key, Event>);
+pub struct Ranges(BTreeMap<Series, Event>);
 
 impl Ranges {
     /// Returns whether the event's outcome is kept. `next_fire` is the one after the event's last.

@@ -147,7 +147,7 @@ impl Keeper {
             let is_stuck = tree::kill_descendants(getpid(), |_| false) == Found::OnlyForbidden;
             self.death_signals.set_lease(None);
             if is_stuck && !std::mem::replace(&mut tree.is_unkillable, true) {
-                // Killing the cgroup ends this keeper too, and then the nursery reports that the tree is gone.
+                // Killing the cgroup ends this keeper too, and then the fork server reports that the tree is gone.
                 if let Some(cgroup) = self.cgroup.clone() {
                     tree.status.iter().for_each(|status| self.reply(&Reply::Lingering(status.clone())));
                     cgroup.kill();

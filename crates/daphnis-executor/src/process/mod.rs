@@ -1,17 +1,17 @@
 //! Whole process trees, with or without root and cgroups.
 //!
 //! Each tree runs under a *keeper*: a small subreaper, so every descendant stays below it whatever it does with
-//! sessions or its environment. Keepers are reused, and forked from a *nursery* that is small enough to fork.
+//! sessions or its environment. Keepers are reused, and forked from a *fork server* that is small enough to fork.
 
 pub mod cgroup;
 mod death_signal;
+mod fork_server;
 mod keeper;
 mod launch;
-mod nursery;
 mod pool;
 pub mod tree;
 mod wire;
 
-pub use nursery::{MARK_VARIABLE, NURSERY_COMMAND, Nursery, run_nursery};
+pub use fork_server::{FORK_SERVER_COMMAND, ForkServer, MARK_VARIABLE, run_fork_server};
 pub use pool::{Keepers, Output, Terms};
 pub use wire::{Account, Spawn};

@@ -42,8 +42,8 @@ const IDLE_LIFE: Duration = Duration::from_secs(90);
 const READ_BYTES: usize = 32 << 10;
 /// A keeper that has not carried out a kill in this time may be frozen, so the executor does it too.
 const KILL_WAIT: Duration = Duration::from_secs(1);
-/// A nursery that has not forked a keeper, or answered for a dead one, in this time is frozen.
-const NURSERY_WAIT: Duration = Duration::from_secs(15);
+/// A fork server that has not forked a keeper, or answered for a dead one, in this time is frozen.
+const FORK_SERVER_WAIT: Duration = Duration::from_secs(15);
 
 /// Takes what a process tree writes.
 pub trait Output: Send + Sync + 'static {
@@ -66,8 +66,8 @@ pub struct Keepers(Arc<Pool>);
 
 struct Pool {
     /// One request is sent at a time, as each takes two more descriptors until it is.
-    nursery: tokio::sync::Mutex<UnixDatagram>,
-    nursery_pid: Pid,
+    fork_server: tokio::sync::Mutex<UnixDatagram>,
+    fork_server_pid: Pid,
     /// The most recently used last.
     idle: Mutex<Vec<(Instant, Keeper)>>,
     lease: watch::Receiver<Millis>,
@@ -91,11 +91,11 @@ type Replies = Lines<BufReader<OwnedReadHalf>>;
 
 impl Keepers {
     /// `lease` is when keepers kill their trees, on the steady clock.
-    pub fn new(nursery: &super::Nursery, lease: watch::Receiver<Millis>, recorder: Recorder) -> Result<Self> {
-        let requests = std::os::unix::net::UnixDatagram::from(nursery.requests.try_clone()?);
+    pub fn new(fork_server: &super::ForkServer, lease: watch::Receiver<Millis>, recorder: Recorder) -> Result<Self> {
+        let requests = std::os::unix::net::UnixDatagram::from(fork_server.requests.try_clone()?);
         requests.set_nonblocking(true)?;
-        let (nursery_pid, nursery) = (nursery.pid, UnixDatagram::from_std(requests)?.into());
-        let pool = Arc::new(Pool { nursery, nursery_pid, idle: Mutex::default(), lease, recorder });
+        let (fork_server_pid, fork_server) = (fork_server.pid, UnixDatagram::from_std(requests)?.into());
+        let pool = Arc::new(Pool { fork_server, fork_server_pid, idle: Mutex::default(), lease, recorder });
         let retired = pool.clone();
         tokio::spawn(async move {
             loop {
@@ -140,7 +140,7 @@ impl Pool {
 
     async fn new_keeper(&self) -> Result<Keeper> {
         let fork = async {
-            let (socket, output) = self.ask_nursery().await?;
+            let (socket, output) = self.ask_fork_server().await?;
             let (replies, requests) = socket.into_split();
             let mut replies = BufReader::with_capacity(128, replies).lines();
             match next_reply(&mut replies).await {
@@ -149,14 +149,14 @@ impl Pool {
                 _ => bail!("it died at once"),
             }
         };
-        match timeout(NURSERY_WAIT, fork).await {
+        match timeout(FORK_SERVER_WAIT, fork).await {
             Ok(keeper) => keeper,
             Err(_) => bail!("the process that forks keepers does not answer"),
         }
     }
 
-    async fn ask_nursery(&self) -> Result<(UnixStream, pipe::Receiver)> {
-        let nursery = self.nursery.lock().await;
+    async fn ask_fork_server(&self) -> Result<(UnixStream, pipe::Receiver)> {
+        let fork_server = self.fork_server.lock().await;
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let (reader, writer) = std::io::pipe()?;
         // So that a job under another account can open /dev/stdout.
@@ -164,9 +164,9 @@ impl Pool {
         let descriptors = [theirs.as_raw_fd(), writer.as_raw_fd()];
         let send = || {
             let rights = [ControlMessage::ScmRights(&descriptors)];
-            Ok(sendmsg::<()>(nursery.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_DONTWAIT, None)?)
+            Ok(sendmsg::<()>(fork_server.as_raw_fd(), &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_DONTWAIT, None)?)
         };
-        nursery.async_io(Interest::WRITABLE, send).await?;
+        fork_server.async_io(Interest::WRITABLE, send).await?;
         ours.set_nonblocking(true)?;
         Ok((UnixStream::from_std(ours)?, pipe::Receiver::from_owned_fd(reader.into())?))
     }
@@ -188,7 +188,7 @@ impl Line {
         loop {
             tokio::select! {
                            biased;
-                           // If the keeper has died, the nursery answers for it.
+                           // If the keeper has died, the fork server answers for it.
                            sent = self.requests.write(&unsent), if !unsent.is_empty() => {
             unsent.drain(..sent.unwrap_or(unsent.len()));
             }
@@ -207,7 +207,7 @@ impl Line {
                         return (main_status.unwrap_or(status), false);
                     }
                                Some(Reply::Gone(status)) => return (status, unsent.is_empty()),
-                               // The nursery has died too. Nobody can say that the tree is gone, and the executor is ending.
+                               // The fork server has died too. Nobody can say that the tree is gone, and the executor is ending.
                                None => std::future::pending().await,
                            },
                            signal = remote.signal() => if signal == Signal::Kill {
@@ -232,9 +232,9 @@ impl Line {
     /// Does the work of a keeper that a debugger or a freezer holds. Returns whether the tree is gone.
     fn kill_without_keeper(&self, pool: &Pool, waited: Duration) -> bool {
         if !self.keeper.is_alive() {
-            if waited > NURSERY_WAIT {
-                // The executor then ends, and its warden kills all that is left.
-                _ = kill(pool.nursery_pid, SIGKILL);
+            if waited > FORK_SERVER_WAIT {
+                // The executor then ends, and its supervisor kills all that is left.
+                _ = kill(pool.fork_server_pid, SIGKILL);
             }
             return false;
         }

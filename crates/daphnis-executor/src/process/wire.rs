@@ -17,7 +17,7 @@ pub enum Request {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Spawn {
     pub argv: Vec<String>,
-    /// Added to the nursery's own.
+    /// Added to the fork server's own.
     pub env: Vec<(String, String)>,
     /// An absolute path, which is followed at each start.
     pub workdir: String,
@@ -56,7 +56,7 @@ pub enum Status {
     /// The shell exited with this status, because the script's program could not be started.
     ProgramMissing(i32, String),
     LeaseEnded,
-    /// From the nursery, once it has killed what the keeper left.
+    /// From the fork server, once it has killed what the keeper left.
     KeeperDied,
 }
 

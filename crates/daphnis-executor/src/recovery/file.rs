@@ -30,7 +30,7 @@ const GATHER: Duration = Duration::from_millis(2);
 pub(super) const TICK: Duration = Duration::from_secs(1);
 /// The least time between two flushes to the disk. A power cut loses what was written since the last.
 const SYNC_PAUSE: Duration = Duration::from_millis(200);
-/// The file is written afresh when it has grown by this much, as the warden reads all of it during a failover.
+/// The file is written afresh when it has grown by this much, as the supervisor reads all of it during a failover.
 const GROWTH_BYTES: usize = 1 << 20;
 const CLOSE_WAIT: Duration = Duration::from_secs(2);
 

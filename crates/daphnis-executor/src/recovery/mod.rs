@@ -1,7 +1,7 @@
 //! Cleans up after an executor process that has died: kills what it left running, stores the outcomes that it had
 //! not, and only then releases its shards.
 //!
-//! Its warden does that at once. If the warden died too, or could not reach the store, the next executor in the same
+//! Its supervisor does that at once. If the supervisor died too, or could not reach the store, the next executor in the same
 //! folder does it before it registers. Both go by the *recovery file* that the dead process kept.
 
 mod file;
@@ -23,7 +23,7 @@ pub use place::Place;
 use sweep::Sweep;
 use tokio::{task::spawn_blocking, time::sleep};
 
-use crate::{join::Session, scratch};
+use crate::{join::CurrentSession, scratch};
 
 /// How long a killed process may take to die before its shard is held and the others are released.
 pub const KILL_WAIT: Duration = Duration::from_secs(5);
@@ -96,7 +96,7 @@ impl Remains {
         };
         self.held.extend(&self.survivors);
         let attempts = unreleased.attempts().chain(self.held.iter().copied());
-        let shards = Vec::from_iter(attempts.map(|id| (id.job, id.slot)).collect::<BTreeSet<_>>());
+        let shards = Vec::from_iter(attempts.map(|id| (id.job, id.record_index)).collect::<BTreeSet<_>>());
         namespace.amend_records(shards, |shard, record| unreleased.amend(shard, record, processes)).await?;
         for member in members.iter().filter(|_| is_dead) {
             namespace.evict(member).await?;
@@ -119,7 +119,7 @@ impl Remains {
     }
 
     /// Releases each shard that is held for a process that cannot be killed, as soon as that is gone.
-    pub async fn outwait_survivors(mut self, session: Session) {
+    pub async fn outwait_survivors(mut self, session: CurrentSession) {
         for attempt in &self.survivors {
             tracing::error!("a process of attempt {attempt} cannot be killed; its shard is held until it is gone");
         }

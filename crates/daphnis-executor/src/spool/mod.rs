@@ -3,13 +3,12 @@
 //! When the spool is full, the job with the most in it pays. While a server takes logs, that job's output waits for
 //! room. While none does, that job's oldest logs are dropped, and readers see the gap in the offsets.
 
-mod courier;
 mod segments;
+mod uploader;
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use courier::Courier;
 use daphnis_model::name::Uid;
 use futures_util::future::{BoxFuture, OptionFuture};
 use segments::Segments;
@@ -17,8 +16,9 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, sleep, sleep_until, timeout},
 };
+use uploader::Uploader;
 
-use crate::join::Session;
+use crate::join::CurrentSession;
 
 /// Chunks on their way to the disk. When it is full, attempts wait to write.
 const QUEUED_CHUNKS: usize = 64;
@@ -43,10 +43,10 @@ enum Message {
 }
 
 impl Spool {
-    pub fn start(folder: PathBuf, session: Session, options: &crate::Options) -> Result<Self> {
+    pub fn start(folder: PathBuf, session: CurrentSession, options: &crate::Options) -> Result<Self> {
         let segments = Segments::open(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let ((sender, messages), (pauses, paused)) = (mpsc::channel(QUEUED_CHUNKS), watch::channel(BTreeSet::new()));
-        tokio::spawn(run(segments, Courier::new(session, options), messages, pauses));
+        tokio::spawn(run(segments, Uploader::new(session, options), messages, pauses));
         Ok(Self { messages: sender, paused })
     }
 
@@ -75,11 +75,11 @@ impl Spool {
 
 async fn run(
     mut segments: Segments,
-    mut courier: Courier,
+    mut uploader: Uploader,
     mut messages: mpsc::Receiver<Message>,
     paused: watch::Sender<BTreeSet<Uid>>,
 ) {
-    let mut sending: Option<BoxFuture<'static, (u64, Courier, Result<()>)>> = None;
+    let mut sending: Option<BoxFuture<'static, (u64, Uploader, Result<()>)>> = None;
     let (mut next_send, mut sent_at) = (Instant::now(), Instant::now());
     let (mut flush, mut is_failing) = (None, false);
     let mut batch = Vec::new();
@@ -107,18 +107,18 @@ async fn run(
             () = sleep_until(next_send), if !segments.is_empty() && sending.is_none() => {
                 match segments.read_next().await {
                     Some((number, body)) => {
-                        let mut courier = courier.clone();
+                        let mut uploader = uploader.clone();
                         sent_at = Instant::now();
                         sending = Some(Box::pin(async move {
-                            let result = courier.deliver(&body).await;
-                            (number, courier, result)
+                            let result = uploader.deliver(&body).await;
+                            (number, uploader, result)
                         }));
                     }
                     None => (flush, next_send) = (None, Instant::now() + RETRY),
                 }
             }
             Some((number, returned, result)) = OptionFuture::from(sending.as_mut()) => {
-                (sending, courier) = (None, returned);
+                (sending, uploader) = (None, returned);
                 if let Err(error) = &result {
                     if !is_failing {
                         tracing::warn!("logs wait on disk until a server takes them: {error:#}");

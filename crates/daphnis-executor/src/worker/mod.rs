@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use daphnis_engine::{node::HandlerJob, shard::Verdict};
+use daphnis_engine::{executor::HandlerJob, shard::Verdict};
 use daphnis_model::{
     job::{Handler, Isolation, JobSpec},
     name::{Name, Uid},
@@ -30,7 +30,7 @@ pub use wire::{Context, Done, ToWorker};
 
 use crate::{
     attempt::{Outcome, Secrets, Setting},
-    join::Session,
+    join::CurrentSession,
     process::{Keepers, Spawn},
     scratch::Scratch,
 };
@@ -44,7 +44,7 @@ const OWN_WORKERS: usize = 32;
 
 /// Workers with the same key stand in for each other.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
+struct WorkerKind {
     spawn: Spawn,
     /// The job and its revision, unless the worker is shared.
     owner: Option<(Uid, u32)>,
@@ -57,7 +57,7 @@ struct Key {
 /// How to start a worker.
 #[derive(Clone)]
 pub struct Recipe {
-    key: Key,
+    key: WorkerKind,
     secrets: Option<Arc<Secrets>>,
     start_timeout: Span,
     /// A worker that stays is held by its job, and leaves as soon as that lets go.
@@ -75,7 +75,7 @@ impl Recipe {
     ) -> Self {
         let isolation = handler.isolation(job);
         Self {
-            key: Key {
+            key: WorkerKind {
                 spawn: setting.spawn(&handler.worker),
                 owner: (isolation != Isolation::Shared).then_some(revision),
                 is_exclusive: isolation == Isolation::Attempt,
@@ -89,7 +89,11 @@ impl Recipe {
     }
 
     pub fn for_one_attempt(self, revision: (Uid, u32)) -> Self {
-        Self { key: Key { owner: Some(revision), is_exclusive: true, ..self.key }, idle_timeout: Span(0), ..self }
+        Self {
+            key: WorkerKind { owner: Some(revision), is_exclusive: true, ..self.key },
+            idle_timeout: Span(0),
+            ..self
+        }
     }
 
     pub fn is_exclusive(&self) -> bool {
@@ -102,7 +106,7 @@ pub struct Workers(Arc<Pool>);
 
 struct Pool {
     keepers: Keepers,
-    session: Session,
+    session: CurrentSession,
     start_folder: PathBuf,
     scratch: Scratch,
     own_workers: Arc<Semaphore>,
@@ -111,7 +115,7 @@ struct Pool {
 
 #[derive(Default)]
 struct State {
-    posts: HashMap<Key, Post>,
+    posts: HashMap<WorkerKind, Post>,
     /// Each with the tasks that keep its resident workers running.
     jobs: HashMap<Name, (HandlerJob, JoinSet<()>)>,
 }
@@ -126,7 +130,7 @@ struct Post {
 }
 
 impl Workers {
-    pub fn new(keepers: Keepers, session: Session, start_folder: PathBuf, scratch: Scratch) -> Self {
+    pub fn new(keepers: Keepers, session: CurrentSession, start_folder: PathBuf, scratch: Scratch) -> Self {
         let own_workers = Arc::new(Semaphore::new(OWN_WORKERS));
         Self(Arc::new(Pool { keepers, session, start_folder, scratch, own_workers, state: Mutex::default() }))
     }
@@ -167,7 +171,7 @@ impl Workers {
         Ok(hired)
     }
 
-    fn on_death(&self, key: &Key, worker: &Arc<Worker>, death: &Outcome) {
+    fn on_death(&self, key: &WorkerKind, worker: &Arc<Worker>, death: &Outcome) {
         let mut state = self.state();
         let Some(post) = state.posts.get_mut(key) else { return };
         post.workers.retain(|other| !Arc::ptr_eq(other, worker));

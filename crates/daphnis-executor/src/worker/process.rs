@@ -69,7 +69,7 @@ enum Phase {
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Default)]
-enum Order {
+enum Demand {
     #[default]
     Stay,
     /// Leave as soon as nobody needs it.
@@ -80,7 +80,7 @@ enum Order {
 
 #[derive(Default)]
 struct State {
-    order: Order,
+    demand: Demand,
     users: u32,
     calls: HashMap<u64, Call>,
     last_call: u64,
@@ -170,14 +170,14 @@ impl Worker {
     /// `None` if it is on its way out.
     pub(super) fn hire(self: &Arc<Self>) -> Option<Hired> {
         let mut state = self.state();
-        (state.order < Order::ShutDown).then(|| {
+        (state.demand < Demand::ShutDown).then(|| {
             state.users += 1;
             Hired(self.clone())
         })
     }
 
     pub fn is_usable(&self) -> bool {
-        self.state().order < Order::ShutDown
+        self.state().demand < Demand::ShutDown
     }
 
     pub(super) fn has_worked(&self) -> bool {
@@ -208,25 +208,25 @@ impl Worker {
         self.keeper.get().copied()
     }
 
-    fn order(&self, order: Order) {
+    fn demand(&self, demand: Demand) {
         let mut state = self.state();
-        if state.order < order {
-            state.order = order;
+        if state.demand < demand {
+            state.demand = demand;
             self.nudge.notify_one();
         }
     }
 
     pub(super) fn retire(&self) {
-        self.order(Order::Retire);
+        self.demand(Demand::Retire);
     }
 
     pub async fn shut_down(&self) {
-        self.order(Order::ShutDown);
+        self.demand(Demand::ShutDown);
         self.death().await;
     }
 
     pub async fn kill(&self) -> Outcome {
-        self.order(Order::Kill);
+        self.demand(Demand::Kill);
         self.death().await
     }
 
@@ -316,7 +316,7 @@ impl Worker {
             Err(problem) = self.write(pipe) => Some(Err(problem)),
             exit = body.exited() => Some(Ok(exit)),
         };
-        let was_leaving = std::mem::replace(&mut self.state().order, Order::Kill) >= Order::ShutDown;
+        let was_leaving = std::mem::replace(&mut self.state().demand, Demand::Kill) >= Demand::ShutDown;
         self.bury(&body, &mut inbox, matches!(ending, Some(Ok(_)))).await;
 
         // A worker gets its first call only after its hello, so until then no job's code has run.
@@ -359,19 +359,19 @@ impl Worker {
     async fn supervise(&self) {
         let mut idle_since = Instant::now();
         loop {
-            let (order, is_idle) = {
+            let (demand, is_idle) = {
                 let mut state = self.state();
                 let is_over =
-                    state.order == Order::Retire || idle_since.elapsed() >= self.recipe.idle_timeout.duration();
-                if state.users == 0 && state.order < Order::ShutDown && is_over {
-                    state.order = Order::ShutDown;
+                    state.demand == Demand::Retire || idle_since.elapsed() >= self.recipe.idle_timeout.duration();
+                if state.users == 0 && state.demand < Demand::ShutDown && is_over {
+                    state.demand = Demand::ShutDown;
                 }
-                (state.order, state.users == 0)
+                (state.demand, state.users == 0)
             };
-            match order {
-                Order::Kill => return,
-                Order::ShutDown if matches!(*self.phase.borrow(), Phase::Starting) => return,
-                Order::ShutDown => break,
+            match demand {
+                Demand::Kill => return,
+                Demand::ShutDown if matches!(*self.phase.borrow(), Phase::Starting) => return,
+                Demand::ShutDown => break,
                 _ => {}
             }
             tokio::select! {

@@ -5,11 +5,11 @@ use std::{collections::HashMap, sync::Arc};
 use anyhow::{Context, Result, anyhow, bail};
 use daphnis_engine::{Job, edit::Edit};
 use daphnis_model::{
-    access::{AuditResult, Deed},
+    access::{AuditEntry, AuditResult},
     control::Control,
     job::JobSpec,
     journal::{Event, What},
-    layout::Key,
+    layout::NodeKey,
     name::Name,
     schedule::Schedule,
     txn::Rejection,
@@ -24,10 +24,10 @@ pub async fn set(namespace: &Namespace, executor: &Name, job: &str, schedule: &s
     let name: Name = job.parse().ok().with_context(missing)?;
     let schedule: Schedule = schedule.parse().map_err(|problem: String| anyhow!(problem))?;
     loop {
-        let control = namespace.get::<Control>(Key::Control(name.clone())).await?;
+        let control = namespace.get::<Control>(NodeKey::Control(name.clone())).await?;
         let (control, version) = control.filter(|(control, _)| !control.deleted).with_context(missing)?;
-        let keys: Vec<Key> =
-            control.revisions().into_iter().map(|revision| Key::Definition(control.uid, revision)).collect();
+        let keys: Vec<NodeKey> =
+            control.revisions().into_iter().map(|revision| NodeKey::Definition(control.uid, revision)).collect();
         let definitions: HashMap<_, _> =
             control.revisions().into_iter().zip(namespace.get_all::<Arc<JobSpec>>(&keys).await?).collect();
         let Some(job) =
@@ -41,7 +41,7 @@ pub async fn set(namespace: &Namespace, executor: &Name, job: &str, schedule: &s
         if !edit.is_changed() {
             return Ok(());
         }
-        let deed = Deed {
+        let entry = AuditEntry {
             actor: format!("a handler on {executor}"),
             address: None,
             action: "set-schedule".into(),
@@ -50,7 +50,7 @@ pub async fn set(namespace: &Namespace, executor: &Name, job: &str, schedule: &s
             detail: schedule.to_string(),
         };
         let mut txn = edit.into_txn();
-        txn.events.push(Event { uid: new_uid(), ..job.event(clock::now().wall, What::Audit(Box::new(deed))) });
+        txn.events.push(Event { uid: new_uid(), ..job.event(clock::now().wall, What::Audit(Box::new(entry))) });
         match namespace.commit(txn).await {
             Ok(()) => return Ok(()),
             Err(Rejection::Refused(reason)) => bail!(reason),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use daphnis_model::jobfile::tree::{self, Node, Value};
+use daphnis_model::jobfile::tree::{self, Element, Value};
 
 use crate::{Error, bare_key};
 
@@ -63,9 +63,11 @@ pub fn parse(text: &str) -> Result<Vec<Config>, Error> {
         tree::parse(text).map_err(|error| Error(format!("line {}: {}", error.line.unwrap_or(1), error.message)))?;
     let mut configs = Vec::new();
     for document in &documents {
-        for node in if let Value::List(nodes) = &document.value { &nodes[..] } else { std::slice::from_ref(document) } {
+        for element in
+            if let Value::List(nodes) = &document.value { &nodes[..] } else { std::slice::from_ref(document) }
+        {
             let mut leaves = Vec::new();
-            flatten(node, &mut Vec::new(), &mut leaves);
+            flatten(element, &mut Vec::new(), &mut leaves);
             let (mut stored, mut spring) = (Config::default(), BTreeMap::<&str, Config>::new());
             for (path, text) in &leaves {
                 match &path[..] {
@@ -90,8 +92,8 @@ pub fn parse(text: &str) -> Result<Vec<Config>, Error> {
     Ok(configs)
 }
 
-fn flatten<'a>(node: &'a Node, path: &mut Vec<&'a str>, leaves: &mut Vec<Leaf<'a>>) {
-    match &node.value {
+fn flatten<'a>(element: &'a Element, path: &mut Vec<&'a str>, leaves: &mut Vec<Leaf<'a>>) {
+    match &element.value {
         Value::Null => {}
         Value::Text(text) => leaves.push((path.clone(), text)),
         Value::List(items) => items.iter().for_each(|item| flatten(item, path, leaves)),
@@ -103,7 +105,7 @@ fn flatten<'a>(node: &'a Node, path: &mut Vec<&'a str>, leaves: &mut Vec<Leaf<'a
                     Some(key) => path.push(key),
                     None => path.extend(entry.key.split('.')),
                 }
-                flatten(&entry.node, path, leaves);
+                flatten(&entry.element, path, leaves);
                 path.truncate(depth);
             }
         }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
 
-use super::tree::{Entry, Node, Value};
+use super::tree::{Element, Entry, Value};
 use crate::suggest;
 
 #[derive(Debug, thiserror::Error)]
@@ -83,7 +83,7 @@ fn keyword<'a>(typed: &'a str, known: &'static [&'static str]) -> &'a str {
     known.iter().copied().find(|word| word.eq_ignore_ascii_case(typed)).unwrap_or(typed)
 }
 
-impl<'de> de::Deserializer<'de> for &'de Node {
+impl<'de> de::Deserializer<'de> for &'de Element {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -166,13 +166,13 @@ impl<'de> de::Deserializer<'de> for &'de Node {
     }
 }
 
-struct Items<'de>(std::slice::Iter<'de, Node>);
+struct Items<'de>(std::slice::Iter<'de, Element>);
 
 impl<'de> de::SeqAccess<'de> for Items<'de> {
     type Error = Error;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Error> {
-        self.0.next().map(|node| seed.deserialize(node).map_err(|error| error.or_line(node.line))).transpose()
+        self.0.next().map(|element| seed.deserialize(element).map_err(|error| error.or_line(element.line))).transpose()
     }
 }
 
@@ -192,7 +192,7 @@ impl<'de> de::MapAccess<'de> for Entries<'de> {
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
         let entry = self.rest.split_off_first().ok_or_else(|| <Error as de::Error>::custom("a value has no key"))?;
-        seed.deserialize(&entry.node).map_err(|mut error| {
+        seed.deserialize(&entry.element).map_err(|mut error| {
             error.keys.push(entry.key.to_string());
             error.or_line(entry.line)
         })

@@ -10,7 +10,7 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tree::{Entry, Node, Value};
+use tree::{Element, Entry, Value};
 
 use crate::{
     alert::Channel,
@@ -115,14 +115,14 @@ impl Reader {
         }
     }
 
-    fn document(&mut self, document: &Node) {
+    fn document(&mut self, document: &Element) {
         let entries = match &document.value {
             Value::Null => return,
             Value::Map(entries) => entries,
             _ => return self.problem(document.line, "expected `jobs:` with the jobs indented under it"),
         };
-        for Entry { key, line, node } in entries.iter() {
-            match (key.to_lowercase().as_str(), &node.value) {
+        for Entry { key, line, element } in entries.iter() {
+            match (key.to_lowercase().as_str(), &element.value) {
                 ("jobs", Value::Map(jobs)) if jobs.len() + self.origins.len() > JOBS_PER_NAMESPACE => {
                     self.problem(*line, format!("there are more jobs than the limit of {JOBS_PER_NAMESPACE}"));
                 }
@@ -131,7 +131,7 @@ impl Reader {
                 ("jobs" | "channels" | "namespace", Value::Null) => {}
                 ("channels", _) => self.problem(*line, "`channels` maps each name to its channel, with no dash"),
                 ("jobs", _) => self.problem(*line, "`jobs` maps each name to its job; write `name:`, with no dash"),
-                ("namespace", _) => self.namespace(*line, node),
+                ("namespace", _) => self.namespace(*line, element),
                 (other, _) if other.starts_with("x-") => {}
                 _ => self.problem(
                     *line,
@@ -146,8 +146,8 @@ impl Reader {
         }
     }
 
-    fn namespace(&mut self, line: usize, node: &Node) {
-        match (Name::deserialize(node), &self.jobs.namespace) {
+    fn namespace(&mut self, line: usize, element: &Element) {
+        match (Name::deserialize(element), &self.jobs.namespace) {
             (Ok(name), Some(other)) if name != *other => {
                 self.problem(line, format!("namespace `{name}` differs from `{other}`; apply each on its own"));
             }
@@ -156,12 +156,12 @@ impl Reader {
         }
     }
 
-    fn channel(&mut self, Entry { key, line, node }: &Entry) {
+    fn channel(&mut self, Entry { key, line, element }: &Entry) {
         let name: Name = match key.parse() {
             Ok(name) => name,
             Err(message) => return self.problem(*line, message),
         };
-        let (line, problem) = match Channel::deserialize(node) {
+        let (line, problem) = match Channel::deserialize(element) {
             Err(de::Error { line: at, message, .. }) => (at.unwrap_or(*line), message),
             Ok(channel) if let Some(fault) = channel.fault() => (*line, fault),
             Ok(channel) if self.jobs.channels.get(&name).is_some_and(|first| *first != channel) => {
@@ -175,7 +175,7 @@ impl Reader {
         self.problem(line, format!("channel `{name}`: {problem}"));
     }
 
-    fn job(&mut self, Entry { key, line, node }: &Entry) {
+    fn job(&mut self, Entry { key, line, element }: &Entry) {
         if self.problems.len() >= REPORTED_PROBLEMS {
             return;
         }
@@ -186,7 +186,7 @@ impl Reader {
         if let Some(first) = self.origins.insert(name.clone(), Origin { file: self.file.clone(), line: *line }) {
             return self.problem(*line, format!("duplicate job `{name}`, first at {first}; rename or remove one"));
         }
-        let job = match JobSpec::deserialize(node) {
+        let job = match JobSpec::deserialize(element) {
             Ok(job) => job,
             Err(de::Error { line: at, mut keys, message }) => {
                 keys.reverse();
@@ -194,7 +194,7 @@ impl Reader {
             }
         };
         for fault in job.faults(&name) {
-            let Value::Map(fields) = &node.value else {
+            let Value::Map(fields) = &element.value else {
                 return self.problem(*line, describe(&name, fault.field, &fault.message));
             };
             let field = fields.iter().find(|field| field.key.eq_ignore_ascii_case(fault.field));

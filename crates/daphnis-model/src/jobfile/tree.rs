@@ -15,7 +15,7 @@ const EXPANDED_BYTES: usize = 4 * JOB_FILE_BYTES;
 const NODE_BYTES: usize = 8;
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct Element {
     pub line: usize,
     pub value: Value,
 }
@@ -25,7 +25,7 @@ pub enum Value {
     /// Nothing after the colon, `~` or `null`.
     Null,
     Text(Rc<str>),
-    List(Rc<[Node]>),
+    List(Rc<[Element]>),
     Map(Rc<[Entry]>),
 }
 
@@ -33,27 +33,27 @@ pub enum Value {
 pub struct Entry {
     pub key: Rc<str>,
     pub line: usize,
-    pub node: Node,
+    pub element: Element,
 }
 
 struct Open {
     line: usize,
     anchor: usize,
     is_map: bool,
-    items: Vec<Node>,
+    items: Vec<Element>,
     size_before: usize,
 }
 
 /// The documents of a stream.
-pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
+pub fn parse(text: &str) -> Result<Vec<Element>, Error> {
     let mut documents = Vec::new();
     let mut open: Vec<Open> = Vec::new();
-    let mut anchors: HashMap<usize, (Node, usize)> = HashMap::new();
+    let mut anchors: HashMap<usize, (Element, usize)> = HashMap::new();
     let mut size = 0;
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| syntax_error(text, error.marker().line(), error.info()))?;
         let line = span.start.line();
-        let (node, anchor, size_before) = match event {
+        let (element, anchor, size_before) = match event {
             Event::Scalar(_, _, _, Some(tag)) if !tag.is_yaml_core_schema() => {
                 return Err(Error::at(line, "a value that starts with ! is a YAML tag; put it in quotes"));
             }
@@ -61,12 +61,17 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
                 let null = style == ScalarStyle::Plain && tag.is_none() && ["", "~", "null"].contains(&&*text);
                 let size_before = size;
                 size += NODE_BYTES + text.len();
-                (Node { line, value: if null { Value::Null } else { Value::Text(text.into()) } }, anchor, size_before)
+                (
+                    Element { line, value: if null { Value::Null } else { Value::Text(text.into()) } },
+                    anchor,
+                    size_before,
+                )
             }
             Event::Alias(anchor) => {
-                let (node, bytes) = anchors.get(&anchor).ok_or_else(|| Error::at(line, "an alias is inside itself"))?;
+                let (element, bytes) =
+                    anchors.get(&anchor).ok_or_else(|| Error::at(line, "an alias is inside itself"))?;
                 size += bytes;
-                (node.clone(), 0, size)
+                (element.clone(), 0, size)
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
                 if open.len() == JOB_FILE_DEPTH {
@@ -80,7 +85,7 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
             Event::SequenceEnd | Event::MappingEnd => {
                 let Some(Open { line, anchor, is_map, items, size_before }) = open.pop() else { continue };
                 let value = if is_map { Value::Map(entries(items)?.into()) } else { Value::List(items.into()) };
-                (Node { line, value }, anchor, size_before)
+                (Element { line, value }, anchor, size_before)
             }
             _ => continue,
         };
@@ -88,20 +93,20 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
             return Err(Error::at(line, "with its aliases written out, the file is over the limit of 128 MiB"));
         }
         if anchor != 0 {
-            anchors.insert(anchor, (node.clone(), size - size_before));
+            anchors.insert(anchor, (element.clone(), size - size_before));
         }
-        open.last_mut().map_or(&mut documents, |parent| &mut parent.items).push(node);
+        open.last_mut().map_or(&mut documents, |parent| &mut parent.items).push(element);
     }
     Ok(documents)
 }
 
 /// Pairs up keys and values, and folds in `<<` merges.
-fn entries(items: Vec<Node>) -> Result<Vec<Entry>, Error> {
+fn entries(items: Vec<Element>) -> Result<Vec<Entry>, Error> {
     let mut entries = Vec::with_capacity(items.len() / 2);
     let mut lines: HashMap<Rc<str>, usize> = HashMap::new();
     let mut merged = Vec::new();
     let mut items = items.into_iter();
-    while let (Some(Node { line, value }), Some(node)) = (items.next(), items.next()) {
+    while let (Some(Element { line, value }), Some(element)) = (items.next(), items.next()) {
         let Value::Text(key) = value else {
             return Err(Error::at(line, "a key must be text; put it in quotes"));
         };
@@ -111,14 +116,14 @@ fn entries(items: Vec<Node>) -> Result<Vec<Entry>, Error> {
                 format!("duplicate name `{key}`, first on line {first}; rename or remove one"),
             ));
         }
-        match (&*key, &node.value) {
+        match (&*key, &element.value) {
             ("<<", Value::List(maps)) => merged.extend(maps.iter().cloned()),
-            ("<<", _) => merged.push(node),
-            _ => entries.push(Entry { key, line, node }),
+            ("<<", _) => merged.push(element),
+            _ => entries.push(Entry { key, line, element }),
         }
     }
     let mut taken: HashSet<Rc<str>> = lines.into_keys().collect();
-    for Node { line, value } in merged {
+    for Element { line, value } in merged {
         let Value::Map(defaults) = value else { return Err(Error::at(line, "`<<` merges maps only")) };
         entries.extend(defaults.iter().filter(|entry| taken.insert(entry.key.clone())).cloned());
     }

@@ -2,17 +2,17 @@
 //!
 //! Each step is a write to the database that only one server can win, so any number of them tell each thing once.
 
-mod courier;
 mod formats;
 mod incident;
 mod notice;
+mod notifier;
 
 use std::path::PathBuf;
 
-pub use courier::{Courier, deliver};
 use daphnis_model::time::Span;
 pub use incident::{Incident, News, is_time_to_tell};
 pub use notice::Notice;
+pub use notifier::{Notifier, deliver};
 
 #[derive(Clone)]
 pub struct AlertOptions {

@@ -22,7 +22,7 @@ use subtle::ConstantTimeEq;
 use crate::{
     error::{Error, Result},
     history::Page,
-    service::{App, Caller, Desk},
+    service::{App, Desk, Principal},
 };
 
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
@@ -38,7 +38,7 @@ pub async fn parameter<T: FromStr<Err: std::fmt::Display>>(parts: &mut Parts, na
     text.parse().map_err(|problem: T::Err| Error::invalid(problem.to_string()))
 }
 
-impl FromRequestParts<App> for Caller {
+impl FromRequestParts<App> for Principal {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, _: &App) -> Result<Self> {
@@ -51,8 +51,8 @@ impl FromRequestParts<App> for Desk {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let caller = Caller::from_request_parts(parts, app).await?;
-        app.desk(&caller, &parameter(parts, &["namespace"]).await?).await
+        let principal = Principal::from_request_parts(parts, app).await?;
+        app.desk(&principal, &parameter(parts, &["namespace"]).await?).await
     }
 }
 
@@ -77,7 +77,7 @@ impl<T: FromStr<Err: std::fmt::Display>> FromRequestParts<App> for Id<T> {
     }
 }
 
-impl OperationInput for Caller {}
+impl OperationInput for Principal {}
 impl OperationInput for Desk {}
 impl OperationInput for Named {}
 impl<T> OperationInput for Id<T> {}

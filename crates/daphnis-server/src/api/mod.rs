@@ -22,7 +22,7 @@ pub use extract::{Named, bearer, parameter};
 use crate::{
     error::{Error, Result},
     metrics,
-    service::{App, Caller},
+    service::{App, Principal},
 };
 
 const NAMESPACE: &str = "/api/v1/namespaces/{namespace}";
@@ -61,15 +61,15 @@ async fn admit(
     next: Next,
 ) -> Result<Response> {
     let token = bearer(request.headers()).map(str::to_owned);
-    let caller = app.gate.admit(token.as_deref(), peer.ip()).await.map_err(|mut error| {
+    let principal = app.authenticator.admit(token.as_deref(), peer.ip()).await.map_err(|mut error| {
         error.message += "; set DAPHNIS_TOKEN to one from `daphnis token create`, or to the server's admin.token";
         error
     })?;
     // A stop is never refused.
-    if !(request.uri().path().ends_with("/force-stop") && caller.role >= Role::Operator) {
-        app.gate.pace(&caller)?;
+    if !(request.uri().path().ends_with("/force-stop") && principal.role >= Role::Operator) {
+        app.authenticator.pace(&principal)?;
     }
-    request.extensions_mut().insert(caller);
+    request.extensions_mut().insert(principal);
     Ok(next.run(request).await)
 }
 
@@ -128,8 +128,8 @@ async fn count(State(app): State<App>, response: Response) -> Response {
     response
 }
 
-async fn scrape(State(app): State<App>, Extension(caller): Extension<Caller>) -> Result<impl IntoResponse> {
-    caller.require(Role::Viewer, None)?;
+async fn scrape(State(app): State<App>, Extension(principal): Extension<Principal>) -> Result<impl IntoResponse> {
+    principal.require(Role::Viewer, None)?;
     Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], metrics::scrape(&app).await?))
 }
 

@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    service::{App, Caller, Desk},
+    service::{App, Desk, Principal},
 };
 
 /// One line of a table of routes: the method, path, id, least role and summary, then the handler.
@@ -47,21 +47,21 @@ fn of_cluster() -> ApiRouter<App> {
     routes! {
         "/api/v1";
         get_with "/namespaces" "listNamespaces" Viewer "List the namespaces that the token reaches" =>
-            async |State(app): State<App>, caller: Caller| app.namespaces(&caller).await.map(Json);
+            async |State(app): State<App>, principal: Principal| app.namespaces(&principal).await.map(Json);
         put_with "/namespaces/{namespace}" "createNamespace" Admin "Create a namespace" =>
-            async |State(app): State<App>, caller: Caller, Named(name)| app.create_namespace(&caller, &name).await.map(Json);
+            async |State(app): State<App>, principal: Principal, Named(name)| app.create_namespace(&principal, &name).await.map(Json);
         delete_with "/namespaces/{namespace}" "deleteNamespace" Admin "Delete an empty namespace" =>
-            async |State(app): State<App>, caller: Caller, Named(name)| app.delete_namespace(&caller, &name).await.map(Json);
+            async |State(app): State<App>, principal: Principal, Named(name)| app.delete_namespace(&principal, &name).await.map(Json);
         get_with "/tokens" "listTokens" Admin "List tokens" =>
-            async |State(app): State<App>, caller: Caller| app.tokens(&caller).await.map(Json);
+            async |State(app): State<App>, principal: Principal| app.tokens(&principal).await.map(Json);
         post_with "/tokens" "createToken" Admin "Create a token" =>
-            async |State(app): State<App>, caller: Caller, Json(request): Json<TokenRequest>| {
-                app.create_token(&caller, request).await.map(Json)
+            async |State(app): State<App>, principal: Principal, Json(request): Json<TokenRequest>| {
+                app.create_token(&principal, request).await.map(Json)
             };
         delete_with "/tokens/{name}" "revokeToken" Admin "Revoke a token" =>
-            async |State(app): State<App>, caller: Caller, Named(name)| app.revoke_token(&caller, &name).await.map(Json);
+            async |State(app): State<App>, principal: Principal, Named(name)| app.revoke_token(&principal, &name).await.map(Json);
         get_with "/audit" "listAudit" Admin "List changes and orders" =>
-            async |State(app): State<App>, caller: Caller, Query(query): Query<AuditQuery>| app.audit(&caller, query).await;
+            async |State(app): State<App>, principal: Principal, Query(query): Query<AuditQuery>| app.audit(&principal, query).await;
     }
 }
 
@@ -138,11 +138,11 @@ fn of_job() -> ApiRouter<App> {
 
 async fn apply(
     State(app): State<App>,
-    caller: Caller,
+    principal: Principal,
     Named(namespace): Named,
     Json(request): Json<Apply>,
 ) -> Result<Json<Vec<Change>>> {
-    app.apply(&caller, &namespace, &request).await.map(Json)
+    app.apply(&principal, &namespace, &request).await.map(Json)
 }
 
 async fn trigger(

@@ -10,10 +10,10 @@ use daphnis_model::{
 use maud::html;
 
 use super::{
+    dialog::Dialog,
     layout::Section,
-    look::grouped,
     parts::{self, ask, input},
-    sheet::Sheet,
+    preferences::grouped,
     view::{Fields, View},
 };
 use crate::{error::Result, now};
@@ -29,7 +29,7 @@ pub async fn audit(v: View) -> Result<Response> {
         limit: Some(PAGE),
         cursor: v.query.optional("cursor")?,
     };
-    let entries = v.app.audit(&v.caller, query).await?;
+    let entries = v.app.audit(&v.principal, query).await?;
     let filters = [
         ("actor", v.t("Who", "操作者")),
         ("action", v.t("Action", "操作")),
@@ -40,24 +40,24 @@ pub async fn audit(v: View) -> Result<Response> {
     let columns = [v.t("When", "时间"), who, action, target, namespace, v.t("Result", "结果"), v.t("Detail", "详情")];
     let narrow = |key, value: &str| html! { a.plain href=(v.here_with(&[(key, value)])) { (value) } };
     let rows = html! {
-        @for AuditRow { at, namespace, deed } in &entries.rows {
+        @for AuditRow { at, namespace, entry } in &entries.rows {
             tr {
                 td.quiet { (v.time(at.as_millisecond())) }
                 td {
-                    (narrow("actor", &deed.actor)) @if let Some(address) = &deed.address {
+                    (narrow("actor", &entry.actor)) @if let Some(address) = &entry.address {
                         " " small.inline { (address) }
                     }
                 }
-                td { code { (narrow("action", &deed.action)) } }
-                td { @if let Some(target) = &deed.target { (narrow("target", target)) } }
+                td { code { (narrow("action", &entry.action)) } }
+                td { @if let Some(target) = &entry.target { (narrow("target", target)) } }
                 td.quiet { @if let Some(namespace) = namespace { (narrow("namespace", namespace)) } }
-                td { @match deed.result {
+                td { @match entry.result {
                     AuditResult::Done => (parts::badge(State::Succeeded, v.t("Done", "完成"))),
                     AuditResult::Failed => (parts::badge(State::Failed, v.t("Failed", "失败"))),
                     AuditResult::Denied => (parts::badge(State::Missed, v.t("Denied", "被拒绝"))),
                     AuditResult::Unknown => (parts::badge(State::Lost, v.t("Unknown", "未知"))),
                 } }
-                td.wide.detail { (deed.detail) }
+                td.wide.detail { (entry.detail) }
             }
         }
     };
@@ -84,7 +84,7 @@ pub async fn audit(v: View) -> Result<Response> {
 }
 
 pub async fn tokens(v: View) -> Result<Response> {
-    let tokens = v.app.tokens(&v.caller).await?;
+    let tokens = v.app.tokens(&v.principal).await?;
     let columns = [
         v.t("Name", "名称"),
         v.t("Role", "角色"),
@@ -163,7 +163,7 @@ pub async fn create_token(v: View, fields: Fields) -> Result<Response> {
             v.t("Like `90d`. Left empty, never.", "如 `90d`。留空则永不过期。")
         ))
     };
-    let sheet = Sheet::new(v.t("New token", "新建令牌").into(), v.t("Create", "创建"), &back, body);
+    let dialog = Dialog::new(v.t("New token", "新建令牌").into(), v.t("Create", "创建"), &back, body);
     let order = async {
         let request = TokenRequest {
             name: fields.required("name")?,
@@ -171,16 +171,16 @@ pub async fn create_token(v: View, fields: Fields) -> Result<Response> {
             namespace: fields.optional("namespace")?,
             expires: fields.optional("expires")?,
         };
-        let NewToken { row, token } = v.app.create_token(&v.caller, request).await?;
+        let NewToken { row, token } = v.app.create_token(&v.principal, request).await?;
         let body = html! {
             p { (v.t("Copy it now. It is shown this once, as only its hash is kept.", "请立即复制。令牌仅显示这一次，服务器只保存其哈希。")) }
             pre #secret .secret { (token) }
         };
         let (name, back) = (row.name, back.clone());
         let title = say!(v, "The token of {name}", "{name} 的令牌");
-        Ok(Sheet { title, body, verb: None, is_destructive: false, back }.show(&v, None))
+        Ok(Dialog { title, body, verb: None, is_destructive: false, back }.show(&v, None))
     };
-    v.ask(Role::Admin, async { Ok(sheet) }, order).await
+    v.ask(Role::Admin, async { Ok(dialog) }, order).await
 }
 
 pub async fn revoke_token(v: View) -> Result<Response> {
@@ -190,20 +190,20 @@ pub async fn revoke_token(v: View) -> Result<Response> {
             "Whatever uses it is refused from now on, and whoever signed in with it is signed out.",
             "使用该令牌的请求将立即被拒绝，用它登录的会话也将失效。",
         )) }
-        @if *name == v.caller.name { p.callout.warning { (v.t("You are signed in with it.", "你当前正使用该令牌登录。")) } }
+        @if *name == v.principal.name { p.callout.warning { (v.t("You are signed in with it.", "你当前正使用该令牌登录。")) } }
     };
-    let sheet =
-        Sheet::new(say!(v, "Revoke {name}?", "吊销 {name}？"), v.t("Revoke", "吊销"), &back, body).destructive();
+    let dialog =
+        Dialog::new(say!(v, "Revoke {name}?", "吊销 {name}？"), v.t("Revoke", "吊销"), &back, body).destructive();
     let order = async {
-        v.app.revoke_token(&v.caller, &name).await?;
+        v.app.revoke_token(&v.principal, &name).await?;
         Ok(v.done(&back, say!(v, "{name} is revoked.", "{name} 已吊销。")))
     };
-    v.ask(Role::Admin, async { Ok(sheet) }, order).await
+    v.ask(Role::Admin, async { Ok(dialog) }, order).await
 }
 
 pub async fn namespaces(v: View) -> Result<Response> {
-    let namespaces = v.app.namespaces(&v.caller).await?;
-    let manages = v.caller.require(Role::Admin, None).is_ok();
+    let namespaces = v.app.namespaces(&v.principal).await?;
+    let manages = v.principal.require(Role::Admin, None).is_ok();
     let columns = [v.t("Namespace", "命名空间"), v.t("Jobs", "作业"), v.t("Executors", "执行器"), ""];
     let rows = html! {
         @for row in &namespaces {
@@ -242,13 +242,13 @@ pub async fn create_namespace(v: View, fields: Fields) -> Result<Response> {
         "命名空间拥有独立的作业、执行器和密钥。可用 `daphnis secret --namespace NAME` 获取密钥。",
     );
     let body = input("name", v.t("Name", "名称"), fields.get("name"), hint);
-    let sheet =
-        Sheet::new(v.t("New namespace", "新建命名空间").into(), v.t("Create", "创建"), &v.url("/namespaces"), body);
+    let dialog =
+        Dialog::new(v.t("New namespace", "新建命名空间").into(), v.t("Create", "创建"), &v.url("/namespaces"), body);
     let order = async {
-        let name = v.app.create_namespace(&v.caller, &fields.required("name")?).await?.name;
+        let name = v.app.create_namespace(&v.principal, &fields.required("name")?).await?.name;
         Ok(v.done(&format!("/ns/{}", escape(&name)), say!(v, "This is {name}.", "已进入 {name}。")))
     };
-    v.ask(Role::Admin, async { Ok(sheet) }, order).await
+    v.ask(Role::Admin, async { Ok(dialog) }, order).await
 }
 
 pub async fn delete_namespace(v: View) -> Result<Response> {
@@ -257,12 +257,12 @@ pub async fn delete_namespace(v: View) -> Result<Response> {
         "Its channels and tokens go with it. It is refused while it has jobs or executors.",
         "其通知渠道和令牌将一并删除。仍有作业或执行器时无法删除。",
     )) } };
-    let sheet =
-        Sheet::new(say!(v, "Delete {name}?", "删除 {name}？"), v.t("Delete", "删除"), &v.url("/namespaces"), body);
+    let dialog =
+        Dialog::new(say!(v, "Delete {name}?", "删除 {name}？"), v.t("Delete", "删除"), &v.url("/namespaces"), body);
     let order = async {
-        v.app.delete_namespace(&v.caller, &name).await?;
+        v.app.delete_namespace(&v.principal, &name).await?;
         let left = if name == v.namespace { Name::default_namespace() } else { v.namespace.clone() };
         Ok(v.done(&format!("/ns/{}/namespaces", escape(&left)), say!(v, "{name} is deleted.", "{name} 已删除。")))
     };
-    v.ask(Role::Admin, async { Ok(sheet.destructive()) }, order).await
+    v.ask(Role::Admin, async { Ok(dialog.destructive()) }, order).await
 }

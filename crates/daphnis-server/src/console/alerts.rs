@@ -12,10 +12,10 @@ use daphnis_model::{
 use maud::{Markup, html};
 
 use super::{
+    dialog::Dialog,
     layout::Section,
-    look::grouped,
     parts::{self, ask, card},
-    sheet::Sheet,
+    preferences::grouped,
     view::View,
 };
 use crate::error::Result;
@@ -138,12 +138,12 @@ pub async fn test_channel(v: View) -> Result<Response> {
     let (name, back) = (v.part::<Name>("name")?, v.url("/alerts"));
     let body =
         html! { p { (v.t("Whoever reads this channel gets a test message.", "该渠道的接收者将收到一条测试消息。")) } };
-    let sheet = Sheet::new(say!(v, "Test {name}?", "测试 {name}？"), v.t("Send", "发送"), &back, body);
+    let dialog = Dialog::new(say!(v, "Test {name}?", "测试 {name}？"), v.t("Send", "发送"), &back, body);
     let order = async {
         v.desk().await?.test_channel(&name).await?;
         Ok(v.done(&back, say!(v, "{name} took the message.", "{name} 已接收消息。")))
     };
-    v.ask(Role::Operator, async { Ok(sheet) }, order).await
+    v.ask(Role::Operator, async { Ok(dialog) }, order).await
 }
 
 pub async fn delete_channel(v: View) -> Result<Response> {
@@ -152,11 +152,11 @@ pub async fn delete_channel(v: View) -> Result<Response> {
         "No more alerts go there. It is refused while a job notifies it.",
         "告警将不再发往该渠道。仍有作业引用时无法删除。",
     )) } };
-    let sheet =
-        Sheet::new(say!(v, "Delete {name}?", "删除 {name}？"), v.t("Delete", "删除"), &back, body).destructive();
+    let dialog =
+        Dialog::new(say!(v, "Delete {name}?", "删除 {name}？"), v.t("Delete", "删除"), &back, body).destructive();
     let order = async {
         v.desk().await?.delete_channel(&name).await?;
         Ok(v.done(&back, say!(v, "{name} is deleted.", "{name} 已删除。")))
     };
-    v.ask(Role::Editor, async { Ok(sheet) }, order).await
+    v.ask(Role::Editor, async { Ok(dialog) }, order).await
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use daphnis_engine::eligibility::Fleet;
 use daphnis_model::{alert::AlertEvent, name::Name, run::State};
 
-use super::look::Look;
+use super::preferences::Preferences;
 use crate::{alerts::Incident, space::Jobs};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,23 +31,23 @@ impl Concern {
         }
     }
 
-    pub fn label(self, look: &Look) -> &'static str {
+    pub fn label(self, prefs: &Preferences) -> &'static str {
         match self {
-            Self::Failed => look.t("Failed", "失败"),
-            Self::Hung => look.t("Hung", "卡住"),
-            Self::Missed => look.t("Missed", "错过"),
-            Self::Unplaced => look.t("Unplaced", "无法分配"),
-            Self::NoFailover => look.t("Cannot fail over", "无法故障转移"),
+            Self::Failed => prefs.t("Failed", "失败"),
+            Self::Hung => prefs.t("Hung", "卡住"),
+            Self::Missed => prefs.t("Missed", "错过"),
+            Self::Unplaced => prefs.t("Unplaced", "无法分配"),
+            Self::NoFailover => prefs.t("Cannot fail over", "无法故障转移"),
         }
     }
 
-    pub fn meaning(self, look: &Look) -> &'static str {
+    pub fn meaning(self, prefs: &Preferences) -> &'static str {
         match self {
-            Self::Failed => look.t("No success since", "此后尚未成功"),
-            Self::Hung => look.t("Slow, or will not die", "运行过久或无法终止"),
-            Self::Missed => look.t("A fire never started", "有触发未能启动"),
-            Self::Unplaced => look.t("No executor fits", "没有合适的执行器"),
-            Self::NoFailover => look.t("Only one executor fits", "仅一个执行器可用"),
+            Self::Failed => prefs.t("No success since", "此后尚未成功"),
+            Self::Hung => prefs.t("Slow, or will not die", "运行过久或无法终止"),
+            Self::Missed => prefs.t("A fire never started", "有触发未能启动"),
+            Self::Unplaced => prefs.t("No executor fits", "没有合适的执行器"),
+            Self::NoFailover => prefs.t("Only one executor fits", "仅一个执行器可用"),
         }
     }
 

@@ -14,10 +14,10 @@ use futures_util::{StreamExt, stream};
 use maud::{Markup, html};
 
 use super::{
+    dialog::Dialog,
     jobs,
-    look::Look,
     parts::{self, hidden},
-    sheet::Sheet,
+    preferences::Preferences,
     view::{Fields, View, with_query},
 };
 use crate::{
@@ -59,38 +59,38 @@ impl Action {
         if matches!(self, Self::Label | Self::Prefer | Self::Delete) { Role::Editor } else { Role::Operator }
     }
 
-    pub fn verb(self, look: &Look) -> &'static str {
+    pub fn verb(self, prefs: &Preferences) -> &'static str {
         match self {
-            Self::Trigger => look.t("Trigger", "立即执行"),
-            Self::Enable => look.t("Enable", "启用"),
-            Self::Disable => look.t("Disable", "禁用"),
-            Self::Label => look.t("Set a label", "设置标签"),
-            Self::Prefer => look.t("Prefer executors", "设置优先执行器"),
-            Self::ForceStop => look.t("Force-stop", "强制停止"),
-            Self::Delete => look.t("Delete", "删除"),
+            Self::Trigger => prefs.t("Trigger", "立即执行"),
+            Self::Enable => prefs.t("Enable", "启用"),
+            Self::Disable => prefs.t("Disable", "禁用"),
+            Self::Label => prefs.t("Set a label", "设置标签"),
+            Self::Prefer => prefs.t("Prefer executors", "设置优先执行器"),
+            Self::ForceStop => prefs.t("Force-stop", "强制停止"),
+            Self::Delete => prefs.t("Delete", "删除"),
         }
     }
 
-    pub fn effect(self, look: &Look) -> &'static str {
+    pub fn effect(self, prefs: &Preferences) -> &'static str {
         match self {
-            Self::Trigger => look.t("Each runs once, on all its shards.", "每个作业在其全部分片上运行一次。"),
-            Self::Enable => look.t(
+            Self::Trigger => prefs.t("Each runs once, on all its shards.", "每个作业在其全部分片上运行一次。"),
+            Self::Enable => prefs.t(
                 "Fires start again from now. Those that fell due meanwhile are not caught up.",
                 "从现在起恢复触发。禁用期间到期的触发不会补跑。",
             ),
-            Self::Disable => look.t(
+            Self::Disable => prefs.t(
                 "Nothing more fires. What is running now goes on to its end.",
                 "不再触发。正在运行的任务会继续直至结束。",
             ),
-            Self::Label | Self::Prefer => look.t(
+            Self::Label | Self::Prefer => prefs.t(
                 "Each gets a new revision. Running attempts are not touched.",
                 "每个作业将生成新版本，不影响正在运行的任务。",
             ),
-            Self::ForceStop => look.t(
+            Self::ForceStop => prefs.t(
                 "Running processes are ended, waiting runs are dropped, and the stop hooks run. The schedule goes on.",
                 "将终止运行中的进程、丢弃等待中的运行并执行停止钩子。定时调度不受影响。",
             ),
-            Self::Delete => look.t(
+            Self::Delete => prefs.t(
                 "Whatever is running is force-stopped, and the definition is removed. This cannot be undone.",
                 "运行中的任务将被强制停止，作业定义将被移除。此操作无法撤销。",
             ),
@@ -115,8 +115,8 @@ pub async fn act(v: View, fields: Fields) -> Result<Response> {
         )));
     }
     let title = say!(v, "{verb}: {count}", "{verb}：{count}");
-    // The sheet posts the names that it showed, so a filter that matches more by then hits no more.
-    let sheet = |problem| {
+    // The confirmation posts the names that it showed, so a filter that matches more by then hits no more.
+    let dialog = |problem| {
         let body = html! {
             p { (action.effect(&v)) }
             ul.hits { @for name in &names { li { (name) (hidden("job", name)) } } }
@@ -125,13 +125,13 @@ pub async fn act(v: View, fields: Fields) -> Result<Response> {
             (hidden("key", &new_uid().to_string()))
         };
         let is_destructive = matches!(action, Action::ForceStop | Action::Delete | Action::Disable);
-        Sheet { is_destructive, ..Sheet::new(title.clone(), verb, &back, body) }.show(&v, problem)
+        Dialog { is_destructive, ..Dialog::new(title.clone(), verb, &back, body) }.show(&v, problem)
     };
     if !fields.has("key") {
-        return v.require(action.role()).map(|()| sheet(None));
+        return v.require(action.role()).map(|()| dialog(None));
     }
     let mut refused = match carry_out(&desk, action, &names, &fields).await {
-        Err(problem) if problem.status != StatusCode::FORBIDDEN => return Ok(sheet(Some(problem))),
+        Err(problem) if problem.status != StatusCode::FORBIDDEN => return Ok(dialog(Some(problem))),
         result => result?,
     };
     if refused.is_empty() {
@@ -149,7 +149,7 @@ pub async fn act(v: View, fields: Fields) -> Result<Response> {
     let body = html! {
         ul.hits { @for (name, error) in &refused { li { b { (name) } small { (parts::prose(&error.message)) } } } }
     };
-    Ok(Sheet { title, body, verb: None, is_destructive: false, back }.show(&v, Some(problem)))
+    Ok(Dialog { title, body, verb: None, is_destructive: false, back }.show(&v, Some(problem)))
 }
 
 fn setting(v: &View, action: Action, fields: &Fields) -> Markup {

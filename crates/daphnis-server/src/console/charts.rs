@@ -6,13 +6,13 @@ use daphnis_model::time::{DAY, HOUR, MINUTE, Millis, SECOND};
 use maud::{Markup, html};
 
 use super::{
-    look::{Look, grouped},
     parts::card,
+    preferences::{Preferences, grouped},
 };
 use crate::history::Activity;
 
 pub struct Chart<'a> {
-    pub look: &'a Look,
+    pub prefs: &'a Preferences,
     pub from: Millis,
     pub step: Millis,
     pub steps: i64,
@@ -31,12 +31,12 @@ fn ceiling(most: u64) -> u64 {
 
 impl Chart<'_> {
     pub fn outcomes(&self) -> Markup {
-        let look = self.look;
+        let prefs = self.prefs;
         let stack = |step: &Activity| {
             [
-                ("troubled", look.t("failed or missed", "失败或错过"), step.troubled),
-                ("other", look.t("stopped or skipped", "停止或跳过"), step.other),
-                ("succeeded", look.t("succeeded", "成功"), step.succeeded),
+                ("troubled", prefs.t("failed or missed", "失败或错过"), step.troubled),
+                ("other", prefs.t("stopped or skipped", "停止或跳过"), step.other),
+                ("succeeded", prefs.t("succeeded", "成功"), step.succeeded),
             ]
         };
         let top = ceiling(self.shown().map(|(_, step)| step.troubled + step.other + step.succeeded).max().unwrap_or(0));
@@ -57,21 +57,21 @@ impl Chart<'_> {
                 (key(class, &grouped(total(kind)), label))
             }
         };
-        let title = look.t("Shard outcomes", "分片结果");
+        let title = prefs.t("Shard outcomes", "分片结果");
         self.figure(title, [grouped(top), grouped(top / 2)], html! { @for bar in bars { (bar) } }, legend)
     }
 
     pub fn lateness(&self) -> Markup {
-        let look = self.look;
+        let prefs = self.prefs;
         let started = || self.shown().filter(|(_, step)| step.starts > 0);
         let mean = |total: Millis, starts: u64| total / starts.max(1) as Millis;
         let worst = started().map(|(_, step)| step.worst_lateness).max().unwrap_or(0);
         let unit = [HOUR, MINUTE, SECOND].into_iter().find(|unit| worst > *unit).unwrap_or(1);
         let top = ceiling((worst.max(0) as u64).div_ceil(unit as u64)) as Millis * unit;
-        let (mean_label, worst_label) = (look.t("on average", "平均"), look.t("at worst", "最差"));
+        let (mean_label, worst_label) = (prefs.t("on average", "平均"), prefs.t("at worst", "最差"));
         let bars = started().map(|(index, step)| {
             let (mean, worst) = (mean(step.total_lateness, step.starts), step.worst_lateness);
-            let tip = format!("{} {mean_label}\n{} {worst_label}", look.length(mean), look.length(worst));
+            let tip = format!("{} {mean_label}\n{} {worst_label}", prefs.length(mean), prefs.length(worst));
             let bar = |class, late: Millis| {
                 let height = (late as f64 / top as f64).max(0.01);
                 self.bar(class, index, height, height)
@@ -81,11 +81,11 @@ impl Chart<'_> {
         let overall =
             mean(started().map(|(_, step)| step.total_lateness).sum(), started().map(|(_, step)| step.starts).sum());
         let legend = html! {
-            (key("mean", &look.length(overall), mean_label))
-            (key("worst", &look.length(worst), worst_label))
+            (key("mean", &prefs.length(overall), mean_label))
+            (key("worst", &prefs.length(worst), worst_label))
         };
-        let title = look.t("Lateness of scheduled starts", "定时启动延迟");
-        self.figure(title, [look.length(top), look.length(top / 2)], html! { @for bar in bars { (bar) } }, legend)
+        let title = prefs.t("Lateness of scheduled starts", "定时启动延迟");
+        self.figure(title, [prefs.length(top), prefs.length(top / 2)], html! { @for bar in bars { (bar) } }, legend)
     }
 
     fn shown(&self) -> impl Iterator<Item = (i64, &Activity)> {
@@ -106,7 +106,7 @@ impl Chart<'_> {
     fn column(&self, index: i64, tip: &str, bars: Markup) -> Markup {
         html! {
             g {
-                title { (self.look.format(self.from + index * self.step, "%m-%d %H:%M")) "\n" (tip) }
+                title { (self.prefs.format(self.from + index * self.step, "%m-%d %H:%M")) "\n" (tip) }
                 rect.column x=(self.across(index as f64)) width=(self.across(1.0)) height="100%" {}
                 (bars)
             }
@@ -124,13 +124,13 @@ impl Chart<'_> {
                     }
                     @for index in (0..4).map(|quarter| quarter * self.steps / 4) {
                         text x=(self.across(index as f64)) y="100%" dy="18" {
-                            (self.look.format(self.from + index * self.step, format))
+                            (self.prefs.format(self.from + index * self.step, format))
                         }
                     }
-                    text x="100%" y="100%" dy="18" text-anchor="end" { (self.look.t("now", "现在")) }
+                    text x="100%" y="100%" dy="18" text-anchor="end" { (self.prefs.t("now", "现在")) }
                     @if bars.0.is_empty() {
                         text x="50%" y="32%" text-anchor="middle" {
-                            (self.look.t("Nothing in this period", "该时段内没有数据"))
+                            (self.prefs.t("Nothing in this period", "该时段内没有数据"))
                         }
                     }
                     (bars)

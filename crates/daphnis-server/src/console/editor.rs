@@ -144,7 +144,7 @@ impl Editor {
         let if_revision = [(name.clone(), revision)].into();
         let request = Apply { jobs, channels, if_revision, dry_run: step != "save", prune: None };
         let v = &self.v;
-        match v.app.apply(&v.caller, &v.namespace, &request).await {
+        match v.app.apply(&v.principal, &v.namespace, &request).await {
             Ok(changes) if request.dry_run => Ok(self.review(&request, &changes)),
             Ok(_) => Ok(v.done(&v.job_url(&name, ""), say!(v, "{name} is saved.", "{name} 已保存。"))),
             Err(error) if error.status == StatusCode::FORBIDDEN => Err(error),

@@ -14,15 +14,15 @@ use daphnis_model::{
 use maud::{Markup, html};
 
 use super::{
+    dialog::Dialog,
     layout::Section,
-    look::grouped,
     parts::{self, ask, card},
-    sheet::Sheet,
+    preferences::grouped,
     view::{View, if_in_time},
 };
 use crate::{
     error::{Error, Result},
-    history::Underway,
+    history::UnfinishedAttempt,
     service::Desk,
     space::Jobs,
 };
@@ -114,12 +114,13 @@ fn skew(v: &View, row: &ExecutorRow) -> Markup {
 pub async fn page(v: View) -> Result<Response> {
     let desk = v.desk().await?;
     let (executors, placement, jobs) = (desk.executors().await?, desk.placement().await?, desk.recent_jobs().await?);
-    let underway = if_in_time(v.history().underway(&v.namespace, None, SHOWN_ATTEMPTS + 1)).await;
+    let unfinished_attempts = if_in_time(v.history().unfinished_attempts(&v.namespace, None, SHOWN_ATTEMPTS + 1)).await;
     let heaviest = placement.values().map(|page| load(Some(page), &jobs)).max().unwrap_or(0);
     let versions: BTreeSet<&String> = executors.iter().filter_map(|row| row.version.as_ref()).collect();
     let (shown, pager) = parts::paged(&v, &executors, PAGE);
     let is_connected = |name: &Name| executors.iter().any(|row| row.name == *name && row.pid.is_some());
-    let missing = underway.iter().flatten().map(|attempt| &attempt.executor).filter(|name| !is_connected(name));
+    let missing =
+        unfinished_attempts.iter().flatten().map(|attempt| &attempt.executor).filter(|name| !is_connected(name));
     let columns = [
         v.t("Executor", "执行器"),
         v.t("State", "状态"),
@@ -171,13 +172,13 @@ pub async fn page(v: View) -> Result<Response> {
         section.card {
             @if executors.is_empty() { (none_connected(&v)) } @else { (parts::table(&columns, rows)) (pager) }
         }
-        (attempts(&v, underway.as_deref()))
+        (attempts(&v, unfinished_attempts.as_deref()))
     };
     Ok(v.live_page(Section::Executors, title, content))
 }
 
-fn attempts(v: &View, underway: Option<&[Underway]>) -> Markup {
-    let Some(underway) = underway else { return parts::no_history(v) };
+fn attempts(v: &View, unfinished_attempts: Option<&[UnfinishedAttempt]>) -> Markup {
+    let Some(unfinished_attempts) = unfinished_attempts else { return parts::no_history(v) };
     let columns = [
         v.t("State", "状态"),
         v.t("Job", "作业"),
@@ -187,7 +188,7 @@ fn attempts(v: &View, underway: Option<&[Underway]>) -> Markup {
         "",
     ];
     let rows = html! {
-        @for attempt in underway.iter().take(SHOWN_ATTEMPTS as usize) {
+        @for attempt in unfinished_attempts.iter().take(SHOWN_ATTEMPTS as usize) {
             tr {
                 td { (parts::state(v, attempt.state)) }
                 td.wide {
@@ -202,12 +203,12 @@ fn attempts(v: &View, underway: Option<&[Underway]>) -> Markup {
             }
         }
     };
-    let body = match underway {
+    let body = match unfinished_attempts {
         [] => html! { p.fine.quiet { (v.t("Nothing is running.", "没有运行中的任务。")) } },
         _ => parts::table(&columns, rows),
     };
     let aside = html! {
-        @if underway.len() > SHOWN_ATTEMPTS as usize {
+        @if unfinished_attempts.len() > SHOWN_ATTEMPTS as usize {
             small { (say!(v, "The {SHOWN_ATTEMPTS} oldest", "最早的 {SHOWN_ATTEMPTS} 个")) }
         }
     };
@@ -222,13 +223,14 @@ async fn named(desk: &Desk, name: &Name) -> Result<ExecutorRow> {
 pub async fn one(v: View) -> Result<Response> {
     let desk = v.desk().await?;
     let name: Name = v.part("name")?;
-    let underway = if_in_time(v.history().underway(&v.namespace, Some(&name), SHOWN_ATTEMPTS + 1)).await;
+    let unfinished_attempts =
+        if_in_time(v.history().unfinished_attempts(&v.namespace, Some(&name), SHOWN_ATTEMPTS + 1)).await;
     let row = match named(&desk, &name).await {
-        Err(error) if error.status.is_client_error() && underway.iter().flatten().next().is_some() => {
+        Err(error) if error.status.is_client_error() && unfinished_attempts.iter().flatten().next().is_some() => {
             let content = html! {
                 (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], html! { (name) }, html! {}))
                 (out_of_reach(&v, [&name].into()))
-                (attempts(&v, underway.as_deref()))
+                (attempts(&v, unfinished_attempts.as_deref()))
             };
             return Ok(v.live_page(Section::Executors, &name, content));
         }
@@ -242,7 +244,7 @@ pub async fn one(v: View) -> Result<Response> {
         ul.list {
             @for (job, slots) in shown {
                 @let shards: BTreeSet<u32> = slots.iter().filter_map(
-                    |slot| job.control.current.roster.shard(*slot)
+                    |record_index| job.control.current.roster.shard(*record_index)
                 ).collect();
                 li {
                     span.wide { a.name href=(v.job_url(&job.name, "")) { (job.name) } }
@@ -277,7 +279,7 @@ pub async fn one(v: View) -> Result<Response> {
             }
             @if !row.labels.is_empty() { div { dt { (v.t("Labels", "标签")) } dd { (parts::labels(&row.labels)) } } }
         }
-        (attempts(&v, underway.as_deref()))
+        (attempts(&v, unfinished_attempts.as_deref()))
         (card(v.t("Its shards", "分配的分片"), html! { small { (v.shards(row.shards)) } }, shards))
     };
     Ok(v.live_page(Section::Executors, &row.name, content))
@@ -304,7 +306,7 @@ pub async fn order(v: View) -> Result<Response> {
         _ => return Err(Error::not_found("there is no such order")),
     };
     let back = v.url("/executors");
-    let sheet = async {
+    let dialog = async {
         let row = named(&desk, &name).await?;
         let (fleet, jobs) = (desk.recent_fleet().await?, desk.recent_jobs().await?);
         let page = desk.placement().await?.remove(&name).unwrap_or_default();
@@ -323,8 +325,8 @@ pub async fn order(v: View) -> Result<Response> {
                 }
             }
         };
-        let sheet = Sheet::new(say!(v, "{verb} {name}?", "{verb} {name}？"), verb, &back, body);
-        Ok(Sheet { is_destructive: order != "undrain", ..sheet })
+        let dialog = Dialog::new(say!(v, "{verb} {name}?", "{verb} {name}？"), verb, &back, body);
+        Ok(Dialog { is_destructive: order != "undrain", ..dialog })
     };
     let order = async {
         if order == "restart" {
@@ -334,12 +336,12 @@ pub async fn order(v: View) -> Result<Response> {
         }
         Ok(v.done(&back, say!(v, "{verb}: {name} has the order.", "已向 {name} 下达{verb}指令。")))
     };
-    v.ask(Role::Operator, sheet, order).await
+    v.ask(Role::Operator, dialog, order).await
 }
 
 pub async fn declare_dead(v: View) -> Result<Response> {
     let (desk, name, back) = (v.desk().await?, v.part::<Name>("name")?, v.url("/executors"));
-    let sheet = async {
+    let dialog = async {
         let title = say!(v, "Declare {name} dead?", "宣告 {name} 宕机？");
         let plan = match desk.declare_dead(&name, true).await {
             Err(error) if error.status == StatusCode::CONFLICT => {
@@ -347,7 +349,7 @@ pub async fn declare_dead(v: View) -> Result<Response> {
                     "It is alive: it has just renewed its lease. To take it out of service, drain it.",
                     "它刚刚续约，仍在运行。如需停用，请排空它。",
                 )) } };
-                return Ok(Sheet { verb: None, ..Sheet::new(title, "", &back, body) });
+                return Ok(Dialog { verb: None, ..Dialog::new(title, "", &back, body) });
             }
             plan => plan?,
         };
@@ -367,13 +369,13 @@ pub async fn declare_dead(v: View) -> Result<Response> {
                 "请先确认主机已关闭。如果它只是网络中断，同一分片可能会同时运行两份。",
             )) }
         };
-        Ok(Sheet::new(title, v.t("Declare dead", "宣告宕机"), &back, body).destructive())
+        Ok(Dialog::new(title, v.t("Declare dead", "宣告宕机"), &back, body).destructive())
     };
     let order = async {
         desk.declare_dead(&name, false).await?;
         Ok(v.done(&back, say!(v, "{name} is declared dead.", "已宣告 {name} 宕机。")))
     };
-    v.ask(Role::Admin, sheet, order).await
+    v.ask(Role::Admin, dialog, order).await
 }
 
 pub async fn rebalance(v: View) -> Result<Response> {
@@ -382,10 +384,10 @@ pub async fn rebalance(v: View) -> Result<Response> {
         "The leader moves shards until the load is even. Running attempts stay where they are.",
         "主节点将迁移分片直至负载均衡，运行中的任务不受影响。",
     )) } };
-    let sheet = Sheet::new(v.t("Rebalance?", "重新均衡？").into(), v.t("Rebalance", "重新均衡"), &back, body);
+    let dialog = Dialog::new(v.t("Rebalance?", "重新均衡？").into(), v.t("Rebalance", "重新均衡"), &back, body);
     let order = async {
         v.desk().await?.rebalance().await?;
         Ok(v.done(&back, v.t("The leader is evening the load.", "主节点正在均衡负载。").into()))
     };
-    v.ask(Role::Operator, async { Ok(sheet) }, order).await
+    v.ask(Role::Operator, async { Ok(dialog) }, order).await
 }

@@ -2,13 +2,13 @@
 
 use daphnis_model::{
     job::JobSpec,
-    jobfile::tree::{self, Entry, Node, Value as Tree},
+    jobfile::tree::{self, Element, Entry, Value as Tree},
 };
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{look::Look, parts, view::Fields};
+use super::{parts, preferences::Preferences, view::Fields};
 
 /// The field for the rest.
 pub const MORE: &str = "more";
@@ -170,7 +170,7 @@ impl Kind {
             Self::Shards if !typed.contains([',', '，']) => text(typed),
             Self::List | Self::Shards => {
                 let items = typed.split([',', '，']).filter(|item| !item.trim().is_empty());
-                Tree::List(items.map(|item| node(text(item))).collect())
+                Tree::List(items.map(|item| element(text(item))).collect())
             }
             Self::Pairs => {
                 let pairs = typed.lines().filter(|line| !line.trim().is_empty()).map(|line| {
@@ -184,12 +184,12 @@ impl Kind {
     }
 }
 
-fn node(value: Tree) -> Node {
-    Node { line: 0, value }
+fn element(value: Tree) -> Element {
+    Element { line: 0, value }
 }
 
 fn entry(key: &str, value: Tree) -> Entry {
-    Entry { key: key.into(), line: 0, node: node(value) }
+    Entry { key: key.into(), line: 0, element: element(value) }
 }
 
 /// Takes the value at `path` out of `job` if `kind` can hold it, with any map that this leaves empty.
@@ -223,14 +223,14 @@ fn merge(entries: &mut Vec<Entry>, new: Entry) -> Result<(), String> {
         entries.push(new);
         return Ok(());
     };
-    let (Tree::Map(first), Tree::Map(second)) = (&old.node.value, &new.node.value) else {
+    let (Tree::Map(first), Tree::Map(second)) = (&old.element.value, &new.element.value) else {
         return Err(new.key.to_string());
     };
     let mut joined = first.to_vec();
     second
         .iter()
         .try_for_each(|inner| merge(&mut joined, inner.clone()).map_err(|path| format!("{}.{path}", new.key)))?;
-    old.node.value = Tree::Map(joined.into());
+    old.element.value = Tree::Map(joined.into());
     Ok(())
 }
 
@@ -254,7 +254,7 @@ pub fn read(form: &Fields) -> Result<JobSpec, Mistake> {
             _ => return Err(in_more("write keys with values, like `jitter: 30s`".into())),
         }
     }
-    JobSpec::deserialize(&node(Tree::Map(entries.into()))).map_err(|mut error| {
+    JobSpec::deserialize(&element(Tree::Map(entries.into()))).map_err(|mut error| {
         error.keys.reverse();
         let path = error.keys.join(".");
         match error.line.filter(|line| *line > 0) {
@@ -285,19 +285,19 @@ pub fn mistakes_at(mistakes: &[Mistake], name: &str) -> Markup {
     }
 }
 
-fn choice_name<'a>(look: &Look, choice: &'a str) -> &'a str {
+fn choice_name<'a>(prefs: &Preferences, choice: &'a str) -> &'a str {
     match choice {
-        "true" => look.t("Yes", "是"),
-        "false" => look.t("No", "否"),
-        "skip" => look.t("Skip the fire", "跳过本次"),
-        "queue" => look.t("Queue the fire", "排队等待"),
-        "replace" => look.t("Stop it, and start anew", "停止并重新开始"),
+        "true" => prefs.t("Yes", "是"),
+        "false" => prefs.t("No", "否"),
+        "skip" => prefs.t("Skip the fire", "跳过本次"),
+        "queue" => prefs.t("Queue the fire", "排队等待"),
+        "replace" => prefs.t("Stop it, and start anew", "停止并重新开始"),
         other => other,
     }
 }
 
-pub fn draw(look: &Look, form: &Fields, mistakes: &[Mistake]) -> Markup {
-    let words = |(english, chinese): Words| look.t(english, chinese);
+pub fn draw(prefs: &Preferences, form: &Fields, mistakes: &[Mistake]) -> Markup {
+    let words = |(english, chinese): Words| prefs.t(english, chinese);
     let invalid = |name: &str| mistakes.iter().any(|mistake| mistake.field == name).then_some("true");
     // A browser drops the first line end in a text area.
     let area = |name: &str, example: &str| {
@@ -319,12 +319,12 @@ pub fn draw(look: &Look, form: &Fields, mistakes: &[Mistake]) -> Markup {
                                 Kind::Choice(choices) => select name=(path) {
                                     option value="" {
                                         @if *path == "enabled" && form.has("revision") {
-                                            (look.t("Stays as it is", "保持不变"))
-                                        } @else { (choice_name(look, example)) (look.t(" (default)", "（默认）")) }
+                                            (prefs.t("Stays as it is", "保持不变"))
+                                        } @else { (choice_name(prefs, example)) (prefs.t(" (default)", "（默认）")) }
                                     }
                                     @for choice in *choices {
                                         option value=(choice) selected[form.get(path) == *choice] {
-                                            (choice_name(look, choice))
+                                            (choice_name(prefs, choice))
                                         }
                                     }
                                 },
@@ -339,8 +339,8 @@ pub fn draw(look: &Look, form: &Fields, mistakes: &[Mistake]) -> Markup {
         }
         section.group {
             header {
-                h2 { (look.t("More settings", "更多设置")) }
-                p { (look.t("Any other key of a job file.", "作业文件支持的其他任意配置项。")) }
+                h2 { (prefs.t("More settings", "更多设置")) }
+                p { (prefs.t("Any other key of a job file.", "作业文件支持的其他任意配置项。")) }
             }
             div { label.field.whole { span { "YAML" } (area(MORE, "jitter: 30s")) (mistakes_at(mistakes, MORE)) } }
         }

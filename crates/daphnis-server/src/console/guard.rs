@@ -12,7 +12,7 @@ use daphnis_model::{access::Role, api::Failure};
 
 use super::{
     Console, layout,
-    look::Look,
+    preferences::Preferences,
     view::{Fields, Notice, View, with_query},
 };
 use crate::error::Error;
@@ -44,12 +44,12 @@ pub async fn refuse_other_sites(State(console): State<Arc<Console>>, request: Re
     if request.method().is_safe() || is_from_own_page(&request, console.public_origin.as_deref()) {
         return next.run(request).await;
     }
-    let look = Look::of(request.headers());
-    let problem = look.t(
+    let prefs = Preferences::of(request.headers());
+    let problem = prefs.t(
         "This request did not come from a page of the console, so nothing was changed.",
         "该请求并非来自控制台页面，未做任何更改。",
     );
-    layout::refusal(&look, Error::forbidden(problem))
+    layout::refusal(&prefs, Error::forbidden(problem))
 }
 
 fn is_from_own_page(request: &Request, public_origin: Option<&str>) -> bool {
@@ -73,26 +73,27 @@ pub async fn admit(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let (look, uri, is_post) = (Look::of(request.headers()), request.uri().clone(), !request.method().is_safe());
-    let caller = match console.caller(request.headers(), peer.ip()).await {
-        Ok(caller) => caller,
+    let (prefs, uri, is_post) =
+        (Preferences::of(request.headers()), request.uri().clone(), !request.method().is_safe());
+    let principal = match console.principal(request.headers(), peer.ip()).await {
+        Ok(principal) => principal,
         Err(error) if error.status == StatusCode::UNAUTHORIZED => {
             let wanted = uri.path_and_query().filter(|_| !is_post).map_or("", |wanted| wanted.as_str());
             return Redirect::to(&with_query("/sign-in", &[("next", wanted)])).into_response();
         }
-        Err(error) => return layout::refusal(&look, error),
+        Err(error) => return layout::refusal(&prefs, error),
     };
     // A stop is never refused.
-    let is_stop = uri.path().ends_with("/force-stop") && caller.role >= Role::Operator;
-    if !is_stop && let Err(error) = console.app.gate.pace(&caller) {
-        return layout::refusal(&look, error);
+    let is_stop = uri.path().ends_with("/force-stop") && principal.role >= Role::Operator;
+    if !is_stop && let Err(error) = console.app.authenticator.pace(&principal) {
+        return layout::refusal(&prefs, error);
     }
     let path = path.map(|Path(path)| path).unwrap_or_default();
     let notice = Notice::of(request.headers());
     let (has_notice, query) = (notice.is_some(), Fields::parse(uri.query().unwrap_or_default()));
-    let view = match View::new(console.app.clone(), caller, look.clone(), uri, path, query).await {
+    let view = match View::new(console.app.clone(), principal, prefs.clone(), uri, path, query).await {
         Ok(view) => View { is_post, notice, ..view },
-        Err(error) => return layout::refusal(&look, error),
+        Err(error) => return layout::refusal(&prefs, error),
     };
     request.extensions_mut().insert(view.clone());
     let (patience, doubt) = match is_post {

@@ -125,7 +125,8 @@ fn timetable(v: &View, job: &Job) -> Markup {
 fn owners(v: &View, job: &Job, placement: &BTreeMap<Name, Page>) -> Markup {
     let roster = &job.control.current.roster;
     let shards_of = |page: &Page| {
-        let mut shards: Vec<u32> = page.get(&job.name)?.iter().filter_map(|slot| roster.shard(*slot)).collect();
+        let mut shards: Vec<u32> =
+            page.get(&job.name)?.iter().filter_map(|record_index| roster.shard(*record_index)).collect();
         shards.sort_unstable();
         Some(shards).filter(|shards| !shards.is_empty())
     };

@@ -17,9 +17,9 @@ use super::{
     attention::{Attention, Concern},
     batch::Action,
     layout::Section,
-    look::grouped,
     overview,
     parts::{self, icon},
+    preferences::grouped,
     schedule,
     view::{Fields, View, attachment, if_in_time},
 };

@@ -12,8 +12,8 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{
     live::{Live, Trouble},
-    look::Look,
     parts::{self, icon},
+    preferences::Preferences,
     view::View,
 };
 use crate::{error::Error, service::hash};
@@ -48,11 +48,11 @@ impl View {
     }
 }
 
-fn document(look: &Look, title: &str, body: Markup) -> Html<String> {
-    let zone = look.local_zone.as_ref().map(ToString::to_string);
+fn document(prefs: &Preferences, title: &str, body: Markup) -> Html<String> {
+    let zone = prefs.local_zone.as_ref().map(ToString::to_string);
     let page = html! {
         (DOCTYPE)
-        html lang=(look.t("en", "zh-Hans")) data-theme=(look.theme) data-zone=[zone] {
+        html lang=(prefs.t("en", "zh-Hans")) data-theme=(prefs.theme) data-zone=[zone] {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
@@ -72,8 +72,8 @@ fn brand() -> Markup {
 }
 
 /// For those who are not signed in.
-pub fn bare(look: &Look, title: &str, content: Markup) -> Html<String> {
-    document(look, title, html! { main.bare { (brand()) (content) } })
+pub fn bare(prefs: &Preferences, title: &str, content: Markup) -> Html<String> {
+    document(prefs, title, html! { main.bare { (brand()) (content) } })
 }
 
 fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup) -> Html<String> {
@@ -109,7 +109,7 @@ fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup
             details #account .menu {
                 summary {
                     (icon("person"))
-                    span { b { (v.caller.name) } small { (v.role(v.caller.role)) " · " (v.zone()) } }
+                    span { b { (v.principal.name) } small { (v.role(v.principal.role)) " · " (v.zone()) } }
                 }
                 div {
                     (preferences(v, if v.is_post { "/" } else { v.here() }))
@@ -130,19 +130,19 @@ fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup
             (content)
         }
         div #notice role="status" data-keep { @if let Some(notice) = &v.notice { p { (parts::prose(&notice.0)) } } }
-        dialog #dialog data-keep aria-labelledby="sheet-title" {}
+        dialog #dialog data-keep aria-labelledby="confirmation-title" {}
     };
     document(v, &format!("{title} · {}", v.namespace), body)
 }
 
-pub fn preferences(look: &Look, back: &str) -> Markup {
+pub fn preferences(prefs: &Preferences, back: &str) -> Markup {
     let themes =
-        [("auto", look.t("Auto", "自动")), ("light", look.t("Light", "浅色")), ("dark", look.t("Dark", "深色"))];
-    let clocks = [("local", look.t("Local time", "本地时间")), ("utc", "UTC")];
+        [("auto", prefs.t("Auto", "自动")), ("light", prefs.t("Light", "浅色")), ("dark", prefs.t("Dark", "深色"))];
+    let clocks = [("local", prefs.t("Local time", "本地时间")), ("utc", "UTC")];
     let groups: [(_, _, &[_]); 3] = [
-        ("language", look.t("en", "zh"), &[("en", "English"), ("zh", "中文")]),
-        ("theme", look.theme, &themes),
-        ("clock", if look.is_utc { "utc" } else { "local" }, &clocks),
+        ("language", prefs.t("en", "zh"), &[("en", "English"), ("zh", "中文")]),
+        ("theme", prefs.theme, &themes),
+        ("clock", if prefs.is_utc { "utc" } else { "local" }, &clocks),
     ];
     html! {
         form.preferences method="post" action="/preferences" {
@@ -158,22 +158,22 @@ pub fn preferences(look: &Look, back: &str) -> Markup {
     }
 }
 
-fn explain(look: &Look, error: &Error) -> (&'static str, Markup) {
+fn explain(prefs: &Preferences, error: &Error) -> (&'static str, Markup) {
     let title = match error.status {
-        StatusCode::NOT_FOUND => look.t("Not found", "未找到"),
-        StatusCode::FORBIDDEN => look.t("Not allowed", "没有权限"),
-        StatusCode::TOO_MANY_REQUESTS => look.t("Too many requests", "请求过多"),
-        StatusCode::SERVICE_UNAVAILABLE => look.t("Not available just now", "暂时不可用"),
-        _ => look.t("That did not work", "操作未成功"),
+        StatusCode::NOT_FOUND => prefs.t("Not found", "未找到"),
+        StatusCode::FORBIDDEN => prefs.t("Not allowed", "没有权限"),
+        StatusCode::TOO_MANY_REQUESTS => prefs.t("Too many requests", "请求过多"),
+        StatusCode::SERVICE_UNAVAILABLE => prefs.t("Not available just now", "暂时不可用"),
+        _ => prefs.t("That did not work", "操作未成功"),
     };
     let body = html! {
-        section.sheet {
-            h1 #sheet-title { (title) }
+        section.dialog {
+            h1 #confirmation-title { (title) }
             (parts::problem(&error.message))
             @if error.status.is_server_error() {
-                p { (look.t("Executors go on running jobs without the server.", "即使服务器不可用，执行器仍会继续运行作业。")) }
+                p { (prefs.t("Executors go on running jobs without the server.", "即使服务器不可用，执行器仍会继续运行作业。")) }
             }
-            footer { a.button href="/" data-back { (look.t("Go back", "返回")) } }
+            footer { a.button href="/" data-back { (prefs.t("Go back", "返回")) } }
         }
     };
     (title, body)
@@ -187,7 +187,7 @@ pub fn problem(v: &View, error: Error) -> Response {
 }
 
 /// For a request that gets no further than the door.
-pub fn refusal(look: &Look, error: Error) -> Response {
-    let (title, body) = explain(look, &error);
-    (error.status, Extension(Trouble(error.message)), bare(look, title, body)).into_response()
+pub fn refusal(prefs: &Preferences, error: Error) -> Response {
+    let (title, body) = explain(prefs, &error);
+    (error.status, Extension(Trouble(error.message)), bare(prefs, title, body)).into_response()
 }

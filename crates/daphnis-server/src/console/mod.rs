@@ -2,16 +2,18 @@
 
 /// Formats a sentence in the reader's language.
 macro_rules! say {
-    ($look:expr, $english:literal, $chinese:literal) => {
-        if $look.is_chinese { format!($chinese) } else { format!($english) }
+    ($prefs:expr, $english:literal, $chinese:literal) => {
+        if $prefs.is_chinese { format!($chinese) } else { format!($english) }
     };
 }
 
+mod actions;
 mod admin;
 mod alerts;
 mod attention;
 mod batch;
 mod charts;
+mod dialog;
 mod editor;
 mod executors;
 mod form;
@@ -23,16 +25,14 @@ mod jobs;
 mod layout;
 mod live;
 mod log;
-mod look;
-mod orders;
 mod overview;
 mod parts;
 mod phrases;
+mod preferences;
 mod revisions;
 mod run;
 mod schedule;
 mod session;
-mod sheet;
 mod timeline;
 mod upload;
 mod view;
@@ -86,7 +86,7 @@ pub fn router(app: App, Options { has_tls, public_url, cluster, invitation }: Op
         .layer(from_fn(live::stream))
         .route("/sign-in", get(session::sign_in_page).post(session::sign_in))
         .route("/sign-out", post(session::sign_out))
-        .route("/preferences", post(look::prefer))
+        .route("/preferences", post(preferences::prefer))
         .route("/assets/console.css", asset("text/css; charset=utf-8", layout::STYLE))
         .route("/assets/console.js", asset("text/javascript; charset=utf-8", layout::SCRIPT))
         .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
@@ -102,13 +102,13 @@ fn pages() -> Router<Arc<Console>> {
         ("/revisions", get(revisions::page)),
         ("/rollback", form(revisions::rollback)),
         ("/edit", form(editor::edit)),
-        ("/trigger", form(orders::trigger)),
-        ("/force-stop", form(orders::force_stop)),
-        ("/rerun", form(orders::rerun)),
-        ("/backfill", form(orders::backfill)),
-        ("/enable", form(orders::switch)),
-        ("/disable", form(orders::switch)),
-        ("/delete", form(orders::delete)),
+        ("/trigger", form(actions::trigger)),
+        ("/force-stop", form(actions::force_stop)),
+        ("/rerun", form(actions::rerun)),
+        ("/backfill", form(actions::backfill)),
+        ("/enable", form(actions::switch)),
+        ("/disable", form(actions::switch)),
+        ("/delete", form(actions::delete)),
         ("/runs", get(run::list)),
         ("/runs/{run}", get(run::page)),
         ("/runs/{run}/shards/{shard}", get(log::page)),

@@ -20,8 +20,8 @@ use super::{
     charts::Chart,
     executors,
     layout::Section,
-    look::grouped,
     parts::{self, card, icon},
+    preferences::grouped,
     view::{View, if_in_time},
 };
 use crate::{alerts::Incident, error::Result, now, space::Jobs};
@@ -33,7 +33,7 @@ const RANGES: [(&str, Millis, Millis); 4] =
 
 /// Goes to the token's namespace or, for a token of all, to the first that is in use.
 pub async fn home(mut v: View) -> Response {
-    let namespaces = v.app.namespaces(&v.caller).await.unwrap_or_default();
+    let namespaces = v.app.namespaces(&v.principal).await.unwrap_or_default();
     let used = namespaces.into_iter().filter(|row| row.jobs + row.executors > 0).map(|row| row.name);
     v.namespace = used.min_by_key(|name| *name != v.namespace).unwrap_or(v.namespace);
     Redirect::to(&v.url("")).into_response()
@@ -81,7 +81,7 @@ pub async fn page(v: View) -> Result<Response> {
             @if let Some(incidents) = &incidents { (needs_attention(&v, incidents, &attention, &jobs, &fleet)) }
         }
         @if let Some(activity) = &activity {
-            @let chart = Chart { look: &v, from, step, steps: length / step, activity };
+            @let chart = Chart { prefs: &v, from, step, steps: length / step, activity };
             div.columns { (chart.outcomes()) (chart.lateness()) }
         }
         div.columns {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{
-    look::{Look, grouped},
+    preferences::{Preferences, grouped},
     view::View,
 };
 
@@ -23,8 +23,8 @@ pub fn badge(state: State, label: &str) -> Markup {
     html! { span class={ "badge s-" (state) } { (icon(state.as_str())) (label) } }
 }
 
-pub fn state(look: &Look, state: State) -> Markup {
-    badge(state, look.state(state))
+pub fn state(prefs: &Preferences, state: State) -> Markup {
+    badge(state, prefs.state(state))
 }
 
 /// Lower for the states that most need a look.
@@ -50,8 +50,8 @@ pub fn problem(message: &str) -> Markup {
     html! { p.callout.problem role="alert" { (prose(message)) } }
 }
 
-pub fn no_history(look: &Look) -> Markup {
-    let text = look.t(
+pub fn no_history(prefs: &Preferences) -> Markup {
+    let text = prefs.t(
         "The database does not answer, so the past cannot be shown. Jobs keep running, and can be stopped.",
         "数据库无响应，暂时无法显示历史。作业仍在运行，也可以停止。",
     );
@@ -124,10 +124,10 @@ pub fn input(name: &str, label: &str, value: &str, hint: &str) -> Markup {
     }
 }
 
-pub fn legend(look: &Look, states: impl IntoIterator<Item = State>) -> Markup {
+pub fn legend(prefs: &Preferences, states: impl IntoIterator<Item = State>) -> Markup {
     html! {
         @for state in states {
-            span { span class={ "cell s-" (state) } { (icon(state.as_str())) } (look.state(state)) }
+            span { span class={ "cell s-" (state) } { (icon(state.as_str())) } (prefs.state(state)) }
         }
     }
 }
@@ -150,12 +150,12 @@ pub fn meter(part: u64, whole: u64) -> Markup {
 }
 
 /// How a run's shards divide among the states.
-pub fn tally(look: &Look, shards: &BTreeMap<State, u32>) -> Markup {
+pub fn tally(prefs: &Preferences, shards: &BTreeMap<State, u32>) -> Markup {
     html! {
         span.tally {
             @for (state, count) in shards {
-                span class={ "s-" (state) } title=(look.state(*state)) {
-                    (icon(state.as_str())) (grouped((*count).into())) span.unseen { " " (look.state(*state)) }
+                span class={ "s-" (state) } title=(prefs.state(*state)) {
+                    (icon(state.as_str())) (grouped((*count).into())) span.unseen { " " (prefs.state(*state)) }
                 }
             }
         }
@@ -175,17 +175,17 @@ pub fn strip(v: &View, job: &str, outcomes: &[(RunId, State)]) -> Markup {
     }
 }
 
-pub fn took(look: &Look, started: Option<Timestamp>, ended: Option<Timestamp>) -> String {
+pub fn took(prefs: &Preferences, started: Option<Timestamp>, ended: Option<Timestamp>) -> String {
     let Some(started) = started.map(Timestamp::as_millisecond) else { return "–".into() };
-    look.length(ended.map_or_else(|| (crate::now() - started) / 1000 * 1000, |ended| ended.as_millisecond() - started))
+    prefs.length(ended.map_or_else(|| (crate::now() - started) / 1000 * 1000, |ended| ended.as_millisecond() - started))
 }
 
-pub fn run_note(look: &Look, run: &RunRow) -> String {
+pub fn run_note(prefs: &Preferences, run: &RunRow) -> String {
     let stretch = run.through.map(|through| {
-        let (fires, through) = (run.fires, look.full_time(through.as_millisecond()));
-        say!(look, "{fires} fires, through {through}: ", "共 {fires} 次触发，至 {through}：")
+        let (fires, through) = (run.fires, prefs.full_time(through.as_millisecond()));
+        say!(prefs, "{fires} fires, through {through}: ", "共 {fires} 次触发，至 {through}：")
     });
-    stretch.unwrap_or_default() + &look.phrase(run.cause.as_deref().unwrap_or_default())
+    stretch.unwrap_or_default() + &prefs.phrase(run.cause.as_deref().unwrap_or_default())
 }
 
 /// Sorted numbers, like "0-3, 7".

@@ -1,6 +1,6 @@
 //! What the scheduler says of jobs, in Chinese. It says it in English, and stores it so; the rest stays as it is.
 
-use super::look::Look;
+use super::preferences::Preferences;
 
 /// `{}` stands for any text, `{#}` for a number and `{~}` for another phrase. The first match counts.
 const PHRASES: &[(&str, &str)] = &[
@@ -119,7 +119,7 @@ const PHRASES: &[(&str, &str)] = &[
 const LONGEST: usize = 600;
 const DEEPEST: usize = 4;
 
-impl Look {
+impl Preferences {
     pub fn phrase(&self, english: &str) -> String {
         if self.is_chinese && english.len() <= LONGEST { self.translate(english, DEEPEST) } else { english.into() }
     }
@@ -168,14 +168,14 @@ mod tests {
 
     #[test]
     fn phrases_nest_and_names_and_unknown_text_stay() {
-        let look = Look { is_chinese: true, ..Look::of(&Default::default()) };
+        let prefs = Preferences { is_chinese: true, ..Preferences::of(&Default::default()) };
         for (english, chinese) in [
             ("2 shards timed_out: it ran past its timeout of 5s.", "2 个分片超时：超过了 5s 的超时时间。"),
             ("shard 1 on failed: executor {0} vanished", "分片 1（failed）：执行器 {0} 失联"),
             ("3 executors: 2 lack zone=a, 1 draining", "共 3 个执行器：2 个缺少 zone=a，1 个正在排空"),
             ("the queue is draining", "the queue is draining"),
         ] {
-            assert_eq!(look.phrase(english), chinese);
+            assert_eq!(prefs.phrase(english), chinese);
         }
     }
 }

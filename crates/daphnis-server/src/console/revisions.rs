@@ -12,11 +12,11 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::{
+    dialog::Dialog,
     job,
     layout::Section,
-    look::Look,
     parts::{self, card, hidden},
-    sheet::Sheet,
+    preferences::Preferences,
     view::{Fields, View},
 };
 use crate::error::{Error, Result};
@@ -44,7 +44,7 @@ pub fn listing(text: &str) -> Markup {
     }
 }
 
-pub fn changes(look: &Look, fields: &[FieldChange]) -> Markup {
+pub fn changes(prefs: &Preferences, fields: &[FieldChange]) -> Markup {
     let text =
         |value: &Value| value.as_str().filter(|text| !text.is_empty()).map_or_else(|| value.to_string(), Into::into);
     html! {
@@ -52,8 +52,8 @@ pub fn changes(look: &Look, fields: &[FieldChange]) -> Markup {
             @for FieldChange { field, old, new } in fields {
                 dt { (field) }
                 dd {
-                    @if let Some(old) = old { del title=(look.t("Before", "修改前")) { (text(old)) } }
-                    @if let Some(new) = new { ins title=(look.t("After", "修改后")) { (text(new)) } }
+                    @if let Some(old) = old { del title=(prefs.t("Before", "修改前")) { (text(old)) } }
+                    @if let Some(new) = new { ins title=(prefs.t("After", "修改后")) { (text(new)) } }
                 }
             }
         }
@@ -112,7 +112,7 @@ pub async fn page(v: View) -> Result<Response> {
 pub async fn rollback(v: View, fields: Fields) -> Result<Response> {
     let (desk, name, revision) = (v.desk().await?, v.part::<Name>("job")?, fields.required::<u32>("revision")?);
     let back = v.job_url(&name, "/revisions");
-    let sheet = async {
+    let dialog = async {
         let job = desk.current(&name).await?;
         let old = desk.revisions(&name).await?.into_iter().find(|row| row.revision == revision);
         let old = old.ok_or_else(|| Error::not_found(format!("job `{name}` has no revision {revision}")))?;
@@ -126,11 +126,11 @@ pub async fn rollback(v: View, fields: Fields) -> Result<Response> {
             (hidden("if_revision", &job.control.current.revision.to_string()))
         };
         let title = say!(v, "Roll {name} back to revision {revision}?", "将 {name} 回滚到版本 {revision}？");
-        Ok(Sheet::new(title, v.t("Roll back", "回滚"), &back, body).destructive())
+        Ok(Dialog::new(title, v.t("Roll back", "回滚"), &back, body).destructive())
     };
     let order = async {
         desk.rollback(&name, &RollbackRequest { revision, if_revision: Some(fields.required("if_revision")?) }).await?;
         Ok(v.done(&back, say!(v, "Rolled back to revision {revision}.", "已回滚到版本 {revision}。")))
     };
-    v.ask(Role::Editor, sheet, order).await
+    v.ask(Role::Editor, dialog, order).await
 }

@@ -5,7 +5,7 @@ use daphnis_model::{
     time::{Millis, Span},
 };
 
-use super::look::Look;
+use super::preferences::Preferences;
 
 const WEEKDAYS: [(&str, &str); 7] = [
     ("Sunday", "周日"),
@@ -33,15 +33,15 @@ const MONTHS: [&str; 12] = [
 /// More times of day than this are told field by field.
 const LISTED_TIMES: usize = 6;
 
-pub fn starts(look: &Look, spec: &JobSpec) -> String {
-    let schedule = spec.schedule.iter().map(|schedule| in_words(look, &schedule.to_string()));
+pub fn starts(prefs: &Preferences, spec: &JobSpec) -> String {
+    let schedule = spec.schedule.iter().map(|schedule| in_words(prefs, &schedule.to_string()));
     let after = spec.after.iter().map(|after| {
         let names: Vec<&str> = after.jobs.iter().map(|name| &**name).collect();
-        let names = names.join(if after.any { look.t(" or ", " 或 ") } else { look.t(" and ", " 和 ") });
-        say!(look, "After {names}", "在 {names} 成功之后")
+        let names = names.join(if after.any { prefs.t(" or ", " 或 ") } else { prefs.t(" and ", " 和 ") });
+        say!(prefs, "After {names}", "在 {names} 成功之后")
     });
     let starts: Vec<String> = schedule.chain(after).collect();
-    if starts.is_empty() { look.t("On demand", "仅手动触发").into() } else { starts.join(look.t("; ", "；")) }
+    if starts.is_empty() { prefs.t("On demand", "仅手动触发").into() } else { starts.join(prefs.t("; ", "；")) }
 }
 
 /// Blackouts are left in, and jitter is left out.
@@ -50,13 +50,13 @@ pub fn next_fires(spec: &JobSpec, count: usize) -> Vec<Millis> {
 }
 
 /// `text` is a valid schedule.
-fn in_words(look: &Look, text: &str) -> String {
+fn in_words(prefs: &Preferences, text: &str) -> String {
     let upper = text.to_uppercase();
     if let Some(Ok(Span(interval))) = text.to_lowercase().strip_prefix("@every ").map(str::parse) {
         // `length` keeps two units, and a schedule is not to be rounded.
         let exact = Span(interval).to_string();
-        let length = if exact.matches(char::is_alphabetic).count() > 2 { exact } else { look.length(interval) };
-        return say!(look, "Every {length}", "每 {length}");
+        let length = if exact.matches(char::is_alphabetic).count() > 2 { exact } else { prefs.length(interval) };
+        return say!(prefs, "Every {length}", "每 {length}");
     }
     let fields = match upper.as_str() {
         "@YEARLY" | "@ANNUALLY" => "0 0 1 1 *",
@@ -73,30 +73,30 @@ fn in_words(look: &Look, text: &str) -> String {
         [a, b, c, d, e, f, g] => (1, [a, b, c, d, e, f, g]),
         _ => return text.into(),
     };
-    let (time, is_daily) = time_of_day(look, second, minute, hour);
-    let days = match (days_of_month(look, day), weekdays(look, weekday, sunday)) {
+    let (time, is_daily) = time_of_day(prefs, second, minute, hour);
+    let days = match (days_of_month(prefs, day), weekdays(prefs, weekday, sunday)) {
         (Some(days), Some(weekdays)) if day.starts_with('*') || weekday.starts_with('*') => {
-            Some(say!(look, "{days}, if also {weekdays}", "{days}且为{weekdays}"))
+            Some(say!(prefs, "{days}, if also {weekdays}", "{days}且为{weekdays}"))
         }
-        (Some(days), Some(weekdays)) => Some(say!(look, "{days} and also {weekdays}", "{days}以及{weekdays}")),
-        (days, weekdays) => days.or(weekdays).or(is_daily.then(|| look.t("every day", "每天").into())),
+        (Some(days), Some(weekdays)) => Some(say!(prefs, "{days} and also {weekdays}", "{days}以及{weekdays}")),
+        (days, weekdays) => days.or(weekdays).or(is_daily.then(|| prefs.t("every day", "每天").into())),
     };
     let months = (month != "*").then(|| {
-        let months = items(look, &month.replace('*', "1"), |month| month_name(look, month));
-        say!(look, "in {months}", "{months}")
+        let months = items(prefs, &month.replace('*', "1"), |month| month_name(prefs, month));
+        say!(prefs, "in {months}", "{months}")
     });
     let years = (year != "*").then(|| {
-        let years = items(look, year, str::to_owned);
-        say!(look, "in {years}", "{years}年")
+        let years = items(prefs, year, str::to_owned);
+        say!(prefs, "in {years}", "{years}年")
     });
-    let parts = if look.is_chinese { [years, months, days, Some(time)] } else { [Some(time), days, months, years] };
-    let sentence = parts.into_iter().flatten().collect::<Vec<_>>().join(look.t(", ", " "));
+    let parts = if prefs.is_chinese { [years, months, days, Some(time)] } else { [Some(time), days, months, years] };
+    let sentence = parts.into_iter().flatten().collect::<Vec<_>>().join(prefs.t(", ", " "));
     let mut letters = sentence.chars();
     letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
 }
 
 /// Also whether it is a list of times on the clock.
-fn time_of_day(look: &Look, second: &str, minute: &str, hour: &str) -> (String, bool) {
+fn time_of_day(prefs: &Preferences, second: &str, minute: &str, hour: &str) -> (String, bool) {
     let numbers = |field: &str| field.split(',').map(|item| item.parse::<u32>().ok()).collect::<Option<Vec<_>>>();
     if let (Ok(second), Some(minutes), Some(hours)) = (second.parse::<u32>(), numbers(minute), numbers(hour))
         && minutes.len() * hours.len() <= LISTED_TIMES
@@ -105,8 +105,8 @@ fn time_of_day(look: &Look, second: &str, minute: &str, hour: &str) -> (String, 
         let second = &second;
         let times =
             hours.iter().flat_map(|hour| minutes.iter().map(move |minute| format!("{hour:02}:{minute:02}{second}")));
-        let times = times.collect::<Vec<_>>().join(look.t(", ", "、"));
-        return (say!(look, "at {times}", "{times}"), true);
+        let times = times.collect::<Vec<_>>().join(prefs.t(", ", "、"));
+        return (say!(prefs, "at {times}", "{times}"), true);
     }
     let units =
         [(second, 60, "second", "秒", "秒"), (minute, 60, "minute", "分钟", "分"), (hour, 24, "hour", "小时", "点")];
@@ -116,90 +116,90 @@ fn time_of_day(look: &Look, second: &str, minute: &str, hour: &str) -> (String, 
     for (field, size, unit, length, mark) in units {
         let step = ["*/", "0/", "/"].iter().find_map(|start| field.strip_prefix(start)?.parse::<u32>().ok());
         let step = if field == "*" { Some(1) } else { step.filter(|step| *step > 0 && size % step == 0) };
-        let list = items(look, &field.replace('*', "0"), str::to_owned);
+        let list = items(prefs, &field.replace('*', "0"), str::to_owned);
         match step {
             None if parts.is_empty() && field == "0" && unit != "hour" => {}
             None if unit == "hour" && parts.is_empty() => {
-                parts.push(say!(look, "on the hour, at hour {list}", "{list}点的整点"));
+                parts.push(say!(prefs, "on the hour, at hour {list}", "{list}点的整点"));
             }
-            None if repeats || unit == "hour" => parts.push(say!(look, "during {unit} {list}", "{list}{mark}")),
-            None => parts.push(say!(look, "at {unit} {list}", "第{list}{mark}")),
+            None if repeats || unit == "hour" => parts.push(say!(prefs, "during {unit} {list}", "{list}{mark}")),
+            None => parts.push(say!(prefs, "at {unit} {list}", "第{list}{mark}")),
             Some(1) if repeats => {}
-            Some(1) => parts.push(say!(look, "every {unit}", "每{length}")),
+            Some(1) => parts.push(say!(prefs, "every {unit}", "每{length}")),
             Some(step) if repeats => {
-                parts.push(say!(look, "during one {unit} in {step}", "每{step}{length}中的第一{length}内"))
+                parts.push(say!(prefs, "during one {unit} in {step}", "每{step}{length}中的第一{length}内"))
             }
-            Some(step) => parts.push(say!(look, "every {step} {unit}s", "每{step}{length}")),
+            Some(step) => parts.push(say!(prefs, "every {step} {unit}s", "每{step}{length}")),
         }
         repeats = step.is_some();
     }
-    if look.is_chinese {
+    if prefs.is_chinese {
         parts.reverse();
     }
-    (parts.join(look.t(", ", " ")), false)
+    (parts.join(prefs.t(", ", " ")), false)
 }
 
-fn days_of_month(look: &Look, field: &str) -> Option<String> {
+fn days_of_month(prefs: &Preferences, field: &str) -> Option<String> {
     let (day, is_nearest) = field.strip_suffix('W').map_or((field, false), |day| (day, true));
     let days = match (day, day.strip_prefix("L-")) {
         ("*", _) => return None,
-        ("L", _) => look.t("the last day of the month", "每月最后一天").into(),
-        (_, Some(before)) => say!(look, "the day {before} before the month's last", "每月最后一天的前{before}天"),
+        ("L", _) => prefs.t("the last day of the month", "每月最后一天").into(),
+        (_, Some(before)) => say!(prefs, "the day {before} before the month's last", "每月最后一天的前{before}天"),
         _ => {
-            let days = items(look, &day.replace('*', "1"), str::to_owned);
-            say!(look, "day {days} of the month", "每月{days}日")
+            let days = items(prefs, &day.replace('*', "1"), str::to_owned);
+            say!(prefs, "day {days} of the month", "每月{days}日")
         }
     };
     Some(match is_nearest {
-        true => say!(look, "on the weekday nearest to {days}", "离{days}最近的工作日"),
-        false => say!(look, "on {days}", "{days}"),
+        true => say!(prefs, "on the weekday nearest to {days}", "离{days}最近的工作日"),
+        false => say!(prefs, "on {days}", "{days}"),
     })
 }
 
 /// `sunday` is the number that the dialect gives it.
-fn weekdays(look: &Look, field: &str, sunday: usize) -> Option<String> {
+fn weekdays(prefs: &Preferences, field: &str, sunday: usize) -> Option<String> {
     let name = |day: &str| {
         let named = WEEKDAYS.iter().position(|(name, _)| name[..3].eq_ignore_ascii_case(day));
         let index = named.or_else(|| Some(day.parse::<usize>().ok()?.checked_sub(sunday)? % 7));
-        index.map_or(day, |index| look.t(WEEKDAYS[index].0, WEEKDAYS[index].1)).to_owned()
+        index.map_or(day, |index| prefs.t(WEEKDAYS[index].0, WEEKDAYS[index].1)).to_owned()
     };
     Some(if field == "*" {
         return None;
     } else if let Some((day, nth)) = field.split_once('#') {
         let (day, ending) =
             (name(day), ["1st", "2nd", "3rd", "4th", "5th"].into_iter().find(|word| word.starts_with(nth))?);
-        say!(look, "on the {ending} {day} of the month", "每月第{nth}个{day}")
+        say!(prefs, "on the {ending} {day} of the month", "每月第{nth}个{day}")
     } else if let Some(day) = field.strip_suffix('L').filter(|day| !day.is_empty()) {
         let day = name(day);
-        say!(look, "on the last {day} of the month", "每月最后一个{day}")
+        say!(prefs, "on the last {day} of the month", "每月最后一个{day}")
     } else {
-        let days = items(look, &field.replace('L', "SAT").replace('*', "SUN"), name);
-        say!(look, "on {days}", "{days}")
+        let days = items(prefs, &field.replace('L', "SAT").replace('*', "SUN"), name);
+        say!(prefs, "on {days}", "{days}")
     })
 }
 
-fn month_name(look: &Look, month: &str) -> String {
+fn month_name(prefs: &Preferences, month: &str) -> String {
     let named = MONTHS.iter().position(|name| name[..3].eq_ignore_ascii_case(month));
     match named.or_else(|| month.parse::<usize>().ok()?.checked_sub(1)).filter(|index| *index < MONTHS.len()) {
-        Some(index) if look.is_chinese => format!("{}月", index + 1),
+        Some(index) if prefs.is_chinese => format!("{}月", index + 1),
         Some(index) => MONTHS[index].into(),
         None => month.into(),
     }
 }
 
 /// A field's values, ranges and steps.
-fn items(look: &Look, field: &str, name: impl Fn(&str) -> String) -> String {
+fn items(prefs: &Preferences, field: &str, name: impl Fn(&str) -> String) -> String {
     let item = |item: &str| {
         let (range, step) = item.split_once('/').map_or((item, None), |(range, step)| (range, Some(step)));
         let range = match range.split_once('-').map(|(first, last)| (name(first), name(last))) {
-            Some((first, last)) => say!(look, "{first} to {last}", "{first}至{last}"),
-            None if matches!(range, "*" | "") => look.t("the first onwards", "从头起").into(),
-            None if step.is_some() => format!("{}{}", name(range), look.t(" onwards", "起")),
+            Some((first, last)) => say!(prefs, "{first} to {last}", "{first}至{last}"),
+            None if matches!(range, "*" | "") => prefs.t("the first onwards", "从头起").into(),
+            None if step.is_some() => format!("{}{}", name(range), prefs.t(" onwards", "起")),
             None => name(range),
         };
-        step.map_or(range.clone(), |step| say!(look, "{range} in steps of {step}", "{range}（步长{step}）"))
+        step.map_or(range.clone(), |step| say!(prefs, "{range} in steps of {step}", "{range}（步长{step}）"))
     };
-    field.split(',').map(item).collect::<Vec<_>>().join(look.t(", ", "、"))
+    field.split(',').map(item).collect::<Vec<_>>().join(prefs.t(", ", "、"))
 }
 
 #[cfg(test)]
@@ -208,8 +208,8 @@ mod tests {
 
     #[test]
     fn schedules_read_as_they_fire() {
-        let english = Look::of(&Default::default());
-        let chinese = Look { is_chinese: true, ..english.clone() };
+        let english = Preferences::of(&Default::default());
+        let chinese = Preferences { is_chinese: true, ..english.clone() };
         for (schedule, words, in_chinese) in [
             ("0 30 2 * * ?", "At 02:30, every day", "每天 02:30"),
             ("@every 90s", "Every 1m 30s", "每 1分钟30秒"),

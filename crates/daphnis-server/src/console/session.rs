@@ -20,16 +20,15 @@ use daphnis_model::{
 use maud::html;
 
 use super::{
-    Console, layout,
-    look::Look,
-    parts,
+    Console, layout, parts,
+    preferences::Preferences,
     view::{Fields, local_path, with_query},
 };
 use crate::{
     error::{Error, Result},
-    history::{History, Session},
+    history::{History, SignIn},
     now,
-    service::{Caller, hash},
+    service::{Principal, hash},
 };
 
 const SESSION_LIFE: Millis = 7 * DAY;
@@ -53,7 +52,7 @@ pub struct Sessions {
     history: History,
     cookie: String,
     /// By hash. It is asked only while the database is down, so that jobs can be stopped then too.
-    known: Mutex<HashMap<String, Session>>,
+    known: Mutex<HashMap<String, SignIn>>,
     invitation: Mutex<Option<Invitation>>,
 }
 
@@ -64,7 +63,7 @@ impl Sessions {
         Self { history, cookie, known: Mutex::default(), invitation: Mutex::new(invitation) }
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<String, Session>> {
+    fn known(&self) -> MutexGuard<'_, HashMap<String, SignIn>> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -72,7 +71,7 @@ impl Sessions {
         CookieJar::from_headers(headers).get(&self.cookie).map(|cookie| hash(cookie.value()))
     }
 
-    async fn find(&self, hash: &str) -> Result<Option<Session>> {
+    async fn find(&self, hash: &str) -> Result<Option<SignIn>> {
         let found = match tokio::time::timeout(DATABASE_WAIT, self.history.session(hash)).await {
             Ok(Ok(None)) => self.known().remove(hash).and(None),
             Ok(Ok(Some(session))) => Some(self.known().entry(hash.into()).or_insert(session).clone()),
@@ -93,16 +92,16 @@ fn database_is_down() -> Error {
 }
 
 impl Console {
-    pub(super) async fn caller(&self, headers: &HeaderMap, address: IpAddr) -> Result<Caller> {
+    pub(super) async fn principal(&self, headers: &HeaderMap, address: IpAddr) -> Result<Principal> {
         let signed_out = || Error::new(StatusCode::UNAUTHORIZED, "sign in first");
         let hash = self.sessions.hash_in(headers).ok_or_else(signed_out)?;
         let session = self.sessions.find(&hash).await?.ok_or_else(signed_out)?;
-        self.app.gate.admit_hash(&session.token_hash, address).await
+        self.app.authenticator.admit_hash(&session.token_hash, address).await
     }
 
     async fn begin_session(&self, token_hash: String, next: &str) -> Result<Response> {
         let secret = daphnis_store::random_token().map_err(anyhow::Error::from)?;
-        let (key, session) = (hash(&secret), Session { token_hash, expires_at: now() + SESSION_LIFE });
+        let (key, session) = (hash(&secret), SignIn { token_hash, expires_at: now() + SESSION_LIFE });
         let stored = tokio::time::timeout(5 * DATABASE_WAIT, self.sessions.history.add_session(&key, &session)).await;
         stored.ok().and_then(|stored| stored.ok()).ok_or_else(database_is_down)?;
         self.sessions.known().retain(|_, session| session.expires_at > now());
@@ -119,22 +118,22 @@ pub async fn sign_in_page(
     headers: HeaderMap,
     fields: Fields,
 ) -> Response {
-    let (look, code, next) = (Look::of(&headers), fields.get("code"), fields.get("next"));
+    let (prefs, code, next) = (Preferences::of(&headers), fields.get("code"), fields.get("next"));
     let result = match console.sessions.redeem(code) {
         Some(token_hash) => console.begin_session(token_hash, next).await,
-        None if console.caller(&headers, peer.ip()).await.is_ok() => {
+        None if console.principal(&headers, peer.ip()).await.is_ok() => {
             Ok(Redirect::to(local_path(next).unwrap_or("/")).into_response())
         }
-        None if code.is_empty() => Ok(page(&look, next, None)),
-        None => Err(console.app.gate.refuse(
-            look.t(
+        None if code.is_empty() => Ok(page(&prefs, next, None)),
+        None => Err(console.app.authenticator.refuse(
+            prefs.t(
                 "This link has been used, or has expired. Sign in with a token.",
                 "该链接已使用或已过期，请用令牌登录。",
             ),
             peer.ip(),
         )),
     };
-    result.unwrap_or_else(|error| page(&look, next, Some(error)))
+    result.unwrap_or_else(|error| page(&prefs, next, Some(error)))
 }
 
 pub async fn sign_in(
@@ -145,10 +144,10 @@ pub async fn sign_in(
 ) -> Response {
     let (token_hash, next) = (hash(fields.get("token").trim_start_matches('\u{feff}')), fields.get("next"));
     let result = async {
-        console.app.gate.admit_hash(&token_hash, peer.ip()).await?;
+        console.app.authenticator.admit_hash(&token_hash, peer.ip()).await?;
         console.begin_session(token_hash.clone(), next).await
     };
-    result.await.unwrap_or_else(|error| page(&Look::of(&headers), next, Some(error)))
+    result.await.unwrap_or_else(|error| page(&Preferences::of(&headers), next, Some(error)))
 }
 
 pub async fn sign_out(State(console): State<Arc<Console>>, headers: HeaderMap) -> Response {
@@ -164,26 +163,26 @@ pub async fn sign_out(State(console): State<Arc<Console>>, headers: HeaderMap) -
     response
 }
 
-fn page(look: &Look, next: &str, problem: Option<Error>) -> Response {
-    let title = look.t("Sign in", "登录");
+fn page(prefs: &Preferences, next: &str, problem: Option<Error>) -> Response {
+    let title = prefs.t("Sign in", "登录");
     let body = html! {
         form method="post" action="/sign-in" {
             h1 { (title) }
             @if let Some(problem) = &problem { (parts::problem(&problem.message)) }
             input type="hidden" name="next" value=(next);
             label.field {
-                span { (look.t("Token", "令牌")) }
+                span { (prefs.t("Token", "令牌")) }
                 input #token type="password" name="token" required autofocus autocomplete="current-password";
             }
             button.button.primary { (title) }
             p.hint {
-                (parts::prose(look.t(
+                (parts::prose(prefs.t(
                     "The first token is in `admin.token`, in the server's data folder. `daphnis token create` makes more.",
                     "首个令牌在服务器数据目录的 `admin.token` 中，可用 `daphnis token create` 创建更多令牌。",
                 )))
             }
         }
-        (layout::preferences(look, &with_query("/sign-in", &[("next", next)])))
+        (layout::preferences(prefs, &with_query("/sign-in", &[("next", next)])))
     };
-    (problem.map_or(StatusCode::OK, |problem| problem.status), layout::bare(look, title, body)).into_response()
+    (problem.map_or(StatusCode::OK, |problem| problem.status), layout::bare(prefs, title, body)).into_response()
 }

@@ -8,7 +8,7 @@ use daphnis_model::{
 };
 use maud::{Markup, html};
 
-use super::{charts::percent, look::Look};
+use super::{charts::percent, preferences::Preferences};
 use crate::history::PastRun;
 
 /// So that an attempt of no length can be seen and opened.
@@ -17,7 +17,7 @@ const NARROWEST: f64 = 0.006;
 const IDLE_ROOM: Millis = 5 * SECOND;
 
 pub struct Timeline<'a> {
-    look: &'a Look,
+    prefs: &'a Preferences,
     due: Millis,
     end: Millis,
     /// Long idle stretches, such as the hours before a rerun.
@@ -26,17 +26,17 @@ pub struct Timeline<'a> {
 }
 
 /// Like "download, attempt 2".
-pub fn attempt_name(look: &Look, attempt: &AttemptRow) -> String {
+pub fn attempt_name(prefs: &Preferences, attempt: &AttemptRow) -> String {
     let number = attempt.attempt;
     let name = match attempt.hook_only {
-        true => say!(look, "Hook after attempt {number}", "第 {number} 次尝试后的钩子"),
-        false => say!(look, "Attempt {number}", "第 {number} 次尝试"),
+        true => say!(prefs, "Hook after attempt {number}", "第 {number} 次尝试后的钩子"),
+        false => say!(prefs, "Attempt {number}", "第 {number} 次尝试"),
     };
     attempt.stage.as_ref().map_or(name.clone(), |stage| format!("{stage} · {name}"))
 }
 
 impl<'a> Timeline<'a> {
-    pub fn new(look: &'a Look, run: &PastRun) -> Self {
+    pub fn new(prefs: &'a Preferences, run: &PastRun) -> Self {
         let now = run.summary.ended_at.map_or_else(crate::now, |ended| ended.as_millisecond());
         let span =
             |row: &AttemptRow| (row.started_at.as_millisecond(), row.ended_at.map_or(now, |at| at.as_millisecond()));
@@ -58,7 +58,7 @@ impl<'a> Timeline<'a> {
         let busy = reached - due - idle.iter().map(|(from, to)| to - from).sum::<Millis>();
         let fold_length = (busy / 3).max(IDLE_ROOM);
         idle.retain(|(from, to)| to - from > 2 * fold_length);
-        Self { look, due, end: reached.max(due + 1), folds: idle, fold_length }
+        Self { prefs, due, end: reached.max(due + 1), folds: idle, fold_length }
     }
 
     /// From 0 at the left to 1 at the right.
@@ -73,16 +73,16 @@ impl<'a> Timeline<'a> {
     }
 
     pub fn legend(&self) -> Markup {
-        let look = self.look;
+        let prefs = self.prefs;
         html! {
             span {
                 svg.lane aria-hidden="true" { line.wait x2="100%" y1="50%" y2="50%" {} }
-                (look.t("Waiting", "等待"))
+                (prefs.t("Waiting", "等待"))
             }
             @if !self.folds.is_empty() {
                 span {
                     svg.lane aria-hidden="true" { rect.fold width="100%" height="100%" {} }
-                    (look.t("Idle, and not to scale", "空闲，未按比例绘制"))
+                    (prefs.t("Idle, and not to scale", "空闲，未按比例绘制"))
                 }
             }
         }
@@ -105,7 +105,7 @@ impl<'a> Timeline<'a> {
         html! {
             svg.axis aria-hidden="true" {
                 @for (place, anchor) in [(0.0, "start"), (1.0 / 3.0, "middle"), (2.0 / 3.0, "middle"), (1.0, "end")] {
-                    text x=(percent(place)) y="12" text-anchor=(anchor) { (self.look.format(time_at(place), format)) }
+                    text x=(percent(place)) y="12" text-anchor=(anchor) { (self.prefs.format(time_at(place), format)) }
                 }
             }
         }
@@ -119,9 +119,9 @@ impl<'a> Timeline<'a> {
         html! {
             svg.lane {
                 @for (from, to) in &self.folds {
-                    @let (left, length) = (self.place(*from), self.look.length(to - from));
+                    @let (left, length) = (self.place(*from), self.prefs.length(to - from));
                     rect.fold x=(percent(left)) width=(percent(self.place(*to) - left)) height="100%" {
-                        title { (say!(self.look, "Idle for {length}; not to scale", "空闲 {length}，未按比例绘制")) }
+                        title { (say!(self.prefs, "Idle for {length}; not to scale", "空闲 {length}，未按比例绘制")) }
                     }
                 }
                 @for (attempt, spell) in attempts.iter().zip(readies.windows(2)) {
@@ -136,28 +136,28 @@ impl<'a> Timeline<'a> {
     }
 
     fn wait(&self, from: Millis, to: Millis) -> Markup {
-        let length = self.look.length(to - from);
+        let length = self.prefs.length(to - from);
         html! {
             line.wait x1=(percent(self.place(from))) x2=(percent(self.place(to))) y1="50%" y2="50%" {
-                title { (say!(self.look, "Waited {length}", "等待 {length}")) }
+                title { (say!(self.prefs, "Waited {length}", "等待 {length}")) }
             }
         }
     }
 
     fn bar(&self, attempt: &AttemptRow, end: Millis, has_moved: bool, log: &str) -> Markup {
-        let (look, start) = (self.look, attempt.started_at.as_millisecond());
+        let (prefs, start) = (self.prefs, attempt.started_at.as_millisecond());
         let left = self.place(start).min(1.0 - NARROWEST);
         let width = (self.place(end) - left).max(NARROWEST);
-        let (name, length) = (attempt_name(look, attempt), look.length(end - start));
+        let (name, length) = (attempt_name(prefs, attempt), prefs.length(end - start));
         let number = (attempt.attempt > 1).then(|| format!("#{}", attempt.attempt));
-        let hook = attempt.hook_only.then(|| look.t("hook", "钩子").to_owned());
+        let hook = attempt.hook_only.then(|| prefs.t("hook", "钩子").to_owned());
         let host = has_moved.then(|| attempt.executor.to_string());
         let words = [attempt.stage.as_ref().map(Name::to_string), hook.or(number), host, Some(length.clone())];
         html! {
             a class={ "s-" (attempt.state) } href={ (log) "#attempt-" (attempt.fence) } tabindex="-1" {
                 title {
-                    (name) " · " (attempt.executor) "\n" (look.state(attempt.state)) " · " (length)
-                    @if let Some(message) = &attempt.message { "\n" (look.phrase(message)) }
+                    (name) " · " (attempt.executor) "\n" (prefs.state(attempt.state)) " · " (length)
+                    @if let Some(message) = &attempt.message { "\n" (prefs.phrase(message)) }
                 }
                 svg x=(percent(left)) width=(percent(width)) {
                     rect width="100%" height="100%" rx="4" {}

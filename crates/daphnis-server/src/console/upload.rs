@@ -119,7 +119,7 @@ async fn apply(v: &View, fields: &Fields, bytes: Vec<u8>) -> Result<Response> {
     if let Some(seen) = seen.filter(|seen| seen.len() == request.jobs.len()) {
         request.if_revision = request.jobs.keys().cloned().zip(seen).collect();
         let saved = match converted.losses.is_empty() || fields.has("allow_lossy") {
-            true => v.app.apply(&v.caller, &v.namespace, &request).await,
+            true => v.app.apply(&v.principal, &v.namespace, &request).await,
             false => Err(Error::invalid(v.t(
                 "Nothing was saved. Change the source, or tick “Allow lossy” to accept what is lost.",
                 "未保存任何内容。请修改源文件，或勾选“允许有损导入”。",
@@ -141,7 +141,7 @@ async fn apply(v: &View, fields: &Fields, bytes: Vec<u8>) -> Result<Response> {
     let revision = |name: &Name| current.get(name).map_or(0, |job| job.control.current.revision);
     let seen = serde_json::Value::from_iter(request.jobs.keys().map(revision)).to_string();
     let request = Apply { dry_run: true, if_revision: BTreeMap::new(), ..request };
-    let changes = v.app.apply(&v.caller, &v.namespace, &request).await?;
+    let changes = v.app.apply(&v.principal, &v.namespace, &request).await?;
     let body = html! {
         @for key in SETTINGS.into_iter().chain(["filename"]) { (hidden(key, fields.get(key))) }
         (hidden("revisions", &seen))

@@ -11,11 +11,11 @@ use axum::{
 use axum_extra::extract::CookieJar;
 use daphnis_model::{access::Role, layout::escape, name::Name, run::RunId};
 
-use super::{Console, look::Look};
+use super::{Console, preferences::Preferences};
 use crate::{
     error::{Error, Result},
     history::History,
-    service::{App, Caller, Desk},
+    service::{App, Desk, Principal},
 };
 
 const HISTORY_WAIT: Duration = Duration::from_secs(5);
@@ -23,8 +23,8 @@ const HISTORY_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 pub struct View {
     pub app: App,
-    pub caller: Caller,
-    pub look: Look,
+    pub principal: Principal,
+    pub prefs: Preferences,
     pub namespace: Name,
     pub uri: Uri,
     pub path: HashMap<String, String>,
@@ -34,10 +34,10 @@ pub struct View {
 }
 
 impl Deref for View {
-    type Target = Look;
+    type Target = Preferences;
 
-    fn deref(&self) -> &Look {
-        &self.look
+    fn deref(&self) -> &Preferences {
+        &self.prefs
     }
 }
 
@@ -52,22 +52,22 @@ impl<S: Sync> FromRequestParts<S> for View {
 impl View {
     pub async fn new(
         app: App,
-        caller: Caller,
-        look: Look,
+        principal: Principal,
+        prefs: Preferences,
         uri: Uri,
         path: HashMap<String, String>,
         query: Fields,
     ) -> Result<Self> {
         let namespace = match path.get("namespace") {
             Some(name) => name.parse().map_err(Error::invalid)?,
-            None => caller.namespace.clone().unwrap_or_else(Name::default_namespace),
+            None => principal.namespace.clone().unwrap_or_else(Name::default_namespace),
         };
-        app.require(&caller, Role::Viewer, Some(&namespace), "open-namespace", &namespace).await?;
-        Ok(Self { app, caller, look, namespace, uri, path, query, is_post: false, notice: None })
+        app.require(&principal, Role::Viewer, Some(&namespace), "open-namespace", &namespace).await?;
+        Ok(Self { app, principal, prefs, namespace, uri, path, query, is_post: false, notice: None })
     }
 
     pub async fn desk(&self) -> Result<Desk> {
-        self.app.desk(&self.caller, &self.namespace).await
+        self.app.desk(&self.principal, &self.namespace).await
     }
 
     /// For reads of this view's namespace, which the caller is known to reach.
@@ -76,11 +76,11 @@ impl View {
     }
 
     pub fn may(&self, role: Role) -> bool {
-        self.caller.role >= role
+        self.principal.role >= role
     }
 
     pub fn require(&self, role: Role) -> Result<()> {
-        self.caller.require(role, Some(&self.namespace))
+        self.principal.require(role, Some(&self.namespace))
     }
 
     /// A part of the path.

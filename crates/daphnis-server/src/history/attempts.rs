@@ -18,7 +18,8 @@ struct Row {
     run: RunId,
     shard: u32,
     fence: u64,
-    slot: u32,
+    #[serde(rename = "slot")]
+    record_index: u32,
     job: Name,
     number: u32,
     stage: Option<Name>,
@@ -46,7 +47,7 @@ pub struct Busy {
 impl From<Row> for AttemptRow {
     fn from(row: Row) -> Self {
         Self {
-            id: AttemptId { job: row.uid, slot: row.slot, fence: row.fence },
+            id: AttemptId { job: row.uid, record_index: row.record_index, fence: row.fence },
             job: row.job,
             run: row.run,
             shard: row.shard,

@@ -1,7 +1,7 @@
 //! The audit trail.
 
 use daphnis_model::{
-    access::{AuditQuery, AuditRow, Deed},
+    access::{AuditEntry, AuditQuery, AuditRow},
     name::{Name, Uid},
     time::{Millis, timestamp},
 };
@@ -14,17 +14,17 @@ use super::{
 use crate::error::Result;
 
 /// An entry is written before its order and again after it, and the two may arrive in either order.
-pub(super) fn entry(id: Uid, at: Millis, namespace: Option<&Name>, deed: &Deed) -> Statement {
+pub(super) fn insert(id: Uid, at: Millis, namespace: Option<&Name>, entry: &AuditEntry) -> Statement {
     let sql = "INSERT INTO audit VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
         ON CONFLICT (id) DO UPDATE SET result = excluded.result, detail = excluded.detail WHERE excluded.result <> 'unknown'";
-    let Deed { actor, address, action, target, result, detail } = deed;
+    let AuditEntry { actor, address, action, target, result, detail } = entry;
     (sql, params![id, at, namespace, actor, address, action, target, result, detail])
 }
 
 impl History {
     /// For what does not go through a namespace's journal.
-    pub async fn record(&self, id: Uid, at: Millis, namespace: Option<&Name>, deed: &Deed) -> Result<()> {
-        Ok(self.0.write(vec![entry(id, at, namespace, deed)]).await?)
+    pub async fn record(&self, id: Uid, at: Millis, namespace: Option<&Name>, entry: &AuditEntry) -> Result<()> {
+        Ok(self.0.write(vec![insert(id, at, namespace, entry)]).await?)
     }
 
     /// Newest first.
@@ -35,7 +35,7 @@ impl History {
             at: Millis,
             namespace: Option<Name>,
             #[serde(flatten)]
-            deed: Deed,
+            entry: AuditEntry,
         }
         const ORDER: &[&str] = &["at", "id"];
         let filter = Filter::default()
@@ -46,6 +46,6 @@ impl History {
             .below(ORDER, paging.key::<(Millis, Uid)>()?.map(|(at, id)| params![at, id]));
         let (sql, values) = filter.finish("SELECT * FROM audit", ORDER, paging);
         let page = paging.page(self.0.query::<Row>(sql, values).await?, |row| (row.at, row.id));
-        Ok(page.map(|Row { at, namespace, deed, .. }| AuditRow { at: timestamp(at), namespace, deed }))
+        Ok(page.map(|Row { at, namespace, entry, .. }| AuditRow { at: timestamp(at), namespace, entry }))
     }
 }

@@ -123,7 +123,7 @@ impl Rows<'_> {
                 let signal = loss.map(|loss| self.signal("loss", AlertEvent::HistoryGap, &loss));
                 self.statements.extend(signal.map(|signal| signal.insert(namespace)));
             }
-            What::Audit(deed) => self.statements.push(audit::entry(*uid, *at, Some(namespace), deed)),
+            What::Audit(entry) => self.statements.push(audit::insert(*uid, *at, Some(namespace), entry)),
         }
     }
 
@@ -151,7 +151,11 @@ impl Rows<'_> {
             let signal = Signal {
                 times: transition.outcomes().max(1),
                 run: Some(run.id),
-                log: written.map(|attempt| AttemptId { job: self.event.uid, slot: attempt.slot, fence: attempt.fence }),
+                log: written.map(|attempt| AttemptId {
+                    job: self.event.uid,
+                    record_index: attempt.record_index,
+                    fence: attempt.fence,
+                }),
                 ..self.signal(format!("{shard}.{seq}"), event, &format!("shard {shard}{on}{cause}"))
             };
             self.statements.push(signal.insert(self.namespace));
@@ -190,7 +194,8 @@ impl Rows<'_> {
             self.statements.push((STRETCH, row));
         }
         if let Some(attempt) = attempt {
-            let mut row = params![namespace, uid, id, shard, attempt.fence, attempt.slot, job, seq, attempt.number];
+            let mut row =
+                params![namespace, uid, id, shard, attempt.fence, attempt.record_index, job, seq, attempt.number];
             row.extend(params![attempt.stage, attempt.executor, attempt.state, attempt.hook_only, attempt.exit_code]);
             row.extend(params![attempt.message, attempt.started_at, attempt.ended_at, attempt.log_bytes]);
             self.statements.push((ATTEMPT, row));

@@ -27,7 +27,7 @@ impl History {
         }
         let sql = "INSERT INTO logs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
         let rows = joined.into_iter().map(|(id, start, bytes)| {
-            (sql, params![namespace, id.job, id.slot, id.fence, start, crate::now(), bytes[..]])
+            (sql, params![namespace, id.job, id.record_index, id.fence, start, crate::now(), bytes[..]])
         });
         self.0.write(rows.collect()).await
     }
@@ -42,7 +42,7 @@ impl History {
         let sql = "SELECT start, bytes FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4 AND start >= ?5
             ORDER BY start LIMIT ?6";
         let rows: Vec<Row> =
-            self.0.query(sql, params![namespace, id.job, id.slot, id.fence, offset, CHUNKS_PER_PIECE]).await?;
+            self.0.query(sql, params![namespace, id.job, id.record_index, id.fence, offset, CHUNKS_PER_PIECE]).await?;
         let mut piece = LogPiece { offset: rows.first().map_or(offset, |row| row.start), bytes: Blob::default() };
         for row in rows {
             if row.start != piece.offset + piece.bytes.0.len() as u64 {

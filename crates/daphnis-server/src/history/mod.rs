@@ -8,7 +8,6 @@ mod channels;
 mod database;
 mod deliveries;
 mod fleet;
-mod glance;
 mod ingest;
 mod jobs;
 mod logs;
@@ -16,6 +15,7 @@ mod page;
 mod retention;
 mod runs;
 mod sessions;
+mod summaries;
 mod tokens;
 
 use std::path::Path;
@@ -27,11 +27,11 @@ use daphnis_model::name::Uid;
 use database::{Database, params};
 pub use deliveries::Delivery;
 pub use fleet::Gap;
-pub use glance::Underway;
 pub use page::{Page, Paging};
 pub use retention::Retention;
 pub use runs::PastRun;
-pub use sessions::Session;
+pub use sessions::SignIn;
+pub use summaries::UnfinishedAttempt;
 
 #[derive(Clone)]
 pub struct History(Database);

@@ -147,7 +147,8 @@ impl History {
         #[derive(Deserialize)]
         struct Stray {
             uid: Uid,
-            slot: u32,
+            #[serde(rename = "slot")]
+            record_index: u32,
             fence: u64,
         }
         let sql = "SELECT uid, slot, fence FROM logs INDEXED BY logs_by_time WHERE namespace = ?1 AND at < ?2 EXCEPT
@@ -157,7 +158,8 @@ impl History {
         // A log can come a moment before its attempt, or by a clock that is behind.
         let strays: Vec<Stray> = self.0.query(sql, params![namespace, cutoff - 10 * SECOND, cutoff]).await?;
         for strays in strays.chunks(ROWS_PER_WRITE as usize) {
-            let deletes = strays.iter().map(|stray| (delete, params![namespace, stray.uid, stray.slot, stray.fence]));
+            let deletes =
+                strays.iter().map(|stray| (delete, params![namespace, stray.uid, stray.record_index, stray.fence]));
             self.0.write(deletes.collect()).await?;
         }
         Ok(())

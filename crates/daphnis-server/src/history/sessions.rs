@@ -7,19 +7,19 @@ use serde::Deserialize;
 use super::{History, database::params};
 
 #[derive(Clone, Deserialize)]
-pub struct Session {
+pub struct SignIn {
     pub token_hash: String,
     pub expires_at: Millis,
 }
 
 impl History {
-    pub async fn add_session(&self, hash: &str, session: &Session) -> Result<()> {
+    pub async fn add_session(&self, hash: &str, session: &SignIn) -> Result<()> {
         let expired = ("DELETE FROM sessions WHERE expires_at < ?1", params![crate::now()]);
         let new = ("INSERT INTO sessions VALUES (?1, ?2, ?3)", params![hash, session.token_hash, session.expires_at]);
         self.0.write(vec![expired, new]).await
     }
 
-    pub async fn session(&self, hash: &str) -> Result<Option<Session>> {
+    pub async fn session(&self, hash: &str) -> Result<Option<SignIn>> {
         Ok(self.0.query("SELECT * FROM sessions WHERE hash = ?1", params![hash]).await?.pop())
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use daphnis_model::{
-    access::{Deed, Role, TokenRow},
+    access::{AuditEntry, Role, TokenRow},
     name::Name,
     time::{Millis, timestamp},
 };
@@ -43,16 +43,16 @@ impl History {
     }
 
     /// Returns false if the name is taken.
-    pub async fn add_token(&self, token: &TokenRow, hash: &str, deed: &Deed) -> Result<bool> {
+    pub async fn add_token(&self, token: &TokenRow, hash: &str, entry: &AuditEntry) -> Result<bool> {
         let TokenRow { name, role, namespace, created_by, created_at, expires_at } = token;
         let (at, expires_at) = (created_at.as_millisecond(), expires_at.map(|at| at.as_millisecond()));
         let sql = "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
         let insert = (sql, params![name, hash, role, namespace, created_by, at, expires_at]);
-        self.0.write_if(insert, vec![audit::entry(new_uid(), at, namespace.as_ref(), deed)]).await
+        self.0.write_if(insert, vec![audit::insert(new_uid(), at, namespace.as_ref(), entry)]).await
     }
 
-    pub async fn remove_token(&self, hash: &str, namespace: Option<&Name>, deed: &Deed) -> Result<bool> {
-        let entry = audit::entry(new_uid(), crate::now(), namespace, deed);
+    pub async fn remove_token(&self, hash: &str, namespace: Option<&Name>, entry: &AuditEntry) -> Result<bool> {
+        let entry = audit::insert(new_uid(), crate::now(), namespace, entry);
         self.0.write_if(("DELETE FROM tokens WHERE hash = ?1", params![hash]), vec![entry]).await
     }
 }

@@ -23,7 +23,7 @@ use super::{Body, In, missing, required};
 use crate::{
     api::Named,
     error::{Error, Result},
-    service::{App, Caller, Desk},
+    service::{App, Desk, Principal},
     space::Jobs,
 };
 
@@ -163,12 +163,12 @@ pub struct QueueQuery {
 
 pub async fn on_queue(
     State(app): State<App>,
-    caller: Caller,
+    principal: Principal,
     Query(query): Query<QueueQuery>,
 ) -> Result<Json<Vec<Value>>> {
     let (queue, mut rows) = (required("queue", &query.queue)?, Vec::new());
-    for namespace in app.namespaces(&caller).await? {
-        for config in all_configs(&app.desk(&caller, &namespace.name).await?).await? {
+    for namespace in app.namespaces(&principal).await? {
+        for config in all_configs(&app.desk(&principal, &namespace.name).await?).await? {
             if config.queue_name.as_deref() == Some(queue) {
                 let mut row = json!(config);
                 row["namespace"] = json!(namespace.name);

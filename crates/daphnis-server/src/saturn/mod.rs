@@ -1,8 +1,8 @@
 //! Saturn's `/rest/v1`, with its bodies and status codes, over the same service and tokens as the API.
 
+mod actions;
 mod jobs;
 mod namespaces;
-mod orders;
 
 use std::net::SocketAddr;
 
@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{bearer, limit_wait},
     error::{Error, Result},
-    service::{App, Caller, Desk},
+    service::{App, Desk, Principal},
 };
 
 pub fn router(app: &App) -> Router<App> {
@@ -31,10 +31,10 @@ pub fn router(app: &App) -> Router<App> {
         .route("/{namespace}/jobs", get(jobs::list).post(jobs::create))
         .route("/{namespace}/allJobs", get(jobs::configs))
         .route("/{namespace}/jobs/{job}", get(jobs::show).post(jobs::update).delete(jobs::delete))
-        .route("/{namespace}/jobs/{job}/run", post(orders::run))
-        .route("/{namespace}/jobs/{job}/stop", post(orders::stop))
-        .route("/{namespace}/jobs/{job}/runDownStream", post(orders::run_downstream))
-        .route("/{namespace}/alarms/raise", post(orders::raise_alarm))
+        .route("/{namespace}/jobs/{job}/run", post(actions::run))
+        .route("/{namespace}/jobs/{job}/stop", post(actions::stop))
+        .route("/{namespace}/jobs/{job}/runDownStream", post(actions::run_downstream))
+        .route("/{namespace}/alarms/raise", post(actions::raise_alarm))
         .route("/namespaces", post(namespaces::create))
         .route("/namespaces/{namespace}", get(namespaces::show).delete(namespaces::delete))
         .route("/namespaces/createNamespaceAndImportJobs", post(namespaces::create_as_copy))
@@ -42,8 +42,8 @@ pub fn router(app: &App) -> Router<App> {
         .route("/namespaces/importJobFromNamespaceToNamespace", post(namespaces::copy_jobs));
     for job in ["/{namespace}/jobs/{job}", "/{namespace}/{job}"] {
         routes = routes
-            .route(&format!("{job}/enable"), post(orders::enable))
-            .route(&format!("{job}/disable"), post(orders::disable))
+            .route(&format!("{job}/enable"), post(actions::enable))
+            .route(&format!("{job}/disable"), post(actions::disable))
             .route(&format!("{job}/cron"), put(jobs::set_cron));
     }
     routes
@@ -73,11 +73,11 @@ async fn admit(
         return Err(Error::forbidden("a request from a browser needs a bearer token"));
     }
     let token = bearer(request.headers()).map(str::to_owned).or_else(|| basic_password(request.headers()));
-    let caller = app.gate.admit(token.as_deref(), peer.ip()).await?;
-    if !(request.uri().path().ends_with("/stop") && caller.role >= Role::Operator) {
-        app.gate.pace(&caller)?;
+    let principal = app.authenticator.admit(token.as_deref(), peer.ip()).await?;
+    if !(request.uri().path().ends_with("/stop") && principal.role >= Role::Operator) {
+        app.authenticator.pace(&principal)?;
     }
-    request.extensions_mut().insert(caller);
+    request.extensions_mut().insert(principal);
     Ok(next.run(request).await)
 }
 
@@ -109,14 +109,14 @@ impl FromRequestParts<App> for In {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let (caller, name) =
-            (Caller::from_request_parts(parts, app).await?, crate::api::parameter(parts, &["namespace"]).await?);
-        desk(app, &caller, &name).await.map(Self)
+        let (principal, name) =
+            (Principal::from_request_parts(parts, app).await?, crate::api::parameter(parts, &["namespace"]).await?);
+        desk(app, &principal, &name).await.map(Self)
     }
 }
 
-async fn desk(app: &App, caller: &Caller, name: &Name) -> Result<Desk> {
-    app.desk(caller, name).await.map_err(|error| match error.status {
+async fn desk(app: &App, principal: &Principal, name: &Name) -> Result<Desk> {
+    app.desk(principal, name).await.map_err(|error| match error.status {
         StatusCode::NOT_FOUND => Error::not_found(format!("The namespace {{{name}}} does not exists.")),
         _ => error,
     })

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Body, In, desk, required, required_name};
 use crate::{
     error::{Error, Result},
-    service::{App, Caller, Desk},
+    service::{App, Desk, Principal},
 };
 
 #[derive(Deserialize)]
@@ -24,17 +24,17 @@ pub struct Names {
     dest_namespace: Option<String>,
 }
 
-async fn create_new(app: &App, caller: &Caller, names: &Names) -> Result<Name> {
+async fn create_new(app: &App, principal: &Principal, names: &Names) -> Result<Name> {
     let name = required_name("namespace", &names.namespace)?;
     required("zkCluster", &names.zk_cluster)?;
-    if caller.role == Role::Admin && app.desk(caller, &name).await.is_ok() {
+    if principal.role == Role::Admin && app.desk(principal, &name).await.is_ok() {
         return Err(Error::invalid(format!("The namespace {{{name}}} already exists.")));
     }
-    app.create_namespace(caller, &name).await.map(|row| row.name)
+    app.create_namespace(principal, &name).await.map(|row| row.name)
 }
 
-pub async fn create(State(app): State<App>, caller: Caller, Body(names): Body<Names>) -> Result<StatusCode> {
-    create_new(&app, &caller, &names).await.map(|_| StatusCode::CREATED)
+pub async fn create(State(app): State<App>, principal: Principal, Body(names): Body<Names>) -> Result<StatusCode> {
+    create_new(&app, &principal, &names).await.map(|_| StatusCode::CREATED)
 }
 
 pub async fn show(In(desk): In) -> Json<Value> {
@@ -43,31 +43,39 @@ pub async fn show(In(desk): In) -> Json<Value> {
 
 /// As in Saturn, its jobs go with it.
 pub async fn delete(State(app): State<App>, In(desk): In) -> Result<()> {
-    if desk.caller.require(Role::Admin, None).is_ok() && *desk.name() != Name::default_namespace() {
+    if desk.principal.require(Role::Admin, None).is_ok() && *desk.name() != Name::default_namespace() {
         if !desk.recent_fleet().await?.members.is_empty() {
             return Err(Error::invalid(format!("namespace `{}` has an executor online", desk.name())));
         }
         desk.delete_all().await?;
     }
-    app.delete_namespace(&desk.caller, desk.name()).await.map(drop)
+    app.delete_namespace(&desk.principal, desk.name()).await.map(drop)
 }
 
-pub async fn create_as_copy(State(app): State<App>, caller: Caller, Body(names): Body<Names>) -> Result<StatusCode> {
-    let from = desk(&app, &caller, &required_name("srcNamespace", &names.src_namespace)?).await?;
-    let to = desk(&app, &caller, &create_new(&app, &caller, &names).await?).await?;
+pub async fn create_as_copy(
+    State(app): State<App>,
+    principal: Principal,
+    Body(names): Body<Names>,
+) -> Result<StatusCode> {
+    let from = desk(&app, &principal, &required_name("srcNamespace", &names.src_namespace)?).await?;
+    let to = desk(&app, &principal, &create_new(&app, &principal, &names).await?).await?;
     match &copy(&from, &to).await?.1[..] {
         [] => Ok(StatusCode::CREATED),
         failed => Err(Error::invalid(format!("the namespace is created, but these jobs are not copied: {failed:?}"))),
     }
 }
 
-pub async fn copy_jobs(State(app): State<App>, caller: Caller, Query(names): Query<Names>) -> Result<Json<Value>> {
+pub async fn copy_jobs(
+    State(app): State<App>,
+    principal: Principal,
+    Query(names): Query<Names>,
+) -> Result<Json<Value>> {
     let (from, to) =
         (required_name("srcNamespace", &names.src_namespace)?, required_name("destNamespace", &names.dest_namespace)?);
     if from == to {
         return Err(Error::invalid("srcNamespace and destNamespace are the same"));
     }
-    let (success, fail) = copy(&desk(&app, &caller, &from).await?, &desk(&app, &caller, &to).await?).await?;
+    let (success, fail) = copy(&desk(&app, &principal, &from).await?, &desk(&app, &principal, &to).await?).await?;
     Ok(Json(json!({"success": success, "fail": fail})))
 }
 

@@ -4,7 +4,7 @@ use std::{ops::Deref, sync::Arc};
 
 use axum::http::StatusCode;
 use daphnis_model::{
-    access::{AuditResult, Deed, Role},
+    access::{AuditEntry, AuditResult, Role},
     alert::AlertEvent,
     api::{
         Accepted, Apply, Backfill, BackfillRequest, Change, ChangeKind, DeclaredDead, RerunRequest, RollbackRequest,
@@ -19,10 +19,10 @@ use daphnis_model::{
 use daphnis_store::new_uid;
 use futures_util::{FutureExt, future::join_all};
 
-use super::{App, Caller};
+use super::{App, Principal};
 use crate::{
     error::{Error, Result},
-    space::{Space, check_alone},
+    space::{NamespaceService, check_alone},
 };
 
 const DETAIL_CHARS: usize = 1000;
@@ -30,44 +30,44 @@ const NAMED_JOBS: usize = 20;
 
 #[derive(Clone)]
 pub struct Desk {
-    pub caller: Caller,
-    space: Arc<Space>,
+    pub principal: Principal,
+    space: Arc<NamespaceService>,
 }
 
 /// The methods below stand in for those of the same name.
 impl Deref for Desk {
-    type Target = Space;
+    type Target = NamespaceService;
 
-    fn deref(&self) -> &Space {
+    fn deref(&self) -> &NamespaceService {
         &self.space
     }
 }
 
 impl App {
-    pub async fn desk(&self, caller: &Caller, namespace: &Name) -> Result<Desk> {
-        self.require(caller, Role::Viewer, Some(namespace), "open-namespace", namespace).await?;
-        Ok(Desk { caller: caller.clone(), space: self.cluster.space(namespace, false).await? })
+    pub async fn desk(&self, principal: &Principal, namespace: &Name) -> Result<Desk> {
+        self.require(principal, Role::Viewer, Some(namespace), "open-namespace", namespace).await?;
+        Ok(Desk { principal: principal.clone(), space: self.cluster.space(namespace, false).await? })
     }
 
     /// Creates the namespace if need be.
-    pub async fn apply(&self, caller: &Caller, namespace: &Name, request: &Apply) -> Result<Vec<Change>> {
-        match self.desk(caller, namespace).await {
+    pub async fn apply(&self, principal: &Principal, namespace: &Name, request: &Apply) -> Result<Vec<Change>> {
+        match self.desk(principal, namespace).await {
             Err(error) if error.status == StatusCode::NOT_FOUND => {
-                caller.require(Role::Editor, Some(namespace))?;
+                principal.require(Role::Editor, Some(namespace))?;
                 // A dry run or a refused file creates nothing, not even the namespace.
                 let changes = check_alone(&self.common, namespace, request).await?;
                 if request.dry_run {
                     return Ok(changes);
                 }
-                self.open_desk(caller, namespace).await?.apply(request).await
+                self.open_desk(principal, namespace).await?.apply(request).await
             }
             desk => desk?.apply(request).await,
         }
     }
 
     /// For a caller who is known to be allowed to create the namespace.
-    pub(super) async fn open_desk(&self, caller: &Caller, namespace: &Name) -> Result<Desk> {
-        Ok(Desk { caller: caller.clone(), space: self.cluster.space(namespace, true).await? })
+    pub(super) async fn open_desk(&self, principal: &Principal, namespace: &Name) -> Result<Desk> {
+        Ok(Desk { principal: principal.clone(), space: self.cluster.space(namespace, true).await? })
     }
 }
 
@@ -117,12 +117,12 @@ fn describe_all(changes: &[Change]) -> String {
 
 impl Desk {
     pub fn may(&self, role: Role) -> bool {
-        self.caller.role >= role
+        self.principal.role >= role
     }
 
     /// The entry goes through the journal, so it is stored no later than the order, and needs no database.
-    fn record(&self, uid: Uid, at: Millis, deed: Deed) -> impl Future<Output = ()> + Send + use<> {
-        let event = Event { job: self.name().clone(), uid, at, what: What::Audit(Box::new(deed)) };
+    fn record(&self, uid: Uid, at: Millis, entry: AuditEntry) -> impl Future<Output = ()> + Send + use<> {
+        let event = Event { job: self.name().clone(), uid, at, what: What::Audit(Box::new(entry)) };
         self.store().commit(Txn { ops: Vec::new(), events: vec![event] }).map(drop)
     }
 
@@ -134,10 +134,10 @@ impl Desk {
     ) -> Result<T> {
         let (uid, at) = (new_uid(), crate::now());
         let record =
-            |result, more: &str| self.record(uid, at, self.caller.deed(action, target, result, join(&asked, more)));
-        if let Err(refusal) = self.caller.require(role, Some(self.name())) {
-            let deed = self.caller.deed(action, target, AuditResult::Denied, String::new());
-            self.record(self.caller.refusal_id(action), at, deed).await;
+            |result, more: &str| self.record(uid, at, self.principal.entry(action, target, result, join(&asked, more)));
+        if let Err(refusal) = self.principal.require(role, Some(self.name())) {
+            let entry = self.principal.entry(action, target, AuditResult::Denied, String::new());
+            self.record(self.principal.refusal_id(action), at, entry).await;
             return Err(refusal);
         }
         drop(record(AuditResult::Unknown, ""));
@@ -154,14 +154,14 @@ impl Desk {
     /// Gives each job that one request changed an entry of its own.
     async fn record_each(&self, action: &str, changes: &[Change]) {
         let changed = changes.iter().filter(|change| change.change != ChangeKind::Unchanged);
-        let deeds =
-            changed.map(|change| self.caller.deed(action, Some(&change.name), AuditResult::Done, describe(change)));
-        join_all(deeds.map(|deed| self.record(new_uid(), crate::now(), deed))).await;
+        let entries =
+            changed.map(|change| self.principal.entry(action, Some(&change.name), AuditResult::Done, describe(change)));
+        join_all(entries.map(|entry| self.record(new_uid(), crate::now(), entry))).await;
     }
 
     pub async fn apply(&self, request: &Apply) -> Result<Vec<Change>> {
         if request.dry_run {
-            self.caller.require(Role::Editor, Some(self.name()))?;
+            self.principal.require(Role::Editor, Some(self.name()))?;
             return self.space.apply(request).await;
         }
         let is_single = request.jobs.len() + request.channels.len() == 1 && request.prune.is_none();
@@ -245,7 +245,7 @@ impl Desk {
 
     pub async fn backfill(&self, job: &Name, request: &BackfillRequest) -> Result<Backfill> {
         if request.dry_run {
-            self.caller.require(Role::Operator, Some(self.name()))?;
+            self.principal.require(Role::Operator, Some(self.name()))?;
             return self.space.backfill(job, request).await;
         }
         let order =

@@ -1,14 +1,14 @@
 //! The one way in for the API, the console and Saturn's routes: it checks the role, and keeps the audit trail.
 
 mod admin;
+mod auth;
 mod desk;
-mod gate;
 
 use std::sync::Arc;
 
+pub use auth::{ADMIN_TOKEN_FILE, Authenticator, Principal, admin_token, hash};
 use daphnis_store::Secret;
 pub use desk::Desk;
-pub use gate::{ADMIN_TOKEN_FILE, Caller, Gate, admin_token, hash};
 
 use crate::{Common, cluster::Cluster};
 
@@ -16,7 +16,7 @@ use crate::{Common, cluster::Cluster};
 pub struct App {
     pub cluster: Arc<Cluster>,
     pub common: Arc<Common>,
-    pub gate: Arc<Gate>,
+    pub authenticator: Arc<Authenticator>,
     pub secret: Secret,
     pub saturn_worker: Option<String>,
 }

@@ -23,7 +23,7 @@ use daphnis_model::{
 use daphnis_store::new_uid;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Space, channels::Plan, levels::Needs, quota::weigh};
+use super::{NamespaceService, channels::Plan, levels::Needs, quota::weigh};
 use crate::{
     Common,
     error::{Error, Result},
@@ -37,7 +37,7 @@ const NAME_POLL: Duration = Duration::from_millis(100);
 /// For each job, those that come after it.
 type Dependants<'a> = BTreeMap<&'a Name, Vec<&'a Name>>;
 
-impl Space {
+impl NamespaceService {
     pub async fn apply(&self, request: &Apply) -> Result<Vec<Change>> {
         if request.jobs.is_empty() && request.prune.is_some() {
             return Err(Error::invalid(
@@ -181,7 +181,7 @@ impl Space {
             if started.elapsed() > NAME_WAIT {
                 return Err(still_deleting(name));
             }
-            self.tidy(name).await?;
+            self.reconcile(name).await?;
             tokio::time::sleep(NAME_POLL).await;
         }
         Ok(())

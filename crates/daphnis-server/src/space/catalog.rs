@@ -6,10 +6,10 @@ use std::{
 };
 
 use daphnis_engine::{Job, eligibility::Fleet};
-use daphnis_model::{control::Control, fleet::Member, job::JobSpec, layout::Key, name::Name};
+use daphnis_model::{control::Control, fleet::Member, job::JobSpec, layout::NodeKey, name::Name};
 use daphnis_store::{Namespace, Watch};
 
-use super::{quota::weigh, watchman::Tips};
+use super::{alert_evaluator::Hints, quota::weigh};
 use crate::error::Result;
 
 /// A revision can be pruned between two reads, but not again and again.
@@ -22,7 +22,7 @@ pub struct Catalog {
     store: Namespace,
     /// Jobs as last read, with their weights. Only their definitions are reused, as a revision never changes.
     known: Mutex<HashMap<Name, (Job, u64)>>,
-    changed: Arc<Mutex<BTreeSet<Key>>>,
+    changed: Arc<Mutex<BTreeSet<NodeKey>>>,
     recent: tokio::sync::Mutex<Recent>,
     _watches: [Watch; 3],
 }
@@ -32,30 +32,30 @@ struct Recent {
     jobs: Arc<Jobs>,
     fleet: Arc<Fleet>,
     /// Taken from `changed`, and kept until they are read, as a caller may give up half way.
-    stale: BTreeSet<Key>,
+    stale: BTreeSet<NodeKey>,
 }
 
 impl Catalog {
-    pub fn new(store: Namespace, tips: Arc<Tips>) -> Self {
-        let watched = [Key::Controls, Key::Members, Key::FleetOrders];
+    pub fn new(store: Namespace, hints: Arc<Hints>) -> Self {
+        let watched = [NodeKey::Controls, NodeKey::Members, NodeKey::FleetOrders];
         let changed = Arc::new(Mutex::new(BTreeSet::from(watched.clone())));
         let watches = watched.map(|key| {
-            let (changed, tips) = (changed.clone(), tips.clone());
+            let (changed, hints) = (changed.clone(), hints.clone());
             store.watch(&key, move |key| {
                 changed.lock().unwrap_or_else(PoisonError::into_inner).insert(key);
-                tips.wake.notify_one();
+                hints.wake.notify_one();
             })
         });
         Self { store, known: Mutex::default(), changed, recent: tokio::sync::Mutex::default(), _watches: watches }
     }
 
-    fn changed(&self) -> MutexGuard<'_, BTreeSet<Key>> {
+    fn changed(&self) -> MutexGuard<'_, BTreeSet<NodeKey>> {
         self.changed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// For this server's own writes, which its next request must see.
     pub fn doubt(&self, name: &Name) {
-        self.changed().insert(Key::Control(name.clone()));
+        self.changed().insert(NodeKey::Control(name.clone()));
     }
 
     pub async fn recent_jobs(&self) -> Result<Arc<Jobs>> {
@@ -69,12 +69,12 @@ impl Catalog {
     async fn refresh(&self) -> Result<tokio::sync::MutexGuard<'_, Recent>> {
         let mut recent = self.recent.lock().await;
         recent.stale.append(&mut self.changed());
-        let name = |key: &Key| if let Key::Control(name) = key { Some(name.clone()) } else { None };
+        let name = |key: &NodeKey| if let NodeKey::Control(name) = key { Some(name.clone()) } else { None };
         let names: Vec<Name> = recent.stale.iter().filter_map(name).collect();
         let kept = |jobs: BTreeMap<Name, Job>| {
             jobs.into_iter().filter(|(_, job)| !job.control.deleted).map(|(name, job)| (name, Arc::new(job)))
         };
-        if recent.stale.contains(&Key::Controls) {
+        if recent.stale.contains(&NodeKey::Controls) {
             recent.jobs = Arc::new(kept(self.all_jobs().await?).collect());
         } else if !names.is_empty() {
             let found = self.load(names.clone()).await?;
@@ -82,7 +82,7 @@ impl Catalog {
             names.iter().for_each(|name| _ = jobs.remove(name));
             jobs.extend(kept(found));
         }
-        if recent.stale.iter().any(|key| !matches!(key, Key::Controls | Key::Control(_))) {
+        if recent.stale.iter().any(|key| !matches!(key, NodeKey::Controls | NodeKey::Control(_))) {
             recent.fleet = Arc::new(self.fleet().await?);
         }
         recent.stale.clear();
@@ -90,13 +90,13 @@ impl Catalog {
     }
 
     pub async fn fleet(&self) -> Result<Fleet> {
-        let keys = self.store.children(Key::Members).await?;
+        let keys = self.store.children(NodeKey::Members).await?;
         let members = self.store.get_all::<Member>(&keys).await?;
         let members = keys.into_iter().zip(members).filter_map(|found| match found {
-            (Key::Member(id), Some((member, _))) => Some((id, member)),
+            (NodeKey::Member(id), Some((member, _))) => Some((id, member)),
             _ => None,
         });
-        let orders = self.store.get(Key::FleetOrders).await?.unwrap_or_default().0;
+        let orders = self.store.get(NodeKey::FleetOrders).await?.unwrap_or_default().0;
         Ok(Fleet { members: members.collect(), orders })
     }
 
@@ -124,7 +124,7 @@ impl Catalog {
     async fn load(&self, mut names: Vec<Name>) -> Result<BTreeMap<Name, Job>> {
         let mut jobs = BTreeMap::new();
         for _ in 0..LOAD_TRIES {
-            let keys: Vec<Key> = names.iter().cloned().map(Key::Control).collect();
+            let keys: Vec<NodeKey> = names.iter().cloned().map(NodeKey::Control).collect();
             let controls: Vec<_> = names.drain(..).zip(self.store.get_all::<Control>(&keys).await?).collect();
             let (mut definitions, mut unread) = (HashMap::new(), Vec::new());
             for (name, control) in &controls {
@@ -135,7 +135,7 @@ impl Catalog {
                 };
                 let known = known.get(name).map(|(job, _)| job).filter(|job| job.control.uid == control.uid);
                 for revision in control.revisions() {
-                    let key = Key::Definition(control.uid, revision);
+                    let key = NodeKey::Definition(control.uid, revision);
                     match known.and_then(|job| job.definition(revision)) {
                         Some(spec) => _ = definitions.insert(key, spec.clone()),
                         None => unread.push(key),
@@ -146,7 +146,7 @@ impl Catalog {
             definitions.extend(unread.into_iter().zip(read).filter_map(|(key, found)| Some((key, found?.0))));
             for (name, (control, version)) in controls.into_iter().filter_map(|(name, control)| Some((name, control?)))
             {
-                let definition = |revision| definitions.get(&Key::Definition(control.uid, revision)).cloned();
+                let definition = |revision| definitions.get(&NodeKey::Definition(control.uid, revision)).cloned();
                 match Job::assemble(&name, &control, version, definition) {
                     Some(job) => {
                         self.remember(&job);
@@ -163,8 +163,8 @@ impl Catalog {
     }
 
     pub async fn names(&self) -> Result<Vec<Name>> {
-        let keys = self.store.children(Key::Controls).await?.into_iter();
-        Ok(keys.filter_map(|key| if let Key::Control(name) = key { Some(name) } else { None }).collect())
+        let keys = self.store.children(NodeKey::Controls).await?.into_iter();
+        Ok(keys.filter_map(|key| if let NodeKey::Control(name) = key { Some(name) } else { None }).collect())
     }
 
     /// Also those that are being deleted.

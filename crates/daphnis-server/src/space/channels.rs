@@ -13,7 +13,7 @@ use daphnis_model::{
     suggest,
 };
 
-use super::Space;
+use super::NamespaceService;
 use crate::{
     Common,
     alerts::Notice,
@@ -49,7 +49,7 @@ impl Plan {
                 }
                 _ => channel.clone(),
             };
-            common.courier.check(namespace, &channel).await.map_err(|error| refuse(format!("{error:#}")))?;
+            common.notifier.check(namespace, &channel).await.map_err(|error| refuse(format!("{error:#}")))?;
             after.insert(name.clone(), channel);
         }
         let specs = || request.jobs.values().chain(kept.iter().map(|(_, spec)| *spec));
@@ -75,7 +75,7 @@ impl Plan {
         Ok(Self { named: named.cloned().collect(), before, after })
     }
 
-    pub async fn store(&self, space: &Space) -> Result<()> {
+    pub async fn store(&self, space: &NamespaceService) -> Result<()> {
         let changed = self.named.iter().filter(|name| self.before.get(*name) != self.after.get(*name));
         let changed: Vec<_> = changed.map(|name| (name, self.after.get(name))).collect();
         Ok(space.history.set_channels(space.name(), &changed).await?)
@@ -94,7 +94,7 @@ impl Plan {
     }
 }
 
-impl Space {
+impl NamespaceService {
     pub async fn channels(&self) -> Result<Vec<ChannelRow>> {
         Ok(self.history.channel_rows(self.name()).await?)
     }
@@ -107,7 +107,7 @@ impl Space {
     /// Sends a message now, and says how that went.
     pub async fn test_channel(&self, name: &Name) -> Result<()> {
         let (channel, notice) = (self.channel(name).await?, Notice::test(self.name(), name));
-        let sent = self.common.courier.send(self.name(), &channel, &notice).await;
+        let sent = self.common.notifier.send(self.name(), &channel, &notice).await;
         sent.map_err(|error| {
             Error::new(StatusCode::FAILED_DEPENDENCY, format!("channel `{name}` did not take it: {error:#}"))
         })

@@ -5,18 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use daphnis_model::{
     api::DeclaredDead,
     fleet::MemberId,
-    layout::Key,
+    layout::NodeKey,
     name::{Name, Uid},
     record::{Attempt, Record},
     suggest,
 };
 
-use super::Space;
+use super::NamespaceService;
 use crate::error::{Error, Result};
 
 const RECORDS_AT_ONCE: usize = 10_000;
 
-impl Space {
+impl NamespaceService {
     /// An executor of that name which is renewing its lease is left alone. Only its earlier incarnations are dead.
     pub async fn declare_dead(&self, name: &Name, dry_run: bool) -> Result<DeclaredDead> {
         let members = self.store.members().await?;
@@ -53,27 +53,30 @@ impl Space {
             }
             // With no executor left, nobody else would finish a stop that waited for this one.
             for job in released.keys() {
-                self.tidy(job).await?;
+                self.reconcile(job).await?;
             }
         }
         Ok(DeclaredDead { executor: name.clone(), had_session: silent.is_some(), released })
     }
 
-    /// By job id and slot, the job's name and the attempt's holder. History may be behind, so it reads every record.
+    /// By job id and record index, the job's name and the attempt's holder. History may be behind, so it reads every record.
     async fn find_attempts(
         &self,
         is_wanted: impl Fn(&Attempt) -> bool,
     ) -> Result<BTreeMap<(Uid, u32), (Name, MemberId)>> {
         let jobs = self.catalog.all_jobs().await?;
-        let shards: Vec<_> =
-            jobs.values().flat_map(|job| (0..job.control.extent).map(move |slot| (job, slot))).collect();
+        let shards: Vec<_> = jobs
+            .values()
+            .flat_map(|job| (0..job.control.extent).map(move |record_index| (job, record_index)))
+            .collect();
         let mut found = BTreeMap::new();
         for some in shards.chunks(RECORDS_AT_ONCE) {
-            let keys: Vec<Key> = some.iter().map(|(job, slot)| Key::Record(job.control.uid, *slot)).collect();
-            for ((job, slot), stored) in some.iter().zip(self.store.get_all::<Record>(&keys).await?) {
+            let keys: Vec<NodeKey> =
+                some.iter().map(|(job, record_index)| NodeKey::Record(job.control.uid, *record_index)).collect();
+            for ((job, record_index), stored) in some.iter().zip(self.store.get_all::<Record>(&keys).await?) {
                 let attempt = stored.as_ref().and_then(|(record, _)| record.attempt());
                 if let Some(attempt) = attempt.filter(|attempt| is_wanted(attempt)) {
-                    found.insert((job.control.uid, *slot), (job.name.clone(), attempt.holder.clone()));
+                    found.insert((job.control.uid, *record_index), (job.name.clone(), attempt.holder.clone()));
                 }
             }
         }

@@ -7,24 +7,24 @@ use daphnis_model::{
     api::ExecutorRow,
     encode,
     fleet::{FleetOrders, MemberId, NameHold, Page},
-    layout::Key,
+    layout::NodeKey,
     name::Name,
     suggest,
     time::{Span, timestamp},
     txn::{Found, Op, Rejection},
 };
 
-use super::Space;
+use super::NamespaceService;
 use crate::error::{Error, Result};
 
-impl Space {
+impl NamespaceService {
     pub(super) async fn fleet(&self) -> Result<Fleet> {
         self.catalog.fleet().await
     }
 
     pub async fn executors(&self) -> Result<Vec<ExecutorRow>> {
         let fleet = self.fleet().await?;
-        let holds: Vec<Key> = fleet.members.keys().map(|id| Key::NameHold(id.name.clone())).collect();
+        let holds: Vec<NodeKey> = fleet.members.keys().map(|id| NodeKey::NameHold(id.name.clone())).collect();
         let holds = self.store.get_all::<NameHold>(&holds).await?;
         let owned = self.shards_owned().await?;
         let is_current = self.journal.catch_up().await;
@@ -71,11 +71,11 @@ impl Space {
     }
 
     async fn shards_owned(&self) -> Result<BTreeMap<MemberId, u32>> {
-        let folders = self.store.children(Key::Placements).await?;
-        let keys: Vec<Key> = self.store.read(&folders).await?.into_iter().flat_map(Found::into_children).collect();
+        let folders = self.store.children(NodeKey::Placements).await?;
+        let keys: Vec<NodeKey> = self.store.read(&folders).await?.into_iter().flat_map(Found::into_children).collect();
         let mut owned = BTreeMap::new();
         for found in keys.iter().zip(self.store.get_all::<Page>(&keys).await?) {
-            if let (Key::Page(member, _), Some((page, _))) = found {
+            if let (NodeKey::Page(member, _), Some((page, _))) = found {
                 *owned.entry(member.clone()).or_default() += page.values().map(Vec::len).sum::<usize>() as u32;
             }
         }
@@ -119,9 +119,9 @@ impl Space {
     /// Each of these changes is harmless twice, so a lost reply is simply tried again.
     async fn change_orders(&self, change: impl Fn(&mut FleetOrders)) -> Result<()> {
         loop {
-            let (mut orders, version) = self.store.get(Key::FleetOrders).await?.unzip();
+            let (mut orders, version) = self.store.get(NodeKey::FleetOrders).await?.unzip();
             change(orders.get_or_insert_default());
-            match self.store.commit(vec![Op::put(Key::FleetOrders, encode(&orders), version)].into()).await {
+            match self.store.commit(vec![Op::put(NodeKey::FleetOrders, encode(&orders), version)].into()).await {
                 Ok(()) => return Ok(()),
                 Err(Rejection::Refused(reason)) => return Err(Error::conflict(reason)),
                 Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}

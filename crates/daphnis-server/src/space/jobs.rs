@@ -5,20 +5,20 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use daphnis_engine::{
     Job,
     edit::{Edit, Floor},
+    reconcile::{self, Snapshot},
     shard,
-    tidy::{self, Survey},
 };
-use daphnis_model::{layout::Key, name::Name, record::Record, suggest, txn::Rejection};
+use daphnis_model::{layout::NodeKey, name::Name, record::Record, suggest, txn::Rejection};
 use daphnis_store::new_uid;
 use futures_util::future::join_all;
 
-use super::Space;
+use super::NamespaceService;
 use crate::error::{Error, Result};
 
 /// Enough to settle an order, stop the shards, prune, remove 10,000 records and bury the job.
-const TIDY_ROUNDS: usize = 12;
+const RECONCILE_ROUNDS: usize = 12;
 
-impl Space {
+impl NamespaceService {
     /// Also one that is being deleted.
     pub(super) async fn find_job(&self, name: &Name) -> Result<Option<Job>> {
         self.catalog.find_job(name).await
@@ -81,7 +81,7 @@ impl Space {
             self.catalog.doubt(name);
             match result {
                 Ok(()) => break (value, is_unsettled),
-                Err(Rejection::Conflict(Key::Floor)) => floor = self.floor().await?,
+                Err(Rejection::Conflict(NodeKey::Floor)) => floor = self.floor().await?,
                 Err(Rejection::Conflict(_)) => {}
                 Err(Rejection::Unknown(_)) => doubtful.push((mark, value)),
                 Err(Rejection::Refused(reason)) => return Err(Error::conflict(reason)),
@@ -93,36 +93,37 @@ impl Space {
         };
         if is_unsettled {
             // The change is stored. If this fails, the leader settles it.
-            _ = self.tidy(name).await;
+            _ = self.reconcile(name).await;
         }
         Ok(value)
     }
 
     pub(super) async fn floor(&self) -> Result<Floor> {
-        Ok(self.store.get(Key::Floor).await?.unwrap_or_default())
+        Ok(self.store.get(NodeKey::Floor).await?.unwrap_or_default())
     }
 
-    pub(super) async fn survey(&self, job: &Job) -> Result<Survey> {
-        let keys: Vec<Key> = (0..job.control.extent).map(|slot| Key::Record(job.control.uid, slot)).collect();
+    pub(super) async fn snapshot(&self, job: &Job) -> Result<Snapshot> {
+        let keys: Vec<NodeKey> =
+            (0..job.control.extent).map(|record_index| NodeKey::Record(job.control.uid, record_index)).collect();
         let records = self.store.get_all::<Record>(&keys).await?;
         let floor = if job.control.deleted { self.floor().await? } else { Floor::default() };
         let stored = |found: Option<(Record, _)>| {
             found.map_or_else(|| shard::unwritten(job), |(record, version)| (record, Some(version)))
         };
-        Ok(Survey { records: records.into_iter().map(stored).collect(), floor })
+        Ok(Snapshot { records: records.into_iter().map(stored).collect(), floor })
     }
 
     /// Does now what the leader would do soon, and its part for ownerless shards too if there is no leader.
-    pub(super) async fn tidy(&self, name: &Name) -> Result<()> {
-        for _ in 0..TIDY_ROUNDS {
-            let Some(job) = self.find_job(name).await?.filter(tidy::is_needed) else { break };
-            let survey = self.survey(&job).await?;
+    pub(super) async fn reconcile(&self, name: &Name) -> Result<()> {
+        for _ in 0..RECONCILE_ROUNDS {
+            let Some(job) = self.find_job(name).await?.filter(reconcile::is_needed) else { break };
+            let snapshot = self.snapshot(&job).await?;
             let mut writes = Vec::new();
-            if !job.control.stops.is_empty() && self.store.children(Key::Members).await?.is_empty() {
-                writes = tidy::tend_without_executors(&job, &survey, self.now());
+            if !job.control.stops.is_empty() && self.store.children(NodeKey::Members).await?.is_empty() {
+                writes = reconcile::step_without_executors(&job, &snapshot, self.now());
             }
             if writes.is_empty() {
-                writes.extend(tidy::tidy(&job, &survey, self.now()));
+                writes.extend(reconcile::reconcile(&job, &snapshot, self.now()));
             }
             if writes.is_empty() {
                 break;

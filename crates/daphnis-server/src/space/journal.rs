@@ -9,7 +9,7 @@ use std::{
 use axum::http::StatusCode;
 use daphnis_model::{
     journal::{Event, What},
-    layout::Key,
+    layout::NodeKey,
     name::Name,
     txn::Op,
 };
@@ -17,7 +17,7 @@ use daphnis_store::Namespace;
 use futures_util::future::join_all;
 use tokio::sync::{Notify, mpsc, oneshot};
 
-use super::{catalog::Catalog, watchman::Tips};
+use super::{alert_evaluator::Hints, catalog::Catalog};
 use crate::{Common, error::Result, history::History, metrics::Meters};
 
 /// Lets batches gather, so that many share one write to the disk, and a burst of fires has the processor to itself.
@@ -30,7 +30,7 @@ const STUCK: Duration = Duration::from_secs(30);
 const BATCHES_PER_READ: usize = 64;
 
 /// Stops when it is dropped.
-pub struct Mover {
+pub struct JournalIngester {
     readers: mpsc::Sender<oneshot::Sender<()>>,
     /// Since when history has not taken what it was given.
     waiting_since: Arc<Mutex<Option<Instant>>>,
@@ -41,19 +41,19 @@ struct Task {
     history: History,
     catalog: Arc<Catalog>,
     meters: Meters,
-    tips: Arc<Tips>,
+    hints: Arc<Hints>,
     waiting_since: Arc<Mutex<Option<Instant>>>,
-    unreadable: BTreeSet<Key>,
+    unreadable: BTreeSet<NodeKey>,
 }
 
-impl Mover {
-    pub fn start(store: Namespace, common: &Common, catalog: Arc<Catalog>, tips: Arc<Tips>) -> Self {
+impl JournalIngester {
+    pub fn start(store: Namespace, common: &Common, catalog: Arc<Catalog>, hints: Arc<Hints>) -> Self {
         let (readers, waiting) = mpsc::channel(1024);
         let mover = Self { readers, waiting_since: Arc::default() };
         let (history, meters, waiting_since) =
             (common.history.clone(), common.metrics.meters(&store.name), mover.waiting_since.clone());
         tokio::spawn(
-            Task { store, history, catalog, meters, tips, waiting_since, unreadable: BTreeSet::new() }.run(waiting),
+            Task { store, history, catalog, meters, hints, waiting_since, unreadable: BTreeSet::new() }.run(waiting),
         );
         mover
     }
@@ -77,7 +77,7 @@ impl Task {
     async fn run(mut self, mut waiting: mpsc::Receiver<oneshot::Sender<()>>) {
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
-        let _watch = self.store.watch(&Key::Journal, move |_| notify.notify_one());
+        let _watch = self.store.watch(&NodeKey::Journal, move |_| notify.notify_one());
         let mut is_failing = false;
         let mut pause = GATHER;
         loop {
@@ -106,7 +106,7 @@ impl Task {
 
     /// Returns whether no other server got in its way.
     async fn move_all(&mut self) -> Result<bool> {
-        let mut batches = self.store.children(Key::Journal).await?;
+        let mut batches = self.store.children(NodeKey::Journal).await?;
         batches.retain(|batch| !self.unreadable.contains(batch));
         batches.sort_unstable();
         let mut was_alone = true;
@@ -117,7 +117,7 @@ impl Task {
         Ok(was_alone)
     }
 
-    async fn move_some(&mut self, keys: &[Key]) -> Result<bool> {
+    async fn move_some(&mut self, keys: &[NodeKey]) -> Result<bool> {
         let (mut events, mut batches) = (Vec::new(), Vec::new());
         for (key, found) in keys.iter().zip(self.store.read(keys).await?) {
             match found.decode::<Vec<Event>>() {
@@ -145,14 +145,14 @@ impl Task {
         let deleted = join_all(deletes).await;
         // Each batch is counted by the one server that deleted it.
         let ours = batches.into_iter().zip(&deleted).filter(|(_, deleted)| deleted.is_ok());
-        let mut tips = self.tips.lock();
+        let mut hints = self.hints.lock();
         for event in ours.flat_map(|((_, range), _)| &events[range]) {
             if let What::Shard(transition) = &event.what {
                 self.meters.add(transition);
-                tips.add(event, transition);
+                hints.add(event, transition);
             }
         }
-        self.tips.wake.notify_one();
+        self.hints.wake.notify_one();
         Ok(deleted.iter().all(std::result::Result::is_ok))
     }
 }

@@ -8,13 +8,13 @@ use daphnis_model::{
     encode,
     fleet::Server,
     job::JobSpec,
-    layout::Key,
+    layout::NodeKey,
     level::{Format, Level},
     name::Name,
     txn::{Op, Rejection},
 };
 
-use super::Space;
+use super::NamespaceService;
 use crate::error::{Error, Result};
 
 /// A refusal names this many processes of each kind, and counts the rest.
@@ -65,14 +65,14 @@ impl Needs {
     }
 }
 
-impl Space {
+impl NamespaceService {
     pub(super) async fn level(&self) -> Result<Level> {
-        Ok(self.store.get::<Format>(Key::Format).await?.unwrap_or_default().0.level)
+        Ok(self.store.get::<Format>(NodeKey::Format).await?.unwrap_or_default().0.level)
     }
 
     /// The URLs of the servers that do not understand `level`.
     async fn servers_below(&self, level: Level) -> Result<Vec<String>> {
-        let servers = self.store.get_all::<Server>(&self.store.children(Key::Servers).await?).await?;
+        let servers = self.store.get_all::<Server>(&self.store.children(NodeKey::Servers).await?).await?;
         let old = servers.into_iter().flatten().filter(|(server, _)| server.level < level);
         Ok(old.map(|(server, _)| server.url).collect())
     }
@@ -142,11 +142,15 @@ impl Space {
             return Ok(());
         }
         loop {
-            let (format, version) = self.store.get::<Format>(Key::Format).await?.unwrap_or_default();
+            let (format, version) = self.store.get::<Format>(NodeKey::Format).await?.unwrap_or_default();
             if format.level >= level {
                 break;
             }
-            match self.store.commit(vec![Op::Set(Key::Format, encode(&Format { level }), Some(version))].into()).await {
+            match self
+                .store
+                .commit(vec![Op::Set(NodeKey::Format, encode(&Format { level }), Some(version))].into())
+                .await
+            {
                 Ok(()) => tracing::info!("namespace `{}` now uses feature level {level}", self.name()),
                 Err(Rejection::Refused(reason)) => return Err(Error::conflict(reason)),
                 Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}

@@ -1,5 +1,6 @@
 //! What can be asked of one namespace. Who may ask it, and the record of who did, are the service's business.
 
+mod alert_evaluator;
 mod apply;
 mod catalog;
 mod channels;
@@ -14,7 +15,6 @@ mod quota;
 mod replay;
 mod report;
 mod restore;
-mod watchman;
 mod why;
 
 use std::{sync::Arc, time::Instant};
@@ -36,7 +36,7 @@ use crate::{
 
 const EDIT_LOCKS: usize = 1024;
 
-pub struct Space {
+pub struct NamespaceService {
     store: Namespace,
     common: Arc<Common>,
     history: History,
@@ -45,34 +45,34 @@ pub struct Space {
     graph: tokio::sync::Mutex<()>,
     /// By a hash of the job's name. They only spare retries: the control node's version is the real lock.
     edits: Vec<tokio::sync::Mutex<()>>,
-    journal: journal::Mover,
-    tips: Arc<watchman::Tips>,
+    journal: journal::JournalIngester,
+    hints: Arc<alert_evaluator::Hints>,
     clock: ClockGuard,
     opened: Instant,
     old_processes: std::sync::Mutex<levels::OldProcesses>,
-    _watchman: JoinSet<()>,
+    _background: JoinSet<()>,
 }
 
-impl Space {
+impl NamespaceService {
     /// `store_time` is what the store's clock has just read.
     pub fn start(store: Namespace, common: Arc<Common>, store_time: Millis) -> Arc<Self> {
         let mut clock = ClockGuard::default();
         clock.observe(store_time, 0, 0);
-        let tips = Arc::new(watchman::Tips::default());
-        let catalog = Arc::new(Catalog::new(store.clone(), tips.clone()));
+        let hints = Arc::new(alert_evaluator::Hints::default());
+        let catalog = Arc::new(Catalog::new(store.clone(), hints.clone()));
         common.quota.count(&store.name, &catalog);
         let (started, start) = tokio::sync::oneshot::channel();
         let space = Arc::new(Self {
             clock,
             opened: Instant::now(),
             old_processes: std::sync::Mutex::default(),
-            journal: journal::Mover::start(store.clone(), &common, catalog.clone(), tips.clone()),
-            _watchman: JoinSet::from_iter([watchman::run(start, tips.clone())]),
+            journal: journal::JournalIngester::start(store.clone(), &common, catalog.clone(), hints.clone()),
+            _background: JoinSet::from_iter([alert_evaluator::run(start, hints.clone())]),
             store,
             history: common.history.clone(),
             common,
             catalog,
-            tips,
+            hints,
             graph: tokio::sync::Mutex::default(),
             edits: std::iter::repeat_with(tokio::sync::Mutex::default).take(EDIT_LOCKS).collect(),
         });
@@ -93,7 +93,7 @@ impl Space {
         self.catalog.recent_jobs().await
     }
 
-    /// As [`Space::recent_jobs`].
+    /// As [`NamespaceService::recent_jobs`].
     pub async fn recent_fleet(&self) -> Result<Arc<Fleet>> {
         self.catalog.recent_fleet().await
     }

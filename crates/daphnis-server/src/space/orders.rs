@@ -6,11 +6,11 @@ use axum::http::StatusCode;
 use daphnis_engine::{
     Job,
     edit::{Edit, Refusal, Request, Runs},
-    tidy::shards_left_by_stop,
+    reconcile::shards_left_by_stop,
 };
 use daphnis_model::{
     api::{Accepted, StopProgress, StopRequest, TriggerRequest},
-    control::{Keyed, Roster},
+    control::{IdempotentTrigger, Roster},
     encode,
     job::JobSpec,
     limits::IDEMPOTENCY_KEYS,
@@ -21,14 +21,14 @@ use daphnis_model::{
 };
 use sha2::{Digest, Sha256};
 
-use super::{Space, why::obstacle};
+use super::{NamespaceService, why::obstacle};
 use crate::error::{Error, Result};
 
 const HISTORY_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
 const NOTES: usize = 4;
 const KEY_BYTES: usize = 256;
 
-impl Space {
+impl NamespaceService {
     pub async fn trigger(&self, name: &Name, request: &TriggerRequest) -> Result<Accepted> {
         if let Some(fault) = request.param.as_deref().and_then(JobSpec::param_fault) {
             return Err(Error::invalid(fault));
@@ -36,7 +36,7 @@ impl Space {
         let keyed = request.idempotency_key.as_deref().map(|key| hash_request(key, request)).transpose()?;
         self.order(name, |edit| {
             let (control, now) = (&mut edit.job.control, self.now());
-            let is_fresh = |earlier: &Keyed| now - earlier.run.at < DAY;
+            let is_fresh = |earlier: &IdempotentTrigger| now - earlier.run.at < DAY;
             match control
                 .keyed
                 .iter()
@@ -56,7 +56,7 @@ impl Space {
             let (shards, param) = (request.shards.clone(), request.param.clone());
             let run = edit.trigger(Request { runs: Runs::Manual, shards, partial: true, param })?;
             let remembered = &mut edit.job.control.keyed;
-            remembered.extend(keyed.map(|(key, request)| Keyed { key, request, run }));
+            remembered.extend(keyed.map(|(key, request)| IdempotentTrigger { key, request, run }));
             remembered.drain(..remembered.len().saturating_sub(IDEMPOTENCY_KEYS));
             Ok(run)
         })
@@ -70,7 +70,7 @@ impl Space {
         let (run, job, events) = match self.edit(name, change).await {
             // The queue may be full only of orders that have finished.
             Err(error) if error.status == StatusCode::TOO_MANY_REQUESTS => {
-                self.tidy(name).await?;
+                self.reconcile(name).await?;
                 self.edit(name, change).await?
             }
             result => result?,
@@ -90,7 +90,7 @@ impl Space {
         }
         let mut trial = Edit::of(&before, self.now());
         let order = trial.stop(request.run, request.shards.clone());
-        let reached = shards_left_by_stop(&trial.job, order, &self.survey(&before).await?);
+        let reached = shards_left_by_stop(&trial.job, order, &self.snapshot(&before).await?);
         if let Some(run) = request.run.filter(|_| reached == 0) {
             self.past_run(&before, run).await?;
         }
@@ -101,11 +101,11 @@ impl Space {
     pub async fn stop_progress(&self, name: &Name, stop: u64) -> Result<StopProgress> {
         let mut progress = StopProgress { job: name.clone(), stop, reached: None, remaining: 0, notes: Vec::new() };
         if let Some(job) = self.find_job(name).await? {
-            let survey = self.survey(&job).await?;
-            progress.remaining = shards_left_by_stop(&job, stop, &survey);
+            let snapshot = self.snapshot(&job).await?;
+            progress.remaining = shards_left_by_stop(&job, stop, &snapshot);
             if progress.remaining > 0 {
                 progress.notes =
-                    self.notes(&job, &Vec::from_iter(survey.records.into_iter().map(|(record, _)| record))).await;
+                    self.notes(&job, &Vec::from_iter(snapshot.records.into_iter().map(|(record, _)| record))).await;
             }
         }
         Ok(progress)

@@ -15,15 +15,15 @@ use daphnis_model::{
     time::{Millis, parse_instant, timestamp, to_the_second},
 };
 
-use super::Space;
+use super::NamespaceService;
 use crate::error::{Error, Result};
 
-impl Space {
+impl NamespaceService {
     /// Runs the current revision, so that a fix made since the failure is in it.
     pub async fn rerun(&self, name: &Name, request: &RerunRequest) -> Result<Accepted> {
         // With the lock, a second rerun finds the first one's shards queued rather than running them twice.
         let _graph = self.graph.lock().await;
-        self.tidy(name).await?;
+        self.reconcile(name).await?;
         let job = self.job(name).await?;
         let run = request.run;
         self.require_history().await?;
@@ -64,9 +64,9 @@ impl Space {
                     .control
                     .current
                     .roster
-                    .slots()
+                    .record_indexes()
                     .nth(past.shard as usize)
-                    .and_then(|slot| job.control.current.roster.host(slot))
+                    .and_then(|record_index| job.control.current.roster.host(record_index))
                 && *host != attempt.executor
             {
                 return Err(Error::conflict(format!(
@@ -107,7 +107,7 @@ impl Space {
 
     pub async fn backfill(&self, name: &Name, request: &BackfillRequest) -> Result<Backfill> {
         let _graph = self.graph.lock().await;
-        self.tidy(name).await?;
+        self.reconcile(name).await?;
         let job = self.job(name).await?;
         let schedule = job
             .spec
@@ -220,13 +220,13 @@ impl Space {
             .iter()
             .any(|trigger| is_fire(trigger.run.kind) && overlaps(trigger.run.at, trigger.last));
         Ok(ordered
-            || (0..).zip(self.survey(job).await?.records).any(|(slot, (record, _))| {
+            || (0..).zip(self.snapshot(job).await?.records).any(|(record_index, (record, _))| {
                 record.work.iter().any(|work| work.order == 0 && overlaps(work.run.at, work.run.at))
                     || record
                         .waiting
                         .iter()
                         .any(|waiting| waiting.order == 0 && overlaps(waiting.first.at, waiting.last))
-                    || job.next_fire(slot, record.fire.max(from - 1)).is_some_and(|(fire, _)| fire <= to)
+                    || job.next_fire(record_index, record.fire.max(from - 1)).is_some_and(|(fire, _)| fire <= to)
             }))
     }
 }

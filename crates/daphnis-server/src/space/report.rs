@@ -16,7 +16,7 @@ use daphnis_model::{
     time::{Millis, timestamp},
 };
 
-use super::{Space, apply::exported};
+use super::{NamespaceService, apply::exported};
 use crate::{
     error::{Error, Result},
     history::{Page, Paging, PastRun},
@@ -26,7 +26,7 @@ use crate::{
 const DEFAULT_RUNS: u32 = 20;
 const DEFAULT_ROWS: u32 = 100;
 
-impl Space {
+impl NamespaceService {
     /// By name.
     pub async fn jobs(&self, query: &JobQuery) -> Result<Page<JobRow>> {
         let paging = Paging::new(query.limit, JOBS_PER_NAMESPACE as u32, query.cursor.as_deref())?;
@@ -83,7 +83,7 @@ impl Space {
 
     pub async fn status(&self, name: &Name, run: Option<RunId>) -> Result<Status> {
         let job = self.job(name).await?;
-        let records: Vec<Record> = self.survey(&job).await?.records.into_iter().map(|(record, _)| record).collect();
+        let records: Vec<Record> = self.snapshot(&job).await?.records.into_iter().map(|(record, _)| record).collect();
         let waiting = records.iter().map(|record| job.runs_waiting(record)).max().unwrap_or(0);
         let run = match run.or_else(|| records.iter().filter_map(|record| Some(record.work.as_ref()?.run)).min()) {
             Some(run) => Some(run),
@@ -99,9 +99,11 @@ impl Space {
     /// Whether any shard has a run in hand or waiting.
     pub async fn is_busy(&self, name: &Name) -> Result<bool> {
         let job = self.job(name).await?;
-        let records = self.survey(&job).await?.records;
+        let records = self.snapshot(&job).await?.records;
         let is_unconsumed = |trigger: &Trigger| {
-            (0..).zip(&records).any(|(slot, (record, _))| trigger.shard(slot).is_some() && record.order < trigger.order)
+            (0..).zip(&records).any(|(record_index, (record, _))| {
+                trigger.shard(record_index).is_some() && record.order < trigger.order
+            })
         };
         Ok(records.iter().any(|(record, _)| record.is_busy()) || job.control.triggers.iter().any(is_unconsumed))
     }

@@ -10,15 +10,15 @@ use daphnis_model::{
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Space, levels::Needs};
+use super::{NamespaceService, levels::Needs};
 use crate::error::{Error, Result};
 
 const JOBS_AT_ONCE: usize = 8;
-const UNDERWAY_CHECKED: u32 = 1_000_000;
+const MOST_ATTEMPTS_CHECKED: u32 = 1_000_000;
 /// Room for orders that were lost with the journal.
 const UNSEEN_ORDERS: u64 = 1000;
 
-impl Space {
+impl NamespaceService {
     /// Each job starts from now, so nothing fires twice, and keeps its identity, so `backfill` knows what has run.
     pub async fn restore(&self, dry_run: bool) -> Result<Vec<Change>> {
         let _graph = self.graph.lock().await;
@@ -42,7 +42,7 @@ impl Space {
         let (now, open_for) = (self.now(), self.opened.elapsed().as_millis() as Millis);
         let session = self.history.longest_session(self.name(), now - open_for).await?;
         // An executor that has come back has ended the attempts of the jobs that it no longer finds.
-        let mut cut_off = self.history.underway(self.name(), None, UNDERWAY_CHECKED).await?;
+        let mut cut_off = self.history.unfinished_attempts(self.name(), None, MOST_ATTEMPTS_CHECKED).await?;
         cut_off.retain(|attempt| fleet.members.keys().all(|id| id.name != attempt.executor));
         let cut_off: BTreeSet<Name> = cut_off.into_iter().map(|attempt| attempt.job).collect();
         let tolerances = lost.iter().filter(|job| cut_off.contains(&job.name)).map(|job| job.spec.outage_tolerance().0);

@@ -13,7 +13,7 @@ use daphnis_model::{
     time::{MINUTE, Millis, parse_instant, to_the_second as at},
 };
 
-use super::Space;
+use super::NamespaceService;
 use crate::{
     error::{Error, Result},
     history::{Gap, PastRun},
@@ -31,7 +31,7 @@ fn advice(fact: impl Into<String>, next_step: impl Into<String>) -> Reason {
     Reason { fact: fact.into(), next_step: Some(next_step.into()) }
 }
 
-impl Space {
+impl NamespaceService {
     pub async fn why(&self, name: &Name, time: Option<&str>) -> Result<Why> {
         let job = self.job(name).await?;
         self.catch_up().await;
@@ -66,7 +66,7 @@ impl Space {
             reasons.push(advice(format!("No executor can run it ({reason})."), step));
         }
         reasons.extend(self.executor_trouble(job, &fleet).await?);
-        let records: Vec<Record> = self.survey(job).await?.records.into_iter().map(|(record, _)| record).collect();
+        let records: Vec<Record> = self.snapshot(job).await?.records.into_iter().map(|(record, _)| record).collect();
         let stories = records.iter().filter_map(|record| shard_story(job, record, &fleet, unplaced.is_some(), now));
         let in_progress = tell(stories);
         if in_progress.is_empty()

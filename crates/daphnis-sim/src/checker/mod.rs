@@ -6,12 +6,12 @@ mod outages;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use daphnis_engine::{node::Launch, shard::Verdict};
+use daphnis_engine::{executor::Launch, shard::Verdict};
 use daphnis_model::{
     control::Stop,
     job::JobSpec,
     journal::{Event, Transition, What},
-    layout::Key,
+    layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, RunKind, State},
@@ -94,10 +94,10 @@ impl Checker {
         let twin = self
             .processes
             .iter()
-            .find(|(other, (job, ..))| *job == launch.job && other.slot == id.slot)
+            .find(|(other, (job, ..))| *job == launch.job && other.record_index == id.record_index)
             .map(|(other, _)| *other);
         self.expect(Promise::NeverTwice, twin.is_none(), || format!("{id} started beside {twin:?}"));
-        let fence = self.fences.insert((launch.job.clone(), id.slot), id.fence);
+        let fence = self.fences.insert((launch.job.clone(), id.record_index), id.fence);
         self.expect(Promise::NeverTwice, fence < Some(id.fence), || {
             format!("the fence of {id} is not above {fence:?}")
         });
@@ -145,7 +145,7 @@ impl Checker {
                 timeline.revisions.insert(*revision, spec.clone());
             }
         }
-        for op in txn.ops.iter().filter(|op| matches!(op.node(), Key::Control(_))) {
+        for op in txn.ops.iter().filter(|op| matches!(op.node(), NodeKey::Control(_))) {
             let Ok(control) = daphnis_model::decode::<daphnis_model::control::Control>(op.data()) else { continue };
             let Some((orders, stops)) = self.jobs.get_mut(&control.uid).map(|job| job.learn(&control)) else {
                 continue;
@@ -206,7 +206,7 @@ impl Checker {
             *state == State::Queued && attempt.as_ref().is_some_and(|attempt| attempt.state == State::Lost);
         account.claim = None;
         if let Some(attempt) = attempt {
-            let id = AttemptId { job: event.uid, slot: attempt.slot, fence: attempt.fence };
+            let id = AttemptId { job: event.uid, record_index: attempt.record_index, fence: attempt.fence };
             account.claim = (!attempt.state.is_final()).then(|| (attempt.executor.clone(), id));
             let is_true = attempt.state != State::Succeeded || account.succeeded.contains(&account.stages_recorded);
             account.stages_recorded += u32::from(attempt.state == State::Succeeded);

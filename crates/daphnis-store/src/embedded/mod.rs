@@ -17,7 +17,7 @@ use tree::Tree;
 
 use crate::{Connector, Error, Read, Store, Watch, WriteError, Written, check_size, namespace::check_format};
 
-/// Sessions here never expire. This only sets how soon the warden takes the process for frozen.
+/// Sessions here never expire. This only sets how soon the supervisor takes the process for frozen.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Ephemeral nodes are never written to the file, so none is left after a crash.

@@ -7,7 +7,7 @@ use std::{
 
 use daphnis_model::{
     encode,
-    layout::{Key, escape, unescape},
+    layout::{NodeKey, escape, unescape},
     level::Format,
 };
 use futures_util::future::try_join_all;
@@ -65,7 +65,7 @@ impl Access {
     }
 
     pub async fn verify_namespace(&self, client: &zk::Client, root: &str) -> Result<(), Error> {
-        let below = Key::skeleton().map(|(key, _)| key.path());
+        let below = NodeKey::skeleton().map(|(key, _)| key.path());
         try_join_all(below.map(|path| self.verify(client, format!("{root}{path}")))).await.map(drop)
     }
 

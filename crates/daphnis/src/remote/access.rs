@@ -7,13 +7,13 @@ use daphnis_model::{
     name::Name,
 };
 
-use super::Session;
+use super::Commands;
 use crate::{
     cli,
     output::{self, or_dash},
 };
 
-impl Session {
+impl Commands {
     pub async fn token(&self, action: cli::Token, namespace: Option<Name>) -> Result<()> {
         let client = self.client.cluster();
         match action {
@@ -68,16 +68,16 @@ impl Session {
     pub async fn audit(&self, query: &AuditQuery) -> Result<()> {
         let rows: Vec<AuditRow> = self.client.cluster().query("/audit", query).await?;
         let header = ["AT", "NAMESPACE", "WHO", "FROM", "ACTION", "TARGET", "RESULT", "DETAIL"];
-        self.list(&rows, "There are no such entries.", header, |AuditRow { at, namespace, deed }| {
+        self.list(&rows, "There are no such entries.", header, |AuditRow { at, namespace, entry }| {
             [
                 output::time(Some(*at)),
                 or_dash(namespace.as_ref()),
-                deed.actor.clone(),
-                or_dash(deed.address.as_ref()),
-                deed.action.clone(),
-                or_dash(deed.target.as_ref()),
-                deed.result.to_string(),
-                deed.detail.clone(),
+                entry.actor.clone(),
+                or_dash(entry.address.as_ref()),
+                entry.action.clone(),
+                or_dash(entry.target.as_ref()),
+                entry.result.to_string(),
+                entry.detail.clone(),
             ]
         })
     }

@@ -7,13 +7,13 @@ use daphnis_model::{
     layout::escape,
 };
 
-use super::Session;
+use super::Commands;
 use crate::{
     cli,
     output::{self, or_dash},
 };
 
-impl Session {
+impl Commands {
     pub async fn alerts(&self, query: &AlertQuery) -> Result<()> {
         let rows: Vec<AlertRow> = self.client.query("/alerts", query).await?;
         let header = ["SUBJECT", "EVENT", "COUNT", "SINCE", "OVER AT", "RUN", "DETAIL"];

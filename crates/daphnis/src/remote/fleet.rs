@@ -11,12 +11,12 @@ use daphnis_model::{
 use serde_json::json;
 
 use super::{
-    Session,
+    Commands,
     progress::{Poll, wait},
 };
 use crate::output::{self, or_dash};
 
-impl Session {
+impl Commands {
     pub async fn executors(&self) -> Result<()> {
         let rows: Vec<ExecutorRow> = self.client.get("/executors").await?;
         let header = ["NAME", "STATE", "LEADER", "SHARDS", "RUNNING", "SLOTS", "HOST", "PID", "VERSION", "LABELS"];

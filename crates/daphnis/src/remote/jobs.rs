@@ -10,7 +10,7 @@ use daphnis_model::{
     name::Name,
 };
 
-use super::Session;
+use super::Commands;
 use crate::{
     cli,
     client::job_path,
@@ -33,7 +33,7 @@ fn describe(FieldChange { field, old, new }: &FieldChange) -> String {
     }
 }
 
-impl Session {
+impl Commands {
     pub async fn apply(&self, jobs: Jobs, arguments: cli::Apply) -> Result<()> {
         let prune = arguments.prune.then(|| arguments.selector.into_iter().collect());
         let request = Apply {

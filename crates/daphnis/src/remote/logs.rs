@@ -13,7 +13,7 @@ use daphnis_model::{
 };
 use serde::Serialize;
 
-use super::Session;
+use super::Commands;
 use crate::{
     cli::Logs,
     client::{job_path, may_pass},
@@ -44,7 +44,7 @@ struct Printer {
     short_since: Option<Instant>,
 }
 
-impl Session {
+impl Commands {
     pub async fn logs(&self, arguments: &Logs) -> Result<()> {
         let mut printer = Printer::default();
         let mut run = arguments.run;

@@ -27,73 +27,73 @@ use crate::{
     files, output,
 };
 
-struct Session {
+struct Commands {
     client: Client,
     json: bool,
 }
 
 pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
-    let connect = |namespace| Client::find(global, namespace).map(|client| Session { client, json: global.json });
+    let connect = |namespace| Client::find(global, namespace).map(|client| Commands { client, json: global.json });
     if let Remote::Apply(arguments) = command {
         let jobs = files::read_jobs(&arguments.files.files, global)?;
         return connect(jobs.namespace.clone())?.apply(jobs, arguments).await.map(|()| ExitCode::SUCCESS);
     }
-    let session = connect(global.namespace())?;
+    let commands = connect(global.namespace())?;
     match command {
         Remote::Apply(_) => Ok(()),
-        Remote::Export { jobs } => session.export(jobs).await,
-        Remote::Delete { job, if_revision, wait } => session.delete(&job, if_revision, wait).await,
-        Remote::Enable { jobs } => session.switch(&jobs, "enable").await,
-        Remote::Disable { jobs } => session.switch(&jobs, "disable").await,
-        Remote::Revisions { job } => session.revisions(&job).await,
+        Remote::Export { jobs } => commands.export(jobs).await,
+        Remote::Delete { job, if_revision, wait } => commands.delete(&job, if_revision, wait).await,
+        Remote::Enable { jobs } => commands.switch(&jobs, "enable").await,
+        Remote::Disable { jobs } => commands.switch(&jobs, "disable").await,
+        Remote::Revisions { job } => commands.revisions(&job).await,
         Remote::Rollback { job, revision, if_revision } => {
-            session.rollback(&job, &RollbackRequest { revision, if_revision }).await
+            commands.rollback(&job, &RollbackRequest { revision, if_revision }).await
         }
         Remote::Trigger { job, param, idempotency_key, force, scope } => {
             let request = TriggerRequest { param, shards: scope.shards, force, idempotency_key };
-            return session.start(&job, "/trigger", &request, scope.wait).await;
+            return commands.start(&job, "/trigger", &request, scope.wait).await;
         }
         Remote::Rerun { job, run, scope } => {
-            return session.start(&job, "/rerun", &RerunRequest { run, shards: scope.shards }, scope.wait).await;
+            return commands.start(&job, "/rerun", &RerunRequest { run, shards: scope.shards }, scope.wait).await;
         }
         Remote::ForceStop { job, run, scope } => {
-            session.force_stop(&job, &StopRequest { run, shards: scope.shards }, scope.wait).await
+            commands.force_stop(&job, &StopRequest { run, shards: scope.shards }, scope.wait).await
         }
         Remote::Backfill { job, from, to, dry_run, force } => {
-            session.backfill(&job, &BackfillRequest { from, to, dry_run, force }).await
+            commands.backfill(&job, &BackfillRequest { from, to, dry_run, force }).await
         }
-        Remote::Drain { executor, wait } => session.drain(&executor, wait).await,
-        Remote::Undrain { executor } => session.order_executor(&executor, "undrain", "is back in service").await,
+        Remote::Drain { executor, wait } => commands.drain(&executor, wait).await,
+        Remote::Undrain { executor } => commands.order_executor(&executor, "undrain", "is back in service").await,
         Remote::Restart { executor } => {
-            session.order_executor(&executor, "restart", "restarts once its attempts have ended").await
+            commands.order_executor(&executor, "restart", "restarts once its attempts have ended").await
         }
-        Remote::DeclareDead { executor, yes } => session.declare_dead(&executor, yes).await,
-        Remote::Rebalance => session.rebalance().await,
-        Remote::Jobs => session.jobs().await,
-        Remote::Executors => session.executors().await,
-        Remote::Runs { job, limit } => session.runs(&RunQuery { job, limit, cursor: None }).await,
-        Remote::Status { job, run } => session.status(&job, run).await,
+        Remote::DeclareDead { executor, yes } => commands.declare_dead(&executor, yes).await,
+        Remote::Rebalance => commands.rebalance().await,
+        Remote::Jobs => commands.jobs().await,
+        Remote::Executors => commands.executors().await,
+        Remote::Runs { job, limit } => commands.runs(&RunQuery { job, limit, cursor: None }).await,
+        Remote::Status { job, run } => commands.status(&job, run).await,
         Remote::Attempts { job, run, state, older_than, limit } => {
-            session.attempts(&AttemptQuery { job, run, state, older_than, limit, ..AttemptQuery::default() }).await
+            commands.attempts(&AttemptQuery { job, run, state, older_than, limit, ..AttemptQuery::default() }).await
         }
-        Remote::Logs(arguments) => session.logs(&arguments).await,
-        Remote::Why { job, at } => session.why(&job, at).await,
+        Remote::Logs(arguments) => commands.logs(&arguments).await,
+        Remote::Why { job, at } => commands.why(&job, at).await,
         Remote::Alerts { subject, open, limit } => {
-            session.alerts(&AlertQuery { subject, open, limit, cursor: None }).await
+            commands.alerts(&AlertQuery { subject, open, limit, cursor: None }).await
         }
-        Remote::Channel { action } => session.channel(action.unwrap_or(cli::Channel::List)).await,
-        Remote::Token { action } => session.token(action.unwrap_or(cli::Token::List), global.namespace.clone()).await,
-        Remote::Namespace { action } => session.namespace(action.unwrap_or(cli::Namespace::List)).await,
+        Remote::Channel { action } => commands.channel(action.unwrap_or(cli::Channel::List)).await,
+        Remote::Token { action } => commands.token(action.unwrap_or(cli::Token::List), global.namespace.clone()).await,
+        Remote::Namespace { action } => commands.namespace(action.unwrap_or(cli::Namespace::List)).await,
         Remote::Audit { actor, action, target, limit } => {
             let namespace = global.namespace.clone();
-            session.audit(&AuditQuery { namespace, actor, action, target, limit, cursor: None }).await
+            commands.audit(&AuditQuery { namespace, actor, action, target, limit, cursor: None }).await
         }
-        Remote::Restore { dry_run } => session.restore(dry_run).await,
+        Remote::Restore { dry_run } => commands.restore(dry_run).await,
     }
     .map(|()| ExitCode::SUCCESS)
 }
 
-impl Session {
+impl Commands {
     /// Prints `value` as JSON for scripts, or has `for_people` print it.
     fn show<T: Serialize>(&self, value: &T, for_people: impl FnOnce(&T) -> Result<()>) -> Result<()> {
         if self.json { output::json(value) } else { for_people(value) }

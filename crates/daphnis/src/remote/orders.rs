@@ -12,13 +12,13 @@ use daphnis_model::{
 use serde::Serialize;
 
 use super::{
-    Session, note_all,
+    Commands, note_all,
     progress::{Poll, wait},
     runs::{print_run, tally},
 };
 use crate::{client::job_path, output};
 
-impl Session {
+impl Commands {
     /// `route` is that of a trigger or of a rerun.
     pub async fn start(&self, job: &Name, route: &str, request: &impl Serialize, waits: bool) -> Result<ExitCode> {
         let accepted: Accepted = self.client.post(&job_path(job, route), request).await?;

@@ -8,7 +8,7 @@ use daphnis_model::{
     run::{RunId, State},
 };
 
-use super::{Session, jobs::when, note_all};
+use super::{Commands, jobs::when, note_all};
 use crate::{
     client::job_path,
     output::{self, elapsed, or_dash},
@@ -41,7 +41,7 @@ pub fn print_run(RunDetail { summary, shard_states }: &RunDetail) -> Result<()> 
     output::table(["SHARD", "STATE", "STAGE", "ATTEMPT", "EXECUTOR", "STARTED", "TOOK", "NOTE"], rows)
 }
 
-impl Session {
+impl Commands {
     pub async fn runs(&self, query: &RunQuery) -> Result<()> {
         let rows: Vec<RunRow> = self.client.query("/runs", query).await?;
         self.list(&rows, "There are no runs yet.", ["JOB", "RUN", "STATE", "SHARDS", "TOOK", "NOTE"], |run| {

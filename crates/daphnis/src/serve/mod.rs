@@ -5,7 +5,7 @@ mod up;
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use daphnis_executor::warden::{self, Registry};
+use daphnis_executor::supervisor::{self, StoreAccess};
 use daphnis_model::{count, name::Name};
 use daphnis_server::{AlertOptions, Retention};
 use daphnis_store::{Connector, Secret, Tls, Transport, ZooKeeperOptions};
@@ -71,20 +71,20 @@ pub async fn executor(global: &Global, arguments: cli::Executor) -> Result<ExitC
         outlasts_outages: true,
         ..access
     });
-    // The warden tries these too, so that a mistake is reported once and not by one child after another.
+    // The supervisor tries these too, so that a mistake is reported once and not by one child after another.
     let authorities = files::read_authorities(global)?;
     let listener = match listen {
         Some(address) => Some(daphnis_server::listen(&address).await?),
         None => None,
     };
-    if !warden::is_supervised() {
+    if !supervisor::is_supervised() {
         drop(listener);
-        return warden::supervise(Some(Registry { connector, namespace })).await;
+        return supervisor::supervise(Some(StoreAccess { connector, namespace })).await;
     }
     let monitor = listener.zip(secret.for_namespace(&namespace).map(|secret| secret.metrics_tokens()));
     let options = executor_options(capacity, connector, namespace, &secret, local::data_dir(data_dir.as_deref(), "")?)?;
     let options = daphnis_executor::Options { session_timeout: Some(session_timeout), authorities, monitor, ..options };
-    daphnis_executor::run(options).await.map(warden::exit_code)
+    daphnis_executor::run(options).await.map(supervisor::exit_code)
 }
 
 pub async fn relock(arguments: &cli::ZooKeeper) -> Result<ExitCode> {

@@ -1,9 +1,9 @@
-//! `daphnis up`: a warden, and one child that holds the server, an executor and the embedded store.
+//! `daphnis up`: a supervisor, and one child that holds the server, an executor and the embedded store.
 
 use std::{collections::BTreeMap, path::Path, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, Result};
-use daphnis_executor::warden;
+use daphnis_executor::supervisor;
 use daphnis_model::{api::Apply, decode, encode, name::Name};
 use daphnis_server::ADMIN_TOKEN_FILE;
 use daphnis_store::{Embedded, Secret};
@@ -18,7 +18,7 @@ use crate::{
     output,
 };
 
-/// What the warden read from `-f`. Standard input can be read only once, and a restarted child must not undo edits.
+/// What the supervisor read from `-f`. Standard input can be read only once, and a restarted child must not undo edits.
 #[derive(Serialize, Deserialize)]
 struct Handover {
     namespace: Name,
@@ -29,7 +29,7 @@ struct Handover {
 const HANDOVER_FILE: &str = "start.json";
 
 pub async fn up(global: &Global, arguments: Up) -> Result<ExitCode> {
-    if warden::is_supervised() {
+    if supervisor::is_supervised() {
         return run(arguments).await;
     }
     let jobs = files::read_jobs(&arguments.files, global)?;
@@ -39,7 +39,7 @@ pub async fn up(global: &Global, arguments: Up) -> Result<ExitCode> {
     let origins = jobs.origins.into_iter().map(|(name, origin)| (name, origin.to_string())).collect();
     let request = Apply { jobs: jobs.file.jobs, channels: jobs.file.channels, ..Apply::default() };
     hand_over(&data_dir, &Handover { namespace: jobs.namespace, request, origins })?;
-    warden::supervise(None).await
+    supervisor::supervise(None).await
 }
 
 fn hand_over(data_dir: &Path, handover: &Handover) -> Result<()> {
@@ -100,7 +100,7 @@ async fn run(arguments: Up) -> Result<ExitCode> {
     };
     // The server comes first, as it writes the token before it first waits.
     let ((), exit) = tokio::try_join!(biased; daphnis_server::run(server, finished.notified()), work)?;
-    exit.map(warden::exit_code)
+    exit.map(supervisor::exit_code)
 }
 
 async fn apply(client: &Client, Handover { request, origins, .. }: Handover) -> Result<()> {

@@ -166,16 +166,16 @@ async fn every_change_and_order_is_in_the_audit_trail(database: Database) {
     assert_has(&lab.run_as(&viewer, "enable job").await.stderr, "needs the role operator");
 
     let trail: Vec<AuditRow> = lab.list("audit --namespace default").await;
-    let line = |AuditRow { deed, .. }: &AuditRow| {
-        format!("{} {} {} {}", deed.actor, deed.action, deed.target.as_deref().unwrap_or("-"), deed.result)
+    let line = |AuditRow { entry, .. }: &AuditRow| {
+        format!("{} {} {} {}", entry.actor, entry.action, entry.target.as_deref().unwrap_or("-"), entry.result)
     };
     let mut lines: Vec<String> = trail.iter().rev().map(line).collect();
     lines[..3].sort();
     let done = |list: &'static str, more: &'static str| {
-        list.split(',').map(|deed| format!("ci {deed} done")).chain([more.into()]).collect::<Vec<String>>()
+        list.split(',').map(|entry| format!("ci {entry} done")).chain([more.into()]).collect::<Vec<String>>()
     };
     assert_eq!(lines, [done("apply -,apply job,apply other,apply job,trigger job,rerun job,force-stop job,backfill job,rollback job,disable job", "ci trigger job failed"), done("drain a,undrain a,rebalance -,restart a,delete other", "watcher enable job denied")].concat());
-    assert!(trail.iter().all(|row| row.deed.address.as_ref().unwrap().starts_with("127.")));
+    assert!(trail.iter().all(|row| row.entry.address.as_ref().unwrap().starts_with("127.")));
     let shown = lab.cli("audit --actor ci --action apply --target job").await;
     assert!(
         shown.contains("updated, revision 2; env.KEY, schedule")
@@ -223,7 +223,7 @@ async fn one_teams_executor_reaches_nothing_of_anothers_and_a_deleted_namespace_
 
     assert_has(&lab.refused("namespace delete team").await, "has jobs or executors");
     lab.cli("delete theirs --wait -n team").await;
-    lab.warden("t").unwrap().signal(daphnis_testbed::process::Signal::SIGTERM);
+    lab.supervisor("t").unwrap().signal(daphnis_testbed::process::Signal::SIGTERM);
     lab.await_exit("t").await.unwrap();
     lab.until("it to be deleted", async || {
         (lab.run(&["namespace", "delete", "team"]).await.unwrap().code == Some(0)).then_some(())
@@ -254,7 +254,7 @@ async fn the_secret_is_rotated_while_jobs_run_and_then_the_old_one_opens_nothing
         lab.kill_server();
         lab.start_server().await.unwrap();
         for name in ["a", "b"] {
-            lab.warden(name).unwrap().signal(daphnis_testbed::process::Signal::SIGTERM);
+            lab.supervisor(name).unwrap().signal(daphnis_testbed::process::Signal::SIGTERM);
             lab.await_exit(name).await.unwrap();
             lab.start_executor(name, &["--secret-file", "namespace.secret"]).await.unwrap();
         }

@@ -63,7 +63,7 @@ jobs:
 
     // One that leaves in good order is not lost.
     lab.cli("disable nowhere").await;
-    lab.warden("b").unwrap().signal(Signal::SIGTERM);
+    lab.supervisor("b").unwrap().signal(Signal::SIGTERM);
     lab.await_exit("b").await.unwrap();
     lab.trigger("once").await;
     lab.noted("once", "start", 1).await;

@@ -54,7 +54,7 @@ async fn a_clock_that_is_a_month_ahead_is_not_followed() {
 /// Starts the fleet afresh, with its clocks at `time`.
 async fn travel(lab: &mut Lab, time: &str) {
     for name in lab.names() {
-        lab.warden(&name).unwrap().signal(Signal::SIGTERM);
+        lab.supervisor(&name).unwrap().signal(Signal::SIGTERM);
         lab.await_exit(&name).await.unwrap();
     }
     lab.kill_server();

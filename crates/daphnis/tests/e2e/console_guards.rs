@@ -94,9 +94,9 @@ async fn every_action_is_tried_with_every_role_and_with_none() {
         }
     }
     let by_viewer: Vec<AuditRow> = lab.list("audit --actor a-viewer").await;
-    assert!(by_viewer.iter().all(|row| row.deed.result == AuditResult::Denied));
+    assert!(by_viewer.iter().all(|row| row.entry.result == AuditResult::Denied));
     for action in ["trigger", "force-stop", "disable", "drain", "apply", "delete", "create-token"] {
-        assert!(by_viewer.iter().any(|row| row.deed.action == action), "{action}");
+        assert!(by_viewer.iter().any(|row| row.entry.action == action), "{action}");
     }
     assert_has(&lab.cli("audit --actor outsider").await, "open-namespace");
 }

@@ -103,7 +103,7 @@ async fn a_new_leader_still_knows_what_is_running() {
     lab.define("job: {placement: {require: {name: b}}, command: work never}").await;
     let first = lab.trigger("job").await;
     lab.noted("job", "start", 1).await;
-    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
     lab.logged("b", "is the leader").await;
     let second = lab.trigger("job").await;
     assert_eq!(
@@ -120,13 +120,13 @@ async fn a_leaver_finishes_its_work_and_takes_no_more_not_even_from_a_crash() {
     lab.define("job: {shards: 3, command: work go}\n more: {shards: 6, command: work 0s}").await;
     let run = lab.trigger("job").await;
     lab.noted("job", "start", 3).await;
-    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
     lab.until("a to be leaving", async || (lab.listed().await.unwrap()[0].state == "leaving").then_some(())).await;
     lab.signal_executor("b", Signal::SIGKILL).unwrap();
     assert_ne!(lab.noted("job", "start", 4).await[3].executor, "a");
     lab.cli("trigger more --wait").await;
     assert!(lab.notes("more", "start").iter().all(|start| start.executor != "a"));
-    assert!(lab.warden("a").unwrap().status().is_none());
+    assert!(lab.supervisor("a").unwrap().status().is_none());
     lab.release("go");
     assert!(lab.await_exit("a").await.unwrap().success());
     assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
@@ -141,7 +141,7 @@ async fn end_a_drain(flags: &[&str], signals: usize) -> Vec<State> {
     lab.noted("job", "start", 1).await;
     lab.start_executor("b", &[]).await.unwrap();
     for _ in 0..signals {
-        lab.warden("a").unwrap().signal(Signal::SIGTERM);
+        lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
         lab.logged("a", "draining").await;
     }
     assert!(lab.await_exit("a").await.unwrap().success());

@@ -25,7 +25,7 @@ async fn leave_no_orphan(flags: &[&str], harm: impl FnOnce(&mut Lab)) -> Lab {
     lab
 }
 
-/// With a session that outlasts the test, only the warden can have freed the shard.
+/// With a session that outlasts the test, only the supervisor can have freed the shard.
 const ENDLESS_SESSION: &[&str] = &["--session-timeout", "10m"];
 
 #[tokio::test]
@@ -49,29 +49,29 @@ async fn nor_does_one_whose_keepers_are_killed_with_it() {
 }
 
 #[tokio::test]
-async fn nor_does_a_killed_warden() {
-    leave_no_orphan(ENDLESS_SESSION, |lab| lab.warden("a").unwrap().signal(Signal::SIGKILL)).await;
+async fn nor_does_a_killed_supervisor() {
+    leave_no_orphan(ENDLESS_SESSION, |lab| lab.supervisor("a").unwrap().signal(Signal::SIGKILL)).await;
 }
 
 #[tokio::test]
-async fn nor_do_a_warden_and_an_executor_that_are_killed_together() {
+async fn nor_do_a_supervisor_and_an_executor_that_are_killed_together() {
     leave_no_orphan(SHORT_SESSION, |lab| {
         let executor = lab.signal_executor("a", Signal::SIGSTOP).unwrap();
-        lab.warden("a").unwrap().signal(Signal::SIGKILL);
+        lab.supervisor("a").unwrap().signal(Signal::SIGKILL);
         process::send(executor, Signal::SIGKILL);
     })
     .await;
 }
 
 #[tokio::test]
-async fn nor_do_a_warden_and_an_executor_that_are_frozen_together() {
+async fn nor_do_a_supervisor_and_an_executor_that_are_frozen_together() {
     let mut lab = leave_no_orphan(SHORT_SESSION, |lab| {
-        lab.warden("a").unwrap().signal(Signal::SIGSTOP);
+        lab.supervisor("a").unwrap().signal(Signal::SIGSTOP);
         lab.signal_executor("a", Signal::SIGSTOP).unwrap();
     })
     .await;
     let frozen = lab.signal_executor("a", Signal::SIGCONT).unwrap();
-    lab.warden("a").unwrap().signal(Signal::SIGCONT);
+    lab.supervisor("a").unwrap().signal(Signal::SIGCONT);
     lab.until("a new executor", async || lab.executor_pid("a").filter(|pid| *pid != frozen)).await;
     lab.await_joined("a").await.unwrap();
     assert_eq!(lab.attempt_states("job").await, [Lost, Succeeded]);
@@ -163,7 +163,7 @@ async fn a_second_executor_of_one_name_waits_and_says_why() {
     lab.logged("twin", &format!("pid {}); waiting", lab.executor_pid("a").unwrap())).await;
     drop(neighbour);
     assert_eq!(lab.listed().await.unwrap().len(), 1);
-    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
     lab.logged("twin", "joined").await;
     assert!(process::tree(twin.pid()).contains(&lab.listed().await.unwrap()[0].pid.unwrap()));
 }
@@ -201,7 +201,7 @@ async fn executors_that_come_and_go_leave_no_nodes() {
         })
         .await;
         for name in &names {
-            lab.warden(name).unwrap().signal(Signal::SIGTERM);
+            lab.supervisor(name).unwrap().signal(Signal::SIGTERM);
             lab.await_exit(name).await.unwrap();
         }
     }
@@ -246,7 +246,7 @@ async fn an_order_whose_reply_is_lost_is_carried_out_once() {
 }
 
 #[tokio::test]
-async fn a_warden_outlasts_a_binary_that_is_missing_for_a_moment() {
+async fn a_supervisor_outlasts_a_binary_that_is_missing_for_a_moment() {
     let mut lab = Lab::new(&[], &[]).await;
     let (original, copy) = (lab.binary.clone(), lab.folder().join("daphnis"));
     // Copied by another process, as a file that this one had open for writing could not be run.

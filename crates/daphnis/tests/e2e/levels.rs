@@ -3,7 +3,7 @@
 use daphnis_model::{
     encode,
     fleet::{FleetOrders, MemberId, Server},
-    layout::Key,
+    layout::NodeKey,
     level::{Format, Level},
     name::Uid,
     txn::{Life, Op},
@@ -14,12 +14,12 @@ use serde_json::json;
 use crate::lab::{Lab, assert_has};
 
 async fn level(store: &Namespace) -> Level {
-    store.get::<Format>(Key::Format).await.unwrap().unwrap().0.level
+    store.get::<Format>(NodeKey::Format).await.unwrap().unwrap().0.level
 }
 
 /// Registers what an executor of version 0.1.0 says of itself, which has no level.
-async fn join_as_old_executor(store: &Namespace) -> Key {
-    let key = Key::Member(MemberId { sequence: 999, name: "old".parse().unwrap(), incarnation: Uid(1) });
+async fn join_as_old_executor(store: &Namespace) -> NodeKey {
+    let key = NodeKey::Member(MemberId { sequence: 999, name: "old".parse().unwrap(), incarnation: Uid(1) });
     let member = json!({
         "slots": 1, "failover_slots": 1, "host": "h", "pid": 1, "version": "0.1.0", "started_at": 0, "session_timeout": 30_000
     });
@@ -31,9 +31,9 @@ async fn join_as_old_executor(store: &Namespace) -> Key {
 async fn a_feature_is_refused_until_every_process_understands_it() {
     let lab = Lab::new(&["a"], &[]).await;
     let store = lab.store().await;
-    let servers = store.get_all::<Server>(&store.children(Key::Servers).await.unwrap()).await.unwrap();
+    let servers = store.get_all::<Server>(&store.children(NodeKey::Servers).await.unwrap()).await.unwrap();
     let old_server = json!({"url": "http://127.0.0.1:1", "history": servers[0].as_ref().unwrap().0.history});
-    store.write_now(vec![Op::Create(Key::Server(Uid(1)), encode(&old_server), Life::Ephemeral)]).await.unwrap();
+    store.write_now(vec![Op::Create(NodeKey::Server(Uid(1)), encode(&old_server), Life::Ephemeral)]).await.unwrap();
     let old_executor = join_as_old_executor(&store).await;
 
     let tolerant = "jobs: {job: {outage_tolerance: 1m, command: 'true'}}";
@@ -50,14 +50,14 @@ async fn a_feature_is_refused_until_every_process_understands_it() {
     assert_has(&lab.cli("why once").await, "outage_tolerance is not in force yet");
     assert_eq!(level(&store).await, Level::FIRST);
 
-    store.write_now(vec![Op::Delete(old_executor, None), Op::Delete(Key::Server(Uid(1)), None)]).await.unwrap();
+    store.write_now(vec![Op::Delete(old_executor, None), Op::Delete(NodeKey::Server(Uid(1)), None)]).await.unwrap();
     lab.apply(tolerant).await.unwrap();
     assert_eq!(level(&store).await, Level::OUTAGES);
 
     // This one read the level just before it was raised.
     join_as_old_executor(&store).await;
     lab.until("the old executor to be turned away", async || {
-        let (orders, _) = store.get::<FleetOrders>(Key::FleetOrders).await.unwrap()?;
+        let (orders, _) = store.get::<FleetOrders>(NodeKey::FleetOrders).await.unwrap()?;
         orders.restart.iter().any(|id| &*id.name == "old").then_some(())
     })
     .await;
@@ -67,7 +67,7 @@ async fn a_feature_is_refused_until_every_process_understands_it() {
 async fn a_namespace_of_a_later_level_is_refused() {
     let mut lab = Lab::new(&[], &[]).await;
     let later = encode(&Format { level: Level(Level::OWN.0 + 1) });
-    lab.store().await.write_now(vec![Op::Set(Key::Format, later, None)]).await.unwrap();
+    lab.store().await.write_now(vec![Op::Set(NodeKey::Format, later, None)]).await.unwrap();
     lab.launch_executor("a", &[]).await.unwrap();
     assert_eq!(lab.await_exit("a").await.unwrap().code(), Some(1));
     assert_has(&lab.log("a"), "upgrade Daphnis");

@@ -63,7 +63,7 @@ async fn a_full_journal_stops_growing_and_what_waited_on_disk_arrives_whole_also
     await_fires(&lab, 3).await;
     assert_eq!(count_nodes(&lab, "journal").await, nodes);
     lab.release("go");
-    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
     lab.await_exit("a").await.unwrap();
     lab.relaunch("a").await.unwrap();
     await_fires(&lab, 2).await;
@@ -195,7 +195,7 @@ async fn a_backfill_is_accepted_once_by_two_servers_and_not_again_for_a_job_made
 
     // A server with a new database knows nothing of them.
     drop(_second);
-    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
     lab.kill_server();
     lab.server_flags.clear();
     lab.start_server().await.unwrap();

@@ -92,7 +92,7 @@ async fn each_executor_follows_the_fleet_and_never_fails_over() {
     assert_eq!(lab.notes("job", "start").len(), 6);
 
     lab.await_joined("b").await.unwrap();
-    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
     lab.await_exit("a").await.unwrap();
     lab.placed(&[1, 1]).await;
     lab.until("two shards", async || lab.cli("status job").await.contains("2 shards").then_some(())).await;
@@ -115,7 +115,7 @@ async fn a_drain_waits_for_attempts_and_with_a_disable_outlasts_a_restart_of_eve
     assert!(lab.notes("job", "end").iter().any(|end| end.executor == "b"));
 
     for name in ["a", "b"] {
-        lab.warden(name).unwrap().signal(Signal::SIGTERM);
+        lab.supervisor(name).unwrap().signal(Signal::SIGTERM);
         lab.await_exit(name).await.unwrap();
     }
     assert_eq!(lab.listed().await.unwrap()[0].state, "offline");

@@ -135,9 +135,9 @@ async fn sighup_drains() {
     lab.define("job: {command: work go}").await;
     let run = lab.trigger("job").await;
     lab.noted("job", "start", 1).await;
-    lab.warden("a").unwrap().signal(Signal::SIGHUP);
+    lab.supervisor("a").unwrap().signal(Signal::SIGHUP);
     lab.in_state("a", "leaving").await;
-    lab.warden("a").unwrap().signal(Signal::SIGHUP);
+    lab.supervisor("a").unwrap().signal(Signal::SIGHUP);
     lab.release("go");
     assert!(lab.await_exit("a").await.unwrap().success());
     assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);

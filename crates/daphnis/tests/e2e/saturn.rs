@@ -68,7 +68,7 @@ async fn a_resident_worker_hears_of_enabling_and_disabling_and_is_destroyed_on_a
     await_lines(&lab, "onEnabled", 1).await;
     lab.cli("disable job").await;
     await_lines(&lab, "onDisabled", 2).await;
-    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
     assert!(lab.await_exit("a").await.unwrap().success());
     assert_eq!((lines(&lab, "init").len(), lines(&lab, "destroy").len()), (1, 1));
 }

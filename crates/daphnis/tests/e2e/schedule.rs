@@ -175,7 +175,7 @@ async fn a_rolling_restart_under_a_one_second_job_loses_and_doubles_nothing() {
     lab.define("job: {schedule: '@every 1s', shards: 6, command: work 200ms}").await;
     for name in ["a", "b", "c"] {
         lab.noted("job", "start", lab.notes("job", "start").len() + 6).await;
-        lab.warden(name).unwrap().signal(Signal::SIGTERM);
+        lab.supervisor(name).unwrap().signal(Signal::SIGTERM);
         assert!(lab.await_exit(name).await.unwrap().success());
         lab.start_executor(name, &[]).await.unwrap();
         lab.placed(&[2, 2, 2]).await;

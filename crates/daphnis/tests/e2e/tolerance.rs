@@ -173,7 +173,7 @@ async fn an_executor_that_has_to_exit_with_an_outcome_says_so_and_stores_it_at_i
     lab.set_links("a", LinkState::Closed);
     lab.release("go");
     lab.until("the outcome to be on disk", async || recovery_file(&lab).1.contains("succeeded").then_some(())).await;
-    lab.warden("a").unwrap().signal(Signal::SIGTERM);
+    lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
     assert_eq!(lab.await_exit("a").await.unwrap().code(), Some(1));
     assert_has(&lab.log("a"), "ZooKeeper has not taken 1 outcome; start this executor again");
     assert_has(&lab.run(&["status", "job"]).await.unwrap().stderr, "executor a is out of reach");

@@ -83,10 +83,10 @@ function listen() {
 
 async function ask(url, options) {
   const answer = await fetch(url, options).catch(() => null);
-  const sheet = answer && one(".sheet", parse(await answer.text()));
-  if (!sheet) return false;
+  const confirmation = answer && one(".confirmation", parse(await answer.text()));
+  if (!confirmation) return false;
   const dialog = one("#dialog");
-  dialog.replaceChildren(sheet);
+  dialog.replaceChildren(confirmation);
   dialog.showModal();
   return true;
 }
@@ -132,7 +132,7 @@ document.addEventListener("change", ({ target }) => {
 
 // An impatient second click would send the order again.
 document.addEventListener("submit", (event) => {
-  if (!event.target.matches(".sheet, .editor")) return;
+  if (!event.target.matches(".confirmation, .editor")) return;
   if (event.target.hasAttribute("aria-busy")) event.preventDefault();
   event.target.setAttribute("aria-busy", "true");
   setTimeout(() => event.target.removeAttribute("aria-busy"), 5000);

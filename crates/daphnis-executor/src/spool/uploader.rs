@@ -5,24 +5,24 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use daphnis_model::{
     fleet::Server,
-    layout::{Key, escape},
+    layout::{NodeKey, escape},
 };
 
-use crate::{Options, join::Session};
+use crate::{Options, join::CurrentSession};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const SEND_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
-pub(super) struct Courier {
-    session: Session,
+pub(super) struct Uploader {
+    session: CurrentSession,
     token: String,
     authorities: Vec<reqwest::Certificate>,
     server: Option<(String, reqwest::Client)>,
 }
 
-impl Courier {
-    pub fn new(session: Session, options: &Options) -> Self {
+impl Uploader {
+    pub fn new(session: CurrentSession, options: &Options) -> Self {
         Self { session, token: options.log_token.clone(), authorities: options.authorities.clone(), server: None }
     }
 
@@ -37,7 +37,7 @@ impl Courier {
             return Ok(());
         }
         let (namespace, mut result) = (self.session.namespace(), Err(anyhow!("no server is running")));
-        let servers = namespace.children(Key::Servers).await?;
+        let servers = namespace.children(NodeKey::Servers).await?;
         for (Server { url, .. }, _) in namespace.get_all(&servers).await?.into_iter().flatten() {
             let client = crate::http_client(&url).tls_certs_merge(self.authorities.clone());
             let client = client.no_proxy().connect_timeout(CONNECT_TIMEOUT).build()?;

@@ -1,4 +1,4 @@
-//! The executor's small parent. A dead process need not cost a session timeout: the warden kills what the executor
+//! The executor's small parent. A dead process need not cost a session timeout: the supervisor kills what the executor
 //! started, confirms that, frees its shards at once, and starts another.
 
 mod cleanup;
@@ -16,7 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use daphnis_engine::node::Exit;
+use daphnis_engine::executor::Exit;
 use daphnis_model::{
     count,
     name::{Name, Uid},
@@ -24,7 +24,7 @@ use daphnis_model::{
 };
 use daphnis_store::Connector;
 use link::Signals;
-pub(crate) use link::{Link, Order, Report, Reporter};
+pub(crate) use link::{Link, Report, Reporter, Shutdown};
 use nix::unistd::{AccessFlags, Pid, access, getpid};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -37,8 +37,9 @@ use crate::{
     recovery::Place,
 };
 
+/// A supervisor of version 0.1.0 sets this very name when it restarts an upgraded executor.
 const CHILD_MARK: &str = "DAPHNIS_WARDEN_PID";
-const START_FOLDER: &str = "DAPHNIS_WARDEN_FOLDER";
+const START_FOLDER: &str = "DAPHNIS_START_FOLDER";
 const EXIT_RESTART: u8 = 75;
 const EXIT_EXPELLED: u8 = 76;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
@@ -50,17 +51,17 @@ const LONGEST_SLEEP: Millis = 250;
 
 /// Where the executor registers. The embedded store needs none, as it dies with the executor.
 #[derive(Clone)]
-pub struct Registry {
+pub struct StoreAccess {
     pub connector: Arc<dyn Connector>,
     pub namespace: Name,
 }
 
-/// Whether this process is a warden's child, and so should do the work itself.
+/// Whether this process is a supervisor's child, and so should do the work itself.
 pub fn is_supervised() -> bool {
     std::env::var_os(CHILD_MARK).is_some()
 }
 
-/// The folder in which the warden was started, by the path that its user took to it. If that leads through a link such
+/// The folder in which the supervisor was started, by the path that its user took to it. If that leads through a link such
 /// as `current`, each attempt follows the link afresh.
 pub(crate) fn start_folder() -> PathBuf {
     let is_here = |path: &PathBuf| {
@@ -79,7 +80,7 @@ pub(crate) fn start_folder() -> PathBuf {
     std::env::var_os(START_FOLDER).map(PathBuf::from).or_else(by_path).unwrap_or_else(by_process)
 }
 
-/// How the child tells its warden what to do next.
+/// How the child tells its supervisor what to do next.
 pub fn exit_code(exit: Exit) -> ExitCode {
     ExitCode::from(match exit {
         Exit::Drained => 0,
@@ -88,12 +89,12 @@ pub fn exit_code(exit: Exit) -> ExitCode {
     })
 }
 
-struct Warden {
+struct Supervisor {
     /// By path, so that a restart picks up a binary that has been upgraded in place.
     program: PathBuf,
     start_folder: PathBuf,
     place: Place,
-    registry: Option<Registry>,
+    store_access: Option<StoreAccess>,
     signals: Signals,
     child_signals: tokio::signal::unix::Signal,
     /// Children that are not the present executor's: a sidecar that an entry script left, or what could not be killed.
@@ -102,7 +103,7 @@ struct Warden {
     has_worked: bool,
 }
 
-/// What the warden knows of an executor process that has ended, or is to be ended.
+/// What the supervisor knows of an executor process that has ended, or is to be ended.
 #[derive(Default)]
 struct Ended {
     /// `None` if it is frozen.
@@ -112,14 +113,14 @@ struct Ended {
 }
 
 /// Runs this same command line as a child until it exits on purpose.
-pub async fn supervise(registry: Option<Registry>) -> Result<ExitCode> {
+pub async fn supervise(store_access: Option<StoreAccess>) -> Result<ExitCode> {
     tree::check_support()?;
     tree::adopt_orphans()?;
-    let mut warden = Warden {
+    let mut supervisor = Supervisor {
         program: std::env::current_exe()?,
         start_folder: start_folder(),
         place: Place::here(),
-        registry,
+        store_access,
         signals: Signals::new()?,
         child_signals: signal(SignalKind::child())?,
         strangers: cleanup::living_children(),
@@ -129,16 +130,16 @@ pub async fn supervise(registry: Option<Registry>) -> Result<ExitCode> {
     let mut backoff = FIRST_BACKOFF;
     loop {
         let started = Instant::now();
-        let ended = match warden.watch_one().await {
+        let ended = match supervisor.watch_one().await {
             // The binary may be in the middle of an upgrade, or the host short of memory.
-            Err(error) if warden.has_worked => {
+            Err(error) if supervisor.has_worked => {
                 tracing::error!("{error:#}");
                 Ended { status: Some(Change::Exited(1)), ..Ended::default() }
             }
             ended => ended?,
         };
-        let unstored = warden.clean_up(&ended).await;
-        if unstored > 0 && (warden.is_leaving || ended.status == Some(Change::Exited(0))) {
+        let unstored = supervisor.clean_up(&ended).await;
+        if unstored > 0 && (supervisor.is_leaving || ended.status == Some(Change::Exited(0))) {
             tracing::error!(
                 "ZooKeeper has not taken {}; start this executor again before ZooKeeper is back, or that work may run \
                  again or be recorded as lost",
@@ -152,42 +153,42 @@ pub async fn supervise(registry: Option<Registry>) -> Result<ExitCode> {
         let ending = match ended.status {
             Some(Change::Exited(0)) => return Ok(ExitCode::SUCCESS),
             // It has said what is wrong with its set-up, and starting again would only repeat that.
-            Some(Change::Exited(code @ (1 | 2))) if !warden.has_worked => return Ok(ExitCode::from(code as u8)),
-            Some(Change::Exited(code)) if code == i32::from(EXIT_RESTART) && !warden.is_leaving => continue,
+            Some(Change::Exited(code @ (1 | 2))) if !supervisor.has_worked => return Ok(ExitCode::from(code as u8)),
+            Some(Change::Exited(code)) if code == i32::from(EXIT_RESTART) && !supervisor.is_leaving => continue,
             Some(Change::Exited(code)) if code == i32::from(EXIT_EXPELLED) => "was declared dead".into(),
             Some(Change::Exited(code)) => format!("exited with status {code}"),
             Some(Change::Signalled(signal)) => format!("was killed by {}", tree::signal_name(signal)),
             Some(Change::Stopped) | None => "stopped renewing its lease, and was killed".into(),
         };
-        if warden.is_leaving {
+        if supervisor.is_leaving {
             tracing::warn!("the executor {ending}");
             return Ok(ExitCode::FAILURE);
         }
         tracing::warn!("the executor {ending}; starting another in {}", Span(backoff.as_millis() as Millis));
-        if timeout(backoff, warden.signals.next()).await.is_ok() {
+        if timeout(backoff, supervisor.signals.next()).await.is_ok() {
             return Ok(ExitCode::SUCCESS);
         }
         backoff = (backoff * 2).min(LONGEST_BACKOFF);
     }
 }
 
-impl Warden {
+impl Supervisor {
     /// Starts an executor, and returns when it has ended or is frozen.
     async fn watch_one(&mut self) -> Result<Ended> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut command = Command::new(&self.program);
         command.args(std::env::args_os().skip(1)).env(CHILD_MARK, getpid().to_string()).stdin(OwnedFd::from(theirs));
         command.env(START_FOLDER, &self.start_folder);
-        // In a group of its own, a Ctrl-C reaches it once, through the warden.
+        // In a group of its own, a Ctrl-C reaches it once, through the supervisor.
         let child = command.process_group(0).spawn().context("cannot start the executor")?;
         let executor = Pid::from_raw(child.id() as i32);
         drop(command);
-        let (orders, mut reports) = link::open(ours)?;
+        let (shutdowns, mut reports) = link::open(ours)?;
         let (mut ended, mut deadline, mut is_linked) = (Ended::default(), None, true);
         loop {
             let pause = deadline.map(|deadline: Millis| (deadline - clock::steady()).min(LONGEST_SLEEP));
             tokio::select! {
-                // Reports first: after a pause of the warden's own, a renewal may be waiting to be read.
+                // Reports first: after a pause of the supervisor's own, a renewal may be waiting to be read.
                 biased;
                 report = reports.next(), if is_linked => match report {
                     Some(Report::Joining(uid)) => ended.incarnation = Some(uid),
@@ -203,9 +204,9 @@ impl Warden {
                         return Ok(ended);
                     }
                 }
-                order = self.signals.next() => {
+                shutdown = self.signals.next() => {
                     self.is_leaving = true;
-                    orders.send(order);
+                    shutdowns.send(shutdown);
                 }
                 () = sleep(Span(pause.unwrap_or_default().max(1)).duration()), if pause.is_some() => if pause <= Some(0) {
                     return Ok(ended);

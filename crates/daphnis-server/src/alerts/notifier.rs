@@ -45,13 +45,13 @@ impl std::fmt::Display for Hopeless {
 
 impl std::error::Error for Hopeless {}
 
-pub struct Courier {
+pub struct Notifier {
     pub options: AlertOptions,
     smtp: Option<(AsyncSmtpTransport<Tokio1Executor>, Mailbox)>,
     pub wake: Notify,
 }
 
-impl Courier {
+impl Notifier {
     pub fn new(options: AlertOptions) -> Result<Self> {
         let smtp = options.smtp.as_ref().map(|(url, from)| {
             // The parser's message could quote the password.
@@ -175,7 +175,7 @@ pub async fn deliver(common: Arc<Common>) -> ! {
         }
         tokio::select! {
             Some(_) = sending.join_next() => {}
-            _ = timeout(pause, common.courier.wake.notified()) => {}
+            _ = timeout(pause, common.notifier.wake.notified()) => {}
         }
     }
 }
@@ -184,11 +184,11 @@ async fn try_once(
     common: Arc<Common>,
     Delivery { id, namespace, channel, notice, at, tries, .. }: Delivery,
 ) -> Result<()> {
-    let Common { history, metrics, courier, .. } = &*common;
+    let Common { history, metrics, notifier, .. } = &*common;
     let Some(found) = history.channels(&namespace).await?.remove(&channel) else {
         return history.mark_unsent(id, "the channel has been removed", None).await;
     };
-    let Err(error) = async { courier.send(&namespace, &found, &serde_json::from_str(&notice)?).await }.await else {
+    let Err(error) = async { notifier.send(&namespace, &found, &serde_json::from_str(&notice)?).await }.await else {
         metrics.count_notification("sent");
         return history.mark_sent(id, now()).await;
     };

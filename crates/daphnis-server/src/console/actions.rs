@@ -17,9 +17,9 @@ use maud::{Markup, html};
 
 use super::{
     batch::Action,
+    dialog::Dialog,
     parts::{self, hidden, input, tick},
     schedule,
-    sheet::Sheet,
     view::{Fields, View, local_path},
 };
 use crate::error::{Error, Result};
@@ -57,7 +57,7 @@ fn with_notes(text: String, notes: &[String]) -> String {
 
 pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
     let (desk, name) = (v.desk().await?, v.part::<Name>("job")?);
-    let sheet = async {
+    let dialog = async {
         let job = desk.current(&name).await?;
         let (count, own) = (v.shards(job.control.current.roster.len()), job.spec.param.as_deref().unwrap_or_default());
         let param_hint = match own {
@@ -78,7 +78,7 @@ pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
             }
             (hidden("key", &new_uid().to_string()))
         };
-        Ok(Sheet::new(
+        Ok(Dialog::new(
             say!(v, "Trigger {name}", "立即执行 {name}"),
             Action::Trigger.verb(&v),
             &v.job_url(&name, ""),
@@ -95,7 +95,7 @@ pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
         let Accepted { run, notes, .. } = desk.trigger(&name, &request).await?;
         Ok(v.done(&v.run_url(&name, run), with_notes(v.t("The run is queued.", "已加入队列。").into(), &notes)))
     };
-    v.ask(Role::Operator, sheet, order).await
+    v.ask(Role::Operator, dialog, order).await
 }
 
 /// Where an order about a run goes back to.
@@ -109,7 +109,7 @@ pub async fn force_stop(v: View, fields: Fields) -> Result<Response> {
     let (desk, name) = (v.desk().await?, v.part::<Name>("job")?);
     let request = StopRequest { run: fields.optional("run")?, shards: shards(&v, &fields)? };
     let back = origin(&v, &fields, &name, request.run);
-    let sheet = async {
+    let dialog = async {
         let job = desk.current(&name).await?;
         let hooks = [&job.spec.hooks.before_force_stop, &job.spec.hooks.post_force_stop];
         let (grace, list) = (v.length(job.spec.grace().0), parts::ranges(&request.shards));
@@ -132,7 +132,7 @@ pub async fn force_stop(v: View, fields: Fields) -> Result<Response> {
             (Some(run), _) => say!(v, "Force-stop run {run} of {name}?", "强制停止 {name} 的运行 {run}？"),
             (None, _) => say!(v, "Force-stop {name}?", "强制停止 {name}？"),
         };
-        Ok(Sheet::new(title, Action::ForceStop.verb(&v), &back, body).destructive())
+        Ok(Dialog::new(title, Action::ForceStop.verb(&v), &back, body).destructive())
     };
     let order = async {
         // First, or a fire could slip in between the two. Whatever comes of it, the stop goes out.
@@ -147,19 +147,19 @@ pub async fn force_stop(v: View, fields: Fields) -> Result<Response> {
         };
         Ok(v.done(&back, with_notes(notice, &progress.notes)))
     };
-    v.ask(Role::Operator, sheet, order).await
+    v.ask(Role::Operator, dialog, order).await
 }
 
 /// What a stop would reach if it came now.
 fn hits(v: &View, job: &Job, records: &[Record], request: &StopRequest) -> Markup {
     let is_named = |shard: &u32| request.shards.is_empty() || request.shards.contains(shard);
     let (mut groups, mut waiting) = (BTreeMap::<_, Vec<u32>>::new(), 0);
-    for (slot, record) in (0..).zip(records) {
-        if job.control.current.roster.shard(slot).as_ref().is_some_and(is_named) {
+    for (record_index, record) in (0..).zip(records) {
+        if job.control.current.roster.shard(record_index).as_ref().is_some_and(is_named) {
             waiting = waiting.max(job.runs_waiting(record));
         }
         if let Some(work) = record.work.as_ref().filter(|work| request.run.is_none_or(|run| run == work.run))
-            && let Some(shard) = job.origin(work.run, work.order).roster.shard(slot).filter(is_named)
+            && let Some(shard) = job.origin(work.run, work.order).roster.shard(record_index).filter(is_named)
         {
             groups
                 .entry((work.run, work.attempt.as_ref().map(|attempt| &attempt.holder.name)))
@@ -199,7 +199,7 @@ pub async fn rerun(v: View, fields: Fields) -> Result<Response> {
     let (desk, name) = (v.desk().await?, v.part::<Name>("job")?);
     let request = RerunRequest { run: fields.required("run")?, shards: shards(&v, &fields)? };
     let (run, back) = (request.run, origin(&v, &fields, &name, Some(request.run)));
-    let sheet = async {
+    let dialog = async {
         let mut again: BTreeMap<State, Vec<u32>> = BTreeMap::new();
         for past in desk.whole_run(&desk.current(&name).await?, run).await?.shards {
             let is_named = request.shards.is_empty() || request.shards.contains(&past.shard);
@@ -225,15 +225,15 @@ pub async fn rerun(v: View, fields: Fields) -> Result<Response> {
             (hidden("shards", &parts::ranges(&Vec::from_iter(named))))
             @for key in ["run", "back"] { (hidden(key, fields.get(key))) }
         };
-        let sheet =
-            Sheet::new(say!(v, "Rerun {run} of {name}?", "重跑 {name} 的 {run}？"), v.t("Rerun", "重跑"), &back, body);
-        Ok(Sheet { verb: sheet.verb.filter(|_| !again.is_empty()), ..sheet })
+        let dialog =
+            Dialog::new(say!(v, "Rerun {run} of {name}?", "重跑 {name} 的 {run}？"), v.t("Rerun", "重跑"), &back, body);
+        Ok(Dialog { verb: dialog.verb.filter(|_| !again.is_empty()), ..dialog })
     };
     let order = async {
         let notes = desk.rerun(&name, &request).await?.notes;
         Ok(v.done(&back, with_notes(v.t("The rerun is queued.", "重跑已加入队列。").into(), &notes)))
     };
-    v.ask(Role::Operator, sheet, order).await
+    v.ask(Role::Operator, dialog, order).await
 }
 
 /// The first post shows the plan, and one that repeats the same range carries it out.
@@ -242,7 +242,7 @@ pub async fn backfill(v: View, fields: Fields) -> Result<Response> {
     let (from, to, force) = (fields.get("from"), fields.get("to"), fields.has("force"));
     let (asked, back) = (format!("{from}|{to}|{force}"), v.job_url(&name, ""));
     let request = BackfillRequest { from: from.into(), to: to.into(), force, dry_run: fields.get("planned") != asked };
-    let sheet = async |plan: Option<Markup>| {
+    let dialog = async |plan: Option<Markup>| {
         let zone = desk.current(&name).await?.spec.zone().to_string();
         let hint = say!(
             v,
@@ -256,7 +256,7 @@ pub async fn backfill(v: View, fields: Fields) -> Result<Response> {
             (tick("force", v.t("Also run what has succeeded", "已成功的也重新运行"), force))
             @if let Some(plan) = plan { (plan) (hidden("planned", &asked)) }
         };
-        Ok(Sheet::new(say!(v, "Backfill {name}", "补跑 {name}"), verb, &back, body))
+        Ok(Dialog::new(say!(v, "Backfill {name}", "补跑 {name}"), verb, &back, body))
     };
     let order = async {
         let plan = desk.backfill(&name, &request).await?;
@@ -284,16 +284,16 @@ pub async fn backfill(v: View, fields: Fields) -> Result<Response> {
                 }
             }
         };
-        Ok(sheet(Some(plan)).await?.show(&v, None))
+        Ok(dialog(Some(plan)).await?.show(&v, None))
     };
-    v.ask(Role::Operator, sheet(None), order).await
+    v.ask(Role::Operator, dialog(None), order).await
 }
 
 pub async fn switch(v: View) -> Result<Response> {
     let (desk, name) = (v.desk().await?, v.part::<Name>("job")?);
     let (enables, back) = (v.uri.path().ends_with("/enable"), v.job_url(&name, ""));
     let action = if enables { Action::Enable } else { Action::Disable };
-    let sheet = async {
+    let dialog = async {
         let (spec, verb) = (desk.current(&name).await?.spec, action.verb(&v));
         let body = html! {
             ul.hits { li {
@@ -302,9 +302,9 @@ pub async fn switch(v: View) -> Result<Response> {
             } }
             p { (action.effect(&v)) }
         };
-        Ok(Sheet {
+        Ok(Dialog {
             is_destructive: !enables,
-            ..Sheet::new(say!(v, "{verb} {name}?", "{verb} {name}？"), verb, &back, body)
+            ..Dialog::new(say!(v, "{verb} {name}?", "{verb} {name}？"), verb, &back, body)
         })
     };
     let order = async {
@@ -312,12 +312,12 @@ pub async fn switch(v: View) -> Result<Response> {
         let state = if enables { v.t("enabled", "已启用") } else { v.t("disabled", "已禁用") };
         Ok(v.done(&back, say!(v, "{name} is {state}.", "{name} {state}。")))
     };
-    v.ask(Role::Operator, sheet, order).await
+    v.ask(Role::Operator, dialog, order).await
 }
 
 pub async fn delete(v: View, fields: Fields) -> Result<Response> {
     let (desk, name) = (v.desk().await?, v.part::<Name>("job")?);
-    let sheet = async {
+    let dialog = async {
         let job = desk.current(&name).await?;
         let body = html! {
             (hits(&v, &job, &desk.records(&job).await?, &StopRequest::default()))
@@ -325,11 +325,11 @@ pub async fn delete(v: View, fields: Fields) -> Result<Response> {
             (hidden("if_revision", &job.control.current.revision.to_string()))
         };
         let title = say!(v, "Delete {name}?", "删除 {name}？");
-        Ok(Sheet::new(title, Action::Delete.verb(&v), &v.job_url(&name, ""), body).destructive())
+        Ok(Dialog::new(title, Action::Delete.verb(&v), &v.job_url(&name, ""), body).destructive())
     };
     let order = async {
         desk.delete(&name, Some(fields.required("if_revision")?)).await?;
         Ok(v.done(&v.url("/jobs"), say!(v, "{name} is deleted.", "{name} 已删除。")))
     };
-    v.ask(Role::Editor, sheet, order).await
+    v.ask(Role::Editor, dialog, order).await
 }

@@ -3,7 +3,7 @@
 use daphnis_model::{
     control::{Period, Roster, Trigger},
     encode,
-    layout::Key,
+    layout::NodeKey,
     record::{Attempt, Record},
     time::Millis,
     txn::{Op, Txn},
@@ -21,56 +21,56 @@ const DELETES_PER_WRITE: usize = 2000;
 const FLOOR_STRIDE: u64 = 1000;
 
 /// What was read after the job's control node was.
-pub struct Survey {
-    /// By slot, up to the job's extent.
+pub struct Snapshot {
+    /// By record index, up to the job's extent.
     pub records: Vec<Stored>,
     pub floor: Floor,
 }
 
 pub fn is_needed(job: &Job) -> bool {
     let control = &job.control;
-    let in_use = control.current.roster.slots().max().map_or(0, |slot| slot + 1);
+    let in_use = control.current.roster.record_indexes().max().map_or(0, |record_index| record_index + 1);
     control.deleted
         || control.extent > in_use
         || !(control.past.is_empty() && control.triggers.is_empty() && control.stops.is_empty())
 }
 
 /// The next write that tidies the job, if there is one to make now.
-pub fn tidy(job: &Job, survey: &Survey, now: Millis) -> Option<Txn> {
+pub fn reconcile(job: &Job, snapshot: &Snapshot, now: Millis) -> Option<Txn> {
     let mut edit = Edit::of(job, now);
     if job.control.barrier().is_some() {
-        settle(&mut edit, survey);
+        settle(&mut edit, snapshot);
         return Some(edit.into_txn());
     }
-    prune(&mut edit, job, survey);
-    remove_records(&mut edit, survey);
+    prune(&mut edit, job, snapshot);
+    remove_records(&mut edit, snapshot);
     if edit.is_changed() {
         return Some(edit.into_txn());
     }
     let control = &job.control;
-    (control.deleted && control.extent == 0 && control.revisions().len() == 1).then(|| bury(job, survey))
+    (control.deleted && control.extent == 0 && control.revisions().len() == 1).then(|| bury(job, snapshot))
 }
 
 /// How many shards the stop numbered `order`, or a later one that took its place, has yet to bring to rest.
-pub fn shards_left_by_stop(job: &Job, order: u64, survey: &Survey) -> u32 {
+pub fn shards_left_by_stop(job: &Job, order: u64, snapshot: &Snapshot) -> u32 {
     let stops = &job.control.stops;
     let own = stops.iter().find(|stop| stop.order == order);
     let stops: Vec<_> = own.map_or_else(|| stops.iter().filter(|stop| stop.order > order).collect(), |own| vec![own]);
-    let pending = |slot, record| stops.iter().any(|stop| shard::is_pending(job, stop, slot, record));
-    (0..).zip(&survey.records).filter(|(slot, (record, _))| pending(*slot, record)).count() as u32
+    let pending = |record_index, record| stops.iter().any(|stop| shard::is_pending(job, stop, record_index, record));
+    (0..).zip(&snapshot.records).filter(|(record_index, (record, _))| pending(*record_index, record)).count() as u32
 }
 
 /// Does a leader's duty to the job's shards. Right only if no executor was registered after the survey was read.
-pub fn tend_without_executors(job: &Job, survey: &Survey, now: Millis) -> Vec<Txn> {
-    let tend = |slot: u32| {
-        let (record, version) = survey.records.get(slot as usize)?;
+pub fn step_without_executors(job: &Job, snapshot: &Snapshot, now: Millis) -> Vec<Txn> {
+    let tend = |record_index: u32| {
+        let (record, version) = snapshot.records.get(record_index as usize)?;
         // Only an executor stays long enough to count down the wait for such an attempt.
         if record.attempt().is_some_and(Attempt::may_outlive_holder) {
             return None;
         }
         let situation = Situation {
             job,
-            slot,
+            record_index,
             now,
             owned_since: None,
             claimer: None,
@@ -81,15 +81,15 @@ pub fn tend_without_executors(job: &Job, survey: &Survey, now: Millis) -> Vec<Tx
             fleet: Some(&Fleet::default()),
         };
         let mut step = shard::step(record, &situation);
-        (step.record != *record).then(|| step.txn(job, slot, *version))
+        (step.record != *record).then(|| step.txn(job, record_index, *version))
     };
-    job.control.slots().into_iter().filter_map(tend).collect()
+    job.control.record_indexes().into_iter().filter_map(tend).collect()
 }
 
 /// An order takes effect after the last fire that any shard consumed without knowing of it. So whatever the
 /// clocks say, a fire runs on all of its shards or on none, and a stop reaches all that started before it.
-fn settle(edit: &mut Edit, survey: &Survey) {
-    let consumed = survey.records.iter().map(|(record, _)| record.fire).max().unwrap_or_default();
+fn settle(edit: &mut Edit, snapshot: &Snapshot) {
+    let consumed = snapshot.records.iter().map(|(record, _)| record.fire).max().unwrap_or_default();
     let control = &mut edit.job.control;
     for period in control.past.iter_mut().chain([&mut control.current]).filter(|period| period.unsettled) {
         (period.from, period.unsettled) = (period.from.max(consumed), false);
@@ -100,9 +100,11 @@ fn settle(edit: &mut Edit, survey: &Survey) {
     }
 }
 
-fn prune(edit: &mut Edit, job: &Job, survey: &Survey) {
+fn prune(edit: &mut Edit, job: &Job, snapshot: &Snapshot) {
     let all = |roster: &Roster, done: &dyn Fn(u32, &Record) -> bool| {
-        roster.slots().all(|slot| survey.records.get(slot as usize).is_some_and(|(record, _)| done(slot, record)))
+        roster.record_indexes().all(|record_index| {
+            snapshot.records.get(record_index as usize).is_some_and(|(record, _)| done(record_index, record))
+        })
     };
     let held = |record: &Record| {
         let work = record.work.iter().map(|work| (work.run.at, work.order));
@@ -117,8 +119,8 @@ fn prune(edit: &mut Edit, job: &Job, survey: &Survey) {
         })
     };
     let trigger_is_done = |trigger: &Trigger| {
-        all(&trigger.roster, &|slot, record| {
-            trigger.shard(slot).is_none()
+        all(&trigger.roster, &|record_index, record| {
+            trigger.shard(record_index).is_none()
                 || (record.order >= trigger.order && !held(record).iter().any(|(_, order)| *order == trigger.order))
         })
     };
@@ -135,35 +137,37 @@ fn prune(edit: &mut Edit, job: &Job, survey: &Survey) {
     }
     control.triggers.retain(|trigger| !trigger_is_done(trigger));
     control.stops.retain(|stop| {
-        (0..).zip(&survey.records).any(|(slot, (record, _))| shard::is_pending(job, stop, slot, record))
+        (0..)
+            .zip(&snapshot.records)
+            .any(|(record_index, (record, _))| shard::is_pending(job, stop, record_index, record))
     });
 }
 
-fn remove_records(edit: &mut Edit, survey: &Survey) {
+fn remove_records(edit: &mut Edit, snapshot: &Snapshot) {
     let control = &mut edit.job.control;
-    let in_use = control.slots();
-    control.extent = in_use.last().map_or(0, |slot| slot + 1);
-    for (slot, (record, version)) in (0..).zip(&survey.records) {
-        if in_use.contains(&slot) || version.is_none() {
+    let in_use = control.record_indexes();
+    control.extent = in_use.last().map_or(0, |record_index| record_index + 1);
+    for (record_index, (record, version)) in (0..).zip(&snapshot.records) {
+        if in_use.contains(&record_index) || version.is_none() {
             continue;
         }
         if edit.ops.len() < DELETES_PER_WRITE {
             control.floor = control.floor.max(record.seq);
-            edit.ops.push(Op::Delete(Key::Record(control.uid, slot), *version));
+            edit.ops.push(Op::Delete(NodeKey::Record(control.uid, record_index), *version));
         } else {
-            control.extent = control.extent.max(slot + 1);
+            control.extent = control.extent.max(record_index + 1);
         }
     }
 }
 
-fn bury(job: &Job, survey: &Survey) -> Txn {
-    let (control, (floor, floor_version)) = (&job.control, survey.floor);
+fn bury(job: &Job, snapshot: &Snapshot) -> Txn {
+    let (control, (floor, floor_version)) = (&job.control, snapshot.floor);
     let mut ops = vec![
-        Op::Delete(Key::Control(job.name.clone()), Some(job.version)),
-        Op::Delete(Key::Definition(control.uid, control.current.revision), None),
+        Op::Delete(NodeKey::Control(job.name.clone()), Some(job.version)),
+        Op::Delete(NodeKey::Definition(control.uid, control.current.revision), None),
     ];
     if control.floor > floor {
-        ops.push(Op::Set(Key::Floor, encode(&control.floor.next_multiple_of(FLOOR_STRIDE)), Some(floor_version)));
+        ops.push(Op::Set(NodeKey::Floor, encode(&control.floor.next_multiple_of(FLOOR_STRIDE)), Some(floor_version)));
     }
     ops.into()
 }

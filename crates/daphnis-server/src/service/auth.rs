@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context, ensure};
 use axum::http::StatusCode;
 use daphnis_model::{
-    access::{AuditResult, Deed, Role, TokenRow},
+    access::{AuditEntry, AuditResult, Role, TokenRow},
     name::{Name, Uid},
     time::MINUTE,
 };
@@ -38,7 +38,7 @@ const DATABASE_WAIT: Duration = Duration::from_secs(2);
 const REFRESH: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
-pub struct Caller {
+pub struct Principal {
     pub name: String,
     pub role: Role,
     /// `None` for all.
@@ -47,7 +47,7 @@ pub struct Caller {
     pub expires_at: Option<Timestamp>,
 }
 
-pub struct Gate {
+pub struct Authenticator {
     admin_hash: String,
     history: History,
     /// By hash. It is asked only while the database is down, so that jobs can be stopped then too.
@@ -82,7 +82,7 @@ pub fn admin_token(data_dir: &Path, given: Option<&Path>) -> anyhow::Result<Stri
     load().with_context(|| format!("cannot use the admin token in {}", path.display()))
 }
 
-impl Gate {
+impl Authenticator {
     pub fn new(admin_token: String, history: History, rate_limit: NonZeroU32) -> Self {
         let limiter = |rate: NonZeroU32| Quota::per_second(rate).allow_burst(rate.saturating_mul(BURST_SECONDS));
         Self {
@@ -110,16 +110,16 @@ impl Gate {
         }
     }
 
-    pub async fn admit(&self, token: Option<&str>, address: IpAddr) -> Result<Caller> {
+    pub async fn admit(&self, token: Option<&str>, address: IpAddr) -> Result<Principal> {
         match token {
             Some(token) => self.admit_hash(&hash(token.trim()), address).await,
             None => Err(self.refuse("a token is needed", address)),
         }
     }
 
-    pub async fn admit_hash(&self, hash: &str, address: IpAddr) -> Result<Caller> {
+    pub async fn admit_hash(&self, hash: &str, address: IpAddr) -> Result<Principal> {
         if self.admin_hash.as_bytes().ct_eq(hash.as_bytes()).into() {
-            return Ok(Caller { name: ADMIN.into(), role: Role::Admin, namespace: None, address, expires_at: None });
+            return Ok(Principal { name: ADMIN.into(), role: Role::Admin, namespace: None, address, expires_at: None });
         }
         let found = match tokio::time::timeout(DATABASE_WAIT, self.history.token(hash)).await {
             Ok(Ok(None)) => self.known().remove(hash).and(None),
@@ -132,7 +132,7 @@ impl Gate {
                 Err(self.refuse(&format!("this token expired at {at:.0}"), address))
             }
             Some(TokenRow { name, role, namespace, expires_at, .. }) => {
-                Ok(Caller { name: name.to_string(), role, namespace, address, expires_at })
+                Ok(Principal { name: name.to_string(), role, namespace, address, expires_at })
             }
         }
     }
@@ -144,14 +144,14 @@ impl Gate {
         }
     }
 
-    pub fn pace(&self, caller: &Caller) -> Result<()> {
-        self.requests.check_key(&caller.name).map_err(|_| {
+    pub fn pace(&self, principal: &Principal) -> Result<()> {
+        self.requests.check_key(&principal.name).map_err(|_| {
             Error::too_soon(format!("this token is over the limit of {} requests a second", self.rate_limit))
         })
     }
 }
 
-impl Caller {
+impl Principal {
     pub fn reaches(&self, namespace: &Name) -> bool {
         self.namespace.as_ref().is_none_or(|own| own == namespace)
     }
@@ -176,8 +176,8 @@ impl Caller {
         Uid(digest.iter().fold(0, |id, byte| id << 8 | u128::from(*byte)))
     }
 
-    pub(super) fn deed(&self, action: &str, target: Option<&Name>, result: AuditResult, detail: String) -> Deed {
+    pub(super) fn entry(&self, action: &str, target: Option<&Name>, result: AuditResult, detail: String) -> AuditEntry {
         let (actor, address) = (self.name.clone(), Some(self.address.to_canonical().to_string()));
-        Deed { actor, address, action: action.into(), target: target.map(Name::to_string), result, detail }
+        AuditEntry { actor, address, action: action.into(), target: target.map(Name::to_string), result, detail }
     }
 }

@@ -31,12 +31,12 @@ use super::{
     wire::{self, Reply, Status},
 };
 
-/// The first argument that makes the binary a nursery.
-pub const NURSERY_COMMAND: &str = "keepers";
+/// The first argument that makes the binary a fork server.
+pub const FORK_SERVER_COMMAND: &str = "keepers";
 /// Every process of a job inherits this variable, which names the executor process that started it.
 pub const MARK_VARIABLE: &str = "DAPHNIS_PROCESS_MARK";
 
-pub struct Nursery {
+pub struct ForkServer {
     process: tokio::process::Child,
     pub(super) pid: Pid,
     pub cgroup: Option<Cgroup>,
@@ -44,21 +44,21 @@ pub struct Nursery {
     pub(super) requests: OwnedFd,
 }
 
-impl Nursery {
+impl ForkServer {
     /// `id` names this executor process.
     pub fn start(id: Uid) -> Result<Self> {
         tree::check_support()?;
         let (requests, theirs) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
         let cgroup = Cgroup::for_executor(id);
-        // Jobs inherit the nursery's environment, so the secret and the executor's settings stop here.
+        // Jobs inherit the fork server's environment, so the secret and the executor's settings stop here.
         let environment = std::env::vars_os().filter(|(name, _)| !name.as_encoded_bytes().starts_with(b"DAPHNIS_"));
         let mut command = tokio::process::Command::new("/proc/self/exe");
-        command.arg0("daphnis").arg(NURSERY_COMMAND).args(cgroup.iter().map(|cgroup| &cgroup.0));
+        command.arg0("daphnis").arg(FORK_SERVER_COMMAND).args(cgroup.iter().map(|cgroup| &cgroup.0));
         command.env_clear().envs(environment).env(MARK_VARIABLE, id.to_string()).stdin(theirs);
         let mut child_signals = signal(SignalKind::child())?;
         let process = command.spawn().context("cannot start the process that starts attempts")?;
         let pid = Pid::from_raw(process.id().context("the process that starts attempts has died")? as i32);
-        // A nursery that somebody has stopped is continued at once. It does the same for its keepers.
+        // A fork server that somebody has stopped is continued at once. It does the same for its keepers.
         tokio::spawn(async move {
             while child_signals.recv().await.is_some() && tree::children(getpid()).contains(&pid) {
                 _ = kill(pid, Signal::SIGCONT);
@@ -88,8 +88,8 @@ fn close_inherited_descriptors() -> Result<()> {
     Ok(())
 }
 
-/// The nursery's whole life. It must be called before any thread is started.
-pub fn run_nursery() -> Result<()> {
+/// The fork server's whole life. It must be called before any thread is started.
+pub fn run_fork_server() -> Result<()> {
     nix::sys::prctl::set_name(c"daphnis-keeper")?;
     close_inherited_descriptors()?;
     tree::adopt_orphans()?;
@@ -104,7 +104,7 @@ pub fn run_nursery() -> Result<()> {
     mask.thread_block()?;
     let child_signals = SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let requests = std::io::stdin();
-    // The nursery holds each keeper's socket too, to speak for one that has been killed.
+    // The fork server holds each keeper's socket too, to speak for one that has been killed.
     let mut keepers: HashMap<Pid, UnixStream> = HashMap::new();
     // With each, whether it has been told that its tree cannot be killed.
     let mut killed: Vec<(Pid, UnixStream, bool)> = Vec::new();
@@ -153,7 +153,7 @@ pub fn run_nursery() -> Result<()> {
         };
         let mut socket = UnixStream::from(socket);
         #[expect(unsafe_code)]
-        // SAFETY: the nursery has one thread, so the child may do anything that its parent could.
+        // SAFETY: the fork server has one thread, so the child may do anything that its parent could.
         match unsafe { fork() } {
             Ok(ForkResult::Parent { child }) => _ = keepers.insert(child, socket),
             Ok(ForkResult::Child) => {

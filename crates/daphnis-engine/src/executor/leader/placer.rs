@@ -9,21 +9,21 @@ use std::{
 use daphnis_model::{
     encode,
     fleet::{FleetOrders, Member, MemberId, Page},
-    layout::Key,
+    layout::NodeKey,
     name::Name,
     time::Millis,
     txn::{Found, Life, Op},
 };
 
 use super::{
-    Desk,
+    LeaderContext,
     assignment::{Assignment, Shape},
 };
 use crate::{
     Job,
     eligibility::Fleet,
-    node::{
-        agent::ShardKey,
+    executor::{
+        agent::ShardId,
         io::{Io, Now, Writer},
     },
 };
@@ -83,14 +83,14 @@ impl Placer {
         }
     }
 
-    pub fn on_read(&mut self, key: &Key, found: &Found, now: Now, io: &mut Io) {
+    pub fn on_read(&mut self, key: &NodeKey, found: &Found, now: Now, io: &mut Io) {
         let is_loading = self.wanted.is_none() || self.is_reloading;
         match (key, found) {
-            (Key::Members, Found::Children(listed)) => {
-                let known = self.fleet.members.keys().cloned().map(Key::Member);
+            (NodeKey::Members, Found::Children(listed)) => {
+                let known = self.fleet.members.keys().cloned().map(NodeKey::Member);
                 known.chain(listed.iter().cloned()).for_each(|member| io.read(member));
             }
-            (Key::Member(id), _) => {
+            (NodeKey::Member(id), _) => {
                 let member: Option<Member> = io.decode(key, found).ok().flatten().map(|(member, _)| member);
                 // A move may have been withdrawn and asked for again since the last read.
                 self.unsolved.extend(member.iter().flat_map(|member| member.moves.keys().cloned()));
@@ -102,7 +102,7 @@ impl Placer {
                     self.on_member(id, now);
                 }
             }
-            (Key::FleetOrders, _) => {
+            (NodeKey::FleetOrders, _) => {
                 let Ok(Some((orders, _))) = io.decode::<FleetOrders>(key, found) else { return };
                 if self.rebalances_seen.replace(orders.rebalances).is_some_and(|seen| seen != orders.rebalances) {
                     self.newcomers.extend(self.fleet.members.keys().cloned());
@@ -111,13 +111,13 @@ impl Placer {
                 self.fleet.orders = orders;
                 self.fleet.members.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.on_member(id, now));
             }
-            (Key::Placements | Key::Placement(_), Found::Children(listed)) if is_loading => {
-                if let Key::Placement(member) = key {
+            (NodeKey::Placements | NodeKey::Placement(_), Found::Children(listed)) if is_loading => {
+                if let NodeKey::Placement(member) = key {
                     self.stored.entry(member.clone()).or_default();
                 }
                 listed.iter().for_each(|child| io.read(child.clone()));
             }
-            (Key::Page(member, number), Found::Data(..)) if is_loading => {
+            (NodeKey::Page(member, number), Found::Data(..)) if is_loading => {
                 let page = io.decode(key, found).ok().flatten().unwrap_or_default().0;
                 self.stored.entry(member.clone()).or_default().insert(*number, page);
             }
@@ -175,7 +175,7 @@ impl Placer {
         if self.writes == 0 && std::mem::take(&mut self.write_failed) {
             self.stored.clear();
             self.is_reloading = true;
-            io.read(Key::Placements);
+            io.read(NodeKey::Placements);
         }
     }
 
@@ -183,15 +183,15 @@ impl Placer {
         if self.resume_at > now.steady { Some(self.resume_at) } else { self.balance.map(|(_, due)| due) }
     }
 
-    pub fn advance(&mut self, desk: &mut Desk<'_>) -> Vec<(ShardKey, bool)> {
-        let is_reloading = self.is_reloading && !desk.io.is_quiet();
-        if self.writes > 0 || is_reloading || desk.now.steady < self.resume_at {
+    pub fn advance(&mut self, context: &mut LeaderContext<'_>) -> Vec<(ShardId, bool)> {
+        let is_reloading = self.is_reloading && !context.io.is_quiet();
+        if self.writes > 0 || is_reloading || context.now.steady < self.resume_at {
             return Vec::new();
         }
         let is_unsure = std::mem::take(&mut self.is_reloading) || self.wanted.is_none();
-        let mut wanted = self.wanted.take().unwrap_or_else(|| self.inherit(desk.now));
+        let mut wanted = self.wanted.take().unwrap_or_else(|| self.inherit(context.now));
         let receivers =
-            self.balance.take_if(|(_, due)| *due <= desk.now.steady).map(|_| std::mem::take(&mut self.newcomers));
+            self.balance.take_if(|(_, due)| *due <= context.now.steady).map(|_| std::mem::take(&mut self.newcomers));
         if receivers.is_some() {
             self.unsolved.extend(self.shapes.keys().cloned());
         }
@@ -204,7 +204,7 @@ impl Placer {
         if is_unsure {
             wanted.changed.extend(wanted.by_member.keys().chain(self.stored.keys()).cloned());
         }
-        self.write(&mut wanted, desk);
+        self.write(&mut wanted, context);
         self.wanted = Some(wanted);
         tended
     }
@@ -220,21 +220,21 @@ impl Placer {
     }
 
     /// Sends at most one write for each executor. What does not fit goes in the next round.
-    fn write(&mut self, wanted: &mut Assignment, desk: &mut Desk<'_>) {
+    fn write(&mut self, wanted: &mut Assignment, context: &mut LeaderContext<'_>) {
         for id in std::mem::take(&mut wanted.changed) {
             let pages = wanted.by_member.get(&id).map(paginate).unwrap_or_default();
             let mut ops = Vec::new();
             if pages.is_empty() {
                 let Some(stored) = self.stored.remove(&id) else { continue };
-                ops.extend(stored.into_keys().map(|number| Op::Delete(Key::Page(id.clone(), number), None)));
-                ops.push(Op::Delete(Key::Placement(id), None));
+                ops.extend(stored.into_keys().map(|number| Op::Delete(NodeKey::Page(id.clone(), number), None)));
+                ops.push(Op::Delete(NodeKey::Placement(id), None));
             } else {
                 let stored = self.stored.entry(id.clone()).or_insert_with(|| {
-                    ops.push(Op::Create(Key::Placement(id.clone()), Vec::new(), Life::Lasting));
+                    ops.push(Op::Create(NodeKey::Placement(id.clone()), Vec::new(), Life::Lasting));
                     BTreeMap::new()
                 });
                 let spare = stored.extract_if(.., |number, _| !pages.contains_key(number));
-                ops.extend(spare.map(|(number, _)| Op::Delete(Key::Page(id.clone(), number), None)));
+                ops.extend(spare.map(|(number, _)| Op::Delete(NodeKey::Page(id.clone(), number), None)));
                 let mut bytes = 0;
                 for (number, page) in pages {
                     if stored.get(&number) == Some(&page) {
@@ -243,7 +243,7 @@ impl Placer {
                         wanted.changed.insert(id.clone());
                         break;
                     }
-                    let (key, data) = (Key::Page(id.clone(), number), encode(&page));
+                    let (key, data) = (NodeKey::Page(id.clone(), number), encode(&page));
                     bytes += data.len();
                     ops.push(match stored.insert(number, page) {
                         Some(_) => Op::Set(key, data, None),
@@ -253,7 +253,7 @@ impl Placer {
             }
             if !ops.is_empty() {
                 self.writes += 1;
-                desk.commit(Writer::Placement, ops.into());
+                context.commit(Writer::Placement, ops.into());
             }
         }
     }
@@ -261,13 +261,13 @@ impl Placer {
 
 /// Splits by a hash of the job's name, so that a change to one job rewrites one page.
 fn paginate(owned: &Page) -> BTreeMap<u32, Page> {
-    let bytes: usize = owned.iter().map(|(job, slots)| job.len() + 6 + 5 * slots.len()).sum();
+    let bytes: usize = owned.iter().map(|(job, indexes)| job.len() + 6 + 5 * indexes.len()).sum();
     let count = bytes.div_ceil(PAGE_BYTES).next_power_of_two() as u64;
     let mut pages: BTreeMap<u32, Page> = BTreeMap::new();
-    for (job, slots) in owned {
+    for (job, indexes) in owned {
         let mut hash = fnv::FnvHasher::default();
         hash.write(job.as_bytes());
-        pages.entry((hash.finish() % count) as u32).or_default().insert(job.clone(), slots.clone());
+        pages.entry((hash.finish() % count) as u32).or_default().insert(job.clone(), indexes.clone());
     }
     pages
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::agent::ShardKey;
+use super::agent::ShardId;
 use crate::shard::{Room, SlotKind};
 
 /// A place in the queue. Failed-over shards go first.
@@ -12,7 +12,7 @@ pub(super) struct Slots {
     /// These go below zero only when a claim thought lost turns out to have been stored.
     free_ordinary: i64,
     free_failover: i64,
-    queue: BTreeMap<Ticket, ShardKey>,
+    queue: BTreeMap<Ticket, ShardId>,
     last_ticket: u64,
 }
 
@@ -55,7 +55,7 @@ impl Slots {
     }
 
     /// A shard that already has a ticket of this kind keeps its place.
-    pub fn join_queue(&mut self, key: &ShardKey, kind: SlotKind, ticket: Option<Ticket>) -> Ticket {
+    pub fn join_queue(&mut self, key: &ShardId, kind: SlotKind, ticket: Option<Ticket>) -> Ticket {
         self.last_ticket += 1;
         let ticket = ticket.filter(|ticket| ticket.0 == kind).unwrap_or((kind, self.last_ticket));
         self.queue.insert(ticket, key.clone());
@@ -63,7 +63,7 @@ impl Slots {
     }
 
     /// Takes the first shard out of the queue, if there is a slot for it.
-    pub fn next_served(&mut self) -> Option<ShardKey> {
+    pub fn next_served(&mut self) -> Option<ShardId> {
         let first = self.queue.first_entry()?;
         (self.free_ordinary > 0 || (self.free_failover > 0 && first.key().0 == SlotKind::Failover))
             .then(|| first.remove())

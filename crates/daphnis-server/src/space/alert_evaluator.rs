@@ -20,7 +20,7 @@ use daphnis_model::{
 use daphnis_store::new_uid;
 use tokio::sync::{Notify, oneshot};
 
-use super::{Jobs, Space};
+use super::{Jobs, NamespaceService};
 use crate::{
     alerts::{Incident, Notice, is_time_to_tell},
     error::Result,
@@ -36,7 +36,7 @@ const OUTPUTS_PER_PASS: usize = 50;
 
 /// What the journal and the watches have shown since the last pass.
 #[derive(Default)]
-pub struct Tips {
+pub struct Hints {
     pub wake: Notify,
     seen: Mutex<Seen>,
 }
@@ -47,7 +47,7 @@ pub struct Seen {
     activity: BTreeMap<Millis, Activity>,
 }
 
-impl Tips {
+impl Hints {
     pub fn lock(&self) -> MutexGuard<'_, Seen> {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -62,7 +62,7 @@ impl Seen {
     }
 }
 
-pub async fn run(start: oneshot::Receiver<Weak<Space>>, tips: Arc<Tips>) {
+pub async fn run(start: oneshot::Receiver<Weak<NamespaceService>>, hints: Arc<Hints>) {
     let Ok(weak) = start.await else { return };
     let (mut swept, mut is_failing) = (None::<Instant>, false);
     while let Some(space) = weak.upgrade() {
@@ -80,14 +80,14 @@ pub async fn run(start: oneshot::Receiver<Weak<Space>>, tips: Arc<Tips>) {
         is_failing = result.is_err();
         tokio::time::sleep((started.elapsed() * 4).clamp(BUSY_PAUSE, 5 * BUSY_PAUSE)).await;
         if matches!(result, Ok(false)) {
-            _ = tokio::time::timeout(IDLE_PAUSE, tips.wake.notified()).await;
+            _ = tokio::time::timeout(IDLE_PAUSE, hints.wake.notified()).await;
         }
     }
 }
 
 /// One look at a namespace.
 struct Pass<'a> {
-    space: &'a Space,
+    space: &'a NamespaceService,
     now: Millis,
     jobs: Arc<Jobs>,
     fleet: Arc<Fleet>,
@@ -97,10 +97,10 @@ struct Pass<'a> {
     is_busy: bool,
 }
 
-impl Space {
+impl NamespaceService {
     /// Returns whether to look again soon.
     async fn look_over(&self, sweeps: bool) -> Result<bool> {
-        let Seen { mut succeeded, activity } = std::mem::take(&mut *self.tips.lock());
+        let Seen { mut succeeded, activity } = std::mem::take(&mut *self.hints.lock());
         self.history.add_activity(self.name(), activity).await?;
         let now = crate::now();
         let changes = self.history.begin_alert_pass(self.name(), now).await?;
@@ -124,7 +124,7 @@ impl Space {
 
         let Pass { incidents, mut changes, mut is_busy, .. } = pass;
         for (key, incident) in incidents {
-            let is_live = incident.is_live(now, &self.common.courier.options);
+            let is_live = incident.is_live(now, &self.common.notifier.options);
             is_busy |= incident.is_ripening();
             if incident.was_a_blip() {
                 changes.discard(&incident);
@@ -133,10 +133,10 @@ impl Space {
             }
         }
         if !self.history.finish_alert_pass(changes).await? {
-            self.tips.lock().succeeded.append(&mut succeeded);
+            self.hints.lock().succeeded.append(&mut succeeded);
             return Ok(true);
         } else if has_told {
-            self.common.courier.wake.notify_one();
+            self.common.notifier.wake.notify_one();
         }
         Ok(is_busy)
     }
@@ -330,7 +330,7 @@ impl Pass<'_> {
     /// Returns whether there is something for the courier.
     async fn tell(&mut self) -> Result<bool> {
         let (space, now) = (self.space, self.now);
-        let options = &space.common.courier.options;
+        let options = &space.common.notifier.options;
         let all = self.incidents.values_mut();
         let mut due: Vec<_> =
             all.filter_map(|incident| incident.news(now, options).map(|news| (incident, news))).collect();

@@ -24,7 +24,7 @@ use super::{
 const PREFERENCE_SECONDS: i64 = 365 * DAY / SECOND;
 
 #[derive(Clone)]
-pub struct Look {
+pub struct Preferences {
     pub is_chinese: bool,
     /// `auto`, `light` or `dark`.
     pub theme: &'static str,
@@ -50,7 +50,7 @@ pub async fn prefer(Shared(console): Shared<Arc<Console>>, fields: Fields) -> Re
     response
 }
 
-impl Look {
+impl Preferences {
     pub fn of(headers: &HeaderMap) -> Self {
         let jar = CookieJar::from_headers(headers);
         let chosen = |name: &str| jar.get(&format!("daphnis-{name}")).map(|cookie| cookie.value());

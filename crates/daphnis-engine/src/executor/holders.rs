@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use daphnis_model::{fleet::MemberId, layout::Key};
+use daphnis_model::{fleet::MemberId, layout::NodeKey};
 
-use super::{agent::ShardKey, io::Io};
+use super::{agent::ShardId, io::Io};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Presence {
@@ -15,28 +15,28 @@ pub(super) enum Presence {
 }
 
 #[derive(Default)]
-pub(super) struct Holders(BTreeMap<MemberId, (Presence, BTreeSet<ShardKey>)>);
+pub(super) struct Holders(BTreeMap<MemberId, (Presence, BTreeSet<ShardId>)>);
 
 impl Holders {
-    pub fn wait_for(&mut self, holder: &MemberId, shard: &ShardKey, io: &mut Io) -> Presence {
+    pub fn wait_for(&mut self, holder: &MemberId, shard: &ShardId, io: &mut Io) -> Presence {
         let (presence, shards) = self.0.entry(holder.clone()).or_insert_with(|| {
-            io.read(Key::Member(holder.clone()));
-            io.watch(Key::Member(holder.clone()));
+            io.read(NodeKey::Member(holder.clone()));
+            io.watch(NodeKey::Member(holder.clone()));
             (Presence::Unknown, BTreeSet::new())
         });
         shards.insert(shard.clone());
         *presence
     }
 
-    pub fn stop_waiting(&mut self, holder: &MemberId, shard: &ShardKey, io: &mut Io) {
+    pub fn stop_waiting(&mut self, holder: &MemberId, shard: &ShardId, io: &mut Io) {
         if self.0.get_mut(holder).is_some_and(|(_, shards)| shards.remove(shard) && shards.is_empty()) {
             self.0.remove(holder);
-            io.unwatch(Key::Member(holder.clone()));
+            io.unwatch(NodeKey::Member(holder.clone()));
         }
     }
 
     /// Returns the shards that wait for this member.
-    pub fn learn(&mut self, member: &MemberId, exists: bool) -> impl Iterator<Item = ShardKey> {
+    pub fn learn(&mut self, member: &MemberId, exists: bool) -> impl Iterator<Item = ShardId> {
         self.0.get_mut(member).into_iter().flat_map(move |(presence, shards)| {
             *presence = if exists { Presence::Alive } else { Presence::Vanished };
             shards.iter().cloned()

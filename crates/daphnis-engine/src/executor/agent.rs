@@ -9,7 +9,7 @@ use daphnis_model::{
     encode,
     fleet::{Member, MemberId},
     journal::{Event, What},
-    layout::Key,
+    layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
     record::{Attempt, Record},
@@ -33,8 +33,8 @@ use crate::{
     shard::{self, Ending, Fate, Situation, SlotKind, Stored, Verdict},
 };
 
-/// A job and one of its slots.
-pub(super) type ShardKey = (Name, u32);
+/// A job and one of its record indexes.
+pub(super) type ShardId = (Name, u32);
 
 /// Why an executor looks after a shard.
 #[derive(Clone, Copy)]
@@ -97,11 +97,11 @@ enum Sync {
 }
 
 pub(super) struct Agent {
-    cells: BTreeMap<ShardKey, Cell>,
-    due: BTreeSet<ShardKey>,
-    timers: BTreeSet<(Millis, ShardKey)>,
+    cells: BTreeMap<ShardId, Cell>,
+    due: BTreeSet<ShardId>,
+    timers: BTreeSet<(Millis, ShardId)>,
     /// Ends of waits for vanished holders, on the steady clock. One that is no longer needed only costs a visit.
-    takeovers: BTreeSet<(Millis, ShardKey)>,
+    takeovers: BTreeSet<(Millis, ShardId)>,
     holders: Holders,
     slots: Slots,
     pub registry: Registry,
@@ -124,7 +124,7 @@ impl Agent {
         }
     }
 
-    pub fn set_duty(&mut self, key: ShardKey, duty: Duty, on: bool) {
+    pub fn set_duty(&mut self, key: ShardId, duty: Duty, on: bool) {
         let cell = self.cells.entry(key.clone()).or_default();
         let count = match duty {
             Duty::Placed => &mut cell.placed,
@@ -145,7 +145,7 @@ impl Agent {
         self.revisit_all();
     }
 
-    fn keys_of(&self, job: &Name) -> impl Iterator<Item = &ShardKey> {
+    fn keys_of(&self, job: &Name) -> impl Iterator<Item = &ShardId> {
         self.cells.range((job.clone(), 0)..=(job.clone(), u32::MAX)).map(|(key, _)| key)
     }
 
@@ -182,7 +182,7 @@ impl Agent {
         self.timers.first().map(|(at, _)| at - now.wall).into_iter().chain(takeover).min()
     }
 
-    pub fn on_fleet_read(&mut self, key: &Key, found: &Found, now: Now, io: &mut Io) {
+    pub fn on_fleet_read(&mut self, key: &NodeKey, found: &Found, now: Now, io: &mut Io) {
         self.due.extend(self.peers.on_read(key, found, now.steady, io));
     }
 
@@ -190,7 +190,7 @@ impl Agent {
         self.due.extend(self.holders.learn(member, exists));
     }
 
-    pub fn on_record_changed(&mut self, key: ShardKey) {
+    pub fn on_record_changed(&mut self, key: ShardId) {
         if let Some(cell) = self.cells.get_mut(&key).filter(|cell| cell.watches_record)
             && !matches!(cell.record, Sync::Writing(_))
         {
@@ -199,8 +199,8 @@ impl Agent {
         }
     }
 
-    pub fn on_record(&mut self, job: &Job, slot: u32, record: Option<Stored>) {
-        let key = (job.name.clone(), slot);
+    pub fn on_record(&mut self, job: &Job, record_index: u32, record: Option<Stored>) {
+        let key = (job.name.clone(), record_index);
         if let Some(cell) = self.cells.get_mut(&key).filter(|cell| cell.uid == Some(job.control.uid))
             && matches!(cell.record, Sync::Reading)
         {
@@ -210,12 +210,14 @@ impl Agent {
         }
     }
 
-    pub fn on_committed(&mut self, key: ShardKey, result: &Result<(), Rejection>, now: Millis, io: &mut Io) {
+    pub fn on_committed(&mut self, key: ShardId, result: &Result<(), Rejection>, now: Millis, io: &mut Io) {
         let Some(cell) = self.cells.get_mut(&key) else { return };
         let Sync::Writing(written) = std::mem::take(&mut cell.record) else { return };
         match result {
             Ok(()) => cell.record = Sync::Known(written),
-            Err(Rejection::Conflict(Key::Control(_) | Key::Definition(..))) => io.read(Key::Control(key.0.clone())),
+            Err(Rejection::Conflict(NodeKey::Control(_) | NodeKey::Definition(..))) => {
+                io.read(NodeKey::Control(key.0.clone()))
+            }
             Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}
             Err(Rejection::Refused(_)) => return Self::set_timer(&mut self.timers, &key, cell, Some(now + SECOND)),
         }
@@ -242,7 +244,7 @@ impl Agent {
             _ => {}
         }
         item.ending = Some(ending);
-        self.slots.release(item.slot);
+        self.slots.release(item.slot_kind);
         self.due.insert(item.shard.clone());
     }
 
@@ -277,8 +279,8 @@ impl Agent {
     }
 
     /// Returns whether the shard is still this executor's concern.
-    fn visit(&mut self, key: &ShardKey, cell: &mut Cell, context: &Context<'_>, io: &mut Io) -> bool {
-        let (name, slot) = (&key.0, key.1);
+    fn visit(&mut self, key: &ShardId, cell: &mut Cell, context: &Context<'_>, io: &mut Io) -> bool {
+        let (name, record_index) = (&key.0, key.1);
         let is_owner = cell.placed > 0 && context.takes_work;
         let has_duty = cell.placed > 0 || cell.tended > 0;
         if !is_owner && cell.attempt.is_none() {
@@ -305,7 +307,7 @@ impl Agent {
         let stored = match std::mem::replace(&mut cell.record, Sync::Reading) {
             Sync::Known(stored) => stored,
             Sync::Unread => {
-                io.read(Key::Record(job.control.uid, slot));
+                io.read(NodeKey::Record(job.control.uid, record_index));
                 return true;
             }
             busy => {
@@ -314,7 +316,7 @@ impl Agent {
             }
         };
         let stored = if stored.1.is_some() { stored } else { Box::new(shard::unwritten(job)) };
-        self.run_claimed(job, slot, cell, &stored.0, context, io);
+        self.run_claimed(job, record_index, cell, &stored.0, context, io);
         let is_concerned = cell.attempt.is_some() || cell.reserved.is_some();
         let foreign = stored.0.attempt().filter(|attempt| !context.is_me(&attempt.holder));
         let takeover = match self.watch_holder(key, cell, foreign, io).zip(foreign) {
@@ -363,7 +365,7 @@ impl Agent {
     /// Writes a change to the record's attempt that is no transition of the shard.
     fn amend(
         job: &Job,
-        key: &ShardKey,
+        key: &ShardId,
         (mut record, version): Stored,
         context: &Context<'_>,
         io: &mut Io,
@@ -383,19 +385,19 @@ impl Agent {
                 let (run, shard) = (Some(work.run), Some(job.origin(work.run, work.order).shard(key.1)));
                 let alarm =
                     job.event(context.now.wall, What::Alarm { event: AlertEvent::Unkillable, run, shard, detail });
-                // An alarm needs an id of its own, and a holder has at most one attempt with this slot and fence.
+                // An alarm needs an id of its own, and a holder has at most one attempt with this record index and fence.
                 let id =
                     attempt.holder.incarnation.0 ^ alarm.uid.0 ^ (u128::from(key.1) << 64 | u128::from(attempt.fence));
                 txn.events.push(Event { uid: Uid(id), ..alarm });
             }
         }
-        txn.ops.push(Op::Set(Key::Record(job.control.uid, key.1), encode(&record), version));
+        txn.ops.push(Op::Set(NodeKey::Record(job.control.uid, key.1), encode(&record), version));
         Self::write(key, txn, (record, version), context, io)
     }
 
     /// `stored` is the new record, with the version of the one that it replaces.
-    fn write(key: &ShardKey, mut txn: Txn, (record, version): Stored, context: &Context<'_>, io: &mut Io) -> Sync {
-        txn.ops.insert(0, Op::Check(Key::Member(context.me.clone()), None));
+    fn write(key: &ShardId, mut txn: Txn, (record, version): Stored, context: &Context<'_>, io: &mut Io) -> Sync {
+        txn.ops.insert(0, Op::Check(NodeKey::Member(context.me.clone()), None));
         io.commit(Writer::Shard(key.0.clone(), key.1), txn);
         Sync::Writing(Box::new((record, Some(version.map_or(0, |version| version.wrapping_add(1))))))
     }
@@ -404,14 +406,14 @@ impl Agent {
     fn run_claimed(
         &mut self,
         job: &Job,
-        slot: u32,
+        record_index: u32,
         cell: &mut Cell,
         record: &Record,
         context: &Context<'_>,
         io: &mut Io,
     ) {
         let own = record.attempt().filter(|attempt| context.is_me(&attempt.holder));
-        let id = own.map(|attempt| AttemptId { job: job.control.uid, slot, fence: attempt.fence });
+        let id = own.map(|attempt| AttemptId { job: job.control.uid, record_index, fence: attempt.fence });
         if let Some(recorded) = cell.attempt.take_if(|attempt| Some(*attempt) != id) {
             self.forget_attempt(recorded, io);
         }
@@ -425,7 +427,7 @@ impl Agent {
         if let Some(item) = self.registry.item(id) {
             item.is_from_former_session = !is_held_in_this_session;
             self.unreserve(cell);
-            if let Some(cause) = shard::stop_cause(job, slot, work) {
+            if let Some(cause) = shard::stop_cause(job, record_index, work) {
                 self.registry.halt(id, Halt::Ladder(cause), io);
             }
             return;
@@ -459,7 +461,7 @@ impl Agent {
     /// Waits for the holder of `attempt`, and for nobody else.
     fn watch_holder(
         &mut self,
-        key: &ShardKey,
+        key: &ShardId,
         cell: &mut Cell,
         attempt: Option<&Attempt>,
         io: &mut Io,
@@ -474,9 +476,9 @@ impl Agent {
             || attempt.is_some_and(|attempt| cell.watches_record || attempt.may_outlive_holder());
         if let Some(uid) = cell.uid.filter(|_| watches_record != cell.watches_record) {
             if watches_record {
-                io.watch(Key::Record(uid, key.1))
+                io.watch(NodeKey::Record(uid, key.1))
             } else {
-                io.unwatch(Key::Record(uid, key.1))
+                io.unwatch(NodeKey::Record(uid, key.1))
             }
             cell.watches_record = watches_record;
         }
@@ -486,7 +488,7 @@ impl Agent {
     fn step(
         &mut self,
         job: &Job,
-        key: &ShardKey,
+        key: &ShardId,
         cell: &mut Cell,
         stored: Box<Stored>,
         context: &Context<'_>,
@@ -499,7 +501,7 @@ impl Agent {
         let may_claim = cell.placed > 0 && context.takes_work && context.has_lease && is_fit;
         let situation = Situation {
             job,
-            slot: key.1,
+            record_index: key.1,
             now: context.now.wall,
             owned_since: cell.owned_since,
             claimer: may_claim.then_some(context.me),
@@ -523,7 +525,7 @@ impl Agent {
         }
         cell.reserved = step.claimed.inspect(|kind| self.slots.take(*kind));
         if let Some(claim) = step.record.attempt().filter(|claim| step.claimed.is_some() && claim.lease_extension > 0) {
-            let id = *cell.noted.insert(AttemptId { job: job.control.uid, slot: key.1, fence: claim.fence });
+            let id = *cell.noted.insert(AttemptId { job: job.control.uid, record_index: key.1, fence: claim.fence });
             io.emit(Effect::Keep(Note::Claiming(id)));
         }
         // That an attempt is over holds whatever the job has become, and its record cannot have been removed.
@@ -536,7 +538,7 @@ impl Agent {
         Self::write(key, txn, (step.record, *version), context, io)
     }
 
-    fn set_timer(timers: &mut BTreeSet<(Millis, ShardKey)>, key: &ShardKey, cell: &mut Cell, wake: Option<Millis>) {
+    fn set_timer(timers: &mut BTreeSet<(Millis, ShardId)>, key: &ShardId, cell: &mut Cell, wake: Option<Millis>) {
         if cell.timer == wake {
             return;
         } else if let Some(old) = std::mem::replace(&mut cell.timer, wake) {
@@ -545,7 +547,7 @@ impl Agent {
         timers.extend(wake.map(|wake| (wake, key.clone())));
     }
 
-    fn let_go(&mut self, key: &ShardKey, cell: &mut Cell, io: &mut Io) {
+    fn let_go(&mut self, key: &ShardId, cell: &mut Cell, io: &mut Io) {
         Self::set_timer(&mut self.timers, key, cell, None);
         self.slots.leave_queue(cell.ticket);
         self.watch_holder(key, cell, None, io);
@@ -558,6 +560,6 @@ impl Agent {
 }
 
 /// A record as read: `None` if it has never been written.
-pub(super) fn decode_record(key: &Key, found: &Found, io: &mut Io) -> Result<Option<Stored>, ()> {
+pub(super) fn decode_record(key: &NodeKey, found: &Found, io: &mut Io) -> Result<Option<Stored>, ()> {
     Ok(io.decode(key, found)?.map(|(record, version)| (record, Some(version))))
 }

@@ -63,7 +63,7 @@ pub async fn run_downstream(
     Named(name): Named,
     Body(_): Body<Map<String, Value>>,
 ) -> Result<Json<Vec<Value>>> {
-    desk.caller.require(Role::Operator, Some(desk.name()))?;
+    desk.principal.require(Role::Operator, Some(desk.name()))?;
     find(&desk, &name).await?;
     let (jobs, mut results) = (desk.recent_jobs().await?, Vec::new());
     for job in downstream(&jobs, &name).collect::<Vec<_>>() {

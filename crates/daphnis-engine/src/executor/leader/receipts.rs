@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use daphnis_model::{
     encode,
     journal::{Receipt, Tally},
-    layout::Key,
+    layout::NodeKey,
     name::{Name, Uid},
     time::Millis,
     txn::{Found, Op, Txn, Version},
 };
 
-use super::Desk;
+use super::LeaderContext;
 use crate::{
     Job, downstream,
     edit::Edit,
-    node::io::{Io, Writer},
+    executor::io::{Io, Writer},
 };
 
 const RECEIPTS_PER_WRITE: usize = 500;
@@ -51,23 +51,23 @@ impl Receipts {
         }
     }
 
-    pub fn on_read(&mut self, key: &Key, found: &Found, io: &mut Io) {
+    pub fn on_read(&mut self, key: &NodeKey, found: &Found, io: &mut Io) {
         match (key, found) {
-            (Key::Receipts, Found::Children(listed)) => {
+            (NodeKey::Receipts, Found::Children(listed)) => {
                 self.waiting.clear();
                 for key in listed {
-                    if let Key::Receipt(receipt) = key {
+                    if let NodeKey::Receipt(receipt) = key {
                         self.waiting.entry(receipt.job).or_default().push(*receipt);
                     }
                 }
                 self.waiting.values_mut().for_each(|receipts| receipts.sort_unstable());
             }
-            (Key::Tallies, Found::Children(listed)) => listed.iter().for_each(|tally| io.read(tally.clone())),
-            (Key::Tally(job), Found::Data(_, version)) => {
+            (NodeKey::Tallies, Found::Children(listed)) => listed.iter().for_each(|tally| io.read(tally.clone())),
+            (NodeKey::Tally(job), Found::Data(_, version)) => {
                 self.tallies.insert(*job, io.decode(key, found).ok().flatten().unwrap_or((Vec::new(), *version)));
                 self.has_orphans = true;
             }
-            (Key::Tally(job), _) => drop(self.tallies.remove(job)),
+            (NodeKey::Tally(job), _) => drop(self.tallies.remove(job)),
             _ => {}
         }
     }
@@ -75,54 +75,54 @@ impl Receipts {
     pub fn on_committed(&mut self, job: Uid, resume_at: Millis, io: &mut Io) {
         self.resume_at = self.resume_at.max(resume_at);
         self.waiting.remove(&job);
-        let changed = self.folding.remove(&job).unwrap_or_default().into_iter().map(Key::Control);
-        changed.chain([Key::Receipts, Key::Tally(job)]).for_each(|key| io.read(key));
+        let changed = self.folding.remove(&job).unwrap_or_default().into_iter().map(NodeKey::Control);
+        changed.chain([NodeKey::Receipts, NodeKey::Tally(job)]).for_each(|key| io.read(key));
     }
 
     pub fn next_wake(&self) -> Option<Millis> {
         (!self.waiting.is_empty()).then_some(self.resume_at)
     }
 
-    pub fn advance(&mut self, desk: &mut Desk<'_>) {
-        if desk.now.steady < self.resume_at {
+    pub fn advance(&mut self, context: &mut LeaderContext<'_>) {
+        if context.now.steady < self.resume_at {
             return;
         }
-        if self.has_orphans && desk.io.is_quiet() {
+        if self.has_orphans && context.io.is_quiet() {
             self.has_orphans = false;
-            for job in self.tallies.keys().filter(|job| desk.catalog.name(**job).is_none()) {
+            for job in self.tallies.keys().filter(|job| context.catalog.name(**job).is_none()) {
                 self.waiting.entry(*job).or_default();
             }
         }
         for job in self.waiting.keys().copied().collect::<Vec<_>>() {
             if !self.folding.contains_key(&job)
-                && !desk.io.is_reading(&Key::Tally(job))
-                && let Some((txn, changed)) = self.fold(job, desk)
+                && !context.io.is_reading(&NodeKey::Tally(job))
+                && let Some((txn, changed)) = self.fold(job, context)
             {
                 self.folding.insert(job, changed);
-                desk.commit(Writer::Fold(job), txn);
+                context.commit(Writer::Fold(job), txn);
             }
         }
     }
 
     /// `None` while something that the fold depends on is being read.
-    fn fold(&self, job: Uid, desk: &Desk<'_>) -> Option<(Txn, Vec<Name>)> {
-        let upstream = desk.catalog.name(job);
+    fn fold(&self, job: Uid, context: &LeaderContext<'_>) -> Option<(Txn, Vec<Name>)> {
+        let upstream = context.catalog.name(job);
         // An unknown job is gone only if it is not about to be read, and a new dependant may be on its way too.
-        if (upstream.is_none() && !desk.io.is_quiet()) || desk.io.is_reading_jobs() {
+        if (upstream.is_none() && !context.io.is_quiet()) || context.io.is_reading_jobs() {
             return None;
         }
         let names = upstream.and_then(|name| self.dependants.get(name)).into_iter().flatten();
-        let edits = names.map(|name| Some(Edit::of(desk.catalog.fresh(name, desk.io)?, desk.now.wall)));
+        let edits = names.map(|name| Some(Edit::of(context.catalog.fresh(name, context.io)?, context.now.wall)));
         let mut dependants: Vec<Edit> = edits.collect::<Option<_>>()?;
-        dependants.iter_mut().for_each(|dependant| downstream::expire(dependant, desk.now.wall));
+        dependants.iter_mut().for_each(|dependant| downstream::expire(dependant, context.now.wall));
         let (mut tallies, version) =
             self.tallies.get(&job).map(|(tallies, version)| (tallies.clone(), Some(*version))).unwrap_or_default();
 
         let mut txn = Txn::default();
         for receipt in self.waiting.get(&job)?.iter().take(RECEIPTS_PER_WRITE) {
-            txn.ops.push(Op::Delete(Key::Receipt(*receipt), None));
+            txn.ops.push(Op::Delete(NodeKey::Receipt(*receipt), None));
             if let Some(upstream) = upstream {
-                downstream::count(upstream, receipt, &mut tallies, &mut dependants, desk.now.wall);
+                downstream::count(upstream, receipt, &mut tallies, &mut dependants, context.now.wall);
             }
             // A trigger and its event take some 400 bytes.
             if dependants.iter().map(|dependant| dependant.events.len() * 400).sum::<usize>() > WRITE_BYTES {
@@ -130,9 +130,9 @@ impl Receipts {
             }
         }
         if upstream.is_some() && !tallies.is_empty() {
-            txn.ops.push(Op::put(Key::Tally(job), encode(&tallies), version));
+            txn.ops.push(Op::put(NodeKey::Tally(job), encode(&tallies), version));
         } else if version.is_some() {
-            txn.ops.push(Op::Delete(Key::Tally(job), version));
+            txn.ops.push(Op::Delete(NodeKey::Tally(job), version));
         }
         let names = dependants.iter().map(|dependant| dependant.job.name.clone()).collect();
         for dependant in dependants.into_iter().filter(Edit::is_changed) {

@@ -18,7 +18,7 @@ const MOST_INCIDENTS: u32 = 5000;
 
 /// An attempt that has not ended.
 #[derive(Deserialize)]
-pub struct Underway {
+pub struct UnfinishedAttempt {
     pub job: Name,
     pub run: RunId,
     pub shard: u32,
@@ -103,7 +103,12 @@ impl History {
     }
 
     /// Oldest first.
-    pub async fn underway(&self, namespace: &Name, executor: Option<&Name>, limit: u32) -> Result<Vec<Underway>> {
+    pub async fn unfinished_attempts(
+        &self,
+        namespace: &Name,
+        executor: Option<&Name>,
+        limit: u32,
+    ) -> Result<Vec<UnfinishedAttempt>> {
         let sql =
             "SELECT job, run, shard, stage, executor, state, started_at FROM attempts INDEXED BY attempts_unfinished
             WHERE namespace = ?1 AND ended_at IS NULL AND executor = coalesce(?2, executor)
@@ -115,6 +120,6 @@ impl History {
     pub async fn log_tail_offset(&self, namespace: &Name, id: AttemptId, bytes: u64) -> Result<u64> {
         const OF_LOG: &str = "FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4";
         let sql = format!("SELECT max(start) AS value {OF_LOG} AND start <= (SELECT max(start) {OF_LOG}) - ?5");
-        Ok(self.0.values(&sql, params![namespace, id.job, id.slot, id.fence, bytes]).await?.pop().unwrap_or(0))
+        Ok(self.0.values(&sql, params![namespace, id.job, id.record_index, id.fence, bytes]).await?.pop().unwrap_or(0))
     }
 }

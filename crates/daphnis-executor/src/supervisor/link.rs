@@ -1,4 +1,4 @@
-//! The line between an executor and its warden, and the signals that both heed.
+//! The line between an executor and its supervisor, and the signals that both heed.
 
 use std::{os::fd::AsFd, path::PathBuf};
 
@@ -15,7 +15,7 @@ use tokio::{
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// Sent before registering, so that the warden knows of a node whose creation was never confirmed.
+    /// Sent before registering, so that the supervisor knows of a node whose creation was never confirmed.
     Joining(Uid),
     /// With no later report by then, on the steady clock, the executor is frozen.
     Deadline(Millis),
@@ -23,7 +23,7 @@ pub enum Report {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Order {
+pub enum Shutdown {
     Drain,
     Quit,
 }
@@ -80,14 +80,14 @@ impl Signals {
         Ok(Self { sources, hangup, is_draining: false })
     }
 
-    pub async fn next(&mut self) -> Order {
+    pub async fn next(&mut self) -> Shutdown {
         let [terminate, interrupt] = &mut self.sources;
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
-            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => return Order::Drain,
+            Some(_) = OptionFuture::from(self.hangup.as_mut().map(Signal::recv)) => return Shutdown::Drain,
         }
-        if std::mem::replace(&mut self.is_draining, true) { Order::Quit } else { Order::Drain }
+        if std::mem::replace(&mut self.is_draining, true) { Shutdown::Quit } else { Shutdown::Drain }
     }
 }
 
@@ -101,30 +101,30 @@ fn ignores_hangup() -> bool {
 /// The executor's end.
 pub struct Link {
     reporter: Reporter,
-    orders: Option<Receiver>,
-    /// Counted apart from the warden's orders, so that one signal sent to both processes is one signal.
+    shutdowns: Option<Receiver>,
+    /// Counted apart from the supervisor's orders, so that one signal sent to both processes is one signal.
     signals: Signals,
 }
 
 impl Link {
     pub fn open() -> Result<Self> {
         let socket = std::io::stdin().as_fd().try_clone_to_owned()?.into();
-        let (reporter, orders) = open(socket).context("there is no warden")?;
-        Ok(Self { reporter, orders: Some(orders), signals: Signals::new()? })
+        let (reporter, shutdowns) = open(socket).context("there is no supervisor")?;
+        Ok(Self { reporter, shutdowns: Some(shutdowns), signals: Signals::new()? })
     }
 
     pub fn reporter(&self) -> Reporter {
         Sender(self.reporter.0.clone())
     }
 
-    pub async fn next_order(&mut self) -> Order {
-        let Some(orders) = &mut self.orders else { return self.signals.next().await };
+    pub async fn next_shutdown(&mut self) -> Shutdown {
+        let Some(shutdowns) = &mut self.shutdowns else { return self.signals.next().await };
         tokio::select! {
-            order = self.signals.next() => order,
-            order = orders.next() => order.unwrap_or_else(|| {
-                tracing::error!("the warden is gone; ending all attempts");
-                self.orders = None;
-                Order::Quit
+            shutdown = self.signals.next() => shutdown,
+            shutdown = shutdowns.next() => shutdown.unwrap_or_else(|| {
+                tracing::error!("the supervisor is gone; ending all attempts");
+                self.shutdowns = None;
+                Shutdown::Quit
             }),
         }
     }

@@ -10,7 +10,7 @@ use maud::{Markup, html};
 use super::{layout::Section, parts, view::View};
 use crate::error::{Error, Result};
 
-pub struct Sheet {
+pub struct Dialog {
     pub title: String,
     pub body: Markup,
     /// On the button that gives the order. With none, there is only the way back.
@@ -19,7 +19,7 @@ pub struct Sheet {
     pub back: String,
 }
 
-impl Sheet {
+impl Dialog {
     pub fn new(title: String, verb: &'static str, back: &str, body: Markup) -> Self {
         Self { title, body, verb: Some(verb), is_destructive: false, back: back.into() }
     }
@@ -30,8 +30,8 @@ impl Sheet {
 
     pub fn show(self, v: &View, problem: Option<Error>) -> Response {
         let content = html! {
-            form.sheet method="post" action=(v.uri.path()) {
-                h1 #sheet-title { (self.title) }
+            form.confirmation method="post" action=(v.uri.path()) {
+                h1 #confirmation-title { (self.title) }
                 @if let Some(problem) = &problem { (parts::problem(&problem.message)) }
                 (self.body)
                 footer {
@@ -50,21 +50,21 @@ impl Sheet {
 }
 
 impl View {
-    /// Shows `sheet`, and carries out `order` when that is posted. The order checks the role itself, and records a
+    /// Shows `confirmation`, and carries out `order` when that is posted. The order checks the role itself, and records a
     /// refusal.
     pub async fn ask(
         &self,
         role: Role,
-        sheet: impl Future<Output = Result<Sheet>>,
+        dialog: impl Future<Output = Result<Dialog>>,
         order: impl Future<Output = Result<Response>>,
     ) -> Result<Response> {
         if !self.is_post {
             self.require(role)?;
-            return Ok(sheet.await?.show(self, None));
+            return Ok(dialog.await?.show(self, None));
         }
         match order.await {
-            Err(problem) if self.may(role) && problem.status.is_client_error() => match sheet.await {
-                Ok(sheet) => Ok(sheet.show(self, Some(problem))),
+            Err(problem) if self.may(role) && problem.status.is_client_error() => match dialog.await {
+                Ok(dialog) => Ok(dialog.show(self, Some(problem))),
                 Err(_) => Err(problem),
             },
             result => result,

@@ -1,4 +1,4 @@
-//! What the warden does when an executor process has ended.
+//! What the supervisor does when an executor process has ended.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -10,7 +10,7 @@ use nix::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Ended, Registry, Warden};
+use super::{Ended, StoreAccess, Supervisor};
 use crate::{
     process::{
         cgroup::Cgroup,
@@ -27,15 +27,15 @@ pub(super) fn living_children() -> Vec<ProcessId> {
     tree::children(getpid()).into_iter().filter_map(|pid| Some(Process::find(pid)?.id)).collect()
 }
 
-impl Warden {
+impl Supervisor {
     /// Returns how many outcomes are left on the disk, for the next executor to store.
     pub(super) async fn clean_up(&mut self, ended: &Ended) -> usize {
         let mut remains = Remains::read(ended.recovery_file.clone(), &self.place);
         ended.incarnation.into_iter().for_each(|last| remains.contents.unreleased.add(Note::Joining(last)));
         let has_left_in_order = ended.status == Some(Change::Exited(0)) && remains.contents.header.is_none();
-        let registry = self.registry.clone().filter(|_| ended.incarnation.is_some() && !has_left_in_order);
+        let store_access = self.store_access.clone().filter(|_| ended.incarnation.is_some() && !has_left_in_order);
         // The session is opened while the processes die, as a failover waits for both.
-        let connecting = registry.map(|registry| tokio::spawn(connect(registry)));
+        let connecting = store_access.map(|store_access| tokio::spawn(connect(store_access)));
 
         let keepers = remains.contents.trees.values().map(|tree| tree.keeper).collect();
         let cgroup = remains.contents.header.as_ref().and_then(|header| header.cgroup.clone());
@@ -96,7 +96,7 @@ impl Warden {
 }
 
 /// `None` if there is no such namespace.
-async fn connect(Registry { connector, namespace }: Registry) -> Result<Option<Namespace>, Error> {
+async fn connect(StoreAccess { connector, namespace }: StoreAccess) -> Result<Option<Namespace>, Error> {
     let started = Instant::now();
     loop {
         match async { Namespace::find(&connector.connect().await?, &namespace).await }.await {

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use daphnis_model::{
     encode,
     fleet::{Member, MemberId, StartFailure},
-    layout::Key,
+    layout::NodeKey,
     name::Name,
     time::{MINUTE, Millis, SECOND},
     txn::{Op, Rejection},
 };
 
 use super::{
-    agent::ShardKey,
+    agent::ShardId,
     io::{Io, Writer},
 };
 
@@ -65,17 +65,17 @@ impl Profile {
     }
 
     /// Asks the leader to move the shard to `target`, or with `None` no longer asks.
-    pub fn set_move(&mut self, (job, slot): &ShardKey, target: Option<Name>) {
-        let asked = self.member.moves.get(job).and_then(|slots| slots.get(slot));
+    pub fn set_move(&mut self, (job, record_index): &ShardId, target: Option<Name>) {
+        let asked = self.member.moves.get(job).and_then(|indexes| indexes.get(record_index));
         if asked == target.as_ref() || (asked.is_none() && self.moves >= MOST_MOVES) {
             return;
         }
         self.moves = self.moves + usize::from(target.is_some()) - usize::from(asked.is_some());
         let moves = &mut self.change().moves;
-        let slots = moves.entry(job.clone()).or_default();
-        slots.remove(slot);
-        slots.extend(target.map(|target| (*slot, target)));
-        if slots.is_empty() {
+        let indexes = moves.entry(job.clone()).or_default();
+        indexes.remove(record_index);
+        indexes.extend(target.map(|target| (*record_index, target)));
+        if indexes.is_empty() {
             moves.remove(job);
         }
     }
@@ -87,7 +87,7 @@ impl Profile {
         expired.iter().for_each(|job| self.clear_start_failure(job));
         if self.is_changed && !self.is_writing && self.resume_at <= now {
             (self.is_changed, self.is_writing) = (false, true);
-            io.commit(Writer::Member, vec![Op::Set(Key::Member(me.clone()), encode(&self.member), None)].into());
+            io.commit(Writer::Member, vec![Op::Set(NodeKey::Member(me.clone()), encode(&self.member), None)].into());
         }
     }
 

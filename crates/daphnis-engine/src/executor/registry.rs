@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use daphnis_model::{logs::AttemptId, record::Record, time::Millis};
 
 use super::{
-    agent::ShardKey,
+    agent::ShardId,
     io::{Effect, Halt, Io, Launch},
 };
 use crate::{
@@ -16,9 +16,9 @@ use crate::{
 };
 
 pub(super) struct Item {
-    pub shard: ShardKey,
+    pub shard: ShardId,
     pub revision: u32,
-    pub slot: SlotKind,
+    pub slot_kind: SlotKind,
     pub progress: Progress,
     pub ending: Option<Ending>,
     /// The record names an earlier session of this executor, so the present lease does not cover the attempt.
@@ -32,14 +32,14 @@ pub(super) struct Registry(BTreeMap<AttemptId, Item>);
 
 impl Registry {
     /// Starts an attempt whose claim is known to be stored.
-    pub fn start(&mut self, id: AttemptId, job: &Job, record: &Record, slot: SlotKind, io: &mut Io) {
+    pub fn start(&mut self, id: AttemptId, job: &Job, record: &Record, slot_kind: SlotKind, io: &mut Io) {
         let Some((work, attempt)) = record.work.as_ref().zip(record.attempt()) else { return };
         let lease_extension = attempt.lease_extension;
         let origin = job.origin(work.run, work.order);
-        let shard = origin.shard(id.slot);
-        let host = origin.roster.host(id.slot).map(|host| &**host);
+        let shard = origin.shard(id.record_index);
+        let host = origin.roster.host(id.record_index).map(|host| &**host);
         let param = origin.trigger.and_then(|trigger| trigger.param.as_ref()).or(origin.spec.param.as_ref());
-        let stopped = shard::stop_cause(job, id.slot, work);
+        let stopped = shard::stop_cause(job, id.record_index, work);
         io.emit(Effect::Start(Box::new(Launch {
             id,
             job: job.name.clone(),
@@ -57,11 +57,11 @@ impl Registry {
             lease_extension,
             own_worker: record.own_worker,
         })));
-        let (shard, halt) = ((job.name.clone(), id.slot), stopped.map(Halt::Ladder));
+        let (shard, halt) = ((job.name.clone(), id.record_index), stopped.map(Halt::Ladder));
         let item = Item {
             shard,
             revision: origin.revision,
-            slot,
+            slot_kind,
             progress: Progress::default(),
             ending: None,
             is_from_former_session: false,
@@ -111,7 +111,7 @@ impl Registry {
         self.0.values().filter(|item| item.ending.is_none())
     }
 
-    /// Of the attempts that still run, less those that the warden could not kill either.
+    /// Of the attempts that still run, less those that the supervisor could not kill either.
     pub fn shortest_lease_extension(&self) -> Option<Millis> {
         self.live().filter(|item| !item.progress.unkillable).map(|item| item.lease_extension).min()
     }

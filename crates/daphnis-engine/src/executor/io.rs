@@ -9,7 +9,7 @@ use daphnis_model::{
     Blob,
     fleet::MemberId,
     job::JobSpec,
-    layout::Key,
+    layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, StopCause},
@@ -54,7 +54,7 @@ pub enum Input {
     /// The answer to [`Effect::Renew`]: the store's clock at the write.
     Renewed(Result<Millis, Rejection>),
     /// This node may have changed. A watched key is also reported whenever its watch has been set or set again.
-    Changed(Key),
+    Changed(NodeKey),
     Checkpoint(AttemptId, Blob),
     /// The attempt's own limits have started the stop ladder.
     Stopping(AttemptId, StopCause),
@@ -70,15 +70,15 @@ pub enum Input {
 #[derive(Debug)]
 pub enum Effect {
     /// One at a time. It is tried until it succeeds, and sees every write whose reply came, or failed to, before it.
-    Read(Vec<Key>),
+    Read(Vec<NodeKey>),
     Commit(u64, Txn),
     /// A write to send at once, outside any batch.
     Renew(Txn),
-    Watch(Key),
-    Unwatch(Key),
+    Watch(NodeKey),
+    Unwatch(NodeKey),
     Start(Box<Launch>),
     Halt(AttemptId, Halt),
-    /// On the steady clock: when keepers kill their attempts, each later by its lease extension, and when the warden
+    /// On the steady clock: when keepers kill their attempts, each later by its lease extension, and when the supervisor
     /// kills the executor.
     Deadlines {
         attempts: Millis,
@@ -152,7 +152,7 @@ pub(super) enum Writer {
     Shard(Name, u32),
     Member,
     Placement,
-    Chore(Name),
+    Reconciliation(Name),
     Fold(Uid),
 }
 
@@ -160,12 +160,12 @@ pub(super) enum Writer {
 #[derive(Default)]
 pub(super) struct Io {
     effects: Vec<Effect>,
-    wanted: BTreeSet<Key>,
-    reading: BTreeSet<Key>,
+    wanted: BTreeSet<NodeKey>,
+    reading: BTreeSet<NodeKey>,
     writers: BTreeMap<u64, Writer>,
     last_write: u64,
-    watchers: BTreeMap<Key, u32>,
-    unset_watches: BTreeSet<Key>,
+    watchers: BTreeMap<NodeKey, u32>,
+    unset_watches: BTreeSet<NodeKey>,
 }
 
 impl Io {
@@ -173,25 +173,25 @@ impl Io {
         self.effects.push(effect);
     }
 
-    pub fn read(&mut self, key: Key) {
+    pub fn read(&mut self, key: NodeKey) {
         self.wanted.insert(key);
     }
 
     /// Whether an answer for `key` is still to come. While an answer is handed out, whether a newer one is.
-    pub fn is_reading(&self, key: &Key) -> bool {
+    pub fn is_reading(&self, key: &NodeKey) -> bool {
         self.wanted.contains(key) || self.reading.contains(key)
     }
 
     pub fn is_reading_jobs(&self) -> bool {
         // Keys sort as they are declared, with the namespace's level and the jobs first.
-        [&self.wanted, &self.reading].iter().any(|keys| keys.first().is_some_and(|key| *key < Key::Records))
+        [&self.wanted, &self.reading].iter().any(|keys| keys.first().is_some_and(|key| *key < NodeKey::Records))
     }
 
     pub fn is_quiet(&self) -> bool {
         self.wanted.is_empty() && self.reading.is_empty() && self.unset_watches.is_empty()
     }
 
-    pub fn take_read(&mut self) -> BTreeSet<Key> {
+    pub fn take_read(&mut self) -> BTreeSet<NodeKey> {
         std::mem::take(&mut self.reading)
     }
 
@@ -216,7 +216,7 @@ impl Io {
         std::mem::take(&mut self.writers).into_values().collect()
     }
 
-    pub fn watch(&mut self, key: Key) {
+    pub fn watch(&mut self, key: NodeKey) {
         let watchers = self.watchers.entry(key.clone()).or_default();
         *watchers += 1;
         if *watchers == 1 {
@@ -225,11 +225,11 @@ impl Io {
         }
     }
 
-    pub fn watch_is_set(&mut self, key: &Key) {
+    pub fn watch_is_set(&mut self, key: &NodeKey) {
         self.unset_watches.remove(key);
     }
 
-    pub fn unwatch(&mut self, key: Key) {
+    pub fn unwatch(&mut self, key: NodeKey) {
         match self.watchers.get_mut(&key) {
             Some(watchers @ 2..) => *watchers -= 1,
             Some(_) => {
@@ -242,7 +242,7 @@ impl Io {
     }
 
     /// A node that cannot be understood is reported, and harms nothing but what depends on it.
-    pub fn decode<T: DeserializeOwned>(&mut self, key: &Key, found: &Found) -> Result<Option<(T, Version)>, ()> {
+    pub fn decode<T: DeserializeOwned>(&mut self, key: &NodeKey, found: &Found) -> Result<Option<(T, Version)>, ()> {
         found.decode().map_err(|error| self.emit(Effect::Notice(format!("cannot read {}: {error}", key.path()))))
     }
 

@@ -11,7 +11,7 @@ use daphnis_model::{
 use crate::{
     Job,
     eligibility::Fleet,
-    node::agent::ShardKey,
+    executor::agent::ShardId,
     placement::{Goal, Need, place},
 };
 
@@ -20,17 +20,24 @@ use crate::{
 pub(super) struct Shape {
     rule: Placement,
     /// Each with the one executor that may own it, for `each_executor`.
-    slots: Vec<(u32, Option<Name>)>,
+    indexes: Vec<(u32, Option<Name>)>,
     pub follows_fleet: bool,
     pub revision: u32,
 }
 
 impl Shape {
     pub fn of(job: &Job) -> Self {
-        let host = |slot| job.control.rosters().find(|roster| roster.shard(slot).is_some())?.host(slot).cloned();
+        let host = |record_index| {
+            job.control.rosters().find(|roster| roster.shard(record_index).is_some())?.host(record_index).cloned()
+        };
         Self {
             rule: job.spec.placement.clone(),
-            slots: job.control.slots().into_iter().map(|slot| (slot, host(slot))).collect(),
+            indexes: job
+                .control
+                .record_indexes()
+                .into_iter()
+                .map(|record_index| (record_index, host(record_index)))
+                .collect(),
             follows_fleet: job.spec.shard_count().is_none(),
             revision: job.control.current.revision,
         }
@@ -41,7 +48,7 @@ impl Shape {
 struct Placed {
     /// What each shard adds to its owner's load.
     load: u64,
-    /// By slot. `None` if no executor is eligible.
+    /// By record index. `None` if no executor is eligible.
     owners: Vec<(u32, Option<MemberId>)>,
 }
 
@@ -61,21 +68,23 @@ impl Assignment {
     pub fn inherit<'a>(pages: impl Iterator<Item = (&'a MemberId, &'a Page)>) -> Self {
         let mut assignment = Self::default();
         for (member, page) in pages {
-            for (job, slots) in page {
+            for (job, indexes) in page {
                 assignment
                     .by_job
                     .entry(job.clone())
                     .or_default()
                     .owners
-                    .extend(slots.iter().map(|slot| (*slot, Some(member.clone()))));
+                    .extend(indexes.iter().map(|record_index| (*record_index, Some(member.clone()))));
             }
         }
         for (job, placed) in &mut assignment.by_job {
             // A leader that died between two writes may have left a shard with two owners.
             placed.owners.sort();
-            placed.owners.dedup_by_key(|(slot, _)| *slot);
-            for (slot, owner) in placed.owners.iter().filter_map(|(slot, owner)| Some((*slot, owner.clone()?))) {
-                assignment.by_member.entry(owner).or_default().entry(job.clone()).or_default().push(slot);
+            placed.owners.dedup_by_key(|(record_index, _)| *record_index);
+            for (record_index, owner) in
+                placed.owners.iter().filter_map(|(record_index, owner)| Some((*record_index, owner.clone()?)))
+            {
+                assignment.by_member.entry(owner).or_default().entry(job.clone()).or_default().push(record_index);
             }
         }
         assignment
@@ -93,7 +102,7 @@ impl Assignment {
         shapes: &BTreeMap<Name, Shape>,
         fleet: &Fleet,
         receivers: Option<&BTreeSet<MemberId>>,
-    ) -> Vec<(ShardKey, bool)> {
+    ) -> Vec<(ShardId, bool)> {
         let (gone, anywhere) = (Shape::default(), Placement::default());
         let ids: Vec<&MemberId> = fleet.matching(&anywhere).map(|(id, _)| id).collect();
         let number = |id: &MemberId| ids.binary_search(&id).ok();
@@ -125,21 +134,29 @@ impl Assignment {
         }
 
         let mut needs = Vec::new();
-        for (job, shape @ Shape { rule, slots, .. }, old) in &jobs {
+        for (job, shape @ Shape { rule, indexes, .. }, old) in &jobs {
             let load = u64::from(rule.load.unwrap_or(1));
             let [eligible, candidates] = &pools[&(rule, unable_to_start(*job, shape))];
             for executor in old.owners.iter().filter_map(|(_, owner)| number(owner.as_ref()?)) {
                 loads[executor] = loads[executor].saturating_sub(old.load);
             }
-            for executor in slots.iter().filter_map(|(_, host)| by_name.get(host.as_ref()?)) {
+            for executor in indexes.iter().filter_map(|(_, host)| by_name.get(host.as_ref()?)) {
                 loads[*executor] += load;
             }
-            let old_owner = |slot: &u32| {
-                let owner = old.owners[old.owners.binary_search_by_key(slot, |(slot, _)| *slot).ok()?].1.as_ref()?;
-                let target = fleet.members.get(owner)?.moves.get(*job).and_then(|moves| by_name.get(moves.get(slot)?));
+            let old_owner = |record_index: &u32| {
+                let owner = old.owners
+                    [old.owners.binary_search_by_key(record_index, |(record_index, _)| *record_index).ok()?]
+                .1
+                .as_ref()?;
+                let target =
+                    fleet.members.get(owner)?.moves.get(*job).and_then(|moves| by_name.get(moves.get(record_index)?));
                 target.copied().filter(|target| eligible.binary_search(target).is_ok()).or_else(|| number(owner))
             };
-            let owners = slots.iter().filter(|(_, host)| host.is_none()).map(|(slot, _)| old_owner(slot)).collect();
+            let owners = indexes
+                .iter()
+                .filter(|(_, host)| host.is_none())
+                .map(|(record_index, _)| old_owner(record_index))
+                .collect();
             needs.push(Need { load, eligible, candidates, owners });
         }
         let receivers: Option<BTreeSet<usize>> =
@@ -154,9 +171,9 @@ impl Assignment {
         let mut tended = Vec::new();
         for ((job, shape, old), need) in jobs.iter().zip(needs) {
             let mut free = need.owners.into_iter();
-            let owners = shape.slots.iter().map(|(slot, host)| {
+            let owners = shape.indexes.iter().map(|(record_index, host)| {
                 let executor = host.as_ref().map_or_else(|| free.next().flatten(), |host| by_name.get(host).copied());
-                (*slot, executor.map(|executor| ids[executor].clone()))
+                (*record_index, executor.map(|executor| ids[executor].clone()))
             });
             let new = Placed { load: need.load, owners: owners.collect() };
             if new.owners != old.owners {
@@ -169,16 +186,19 @@ impl Assignment {
         tended
     }
 
-    fn record(&mut self, job: &Name, old: &Placed, new: &Placed, tended: &mut Vec<(ShardKey, bool)>) {
-        let mut slots: BTreeMap<Option<&MemberId>, [Vec<u32>; 2]> = BTreeMap::new();
+    fn record(&mut self, job: &Name, old: &Placed, new: &Placed, tended: &mut Vec<(ShardId, bool)>) {
+        let mut indexes: BTreeMap<Option<&MemberId>, [Vec<u32>; 2]> = BTreeMap::new();
         for (side, placed) in [old, new].into_iter().enumerate() {
-            placed.owners.iter().for_each(|(slot, owner)| slots.entry(owner.as_ref()).or_default()[side].push(*slot));
+            placed
+                .owners
+                .iter()
+                .for_each(|(record_index, owner)| indexes.entry(owner.as_ref()).or_default()[side].push(*record_index));
         }
-        for (owner, [before, after]) in slots.into_iter().filter(|(_, [before, after])| before != after) {
+        for (owner, [before, after]) in indexes.into_iter().filter(|(_, [before, after])| before != after) {
             let Some(owner) = owner else {
                 for (these, others, is_tended) in [(&after, &before, true), (&before, &after, false)] {
-                    let differing = these.iter().filter(|slot| others.binary_search(slot).is_err());
-                    tended.extend(differing.map(|slot| ((job.clone(), *slot), is_tended)));
+                    let differing = these.iter().filter(|record_index| others.binary_search(record_index).is_err());
+                    tended.extend(differing.map(|record_index| ((job.clone(), *record_index), is_tended)));
                 }
                 if after.is_empty() {
                     self.homeless.remove(job)

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use daphnis_model::{
     control::Control,
     job::JobSpec,
-    layout::Key,
+    layout::NodeKey,
     name::{Name, Uid},
     txn::{Found, Version},
 };
@@ -43,7 +43,7 @@ impl Catalog {
 
     pub fn is_loading(&self, name: &Name, io: &Io) -> bool {
         self.followed.get(name).is_some_and(|entry| entry.staged.is_some())
-            || io.is_reading(&Key::Control(name.clone()))
+            || io.is_reading(&NodeKey::Control(name.clone()))
     }
 
     pub fn name(&self, uid: Uid) -> Option<&Name> {
@@ -61,7 +61,7 @@ impl Catalog {
     pub fn follow(&mut self, name: &Name, io: &mut Io) {
         if !self.follows(name) {
             self.followed.insert(name.clone(), Entry::default());
-            io.read(Key::Control(name.clone()));
+            io.read(NodeKey::Control(name.clone()));
         }
     }
 
@@ -74,14 +74,14 @@ impl Catalog {
     }
 
     /// Returns the name of a job that is now up to date.
-    pub fn on_read(&mut self, key: &Key, found: &Found, io: &mut Io) -> Option<Name> {
+    pub fn on_read(&mut self, key: &NodeKey, found: &Found, io: &mut Io) -> Option<Name> {
         let name = match key {
-            Key::Control(name) => name.clone(),
-            Key::Definition(uid, _) => self.names.get(uid)?.clone(),
+            NodeKey::Control(name) => name.clone(),
+            NodeKey::Definition(uid, _) => self.names.get(uid)?.clone(),
             _ => return None,
         };
         let entry = self.followed.get_mut(&name)?;
-        if let Key::Definition(uid, revision) = key {
+        if let NodeKey::Definition(uid, revision) = key {
             // One that is missing was pruned, and the watch on the control node is about to say so.
             let (spec, _) = io.decode(key, found).ok()??;
             entry.staged.as_mut().filter(|staged| staged.control.uid == *uid)?.definitions.insert(*revision, spec);
@@ -104,7 +104,7 @@ impl Catalog {
                 definitions.insert(job.control.current.revision, job.spec.clone());
             }
             for revision in control.revisions().into_iter().filter(|revision| !definitions.contains_key(revision)) {
-                io.read(Key::Definition(control.uid, revision));
+                io.read(NodeKey::Definition(control.uid, revision));
             }
             entry.staged = Some(Box::new(Staged { control, version, definitions }));
         }

@@ -1,6 +1,6 @@
 //! One executor process, less its I/O. The real executor and the simulator both drive this.
 //!
-//! Tell it what happened with [`Node::handle`], then call [`Node::advance`] and carry out the effects.
+//! Tell it what happened with [`StateMachine::handle`], then call [`StateMachine::advance`] and carry out the effects.
 
 mod agent;
 mod catalog;
@@ -20,7 +20,7 @@ use catalog::Catalog;
 use daphnis_model::{
     encode,
     fleet::{FleetOrders, Member, MemberId, NameHold, Page},
-    layout::Key,
+    layout::NodeKey,
     level::{Format, Level},
     name::Name,
     run::StopCause,
@@ -52,7 +52,7 @@ pub struct Config {
     pub has_remote_store: bool,
 }
 
-pub struct Node {
+pub struct StateMachine {
     me: MemberId,
     /// Who it was in its earlier sessions.
     former: BTreeSet<MemberId>,
@@ -92,14 +92,14 @@ struct Leaving {
     give_up_at: Option<Millis>,
 }
 
-impl Node {
+impl StateMachine {
     pub fn new(Config { registration, member, drain_timeout, has_remote_store }: Config) -> Self {
         let Registration { me, session_timeout, connecting, store_time } = registration;
         let mut io = Io::default();
-        for key in [Key::Format, Key::Controls, Key::FleetOrders, Key::Placement(me.clone())] {
+        for key in [NodeKey::Format, NodeKey::Controls, NodeKey::FleetOrders, NodeKey::Placement(me.clone())] {
             io.watch(key);
         }
-        io.read(Key::Members);
+        io.read(NodeKey::Members);
         let mut clock = ClockGuard::default();
         clock.observe(store_time.0, store_time.1, store_time.2);
         Self {
@@ -235,7 +235,7 @@ impl Node {
         self.io.flush()
     }
 
-    /// How long until [`Node::advance`] has something to do although nothing has happened.
+    /// How long until [`StateMachine::advance`] has something to do although nothing has happened.
     pub fn sleep_for(&self, now: Now) -> Millis {
         let now = Now { wall: self.clock.trusted(now.wall, now.steady), ..now };
         let lease = if self.has_lease { self.lease.lapses_at() } else { now.steady + self.lease.margin() / 2 };
@@ -255,10 +255,10 @@ impl Node {
     fn begin_new_session(&mut self, registration: Registration, now: Now) {
         let Registration { me, session_timeout, connecting, store_time } = registration;
         let before = std::mem::replace(&mut self.me, me);
-        self.io.unwatch(Key::Placement(before.clone()));
-        self.io.watch(Key::Placement(self.me.clone()));
+        self.io.unwatch(NodeKey::Placement(before.clone()));
+        self.io.watch(NodeKey::Placement(self.me.clone()));
         if let Some(predecessor) = self.predecessor.take() {
-            self.io.unwatch(Key::Member(predecessor));
+            self.io.unwatch(NodeKey::Member(predecessor));
         }
         if let Some(leader) = self.leader.take() {
             leader.resign(&mut self.io);
@@ -266,7 +266,7 @@ impl Node {
         for writer in self.io.restart() {
             self.on_committed(writer, &Err(Rejection::Unknown("the session has ended".into())), now);
         }
-        self.io.read(Key::Members);
+        self.io.read(NodeKey::Members);
         self.former.insert(before);
         self.pages.clear();
         self.agent.begin_new_session();
@@ -283,8 +283,8 @@ impl Node {
             self.report_skew(clock_skew);
             let hold = encode(&NameHold { incarnation: self.me.incarnation, clock_skew });
             let ops = vec![
-                Op::Check(Key::Member(self.me.clone()), None),
-                Op::Set(Key::NameHold(self.me.name.clone()), hold, None),
+                Op::Check(NodeKey::Member(self.me.clone()), None),
+                Op::Set(NodeKey::NameHold(self.me.name.clone()), hold, None),
             ];
             self.io.emit(Effect::Renew(ops.into()));
             self.lease.sent(now.steady);
@@ -304,11 +304,11 @@ impl Node {
             };
             self.io.emit(Effect::Notice(notice.into()));
         }
-        let mut executor = lease.warden_acts_at();
+        let mut executor = lease.supervisor_acts_at();
         if !has_lease {
             let registry = &mut self.agent.registry;
             registry.interrupt_overdue(now.steady - lease.lapses_at(), lease.margin(), &mut self.io);
-            // Until an attempt is overdue, the warden need only know that this process is not frozen.
+            // Until an attempt is overdue, the supervisor need only know that this process is not frozen.
             let overdue = registry.shortest_lease_extension().map_or(Millis::MAX, |extension| executor + extension);
             executor = overdue.min(now.steady + timeout / 2);
         }
@@ -362,42 +362,42 @@ impl Node {
         }
     }
 
-    fn on_changed(&mut self, key: Key) {
+    fn on_changed(&mut self, key: NodeKey) {
         self.io.watch_is_set(&key);
         match &key {
-            Key::Controls => {
-                self.catalog.names().for_each(|name| self.io.read(Key::Control(name.clone())));
+            NodeKey::Controls => {
+                self.catalog.names().for_each(|name| self.io.read(NodeKey::Control(name.clone())));
                 if self.leader.is_some() {
                     self.io.read(key);
                 }
             }
-            Key::Control(name) if self.catalog.follows(name) => self.io.read(key),
-            Key::Control(name) if self.leader.is_some() => self.catalog.follow(name, &mut self.io),
-            Key::Control(_) => {}
-            Key::Record(uid, slot) => {
+            NodeKey::Control(name) if self.catalog.follows(name) => self.io.read(key),
+            NodeKey::Control(name) if self.leader.is_some() => self.catalog.follow(name, &mut self.io),
+            NodeKey::Control(_) => {}
+            NodeKey::Record(uid, record_index) => {
                 if let Some(name) = self.catalog.name(*uid) {
-                    self.agent.on_record_changed((name.clone(), *slot));
+                    self.agent.on_record_changed((name.clone(), *record_index));
                 }
             }
-            Key::Receipt(_) => self.io.read(Key::Receipts),
+            NodeKey::Receipt(_) => self.io.read(NodeKey::Receipts),
             _ => self.io.read(key),
         }
     }
 
-    fn on_read(&mut self, key: &Key, found: Found, now: Now) {
+    fn on_read(&mut self, key: &NodeKey, found: Found, now: Now) {
         if let Some(leader) = &mut self.leader {
             leader.on_read(key, &found, &self.catalog, now, &mut self.io);
         }
         self.agent.on_fleet_read(key, &found, now, &mut self.io);
         match key {
-            Key::Format => {
+            NodeKey::Format => {
                 let level = self.io.decode::<Format>(key, &found).ok().flatten().map(|(format, _)| format.level);
                 if std::mem::replace(&mut self.level, level) != level {
                     self.agent.revisit_all();
                     self.handler_jobs.clone().keys().for_each(|job| self.tell_workers(job));
                 }
             }
-            Key::Control(_) | Key::Definition(..) => {
+            NodeKey::Control(_) | NodeKey::Definition(..) => {
                 let Some(name) = self.catalog.on_read(key, &found, &mut self.io) else { return };
                 self.agent.revisit_job(&name);
                 self.tell_workers(&name);
@@ -407,42 +407,42 @@ impl Node {
                 }
                 if (job.is_none() || self.leader.is_none())
                     && !self.agent.has_shards_of(&name)
-                    && !self.io.is_reading(&Key::Control(name.clone()))
+                    && !self.io.is_reading(&NodeKey::Control(name.clone()))
                 {
                     self.catalog.forget(&name);
                 }
             }
-            Key::Controls => {
+            NodeKey::Controls => {
                 for child in found.into_children() {
-                    if let Key::Control(name) = child {
+                    if let NodeKey::Control(name) = child {
                         self.catalog.follow(&name, &mut self.io);
                     }
                 }
             }
-            Key::Record(uid, slot) if !self.io.is_reading(key) => {
+            NodeKey::Record(uid, record_index) if !self.io.is_reading(key) => {
                 if let Some(job) = self.catalog.name(*uid).and_then(|name| self.catalog.job(name))
                     && let Ok(record) = agent::decode_record(key, &found, &mut self.io)
                 {
-                    self.agent.on_record(job, *slot, record);
+                    self.agent.on_record(job, *record_index, record);
                 }
             }
-            Key::Members => self.contend(found.into_children(), now),
-            Key::Member(member) => {
+            NodeKey::Members => self.contend(found.into_children(), now),
+            NodeKey::Member(member) => {
                 self.agent.on_member(member, found != Found::Missing);
                 if found == Found::Missing && self.predecessor.as_ref() == Some(member) {
-                    self.io.read(Key::Members);
+                    self.io.read(NodeKey::Members);
                 }
             }
-            Key::Placement(member) if *member == self.me => {
-                let known = self.pages.keys().map(|page| Key::Page(member.clone(), *page));
+            NodeKey::Placement(member) if *member == self.me => {
+                let known = self.pages.keys().map(|page| NodeKey::Page(member.clone(), *page));
                 known.chain(found.into_children()).for_each(|page| self.io.read(page));
             }
-            Key::Page(member, number) if *member == self.me => {
+            NodeKey::Page(member, number) if *member == self.me => {
                 if let Ok(page) = self.io.decode(key, &found) {
                     self.on_page(*number, page.map(|(page, _)| page));
                 }
             }
-            Key::FleetOrders => {
+            NodeKey::FleetOrders => {
                 let Ok(orders) = self.io.decode::<FleetOrders>(key, &found) else { return };
                 let orders = orders.unwrap_or_default().0;
                 let is_drained = Some(orders.drained.contains(&self.me.name));
@@ -465,10 +465,10 @@ impl Node {
         let old = self.pages.remove(&number).unwrap_or_default();
         let new = page.unwrap_or_default();
         for (page, other, placed) in [(&new, &old, true), (&old, &new, false)] {
-            for (job, slots) in page {
+            for (job, indexes) in page {
                 let kept = other.get(job).map_or(&[][..], Vec::as_slice);
-                for slot in slots.iter().filter(|slot| kept.binary_search(slot).is_err()) {
-                    self.agent.set_duty((job.clone(), *slot), Duty::Placed, placed);
+                for record_index in indexes.iter().filter(|record_index| kept.binary_search(record_index).is_err()) {
+                    self.agent.set_duty((job.clone(), *record_index), Duty::Placed, placed);
                 }
             }
         }
@@ -500,16 +500,16 @@ impl Node {
     }
 
     /// The leader latch: each member watches only the one before it.
-    fn contend(&mut self, members: Vec<Key>, now: Now) {
-        let members = members.into_iter().filter_map(|key| if let Key::Member(id) = key { Some(id) } else { None });
+    fn contend(&mut self, members: Vec<NodeKey>, now: Now) {
+        let members = members.into_iter().filter_map(|key| if let NodeKey::Member(id) = key { Some(id) } else { None });
         let mut ahead: Vec<_> = members.filter(|id| *id <= self.me).collect();
         ahead.sort();
         if ahead.pop().as_ref() != Some(&self.me) {
             return self.io.emit(Effect::Rejoin);
         }
         if let Some(predecessor) = ahead.last() {
-            self.io.watch(Key::Member(predecessor.clone()));
-            self.io.read(Key::Member(predecessor.clone()));
+            self.io.watch(NodeKey::Member(predecessor.clone()));
+            self.io.read(NodeKey::Member(predecessor.clone()));
         } else if self.leader.is_none() {
             let mut leader = Leader::new(self.me.clone(), &mut self.io);
             for name in self.catalog.names() {
@@ -518,13 +518,13 @@ impl Node {
             self.leader = Some(leader);
         }
         if let Some(former) = std::mem::replace(&mut self.predecessor, ahead.pop()) {
-            self.io.unwatch(Key::Member(former));
+            self.io.unwatch(NodeKey::Member(former));
         }
     }
 
     fn on_committed(&mut self, writer: Writer, result: &Result<(), Rejection>, now: Now) {
         match result {
-            Err(Rejection::Conflict(Key::Member(_))) => self.io.emit(Effect::Rejoin),
+            Err(Rejection::Conflict(NodeKey::Member(_))) => self.io.emit(Effect::Rejoin),
             Err(Rejection::Refused(reason)) if self.next_refusal_notice <= now.steady => {
                 self.next_refusal_notice = now.steady + MINUTE;
                 self.io.emit(Effect::Notice(format!("the store refuses writes, which are tried again: {reason}")));
@@ -532,8 +532,13 @@ impl Node {
             _ => {}
         }
         match (writer, &mut self.leader) {
-            (Writer::Shard(job, slot), _) => {
-                self.agent.on_committed((job, slot), result, self.clock.trusted(now.wall, now.steady), &mut self.io);
+            (Writer::Shard(job, record_index), _) => {
+                self.agent.on_committed(
+                    (job, record_index),
+                    result,
+                    self.clock.trusted(now.wall, now.steady),
+                    &mut self.io,
+                );
             }
             (Writer::Member, _) => self.agent.profile.on_committed(result, now.steady),
             (writer, Some(leader)) => leader.on_committed(writer, result, now, &mut self.io),

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use daphnis_model::{
     fleet::FleetOrders,
-    layout::Key,
+    layout::NodeKey,
     time::{Millis, SECOND},
     txn::Found,
 };
 
-use super::{agent::ShardKey, io::Io};
+use super::{agent::ShardId, io::Io};
 use crate::eligibility::Fleet;
 
 /// A view is used for this long for each executor in it, which bounds the reads a second whatever the fleet's size.
@@ -22,8 +22,8 @@ pub(super) struct Peers {
     /// On the steady clock.
     fresh_until: Option<Millis>,
     /// What has yet to be read for the next view.
-    unread: BTreeSet<Key>,
-    waiting: BTreeSet<ShardKey>,
+    unread: BTreeSet<NodeKey>,
+    waiting: BTreeSet<ShardId>,
 }
 
 impl Peers {
@@ -35,18 +35,18 @@ impl Peers {
         self.fleet.orders = orders;
     }
 
-    pub fn refresh_for(&mut self, shard: &ShardKey, io: &mut Io) {
+    pub fn refresh_for(&mut self, shard: &ShardId, io: &mut Io) {
         self.waiting.insert(shard.clone());
         if self.unread.is_empty() {
             self.fresh_until = None;
             self.fleet.members.clear();
-            self.unread.insert(Key::Members);
-            io.read(Key::Members);
+            self.unread.insert(NodeKey::Members);
+            io.read(NodeKey::Members);
         }
     }
 
     /// Returns the shards that waited, once the view is whole.
-    pub fn on_read(&mut self, key: &Key, found: &Found, now: Millis, io: &mut Io) -> BTreeSet<ShardKey> {
+    pub fn on_read(&mut self, key: &NodeKey, found: &Found, now: Millis, io: &mut Io) -> BTreeSet<ShardId> {
         if !self.unread.remove(key) {
             return BTreeSet::new();
         }
@@ -55,7 +55,7 @@ impl Peers {
                 self.unread.extend(members.iter().cloned());
                 members.iter().for_each(|member| io.read(member.clone()));
             }
-            (Key::Member(id), _) => {
+            (NodeKey::Member(id), _) => {
                 let member = io.decode(key, found).ok().flatten();
                 self.fleet.members.extend(member.map(|(member, _)| (id.clone(), member)));
             }

@@ -1,0 +1,176 @@
+//! The leader's upkeep of control nodes. A job with nothing unfinished costs nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use daphnis_model::{
+    layout::NodeKey,
+    name::Name,
+    time::Millis,
+    txn::{Found, Version},
+};
+
+use super::LeaderContext;
+use crate::{
+    Job, downstream,
+    edit::{Edit, Floor},
+    eligibility::Fleet,
+    executor::{
+        agent::decode_record,
+        catalog::Catalog,
+        io::{Io, Now, Writer},
+    },
+    reconcile::{self, Snapshot},
+    shard::{self, Stored},
+};
+
+/// Nobody watches records, so a job with unfinished orders is looked at after this long, then twice as long...
+const FIRST_PAUSE: Millis = 200;
+/// ...up to this.
+const LONGEST_PAUSE: Millis = 30_000;
+
+#[derive(Default)]
+pub(super) struct Reconciler {
+    jobs: BTreeMap<Name, Reconciliation>,
+    timers: BTreeSet<(Millis, Name)>,
+    floor: Option<Floor>,
+}
+
+#[derive(Default)]
+struct Reconciliation {
+    due: Option<Millis>,
+    wait: Millis,
+    /// The records read so far, since the control node was at this version.
+    snapshot: Option<(Version, BTreeMap<u32, Stored>)>,
+    is_writing: bool,
+}
+
+impl Reconciler {
+    pub fn on_job(&mut self, name: &Name, job: Option<&Job>, now: Now) {
+        let Some(job) = job else {
+            if let Some(due) = self.jobs.remove(name).and_then(|pending| pending.due) {
+                self.timers.remove(&(due, name.clone()));
+            }
+            return;
+        };
+        if let Some(pending) = self.jobs.get_mut(name) {
+            (pending.snapshot, pending.wait) = (None, 0);
+        }
+        let is_pinned = job.spec.shard_count().is_none();
+        if job.control.barrier().is_some() || job.control.deleted || is_pinned {
+            self.schedule(name.clone(), now.steady);
+        } else if reconcile::is_needed(job) || downstream::deadline(job).is_some() {
+            self.schedule(name.clone(), now.steady + FIRST_PAUSE);
+        }
+    }
+
+    /// Sets a time to look at the job, unless an earlier one is set.
+    pub fn schedule(&mut self, name: Name, at: Millis) {
+        let pending = self.jobs.entry(name.clone()).or_default();
+        if pending.due.is_none_or(|due| at < due) {
+            if let Some(later) = pending.due.replace(at) {
+                self.timers.remove(&(later, name.clone()));
+            }
+            self.timers.insert((at, name));
+        }
+    }
+
+    pub fn on_read(&mut self, key: &NodeKey, found: &Found, catalog: &Catalog, io: &mut Io) {
+        match key {
+            NodeKey::Floor => self.floor = io.decode(key, found).ok().flatten(),
+            // An answer that was asked for again may be older than the survey.
+            NodeKey::Record(uid, record_index) if !io.is_reading(key) => {
+                let Some(job) = catalog.name(*uid).and_then(|name| catalog.job(name)) else { return };
+                let Some((_, records)) = self.jobs.get_mut(&job.name).and_then(|pending| pending.snapshot.as_mut())
+                else {
+                    return;
+                };
+                if let Ok(record) = decode_record(key, found, io)
+                    && *record_index < job.control.extent
+                {
+                    records.insert(*record_index, record.unwrap_or_else(|| shard::unwritten(job)));
+                    if records.len() == job.control.extent as usize {
+                        self.schedule(job.name.clone(), Millis::MIN);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn on_committed(&mut self, name: Name, resume_at: Millis, io: &mut Io) {
+        if let Some(pending) = self.jobs.get_mut(&name) {
+            pending.is_writing = false;
+            io.read(NodeKey::Control(name.clone()));
+            io.read(NodeKey::Floor);
+            self.schedule(name, resume_at + FIRST_PAUSE);
+        }
+    }
+
+    pub fn next_wake(&self) -> Option<Millis> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    pub fn advance(&mut self, fleet: &Fleet, context: &mut LeaderContext<'_>) {
+        while self.timers.first().is_some_and(|(at, _)| *at <= context.now.steady) {
+            let Some((_, name)) = self.timers.pop_first() else { break };
+            let Some(mut pending) = self.jobs.remove(&name) else { continue };
+            pending.due = None;
+            let next = match context.catalog.fresh(&name, context.io) {
+                Some(job) if !pending.is_writing => self.attend(job, &mut pending, fleet, context),
+                _ => Some(FIRST_PAUSE),
+            };
+            if let Some(wait) = next {
+                self.jobs.insert(name.clone(), pending);
+                self.schedule(name, context.now.steady + wait.max(1));
+            }
+        }
+    }
+
+    /// Returns how long to wait before the next look, if one is needed.
+    fn attend(
+        &self,
+        job: &Job,
+        pending: &mut Reconciliation,
+        fleet: &Fleet,
+        context: &mut LeaderContext<'_>,
+    ) -> Option<Millis> {
+        let now = context.now.wall;
+        let mut edit = Edit::of(job, now);
+        downstream::expire(&mut edit, now);
+        if job.spec.shard_count().is_none() {
+            edit.set_hosts(&fleet.hosts(&job.spec.placement));
+        }
+        let extent = job.control.extent as usize;
+        let mut is_reading = false;
+        let txn = if edit.is_changed() && edit.check_size().is_ok() {
+            Some(edit.into_txn())
+        } else if !reconcile::is_needed(job) {
+            return downstream::deadline(job).map(|deadline| (deadline - now).min(LONGEST_PAUSE));
+        } else if let Some(floor) = self.floor
+            && let Some((_, records)) =
+                pending.snapshot.take_if(|(version, records)| *version == job.version && records.len() == extent)
+        {
+            reconcile::reconcile(job, &Snapshot { records: records.into_values().collect(), floor }, now)
+        } else {
+            if pending.snapshot.is_none() {
+                pending.snapshot = Some((job.version, BTreeMap::new()));
+                (0..job.control.extent)
+                    .for_each(|record_index| context.io.read(NodeKey::Record(job.control.uid, record_index)));
+            }
+            if self.floor.is_none() {
+                context.io.read(NodeKey::Floor);
+            }
+            is_reading = true;
+            None
+        };
+        if let Some(txn) = txn {
+            pending.is_writing = true;
+            context.commit(Writer::Reconciliation(job.name.clone()), txn);
+        }
+        if is_reading {
+            return Some(if extent == 0 { 1 } else { FIRST_PAUSE });
+        }
+        pending.wait = (pending.wait * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        Some(downstream::deadline(job).map_or(pending.wait, |deadline| pending.wait.min(deadline - now)))
+    }
+}
