@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use daphnis_model::api::RunRow;
+use daphnis_model::{api::RunRow, time::WallTime};
 use daphnis_testbed::now;
 
 use crate::{
@@ -77,8 +77,12 @@ async fn hold(rig: &Rig, load: u32, seconds: i64, options: &Options) -> Result<W
         "  processor time a run, in µs",
         format!("executors {executors:.0}, workers {workers:.0}, server {server:.0}, ZooKeeper {zookeeper:.0}"),
     );
-    let newest =
-        rig.fleet.json::<Vec<RunRow>>(&["runs", "j0", "--limit", "1"]).await?.pop().map_or(0, |run| run.run.at);
+    let newest = rig
+        .fleet
+        .json::<Vec<RunRow>>(&["runs", "j0", "--limit", "1"])
+        .await?
+        .pop()
+        .map_or(WallTime(0), |run| run.run.at);
     row("  age of the newest run in history", format!("{} ms", now() - newest));
     Ok(window)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use daphnis_model::time::{Millis, SECOND};
+use daphnis_model::time::{Millis, SECOND, WallTime};
 use daphnis_testbed::{now, process::Signal, wait_for};
 
 use crate::{
@@ -56,7 +56,7 @@ pub async fn saturn(options: &Options) -> Result<()> {
         rig.await_placement(3 * count).await?;
 
         // The old leader's shards start again only once a new leader has placed them.
-        let (leader, fire) = (rig.fleet.leader().await?, now() / SECOND * SECOND + SECOND);
+        let (leader, fire) = (rig.fleet.leader().await?, now().floor(SECOND) + SECOND);
         tokio::time::sleep(Duration::from_millis((fire + 500 - now()).unsigned_abs())).await;
         let crashed = now();
         rig.fleet.signal_executor(&leader, Signal::SIGKILL)?;
@@ -79,9 +79,10 @@ pub async fn saturn(options: &Options) -> Result<()> {
 }
 
 /// When the last of `count` starts happened that were not before `since`.
-async fn all_started(rig: &Rig, since: Millis, count: u32) -> Result<Millis> {
+async fn all_started(rig: &Rig, since: WallTime, count: u32) -> Result<WallTime> {
     let last = |starts: Vec<Start>| {
-        let times: Vec<Millis> = starts.iter().map(|start| start.started).filter(|started| *started >= since).collect();
+        let times: Vec<WallTime> =
+            starts.iter().map(|start| start.started).filter(|started| *started >= since).collect();
         times.iter().max().copied().filter(|_| times.len() >= count as usize)
     };
     witnessed(rig, "the shards to start", last).await
@@ -93,7 +94,7 @@ pub async fn crash(options: &Options) -> Result<()> {
         rig.fleet.apply(&jobs(1, |_| format!("shards: {}, param: 1h, {handler}", 3 * shards))).await?;
         rig.await_placement(3 * shards).await?;
         rig.fleet.ok(&["trigger", "j0"]).await?;
-        all_started(&rig, 0, 3 * shards).await?;
+        all_started(&rig, WallTime(0), 3 * shards).await?;
         let crashed = now();
         rig.fleet.signal_executor(&rig.fleet.leader().await?, Signal::SIGKILL)?;
         row(

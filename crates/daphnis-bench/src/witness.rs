@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
-use daphnis_model::time::{Millis, SECOND, Span, Zone, parse_instant};
+use daphnis_model::time::{Millis, SECOND, Span, WallTime, Zone, parse_instant};
 use daphnis_testbed::now;
 use daphnis_worker::{Context, Handler, Worker};
 
@@ -34,7 +34,7 @@ pub fn serve() -> Result<()> {
             lines.lock().unwrap_or_else(PoisonError::into_inner),
             "{job} {} {scheduled} {}",
             context.shard,
-            now()
+            now().0
         );
         async move {
             if let Some(length) =
@@ -51,8 +51,8 @@ pub fn serve() -> Result<()> {
 pub struct Start {
     pub job: u32,
     pub shard: u32,
-    pub scheduled: Millis,
-    pub started: Millis,
+    pub scheduled: WallTime,
+    pub started: WallTime,
 }
 
 pub fn read(folder: &Path) -> Result<Vec<Start>> {
@@ -73,8 +73,12 @@ fn parse(line: &str) -> Option<Start> {
     Some(Start {
         job,
         shard,
-        scheduled: scheduled.parse().ok().or_else(|| parse_instant(scheduled, &Zone::UTC).ok())?,
-        started: started.parse().ok().or_else(|| Some((started.parse::<f64>().ok()? * 1000.0) as Millis))?,
+        scheduled: scheduled.parse().ok().map(WallTime).or_else(|| parse_instant(scheduled, &Zone::UTC).ok())?,
+        started: started
+            .parse()
+            .ok()
+            .or_else(|| Some((started.parse::<f64>().ok()? * 1000.0) as Millis))
+            .map(WallTime)?,
     })
 }
 
@@ -92,7 +96,7 @@ pub struct Window {
 impl Window {
     /// Waits out `seconds` of fires from the next whole second, and the last one's stragglers.
     pub async fn watch(folder: &Path, due: i64, seconds: i64) -> Result<Self> {
-        let from = now() / SECOND * SECOND + SECOND;
+        let from = now().floor(SECOND) + SECOND;
         let until = from + seconds * SECOND;
         tokio::time::sleep(Span(until + SECOND - now()).duration() + FLUSH).await;
         let (mut seen, mut lateness) = (HashSet::new(), Vec::new());

@@ -6,7 +6,7 @@ use daphnis_model::{
     api::RunRow,
     count,
     run::State,
-    time::{Millis, SECOND, Span, to_the_second},
+    time::{Millis, SECOND, Span, WallTime, to_the_second},
 };
 use daphnis_testbed::{
     now,
@@ -21,7 +21,7 @@ use crate::{
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Moment {
-    pub at: Millis,
+    pub at: WallTime,
     pub what: String,
     pub is_fault: bool,
     /// Executors that may have died between finishing an attempt and recording it.
@@ -78,7 +78,7 @@ impl Finding {
         }
     }
 
-    pub(crate) fn mark(&mut self, what: String, victims: &[&str]) -> Millis {
+    pub(crate) fn mark(&mut self, what: String, victims: &[&str]) -> WallTime {
         let at = now();
         self.moments.push(Moment {
             at,
@@ -89,7 +89,7 @@ impl Finding {
         at
     }
 
-    pub(crate) fn note(&mut self, what: String) -> Millis {
+    pub(crate) fn note(&mut self, what: String) -> WallTime {
         let at = now();
         self.moments.push(Moment { at, what, is_fault: false, victims: Vec::new() });
         at
@@ -151,11 +151,11 @@ impl Finding {
     }
 
     /// Every second in `(after, through]` was due. Each shard must have finished it, and history must say so.
-    pub(crate) fn judge_fires(&mut self, ledger: &Ledger, history: &[RunRow], after: Millis, through: Millis) {
+    pub(crate) fn judge_fires(&mut self, ledger: &Ledger, history: &[RunRow], after: WallTime, through: WallTime) {
         let finished: BTreeSet<_> = ledger.notes(TICK, "end").into_iter().map(|end| (end.run.at, end.shard)).collect();
         let recorded: BTreeSet<_> =
             history.iter().filter(|run| run.state == State::Succeeded).map(|run| run.run.at).collect();
-        for fire in (after / SECOND + 1..=through / SECOND).map(|second| second * SECOND) {
+        for fire in (after.0 / SECOND + 1..=through.0 / SECOND).map(|second| WallTime(second * SECOND)) {
             self.fires_due += SHARDS;
             let unrun: Vec<_> = (0..SHARDS).filter(|shard| !finished.contains(&(fire, *shard))).collect();
             self.lost.extend(
@@ -174,11 +174,11 @@ mod tests {
 
     use super::*;
 
-    fn entry(event: &str, at: Millis, fence: u64, executor: &str) -> Entry {
-        let (job, run, executor) = (TICK.into(), RunId::fire(SECOND), executor.into());
+    fn entry(event: &str, at: i64, fence: u64, executor: &str) -> Entry {
+        let (job, run, executor) = (TICK.into(), RunId::fire(WallTime(SECOND)), executor.into());
         Entry {
             event: event.into(),
-            at,
+            at: WallTime(at),
             job,
             run,
             shard: 0,
@@ -194,7 +194,7 @@ mod tests {
     fn judged(entries: Vec<Entry>, victims: &[&str]) -> Finding {
         let mut finding = Finding::new(Scenario::Freeze, Span(6000));
         finding.mark("a fault".into(), victims);
-        finding.moments[0].at = 1100;
+        finding.moments[0].at = WallTime(1100);
         finding.judge_ledger(&Ledger(entries));
         finding
     }
@@ -216,7 +216,7 @@ mod tests {
     #[test]
     fn a_fire_that_a_shard_never_finished_is_lost() {
         let mut finding = judged(Vec::new(), &[]);
-        finding.judge_fires(&Ledger(vec![entry("end", 1100, 1, "a")]), &[], 500, 1500);
+        finding.judge_fires(&Ledger(vec![entry("end", 1100, 1, "a")]), &[], WallTime(500), WallTime(1500));
         assert_eq!((finding.fires_due, finding.lost.len()), (SHARDS, SHARDS as usize - 1));
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use daphnis_model::{
     api::RunRow,
-    time::{Millis, SECOND, Span},
+    time::{Millis, SECOND, Span, WallTime},
 };
 use daphnis_store::{ScratchRoot, Secret, ZooKeeperOptions};
 use daphnis_testbed::{Ensemble, Fleet, now, process::Signal, wait_for, wait_within, witness::Spell};
@@ -95,7 +95,7 @@ impl<'a> Rig<'a> {
     }
 
     /// Returns a time from which every fire of `TICK` is due.
-    async fn set_up(&mut self) -> Result<Millis> {
+    async fn set_up(&mut self) -> Result<WallTime> {
         self.fleet.start_server().await?;
         let names: Vec<String> =
             (1..=self.finding.scenario.executors()).map(|number| format!("executor-{number}")).collect();
@@ -128,14 +128,14 @@ impl<'a> Rig<'a> {
         self.await_long_alive_after(since).await
     }
 
-    async fn await_long_alive_after(&self, time: Millis) -> Result<()> {
+    async fn await_long_alive_after(&self, time: WallTime) -> Result<()> {
         let is_alive = async || {
             (self.long_spells().iter().filter(|spell| spell.last_seen > time).count() == SHARDS as usize).then_some(())
         };
         wait_within(self.patience(), "every long shard to be at work", is_alive).await
     }
 
-    pub async fn await_ticks_after(&self, time: Millis) -> Result<()> {
+    pub async fn await_ticks_after(&self, time: WallTime) -> Result<()> {
         let have_ticked = async || {
             let ends = self.fleet.ledger().notes(TICK, "end");
             (0..SHARDS).all(|shard| ends.iter().any(|end| end.shard == shard && end.run.at >= time)).then_some(())
@@ -168,13 +168,13 @@ impl<'a> Rig<'a> {
     }
 
     /// Marks the moment of a fault, which has to follow at once.
-    pub fn mark(&mut self, fault: String, victims: &[&str]) -> Millis {
+    pub fn mark(&mut self, fault: String, victims: &[&str]) -> WallTime {
         (self.say)(&fault);
         self.finding.mark(fault, victims)
     }
 
     /// Kills an executor's process alone, as a crash does. Returns when.
-    pub fn crash(&mut self, victim: &str) -> Result<Millis> {
+    pub fn crash(&mut self, victim: &str) -> Result<WallTime> {
         let pid = self.fleet.executor_pid(victim).with_context(|| format!("{victim} is not running"))?;
         let at = self.mark(format!("kill -9 of {victim}"), &[victim]);
         daphnis_testbed::process::send(pid, Signal::SIGKILL);
@@ -185,7 +185,7 @@ impl<'a> Rig<'a> {
     pub async fn expect_failover(
         &mut self,
         victim: &str,
-        since: Millis,
+        since: WallTime,
         before: &[Spell],
         needs_expiry: bool,
     ) -> Result<()> {
@@ -197,7 +197,7 @@ impl<'a> Rig<'a> {
     pub async fn expect_failover_within(
         &mut self,
         victim: &str,
-        since: Millis,
+        since: WallTime,
         before: &[Spell],
         limit: Millis,
     ) -> Result<()> {
@@ -261,7 +261,7 @@ impl<'a> Rig<'a> {
         self.stop_long().await
     }
 
-    async fn wind_down(&mut self, first_fire: Millis) -> Result<()> {
+    async fn wind_down(&mut self, first_fire: WallTime) -> Result<()> {
         let last_fire = now();
         self.fleet.ok(&["disable", TICK]).await?;
         let listing = ["runs", TICK, "--limit", "100000"];
@@ -269,7 +269,7 @@ impl<'a> Rig<'a> {
             self.fleet.json::<Vec<RunRow>>(&listing).await.ok()?.iter().all(|run| run.state.is_final()).then_some(())
         };
         let drained = self
-            .await_ticks_after(last_fire - last_fire % SECOND)
+            .await_ticks_after(last_fire.floor(SECOND))
             .await
             .and(wait_for("the last runs to end", has_ended).await);
         self.finding.judge_fires(

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use daphnis_model::time::{Millis, SECOND, Span};
+use daphnis_model::time::{Millis, SECOND, Span, WallTime};
 use daphnis_testbed::{LinkState, now, process::Signal, wait_for};
 
 use crate::{
@@ -279,7 +279,7 @@ async fn lose_replies(rig: &mut Rig<'_>) -> Result<()> {
 }
 
 /// The follower goes on answering pings for a while, so the victim's connection looks sound although it is not.
-async fn cut_off_follower(rig: &mut Rig<'_>, victim: &str) -> Result<Millis> {
+async fn cut_off_follower(rig: &mut Rig<'_>, victim: &str) -> Result<WallTime> {
     let follower = (rig.own_ensemble()?.leader().await? + 1) % rig.own_ensemble()?.size();
     for name in rig.fleet.names() {
         for (server, link) in rig.fleet.links(&name).iter().enumerate() {

@@ -5,7 +5,7 @@ use daphnis_model::{
     journal::{Receipt, RunFacts, Tally, What},
     name::Name,
     run::{RunId, RunKind, State},
-    time::Millis,
+    time::{Millis, WallTime},
 };
 
 use crate::edit::{Edit, Request, Runs};
@@ -14,7 +14,7 @@ use crate::edit::{Edit, Request, Runs};
 const KEPT_TALLIES: usize = 4096;
 
 /// Counts one receipt of `upstream`, and passes on to its dependants what that settles.
-pub fn count(upstream: &Name, receipt: &Receipt, tallies: &mut Vec<Tally>, dependants: &mut [Edit], now: Millis) {
+pub fn count(upstream: &Name, receipt: &Receipt, tallies: &mut Vec<Tally>, dependants: &mut [Edit], now: WallTime) {
     let known = tallies.iter().position(|tally| (tally.run, tally.order) == (receipt.run, receipt.order));
     let mut tally = match known {
         Some(index) => tallies.remove(index),
@@ -44,13 +44,13 @@ pub fn count(upstream: &Name, receipt: &Receipt, tallies: &mut Vec<Tally>, depen
 }
 
 /// When the wait for the other upstream jobs runs out.
-pub fn deadline(job: &crate::Job) -> Option<Millis> {
+pub fn deadline(job: &crate::Job) -> Option<WallTime> {
     let first = job.control.upstream.values().map(|success| success.seen_at).min()?;
     Some(first + job.spec.after.as_ref()?.within?.0)
 }
 
 /// Records the run as missed if its deadline has passed.
-pub fn expire(edit: &mut Edit, now: Millis) {
+pub fn expire(edit: &mut Edit, now: WallTime) {
     let Some(after) = edit.job.spec.after.as_ref().filter(|_| deadline(&edit.job).is_some_and(|at| at <= now)) else {
         return;
     };
@@ -60,7 +60,7 @@ pub fn expire(edit: &mut Edit, now: Millis) {
     miss(edit, cause);
 }
 
-fn latest_time(edit: &Edit) -> Millis {
+fn latest_time(edit: &Edit) -> WallTime {
     edit.job.control.upstream.values().map(|success| success.scheduled_at).max().unwrap_or_default()
 }
 

@@ -14,7 +14,7 @@ use daphnis_model::{
     limits::{CONTROL_BYTES, WAITING_TRIGGERS},
     name::{Name, Uid},
     run::{RunId, RunKind},
-    time::Millis,
+    time::{Millis, WallTime},
     txn::{Life, Op, Txn, Version},
 };
 
@@ -29,7 +29,7 @@ pub type Floor = (u64, Version);
 #[derive(Clone, Debug)]
 pub struct Edit {
     pub job: Job,
-    now: Millis,
+    now: WallTime,
     /// The control node as it is stored. A new job has none.
     stored: Option<Control>,
     pub(crate) ops: Vec<Op>,
@@ -62,8 +62,8 @@ pub struct Request {
 #[derive(Clone, Debug)]
 pub enum Runs {
     Manual,
-    Upstream { scheduled_at: Millis },
-    Backfill { first: Millis, last: Millis },
+    Upstream { scheduled_at: WallTime },
+    Backfill { first: WallTime, last: WallTime },
     Again { run: RunId, resume: BTreeMap<u32, Resume> },
 }
 
@@ -74,12 +74,12 @@ impl Request {
 }
 
 impl Edit {
-    pub fn of(job: &Job, now: Millis) -> Self {
+    pub fn of(job: &Job, now: WallTime) -> Self {
         Self { job: job.clone(), now, stored: Some(job.control.clone()), ops: Vec::new(), events: Vec::new() }
     }
 
     /// `hosts` are the executors eligible for `spec`.
-    pub fn create(name: Name, uid: Uid, spec: &JobSpec, hosts: &[Name], floor: Floor, now: Millis) -> Self {
+    pub fn create(name: Name, uid: Uid, spec: &JobSpec, hosts: &[Name], floor: Floor, now: WallTime) -> Self {
         let enabled = spec.enabled.unwrap_or(true);
         let control = Control {
             uid,

@@ -9,7 +9,7 @@ use daphnis_model::{
     name::Name,
     record::{Record, Waiting},
     run::RunId,
-    time::Millis,
+    time::{Millis, WallTime},
     txn::Version,
 };
 
@@ -69,10 +69,10 @@ impl Job {
     }
 
     /// How long after its scheduled time a fire is due. It is the same on every shard.
-    pub fn jitter(&self, spec: &JobSpec, fire: Millis) -> Millis {
+    pub fn jitter(&self, spec: &JobSpec, fire: WallTime) -> Millis {
         let Some(jitter) = spec.jitter.filter(|jitter| jitter.0 > 0) else { return 0 };
         let mut hash = fnv::FnvHasher::default();
-        hash.write(&fire.to_le_bytes());
+        hash.write(&fire.0.to_le_bytes());
         hash.write(self.name.as_bytes());
         // A fire is always due before the next one is scheduled, or the two would overlap.
         let window = spec.next_fire(fire).map_or(jitter.0, |next| jitter.0.min(next - fire));
@@ -80,7 +80,7 @@ impl Job {
     }
 
     /// The next fire of this record index that comes after `consumed`, with the revision that it belongs to.
-    pub fn next_fire(&self, record_index: u32, consumed: Millis) -> Option<(Millis, &Arc<JobSpec>)> {
+    pub fn next_fire(&self, record_index: u32, consumed: WallTime) -> Option<(WallTime, &Arc<JobSpec>)> {
         let periods = self.control.periods();
         periods.filter(|(period, _)| period.enabled && period.roster.shard(record_index).is_some()).find_map(
             |(period, end)| {
@@ -96,7 +96,7 @@ impl Job {
         record.waiting.iter().map(count).sum()
     }
 
-    pub fn event(&self, at: Millis, what: What) -> Event {
+    pub fn event(&self, at: WallTime, what: What) -> Event {
         Event { job: self.name.clone(), uid: self.control.uid, at, what }
     }
 }

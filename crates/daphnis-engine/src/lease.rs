@@ -6,22 +6,22 @@
 
 use std::collections::VecDeque;
 
-use daphnis_model::time::{Millis, SECOND};
+use daphnis_model::time::{Millis, Monotonic, SECOND};
 
 #[derive(Debug)]
 pub struct Lease {
     timeout: Millis,
     /// The session lasts at least `timeout` from here.
-    proven: Millis,
+    proven: Monotonic,
     /// When each was sent and acknowledged.
-    uncounted: VecDeque<(Millis, Millis)>,
-    in_flight: Option<Millis>,
-    next_renewal: Millis,
+    uncounted: VecDeque<(Monotonic, Monotonic)>,
+    in_flight: Option<Monotonic>,
+    next_renewal: Monotonic,
 }
 
 impl Lease {
     /// `connecting` is a time before the session was opened.
-    pub fn new(timeout: Millis, connecting: Millis) -> Self {
+    pub fn new(timeout: Millis, connecting: Monotonic) -> Self {
         Self { timeout, proven: connecting, uncounted: VecDeque::new(), in_flight: None, next_renewal: connecting }
     }
 
@@ -31,35 +31,35 @@ impl Lease {
     }
 
     /// From here nothing starts, and what runs gets the polite signal.
-    pub fn lapses_at(&self) -> Millis {
+    pub fn lapses_at(&self) -> Monotonic {
         self.kills_at() - self.margin()
     }
 
-    pub fn kills_at(&self) -> Millis {
+    pub fn kills_at(&self) -> Monotonic {
         self.supervisor_acts_at() - self.margin()
     }
 
-    pub fn supervisor_acts_at(&self) -> Millis {
+    pub fn supervisor_acts_at(&self) -> Monotonic {
         self.proven + self.timeout - self.margin()
     }
 
     /// The session was resumed on a connection that was opened after `time`. ZooKeeper's leader has to agree to that,
     /// so it counts at once.
-    pub fn connected(&mut self, time: Millis) {
+    pub fn connected(&mut self, time: Monotonic) {
         self.proven = self.proven.max(time);
     }
 
     /// `None` while one is in flight.
-    pub fn next_renewal(&self) -> Option<Millis> {
+    pub fn next_renewal(&self) -> Option<Monotonic> {
         self.in_flight.is_none().then_some(self.next_renewal)
     }
 
-    pub fn sent(&mut self, now: Millis) {
+    pub fn sent(&mut self, now: Monotonic) {
         self.in_flight = Some(now);
     }
 
     /// While `is_busy`, renewals come more often, so that running attempts survive a longer outage.
-    pub fn answered(&mut self, renewed: bool, is_busy: bool, now: Millis) {
+    pub fn answered(&mut self, renewed: bool, is_busy: bool, now: Monotonic) {
         let interval = (self.timeout / 8).min(if is_busy { SECOND } else { 2 * SECOND });
         // ZooKeeper's default tick is 2 s, and it grants no session shorter than two ticks.
         let tick = (self.timeout / 4).min(2 * SECOND);
@@ -80,33 +80,33 @@ mod tests {
     use super::*;
 
     fn renew(lease: &mut Lease, sent: Millis, acknowledged: Millis) {
-        lease.sent(sent);
-        lease.answered(true, false, acknowledged);
+        lease.sent(Monotonic(sent));
+        lease.answered(true, false, Monotonic(acknowledged));
     }
 
     #[test]
     fn a_renewal_counts_from_its_sending_once_one_sent_a_tick_later_is_acknowledged() {
-        let mut lease = Lease::new(30_000, 0);
+        let mut lease = Lease::new(30_000, Monotonic(0));
         renew(&mut lease, 1000, 9000);
         renew(&mut lease, 10_000, 10_001);
-        assert_eq!(lease.supervisor_acts_at(), 28_750);
+        assert_eq!(lease.supervisor_acts_at().0, 28_750);
         renew(&mut lease, 11_000, 11_001);
-        assert_eq!((lease.lapses_at(), lease.kills_at(), lease.supervisor_acts_at()), (27_250, 28_500, 29_750));
+        assert_eq!((lease.lapses_at().0, lease.kills_at().0, lease.supervisor_acts_at().0), (27_250, 28_500, 29_750));
     }
 
     #[test]
     fn a_resumed_session_counts_at_once() {
-        let mut lease = Lease::new(30_000, 0);
-        lease.connected(22_000);
-        assert_eq!(lease.lapses_at(), 48_250);
+        let mut lease = Lease::new(30_000, Monotonic(0));
+        lease.connected(Monotonic(22_000));
+        assert_eq!(lease.lapses_at().0, 48_250);
     }
 
     #[test]
     fn a_failed_renewal_proves_nothing() {
-        let mut lease = Lease::new(30_000, 0);
+        let mut lease = Lease::new(30_000, Monotonic(0));
         renew(&mut lease, 1000, 1001);
-        lease.sent(4000);
-        lease.answered(false, false, 4001);
-        assert_eq!(lease.supervisor_acts_at(), 28_750);
+        lease.sent(Monotonic(4000));
+        lease.answered(false, false, Monotonic(4001));
+        assert_eq!(lease.supervisor_acts_at().0, 28_750);
     }
 }

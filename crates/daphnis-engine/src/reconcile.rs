@@ -5,7 +5,7 @@ use daphnis_model::{
     encode,
     layout::NodeKey,
     record::{Attempt, Record},
-    time::Millis,
+    time::{Millis, WallTime},
     txn::{Op, Txn},
 };
 
@@ -36,7 +36,7 @@ pub fn is_needed(job: &Job) -> bool {
 }
 
 /// The next write that tidies the job, if there is one to make now.
-pub fn reconcile(job: &Job, snapshot: &Snapshot, now: Millis) -> Option<Txn> {
+pub fn reconcile(job: &Job, snapshot: &Snapshot, now: WallTime) -> Option<Txn> {
     let mut edit = Edit::of(job, now);
     if job.control.barrier().is_some() {
         settle(&mut edit, snapshot);
@@ -61,7 +61,7 @@ pub fn shards_left_by_stop(job: &Job, order: u64, snapshot: &Snapshot) -> u32 {
 }
 
 /// Does a leader's duty to the job's shards. Right only if no executor was registered after the survey was read.
-pub fn step_without_executors(job: &Job, snapshot: &Snapshot, now: Millis) -> Vec<Txn> {
+pub fn step_without_executors(job: &Job, snapshot: &Snapshot, now: WallTime) -> Vec<Txn> {
     let tend = |record_index: u32| {
         let (record, version) = snapshot.records.get(record_index as usize)?;
         // Only an executor stays long enough to count down the wait for such an attempt.
@@ -110,7 +110,7 @@ fn prune(edit: &mut Edit, job: &Job, snapshot: &Snapshot) {
         let work = record.work.iter().map(|work| (work.run.at, work.order));
         work.chain(record.waiting.iter().map(|waiting| (waiting.first.at, waiting.order))).collect::<Vec<_>>()
     };
-    let period_is_done = |period: &Period, end: Millis| {
+    let period_is_done = |period: &Period, end: WallTime| {
         let spec = job.revision(period.revision);
         all(&period.roster, &|_, record| {
             let has_fires =

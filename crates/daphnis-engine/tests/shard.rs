@@ -15,17 +15,17 @@ use daphnis_model::{
     name::Uid,
     record::Record,
     run::State,
-    time::{DAY, Millis, SECOND},
+    time::{DAY, Millis, SECOND, WallTime},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-const START: Millis = 1_792_500_000_000;
+const START: WallTime = WallTime(1_792_500_000_000);
 
 struct Shard {
     job: Job,
     record: Record,
-    owned_since: Millis,
+    owned_since: WallTime,
     has_slot: bool,
 }
 
@@ -38,7 +38,7 @@ impl Shard {
     }
 
     /// `verdict` ends the attempt, if there is one.
-    fn step(&mut self, now: Millis, verdict: Option<Verdict>) -> Step {
+    fn step(&mut self, now: WallTime, verdict: Option<Verdict>) -> Step {
         let me = MemberId { sequence: 1, name: "me".parse().unwrap(), incarnation: Uid(2) };
         let (progress, ending) = (
             Progress::default(),
@@ -80,7 +80,7 @@ fn transitions(step: &Step) -> Vec<&Transition> {
         .collect()
 }
 
-fn states(step: &Step) -> Vec<(Millis, State)> {
+fn states(step: &Step) -> Vec<(i64, State)> {
     transitions(step).iter().map(|transition| ((transition.run.id.at - START) / SECOND, transition.state)).collect()
 }
 
@@ -146,7 +146,7 @@ proptest! {
             let step = shard.step(now, ends.then_some(Verdict::Succeeded));
             for transition in transitions(&step).into_iter().filter(|transition| transition.state.is_final()) {
                 let last = transition.stretch.map_or(transition.run.id.at, |stretch| stretch.last);
-                for fire in (transition.run.id.at..=last).step_by(2000) {
+                for fire in (transition.run.id.at.0..=last.0).step_by(2000).map(WallTime) {
                     prop_assert_eq!(outcomes.insert(fire, transition.state), None);
                 }
             }

@@ -9,7 +9,7 @@ use daphnis_model::{
     layout::NodeKey,
     logs::AttemptId,
     name::Uid,
-    time::{Millis, SECOND, Span},
+    time::{Millis, Monotonic, SECOND, Span},
 };
 use daphnis_store::{Namespace, Watch};
 use futures_util::{
@@ -63,13 +63,13 @@ struct Driver<'a> {
     requests: FuturesUnordered<BoxFuture<'static, Result<Option<Input>>>>,
     watches: HashMap<NodeKey, Watch>,
     halts: HashMap<AttemptId, watch::Sender<Option<Halt>>>,
-    lease: watch::Sender<i64>,
+    lease: watch::Sender<Monotonic>,
 }
 
 pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Host) -> Result<Exit> {
     let (options, Host { id, folder, mut fork_server, mut link, monitor, predecessors }) = (joiner.options, host);
     let (inputs, mut inbox) = mpsc::unbounded_channel();
-    let (sessions, lease) = (watch::Sender::new(joined.clone()), watch::Sender::new(0));
+    let (sessions, lease) = (watch::Sender::new(joined.clone()), watch::Sender::new(Monotonic(0)));
     let session = CurrentSession(sessions.subscribe());
     for remains in predecessors {
         tokio::spawn(remains.outwait_survivors(session.clone()));
@@ -153,7 +153,7 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
         return Ok(exit);
     }
     // No attempt is left for the lease to guard, and the steps below may wait for a store that is away.
-    joiner.supervisor.send(Report::Deadline(clock::steady() + EXIT_TIME));
+    joiner.supervisor.send(Report::Deadline(clock::monotonic() + EXIT_TIME));
     // Requests in flight hold the session open.
     driver.requests.clear();
     let attempt::Services { journal, workers, spool, .. } = &*driver.attempts;
@@ -234,7 +234,7 @@ impl Driver<'_> {
                 let namespace = self.namespace.clone()?;
                 self.requests.push(Box::pin(async move {
                     let written = namespace.write_now(txn.ops).await;
-                    Ok(Some(Input::Renewed(written.map(|written| written.time.unwrap_or(clock::now().wall)))))
+                    Ok(Some(Input::Renewed(written.map(|written| written.time.unwrap_or(clock::wall())))))
                 }));
             }
             Effect::Watch(key) => {

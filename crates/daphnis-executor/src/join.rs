@@ -9,7 +9,7 @@ use daphnis_model::{
     fleet::{Member, MemberId, NameHold},
     layout::NodeKey,
     name::Uid,
-    time::{Millis, Span},
+    time::{Millis, Monotonic, Span},
     txn::{Life, Op},
 };
 use daphnis_store::{Error, Namespace, WriteError, new_uid};
@@ -70,7 +70,7 @@ impl Joiner<'_> {
     }
 
     async fn try_to_join(self, member: &Member, predecessors: &mut [Remains]) -> Result<Option<Joined>, Error> {
-        let connecting = clock::steady();
+        let connecting = clock::monotonic();
         let store = self.options.connector.connect().await?;
         let joined = async {
             let namespace = Namespace::open(&store, &self.options.namespace).await?;
@@ -91,7 +91,7 @@ impl Joiner<'_> {
         self,
         namespace: Namespace,
         member: &Member,
-        connecting: Millis,
+        connecting: Monotonic,
     ) -> Result<Option<Joined>, Error> {
         let (options, store, incarnation) = (self.options, &namespace.store, new_uid());
         let session_timeout = store.session_timeout().as_millis() as Millis;
@@ -105,7 +105,7 @@ impl Joiner<'_> {
         ];
         self.supervisor.send(Report::Joining(incarnation));
         self.recorder.record(Entry::Note(Note::Joining(incarnation)));
-        let sent = clock::steady();
+        let sent = clock::monotonic();
         let written = match store.write(&ops).await {
             Ok(written) => written,
             Err(WriteError::Conflict(0)) => return wait_for_name(options, &namespace).await.map(|()| None),
@@ -113,7 +113,7 @@ impl Joiner<'_> {
             Err(WriteError::Unknown(reason)) => return Err(Error::Unavailable(reason)),
             Err(error) => return Err(Error::Unusable(format!("cannot register: {error}"))),
         };
-        let store_time = (written.time.unwrap_or(clock::now().wall), sent, clock::steady());
+        let store_time = (written.time.unwrap_or(clock::wall()), sent, clock::monotonic());
         let me = find_member(&namespace, incarnation).await?.ok_or(Error::Ended)?;
         let granted = Span(session_timeout);
         tracing::info!(

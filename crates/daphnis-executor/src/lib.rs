@@ -102,7 +102,7 @@ fn describe(options: &Options, unhealthy: Option<String>) -> Member {
         pid: std::process::id(),
         version: env!("CARGO_PKG_VERSION").into(),
         level: Level::OWN,
-        started_at: clock::now().wall,
+        started_at: clock::wall(),
         unhealthy,
         ..Member::default()
     }

@@ -16,7 +16,7 @@ use daphnis_engine::executor::StateMachine;
 use daphnis_model::{
     journal::{Event, LATENESS_BUCKETS, What},
     layout::escape,
-    time::Millis,
+    time::{Millis, Monotonic},
     txn::Rejection,
 };
 use prometheus_client::{
@@ -51,8 +51,8 @@ struct Shared {
 
 #[derive(Default)]
 struct Pulse {
-    /// On the steady clock. `None` until the executor has joined.
-    lease_lapses_at: Option<Millis>,
+    /// On the monotonic clock. `None` until the executor has joined.
+    lease_lapses_at: Option<Monotonic>,
     is_unhealthy: bool,
     unanswered_writes: u32,
     /// Since when no write has got through, although some were sent.
@@ -161,7 +161,7 @@ impl Monitor {
         let pulse = self.pulse();
         let problem = match pulse.lease_lapses_at {
             None => "it has not joined the fleet\n",
-            Some(at) if at <= clock::steady() => "its lease has lapsed\n",
+            Some(at) if at <= clock::monotonic() => "its lease has lapsed\n",
             _ if pulse.is_unhealthy => "it can start nothing; `daphnis executors` says why\n",
             _ if pulse.is_waiting() && pulse.waiting_since.is_some_and(|since| since.elapsed() > STUCK) => {
                 "ZooKeeper takes none of its writes\n"
@@ -178,7 +178,7 @@ impl Monitor {
             let problem = "this needs the token that `daphnis secret --metrics` prints\n";
             return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response();
         }
-        let margin = self.pulse().lease_lapses_at.map_or(0, |at| (at - clock::steady()).max(0));
+        let margin = self.pulse().lease_lapses_at.map_or(0, |at| (at - clock::monotonic()).max(0));
         self.0.lease_margin.set(margin as f64 / 1000.0);
         self.0.ready.set(self.readiness().0.is_success().into());
         let mut text = String::new();

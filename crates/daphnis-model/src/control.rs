@@ -8,7 +8,7 @@ use crate::{
     Blob, is_default,
     name::{Name, Uid},
     run::RunId,
-    time::Millis,
+    time::{Millis, WallTime},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,7 +56,7 @@ pub struct IdempotentTrigger {
 /// Covers the fires after `from`, up to and including the next period's `from`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Period {
-    pub from: Millis,
+    pub from: WallTime,
     /// `from` has yet to be raised past the fires that shards consumed before they saw this period.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unsettled: bool,
@@ -117,7 +117,7 @@ pub struct Trigger {
     pub order: u64,
     pub run: RunId,
     /// The last fire of a backfill that starts at `run`; otherwise the time of `run`.
-    pub last: Millis,
+    pub last: WallTime,
     pub revision: u32,
     pub roster: Roster,
     /// The shards that take part, sorted, when not all do.
@@ -160,7 +160,7 @@ pub struct Resume {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
     pub order: u64,
-    pub through: Millis,
+    pub through: WallTime,
     /// As for a period. Until it is settled, a stop covers every fire already consumed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unsettled: bool,
@@ -172,25 +172,25 @@ pub struct Stop {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Success {
-    pub scheduled_at: Millis,
-    pub seen_at: Millis,
+    pub scheduled_at: WallTime,
+    pub seen_at: WallTime,
 }
 
 impl Control {
     /// Each period with the time of its end, oldest first.
-    pub fn periods(&self) -> impl Iterator<Item = (&Period, Millis)> {
+    pub fn periods(&self) -> impl Iterator<Item = (&Period, WallTime)> {
         let all = || self.past.iter().chain([&self.current]);
-        all().zip(all().skip(1).map(|next| next.from).chain([Millis::MAX]))
+        all().zip(all().skip(1).map(|next| next.from).chain([WallTime::MAX]))
     }
 
     /// No fire later than this may be consumed, until what is unsettled has been settled.
-    pub fn barrier(&self) -> Option<Millis> {
+    pub fn barrier(&self) -> Option<WallTime> {
         let periods = self.periods().filter(|(period, _)| period.unsettled).map(|(period, _)| period.from);
         periods.chain(self.stops.iter().filter(|stop| stop.unsettled).map(|stop| stop.through)).min()
     }
 
     /// The period of a fire that some shard has consumed.
-    pub fn period_of(&self, fire: Millis) -> &Period {
+    pub fn period_of(&self, fire: WallTime) -> &Period {
         let settled = self.periods().map(|(period, _)| period).take_while(|period| !period.unsettled);
         settled.filter(|period| period.from < fire).last().or(self.past.first()).unwrap_or(&self.current)
     }

@@ -13,7 +13,7 @@ use crate::{
     layout::{escape, unescape},
     level::Level,
     name::{Name, Uid},
-    time::Millis,
+    time::{Millis, WallTime},
 };
 
 /// One incarnation of an executor, which lasts as long as its session with the store. The lowest living id leads.
@@ -68,7 +68,7 @@ pub struct Member {
     pub version: String,
     #[serde(default)]
     pub level: Level,
-    pub started_at: Millis,
+    pub started_at: WallTime,
     pub session_timeout: Millis,
     /// It is on its way out, and takes no new work.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -12,7 +12,7 @@ use crate::{
     job::JobSpec,
     name::{Name, Uid},
     run::{RunId, State},
-    time::Millis,
+    time::{Millis, WallTime},
 };
 
 /// Events may reach history twice and in any order.
@@ -21,7 +21,7 @@ pub struct Event {
     /// With `uid`, a job. An event that is not about one says what it puts here.
     pub job: Name,
     pub uid: Uid,
-    pub at: Millis,
+    pub at: WallTime,
     pub what: What,
 }
 
@@ -62,7 +62,7 @@ pub enum What {
     GapOpened {},
     /// All that waited has been handed in, but for what is counted here.
     GapClosed {
-        from: Millis,
+        from: WallTime,
         /// Outcomes that are known only as ranges, without their attempts.
         folded: u64,
         dropped: u64,
@@ -128,7 +128,7 @@ pub const LATENESS_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stretch {
-    pub last: Millis,
+    pub last: WallTime,
     pub count: u64,
 }
 
@@ -142,12 +142,12 @@ pub struct AttemptFacts {
     pub stage: Option<Name>,
     pub executor: Name,
     pub state: State,
-    pub started_at: Millis,
+    pub started_at: WallTime,
     /// How long after it was due it started. Only the claim of a fire's first attempt has it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub late: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub ended_at: Option<Millis>,
+    pub ended_at: Option<WallTime>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub hook_only: bool,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -8,7 +8,7 @@ use crate::{
     is_default,
     name::Name,
     run::{RunId, StopCause},
-    time::Millis,
+    time::{Millis, WallTime},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,7 +17,7 @@ pub struct Record {
     pub seq: u64,
     /// The last fire consumed.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub fire: Millis,
+    pub fire: WallTime,
     /// The last trigger consumed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: u64,
@@ -44,7 +44,7 @@ impl Record {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Waiting {
     pub first: RunId,
-    pub last: Millis,
+    pub last: WallTime,
     /// The trigger, or 0 for fires.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: u64,
@@ -71,7 +71,7 @@ pub struct Work {
     pub failovers: u32,
     /// The end of a retry's backoff.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub not_before: Millis,
+    pub not_before: WallTime,
     /// The next attempt stands in for a lost one, and may take a failover slot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failing_over: bool,
@@ -104,7 +104,7 @@ impl Work {
 pub struct Attempt {
     pub holder: MemberId,
     pub fence: u64,
-    pub started_at: Millis,
+    pub started_at: WallTime,
     /// It runs `post_force_stop` and nothing else.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hook_only: bool,
@@ -142,13 +142,13 @@ pub struct Wait {
     /// What was left when this was written. It is a length, so that no two clocks have to agree.
     pub left: Millis,
     /// When the wait ends by the writer's wall clock. It is only shown to people.
-    pub until: Millis,
+    pub until: WallTime,
 }
 
 /// Every process of an attempt is gone, and its hooks have run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
-    pub at: Millis,
+    pub at: WallTime,
     pub verdict: Verdict,
     #[serde(default, skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,

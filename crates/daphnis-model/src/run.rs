@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::time::{Millis, SECOND, timestamp};
+use crate::time::{Millis, SECOND, WallTime, timestamp};
 
 words! {
     RunKind {
@@ -57,7 +57,7 @@ words! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId {
     /// The scheduled time, a whole second.
-    pub at: Millis,
+    pub at: WallTime,
     /// The order that began the run, or 0 for a fire.
     pub number: u64,
     pub kind: RunKind,
@@ -66,16 +66,16 @@ pub struct RunId {
 impl RunId {
     const TIME: &str = "%Y%m%dT%H%M%SZ";
 
-    pub fn fire(at: Millis) -> Self {
+    pub fn fire(at: WallTime) -> Self {
         Self { at, number: 0, kind: RunKind::Scheduled }
     }
 
-    pub fn new(kind: RunKind, at: Millis, number: u64) -> Self {
-        Self { at: at - at.rem_euclid(SECOND), number, kind }
+    pub fn new(kind: RunKind, at: WallTime, number: u64) -> Self {
+        Self { at: at.floor(SECOND), number, kind }
     }
 
     /// The run of the same series at another time.
-    pub fn at(self, at: Millis) -> Self {
+    pub fn at(self, at: WallTime) -> Self {
         Self { at, ..self }
     }
 }
@@ -97,7 +97,7 @@ impl FromStr for RunId {
         let parse = || {
             let (time, suffix) = text.split_once('-').map_or((text, None), |(time, suffix)| (time, Some(suffix)));
             let time = jiff::civil::DateTime::strptime(Self::TIME, time.to_uppercase()).ok()?;
-            let at = jiff::tz::Offset::UTC.to_timestamp(time).ok()?.as_millisecond();
+            let at = WallTime::from(jiff::tz::Offset::UTC.to_timestamp(time).ok()?);
             let Some(suffix) = suffix else { return Some(Self::fire(at)) };
             let (letter, number) = suffix.split_at_checked(1)?;
             let kinds = [RunKind::Manual, RunKind::Upstream, RunKind::Backfill];

@@ -1,10 +1,16 @@
 //! Instants, durations and zones.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{
+    fmt,
+    ops::{Add, Sub},
+    str::FromStr,
+    time::Duration,
+};
 
 use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
+use serde::{Deserialize, Serialize};
 
-/// Milliseconds: since 1970 for an instant, or a length of time.
+/// A duration in milliseconds. Instants have types of their own: [`WallTime`] and [`Monotonic`].
 pub type Millis = i64;
 
 pub const SECOND: Millis = 1000;
@@ -12,28 +18,90 @@ pub const MINUTE: Millis = 60 * SECOND;
 pub const HOUR: Millis = 60 * MINUTE;
 pub const DAY: Millis = 24 * HOUR;
 
+/// Defines an instant on one clock. Instants of different clocks can be neither compared nor subtracted.
+macro_rules! instant {
+    ($(#[$doc:meta])* $type:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $type(pub i64);
+
+        impl $type {
+            pub const MIN: Self = Self(i64::MIN);
+            pub const MAX: Self = Self(i64::MAX);
+        }
+
+        impl Add<Millis> for $type {
+            type Output = Self;
+
+            fn add(self, duration: Millis) -> Self {
+                Self(self.0.saturating_add(duration))
+            }
+        }
+
+        impl Sub<Millis> for $type {
+            type Output = Self;
+
+            fn sub(self, duration: Millis) -> Self {
+                Self(self.0.saturating_sub(duration))
+            }
+        }
+
+        impl Sub for $type {
+            type Output = Millis;
+
+            fn sub(self, earlier: Self) -> Millis {
+                self.0.saturating_sub(earlier.0)
+            }
+        }
+    };
+}
+
+instant! {
+    /// Milliseconds since 1970 on a wall clock. Schedules use it. It can step, and it differs between hosts.
+    WallTime
+}
+
+instant! {
+    /// Milliseconds on one host's monotonic clock, which never steps and counts suspend. Leases and timeouts use it.
+    /// It means nothing on another host, so it never goes into the store.
+    Monotonic
+}
+
+impl WallTime {
+    /// Rounds down to a multiple of `unit`.
+    pub fn floor(self, unit: Millis) -> Self {
+        self - self.0.rem_euclid(unit)
+    }
+}
+
+impl From<Timestamp> for WallTime {
+    fn from(time: Timestamp) -> Self {
+        Self(time.as_millisecond())
+    }
+}
+
 /// Clocks that differ by this much or more are reported.
 pub const NOTABLE_SKEW: Millis = 2 * SECOND;
 
-pub fn timestamp(at: Millis) -> Timestamp {
+pub fn timestamp(WallTime(at): WallTime) -> Timestamp {
     Timestamp::from_millisecond(at).unwrap_or(if at < 0 { Timestamp::MIN } else { Timestamp::MAX })
 }
 
 /// Like `2027-01-31T18:30:00Z`.
-pub fn to_the_second(at: Millis) -> String {
+pub fn to_the_second(at: WallTime) -> String {
     format!("{:.0}", timestamp(at))
 }
 
 /// Reads a time as users type it. One with no offset is in `zone`.
-pub fn parse_instant(text: &str, zone: &Zone) -> Result<Millis, String> {
+pub fn parse_instant(text: &str, zone: &Zone) -> Result<WallTime, String> {
     if let Ok(exact) = text.parse::<Timestamp>() {
-        return Ok(exact.as_millisecond());
+        return Ok(exact.into());
     }
     let local: jiff::civil::DateTime = text.parse().map_err(|_| {
         format!("`{text}` is not a time; write it like 2027-01-31T18:30:00Z, \"2027-01-31 18:30\" or 2027-01-31")
     })?;
     let exact = zone.0.to_ambiguous_timestamp(local).unambiguous();
-    exact.map(Timestamp::as_millisecond).map_err(|_| {
+    exact.map(WallTime::from).map_err(|_| {
         format!("`{text}` is skipped or repeated by a clock change in {zone}; add an offset, such as Z or +01:00")
     })
 }
@@ -122,7 +190,7 @@ pub struct Zone(pub(crate) TimeZone);
 impl Zone {
     pub const UTC: Self = Self(TimeZone::UTC);
 
-    pub fn local(&self, at: Millis) -> ZonedDateTime {
+    pub fn local(&self, at: WallTime) -> ZonedDateTime {
         timestamp(at).to_zoned_datetime(self.0.clone())
     }
 }

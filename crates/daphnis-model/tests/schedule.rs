@@ -4,12 +4,12 @@
 use daphnis_model::{
     job::JobSpec,
     schedule::Schedule,
-    time::{DAY, HOUR, MINUTE, Millis, Zone, parse_instant, to_the_second},
+    time::{DAY, HOUR, MINUTE, Millis, WallTime, Zone, parse_instant, to_the_second},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-fn at(text: &str) -> Millis {
+fn at(text: &str) -> WallTime {
     parse_instant(text, &Zone::UTC).unwrap()
 }
 

@@ -25,6 +25,7 @@ use axum_server::{
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
 use cluster::Cluster;
+use daphnis_clock::wall as now;
 use daphnis_model::{fleet::Server, level::Level, time::Millis};
 use daphnis_store::{Connector, Secret};
 use history::History;
@@ -169,8 +170,4 @@ async fn serve(listener: TcpListener, tls: Option<(PathBuf, PathBuf)>, router: a
             }
         }
     }
-}
-
-fn now() -> Millis {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis)
 }

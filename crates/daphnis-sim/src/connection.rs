@@ -108,7 +108,7 @@ impl World {
         let is_reachable = self.hosts[host].cut_until <= self.now;
         if let Some((_, heard)) = self.hosts[host].session.as_mut().filter(|(id, _)| is_reachable && *id == me) {
             *heard = self.now;
-            self.reply(host, Input::Connected(self.now));
+            self.reply(host, Input::Connected(self.monotonic()));
         }
         for key in watches {
             self.reply(host, Input::Changed(key));

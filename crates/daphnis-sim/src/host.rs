@@ -12,7 +12,7 @@ use daphnis_model::{
     level::Level,
     logs::AttemptId,
     name::Name,
-    time::{Millis, SECOND},
+    time::{Millis, SECOND, WallTime},
 };
 use fastrand::Rng;
 
@@ -25,10 +25,10 @@ pub struct Host {
     pub name: Name,
     pub member: Member,
     pub skew: Millis,
-    pub cut_until: Millis,
-    pub frozen_until: Millis,
+    pub cut_until: WallTime,
+    pub frozen_until: WallTime,
     /// The session that the store holds for this name, and when it last heard of it.
-    pub session: Option<(MemberId, Millis)>,
+    pub session: Option<(MemberId, WallTime)>,
     pub life: Option<Executor>,
     /// What the present executor process keeps on the disk.
     pub kept: Unreleased,
@@ -51,10 +51,10 @@ pub struct Executor {
     pub watches: BTreeSet<NodeKey>,
     pub view: Zxid,
     /// Requests and replies keep their order.
-    pub last_request: Millis,
-    pub last_reply: Millis,
-    wake: Millis,
-    pub deadlines: (Millis, Millis),
+    pub last_request: WallTime,
+    pub last_reply: WallTime,
+    wake: WallTime,
+    pub deadlines: (WallTime, WallTime),
     pub processes: BTreeMap<AttemptId, Process>,
 }
 
@@ -72,8 +72,8 @@ impl Host {
             name,
             member,
             skew: rng.i64(-3..=3) * rng.i64(0..SECOND),
-            cut_until: 0,
-            frozen_until: 0,
+            cut_until: WallTime(0),
+            frozen_until: WallTime(0),
             session: None,
             life: None,
             kept: Unreleased::default(),
@@ -100,10 +100,10 @@ impl Executor {
             is_rejoining: false,
             watches: BTreeSet::new(),
             view,
-            last_request: 0,
-            last_reply: 0,
-            wake: Millis::MAX,
-            deadlines: (0, 0),
+            last_request: WallTime(0),
+            last_reply: WallTime(0),
+            wake: WallTime::MAX,
+            deadlines: Default::default(),
             processes: BTreeMap::new(),
         }
     }
@@ -115,7 +115,7 @@ impl Executor {
 
 impl World {
     /// Does `action` at `time`, if the host's present executor process lives to see it.
-    pub fn in_life(&mut self, host: usize, time: Millis, action: impl FnOnce(&mut Self) + 'static) {
+    pub fn in_life(&mut self, host: usize, time: WallTime, action: impl FnOnce(&mut Self) + 'static) {
         let pid = self.hosts[host].life.as_ref().map(|life| life.pid);
         self.at(time, move |world| {
             if pid.is_some() && world.hosts[host].life.as_ref().map(|life| life.pid) == pid {
@@ -125,11 +125,11 @@ impl World {
     }
 
     pub fn clocks(&self, host: usize) -> Now {
-        Now { wall: self.now + self.hosts[host].skew, steady: self.now }
+        Now { wall: self.now + self.hosts[host].skew, monotonic: self.monotonic() }
     }
 
     /// Does `action` at `time`, unless the executor has given up its present session by then.
-    pub fn in_session(&mut self, host: usize, time: Millis, action: impl FnOnce(&mut Self) + 'static) {
+    pub fn in_session(&mut self, host: usize, time: WallTime, action: impl FnOnce(&mut Self) + 'static) {
         let session = move |world: &Self| {
             world.hosts[host].life.as_ref().filter(|life| !life.is_rejoining).map(|life| life.me.sequence)
         };
@@ -147,13 +147,13 @@ impl World {
         self.wake(host, self.now);
     }
 
-    fn wake(&mut self, host: usize, time: Millis) {
+    fn wake(&mut self, host: usize, time: WallTime) {
         let time = time.max(self.hosts[host].frozen_until);
         let Some(life) = self.hosts[host].life.as_mut().filter(|life| time < life.wake) else { return };
         life.wake = time;
         self.in_life(host, time, move |world| {
             if let Some(life) = world.hosts[host].life.as_mut().filter(|life| life.wake == time) {
-                life.wake = Millis::MAX;
+                life.wake = WallTime::MAX;
                 world.turn(host);
             }
         });
@@ -201,7 +201,9 @@ impl World {
                 .request(host, move |world| _ = world.hosts[host].life.as_mut().map(|life| life.watches.remove(&key))),
             Effect::Start(launch) => self.start_process(host, *launch),
             Effect::Halt(id, halt) => self.halt_process(host, id, halt),
-            Effect::Deadlines { attempts, executor } => self.set_deadlines(host, (attempts, executor)),
+            Effect::Deadlines { attempts, executor } => {
+                self.set_deadlines(host, (WallTime(attempts.0), WallTime(executor.0)))
+            }
             Effect::Handlers(..) => {}
             Effect::Keep(note) => self.keep(host, note),
             Effect::Rejoin => self.lose_session(host),
@@ -216,7 +218,7 @@ impl World {
         }
     }
 
-    fn set_deadlines(&mut self, host: usize, deadlines: (Millis, Millis)) {
+    fn set_deadlines(&mut self, host: usize, deadlines: (WallTime, WallTime)) {
         let Some(life) = &mut self.hosts[host].life else { return };
         let old = std::mem::replace(&mut life.deadlines, deadlines);
         let current =

@@ -16,7 +16,7 @@ use daphnis_model::{
     level::{Format, Level},
     name::{Name, Uid},
     record::Record,
-    time::{Millis, SECOND},
+    time::{Millis, SECOND, WallTime},
     txn::{Op, Txn},
 };
 use serde_json::{Value, json};
@@ -77,7 +77,7 @@ impl World {
     }
 
     /// Servers have clocks of their own.
-    fn server_time(&mut self) -> Millis {
+    fn server_time(&mut self) -> WallTime {
         self.now + self.pick(&[0, 0, -2 * SECOND, 2 * SECOND])
     }
 

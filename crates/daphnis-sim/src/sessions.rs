@@ -11,7 +11,7 @@ use daphnis_model::{
     level::Level,
     name::Uid,
     record::Record,
-    time::{Millis, SECOND},
+    time::{Millis, SECOND, WallTime},
     txn::{Life, Op},
 };
 
@@ -37,7 +37,7 @@ impl World {
         let (me, drain_timeout) = (registration.me.clone(), self.rng.bool().then_some(2 * SECOND));
         let has_remote_store = member.level >= Level::OUTAGES;
         let machine = StateMachine::new(Config { registration, member, drain_timeout, has_remote_store });
-        (self.hosts[host].frozen_until, self.hosts[host].is_unhealthy) = (0, false);
+        (self.hosts[host].frozen_until, self.hosts[host].is_unhealthy) = (WallTime(0), false);
         self.hosts[host].life = Some(Executor::new(me, self.new_id(), machine, self.store.latest()));
         self.turn(host);
     }
@@ -55,8 +55,8 @@ impl World {
         _ = self.commit("", &nodes.map(|(key, data)| Op::Create(key, data, Life::Ephemeral)).to_vec().into());
         self.hosts[host].session = Some((me.clone(), self.now));
         self.expire(host, me.clone());
-        let (session_timeout, store_time) = (member.session_timeout, (self.now, self.now, self.now));
-        Registration { me, session_timeout, connecting: self.now, store_time }
+        let (session_timeout, store_time) = (member.session_timeout, (self.now, self.monotonic(), self.monotonic()));
+        Registration { me, session_timeout, connecting: self.monotonic(), store_time }
     }
 
     /// An old executor keeps nothing on its disk.
@@ -90,7 +90,7 @@ impl World {
         let registration = self.register(host, &member);
         let Some(life) = &mut self.hosts[host].life else { return };
         (life.me, life.view, life.is_rejoining) = (registration.me.clone(), self.store.latest(), false);
-        (life.last_request, life.last_reply) = (0, 0);
+        (life.last_request, life.last_reply) = Default::default();
         self.totals.attempts_kept += life.processes.len() as u64;
         life.inbox.push(Input::Rejoined(registration));
         self.turn(host);

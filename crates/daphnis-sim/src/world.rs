@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use daphnis_model::{
     layout::NodeKey,
     level::Level,
-    time::{Millis, SECOND},
+    time::{Millis, Monotonic, SECOND, WallTime},
     txn::Txn,
 };
 use fastrand::Rng;
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// 2027-01-01, so that times look like times.
-const START: Millis = 1_798_761_600_000;
+const START: WallTime = WallTime(1_798_761_600_000);
 const TROUBLE: Millis = 30 * SECOND;
 /// The longest attempt that nothing stops.
 pub const HANG: Millis = 25 * SECOND;
@@ -32,7 +32,7 @@ const PATIENCE: Millis = 900 * SECOND;
 type Action = Box<dyn FnOnce(&mut World)>;
 
 pub struct World {
-    pub now: Millis,
+    pub now: WallTime,
     pub rng: Rng,
     pub settings: Settings,
     pub session_timeout: Millis,
@@ -45,12 +45,12 @@ pub struct World {
     pub is_troubled: bool,
     /// Out of 1000 writes.
     pub lost_replies: u32,
-    pub last_disturbance: Millis,
+    pub last_disturbance: WallTime,
     /// The end of the latest outage of the whole store.
-    pub store_down_until: Millis,
+    pub store_down_until: WallTime,
     pub traffic: Traffic,
     last_id: u64,
-    agenda: BTreeMap<(Millis, u64), Action>,
+    agenda: BTreeMap<(WallTime, u64), Action>,
 }
 
 impl World {
@@ -70,12 +70,17 @@ impl World {
             checker: Checker::default(),
             totals: Totals::default(),
             is_troubled: true,
-            last_disturbance: 0,
-            store_down_until: 0,
+            last_disturbance: WallTime(0),
+            store_down_until: WallTime(0),
             traffic: Traffic::default(),
             last_id: 0,
             agenda: BTreeMap::new(),
         }
+    }
+
+    /// Every simulated host has this one monotonic clock, which reads the same number as the true time.
+    pub fn monotonic(&self) -> Monotonic {
+        Monotonic(self.now.0)
     }
 
     pub fn new_id(&mut self) -> u64 {
@@ -83,7 +88,7 @@ impl World {
         self.last_id
     }
 
-    pub fn at(&mut self, time: Millis, action: impl FnOnce(&mut Self) + 'static) {
+    pub fn at(&mut self, time: WallTime, action: impl FnOnce(&mut Self) + 'static) {
         let id = self.new_id();
         self.agenda.insert((time.max(self.now), id), Box::new(action));
     }
@@ -159,7 +164,7 @@ impl World {
 
         self.trace(|| "the faults end".into());
         self.heal();
-        let last_cut = self.hosts.iter().map(|host| host.cut_until).fold(self.now, Millis::max);
+        let last_cut = self.hosts.iter().map(|host| host.cut_until).fold(self.now, WallTime::max);
         self.run_for(last_cut - self.now + HEALING)?;
         let healed = self.now;
         self.run_until(Promise::Heals, |world| world.checker.silent_shard(healed))?;

@@ -3,7 +3,6 @@
 //! [`Store`] is a session that speaks in paths. [`Namespace`] puts typed keys and group commit on top of one.
 
 mod batch;
-mod clock;
 mod departure;
 mod embedded;
 mod namespace;
@@ -13,10 +12,9 @@ mod zookeeper;
 use std::time::Duration;
 
 use async_trait::async_trait;
-pub use clock::steady_time;
 use daphnis_model::{
     name::Uid,
-    time::Millis,
+    time::{Millis, Monotonic, WallTime},
     txn::{Found, Op},
 };
 pub use embedded::Embedded;
@@ -45,8 +43,8 @@ pub trait Store: Send + Sync {
     /// As granted, which may differ from what was asked for.
     fn session_timeout(&self) -> Duration;
 
-    /// A [`steady_time`] from before the present connection was made. The session lasts for its timeout from then.
-    fn connected_at(&self) -> Option<Millis> {
+    /// A monotonic time from before the present connection was made. The session lasts for its timeout from then.
+    fn connected_at(&self) -> Option<Monotonic> {
         None
     }
 
@@ -72,7 +70,7 @@ pub enum Read {
 #[derive(Debug, Default)]
 pub struct Written {
     /// The store's clock, if something was set.
-    pub time: Option<Millis>,
+    pub time: Option<WallTime>,
 }
 
 /// Watches until it is dropped.

@@ -7,6 +7,7 @@ use daphnis_model::{
     journal::{Event, What},
     layout::NodeKey,
     name::{Name, Uid},
+    time::WallTime,
     txn::{Found, Life, Op, Rejection, Txn},
 };
 use daphnis_store::{Connector, Embedded, Error, Namespace, Read, Secret, Store, WriteError, ZooKeeperOptions};
@@ -145,7 +146,8 @@ async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector:
             4 => Op::Check(NodeKey::Tally(Uid(record_index.into())), None),
             _ => Op::Check(NodeKey::Floor, Some(0)),
         };
-        let events = vec![Event { job: name("job"), uid: Uid(1), at: record_index.into(), what: What::Deleted {} }];
+        let events =
+            vec![Event { job: name("job"), uid: Uid(1), at: WallTime(record_index.into()), what: What::Deleted {} }];
         space.commit(Txn { ops: vec![guard, Op::put(NodeKey::Record(Uid(1), record_index), Vec::new(), None)], events })
     });
     let results = join_all(commits).await;
@@ -165,14 +167,14 @@ async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector:
     assert_eq!(space.children(NodeKey::Records).await.unwrap().len(), stored.len());
     let batches = space.get_all::<Vec<Event>>(&space.children(NodeKey::Journal).await.unwrap()).await.unwrap();
     let mut journalled: Vec<i64> =
-        batches.into_iter().flat_map(|batch| batch.unwrap().0).map(|event| event.at).collect();
+        batches.into_iter().flat_map(|batch| batch.unwrap().0).map(|event| event.at.0).collect();
     journalled.sort();
     assert_eq!(journalled, stored);
 }
 
 async fn writes_that_are_ready_together_share_one_journal_node(connector: &dyn Connector) {
     let space = Namespace::open(&connector.connect().await.unwrap(), &name("group")).await.unwrap();
-    let event = Event { job: name("job"), uid: Uid(1), at: 0, what: What::Deleted {} };
+    let event = Event { job: name("job"), uid: Uid(1), at: WallTime(0), what: What::Deleted {} };
     let commit = |record_index| {
         space.commit(Txn {
             ops: vec![Op::put(NodeKey::Record(Uid(1), record_index), Vec::new(), None)],

@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+pub use daphnis_clock::wall as now;
 pub use ensemble::Ensemble;
 pub use fleet::{Fleet, Output};
 pub use link::{Link, LinkState};
@@ -40,9 +41,4 @@ pub async fn wait_within<T>(limit: Duration, what: &str, mut ask: impl AsyncFnMu
 pub fn free_address() -> Result<SocketAddr> {
     let host = Ipv4Addr::new(127, fastrand::u8(2..), fastrand::u8(..), fastrand::u8(1..255));
     Ok(TcpListener::bind((host, 0))?.local_addr()?)
-}
-
-/// Milliseconds since 1970.
-pub fn now() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
 }

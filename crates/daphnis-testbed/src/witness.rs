@@ -14,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use daphnis_model::{
     run::RunId,
-    time::{Millis, Span},
+    time::{Millis, Span, WallTime},
 };
 use daphnis_worker::{Handler, Worker};
 use serde::{Deserialize, Serialize};
@@ -33,7 +33,7 @@ const HEARTBEAT: Duration = Duration::from_millis(100);
 pub struct Entry {
     /// `start`, `alive`, `end`, `overlap`, or whatever a job or a hook chose to note.
     pub event: String,
-    pub at: Millis,
+    pub at: WallTime,
     pub job: String,
     pub run: RunId,
     pub shard: u32,
@@ -49,7 +49,7 @@ pub struct Entry {
 #[derive(Clone, Debug)]
 pub struct Spell {
     pub start: Entry,
-    pub last_seen: Millis,
+    pub last_seen: WallTime,
     pub is_finished: bool,
 }
 
@@ -69,7 +69,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
         |name: &str| std::env::var(format!("DAPHNIS_{name}")).context("a witness runs only as a job of a drill");
     let witness = Witness::new(Entry {
         event: String::new(),
-        at: 0,
+        at: WallTime::default(),
         job: variable("JOB")?,
         run: variable("RUN")?.parse().map_err(anyhow::Error::msg)?,
         shard: variable("SHARD")?.parse()?,
@@ -96,7 +96,7 @@ fn serve() -> Result<()> {
     let witness = |context: &daphnis_worker::Context| {
         Witness::new(Entry {
             event: String::new(),
-            at: 0,
+            at: WallTime::default(),
             job: context.job.clone(),
             run: context.run.parse().map_err(anyhow::Error::msg)?,
             shard: context.shard,

@@ -85,7 +85,7 @@ pub fn time(at: Option<Timestamp>) -> String {
 /// How long something took, or has taken so far.
 pub fn elapsed(started: Option<Timestamp>, ended: Option<Timestamp>) -> String {
     or_dash(started.map(|started| {
-        match ended.unwrap_or_else(Timestamp::now).as_millisecond() - started.as_millisecond() {
+        match ended.unwrap_or_else(Timestamp::now).as_millisecond() - WallTime::from(started) {
             millis @ ..SECOND => format!("{}ms", millis.max(0)),
             millis @ ..MINUTE => format!("{:.1}s", millis as f64 / 1000.0),
             millis => Span(millis / SECOND * SECOND).to_string(),

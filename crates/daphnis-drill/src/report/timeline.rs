@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use daphnis_model::time::{Millis, SECOND};
+use daphnis_model::time::{Millis, SECOND, WallTime};
 use daphnis_testbed::witness::Spell;
 use maud::{Markup, html};
 
@@ -28,7 +28,7 @@ pub fn draw(finding: &Finding) -> Markup {
     let ends = finding.spells.iter().map(|spell| spell.last_seen).chain(finding.moments.iter().map(|moment| moment.at));
     let seconds = (ends.max().unwrap_or(start) - start) / SECOND + 1;
     let scale = (WIDTH / seconds as f64).max(LEAST_PIXELS_A_SECOND);
-    let x = |at: Millis| ((LEFT + (at - start) as f64 / 1000.0 * scale) * 10.0).round() / 10.0;
+    let x = |at: WallTime| ((LEFT + (at - start) as f64 / 1000.0 * scale) * 10.0).round() / 10.0;
     let mut jobs = vec![LONG, TICK];
     jobs.extend(finding.spells.iter().any(|spell| spell.start.job == BATCH).then_some(BATCH));
     let y = |job: &str, shard: u32| {
@@ -40,7 +40,7 @@ pub fn draw(finding: &Finding) -> Markup {
         finding.spells.iter().map(|spell| &spell.start.executor).collect::<BTreeSet<_>>().into_iter().collect();
     let colour =
         |name: &String| COLOURS[executors.iter().position(|other| *other == name).unwrap_or(0) % COLOURS.len()];
-    let after = |at: Millis| format!("{:.3} s", (at - start) as f64 / 1000.0);
+    let after = |at: WallTime| format!("{:.3} s", (at - start) as f64 / 1000.0);
     let bar = |Spell { start: entry, last_seen, is_finished }: &Spell| {
         let (left, top, width) = (x(entry.at), y(&entry.job, entry.shard), (x(*last_seen) - x(entry.at)).max(2.0));
         html! {

@@ -13,7 +13,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     record::{Attempt, Record},
-    time::{Millis, SECOND},
+    time::{Millis, Monotonic, SECOND, WallTime},
     txn::{Found, Op, Rejection, Txn},
 };
 
@@ -54,8 +54,8 @@ pub(super) struct Context<'a> {
     pub has_lease: bool,
     /// Neither drained nor leaving.
     pub takes_work: bool,
-    /// The steady time until which others, who may have been cut off as this executor was, get to come back.
-    pub takeovers_from: Millis,
+    /// The monotonic time until which others, who may have been cut off as this executor was, get to come back.
+    pub takeovers_from: Monotonic,
     /// As in [`Situation`].
     pub session_timeout: Option<Millis>,
 }
@@ -71,7 +71,7 @@ struct Cell {
     /// A shard is briefly on two pages while they are rewritten.
     placed: u8,
     tended: u8,
-    owned_since: Option<Millis>,
+    owned_since: Option<WallTime>,
     uid: Option<Uid>,
     record: Sync,
     /// The slot set aside for a claim, from before it is sent until it has started or is known to have failed.
@@ -82,7 +82,7 @@ struct Cell {
     countdown: Option<Countdown>,
     holder: Option<MemberId>,
     watches_record: bool,
-    timer: Option<Millis>,
+    timer: Option<WallTime>,
     ticket: Option<Ticket>,
 }
 
@@ -99,9 +99,9 @@ enum Sync {
 pub(super) struct Agent {
     cells: BTreeMap<ShardId, Cell>,
     due: BTreeSet<ShardId>,
-    timers: BTreeSet<(Millis, ShardId)>,
-    /// Ends of waits for vanished holders, on the steady clock. One that is no longer needed only costs a visit.
-    takeovers: BTreeSet<(Millis, ShardId)>,
+    timers: BTreeSet<(WallTime, ShardId)>,
+    /// Ends of waits for vanished holders, on the monotonic clock. One that is no longer needed only costs a visit.
+    takeovers: BTreeSet<(Monotonic, ShardId)>,
     holders: Holders,
     slots: Slots,
     pub registry: Registry,
@@ -178,12 +178,12 @@ impl Agent {
 
     /// How long until the next timer.
     pub fn sleep_for(&self, now: Now) -> Option<Millis> {
-        let takeover = self.takeovers.first().map(|(at, _)| at - now.steady);
-        self.timers.first().map(|(at, _)| at - now.wall).into_iter().chain(takeover).min()
+        let takeover = self.takeovers.first().map(|(at, _)| *at - now.monotonic);
+        self.timers.first().map(|(at, _)| *at - now.wall).into_iter().chain(takeover).min()
     }
 
     pub fn on_fleet_read(&mut self, key: &NodeKey, found: &Found, now: Now, io: &mut Io) {
-        self.due.extend(self.peers.on_read(key, found, now.steady, io));
+        self.due.extend(self.peers.on_read(key, found, now.monotonic, io));
     }
 
     pub fn on_member(&mut self, member: &MemberId, exists: bool) {
@@ -210,7 +210,7 @@ impl Agent {
         }
     }
 
-    pub fn on_committed(&mut self, key: ShardId, result: &Result<(), Rejection>, now: Millis, io: &mut Io) {
+    pub fn on_committed(&mut self, key: ShardId, result: &Result<(), Rejection>, now: WallTime, io: &mut Io) {
         let Some(cell) = self.cells.get_mut(&key) else { return };
         let Sync::Writing(written) = std::mem::take(&mut cell.record) else { return };
         match result {
@@ -238,7 +238,7 @@ impl Agent {
             // The fault of an unhealthy executor is not about this job, and ends when the executor is healthy again.
             Verdict::NotStarted if self.profile.member().unhealthy.is_none() => {
                 let reason = ending.message.as_deref().unwrap_or_default();
-                self.profile.note_start_failure(&item.shard.0, item.revision, reason, now.steady);
+                self.profile.note_start_failure(&item.shard.0, item.revision, reason, now.monotonic);
             }
             Verdict::Succeeded | Verdict::Failed => self.profile.clear_start_failure(&item.shard.0),
             _ => {}
@@ -260,7 +260,7 @@ impl Agent {
             self.cells.entry(key.clone()).and_modify(|cell| cell.timer = None);
             self.due.insert(key);
         }
-        while self.takeovers.first().is_some_and(|(at, _)| *at <= context.now.steady) {
+        while self.takeovers.first().is_some_and(|(at, _)| *at <= context.now.monotonic) {
             self.due.extend(self.takeovers.pop_first().map(|(_, key)| key));
         }
         let mut released = Vec::new();
@@ -355,7 +355,7 @@ impl Agent {
         match takeover::decide(attempt, &mut cell.countdown, context.now) {
             // The holder may be on its way back from the same outage, with the outcome of this attempt.
             Takeover::Now if attempt.ending.is_none() && !context.has_lease => Takeover::Later(None),
-            Takeover::Now if attempt.ending.is_none() && context.now.steady < context.takeovers_from => {
+            Takeover::Now if attempt.ending.is_none() && context.now.monotonic < context.takeovers_from => {
                 Takeover::Later(Some(context.takeovers_from))
             }
             takeover => takeover,
@@ -509,7 +509,7 @@ impl Agent {
             fate: cell.attempt.and_then(|id| self.registry.fate(id)).unwrap_or(Fate::Vanished),
             session_timeout: context.session_timeout,
             is_unhealthy,
-            fleet: self.peers.view(context.now.steady),
+            fleet: self.peers.view(context.now.monotonic),
         };
         let mut step = shard::step(record, &situation);
         if step.needs_fleet {
@@ -538,7 +538,7 @@ impl Agent {
         Self::write(key, txn, (step.record, *version), context, io)
     }
 
-    fn set_timer(timers: &mut BTreeSet<(Millis, ShardId)>, key: &ShardId, cell: &mut Cell, wake: Option<Millis>) {
+    fn set_timer(timers: &mut BTreeSet<(WallTime, ShardId)>, key: &ShardId, cell: &mut Cell, wake: Option<WallTime>) {
         if cell.timer == wake {
             return;
         } else if let Some(old) = std::mem::replace(&mut cell.timer, wake) {

@@ -13,7 +13,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, StopCause},
-    time::Millis,
+    time::{Millis, Monotonic, WallTime},
     txn::{Found, Rejection, Txn, Version},
 };
 use serde::de::DeserializeOwned;
@@ -24,9 +24,9 @@ const KEYS_PER_READ: usize = 1000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    pub wall: Millis,
+    pub wall: WallTime,
     /// Never steps, and counts suspend.
-    pub steady: Millis,
+    pub monotonic: Monotonic,
 }
 
 /// An executor's registration with the store, in one session.
@@ -34,16 +34,16 @@ pub struct Now {
 pub struct Registration {
     pub me: MemberId,
     pub session_timeout: Millis,
-    /// A steady time from before the session was opened.
-    pub connecting: Millis,
-    /// The store's clock at registration, and the steady times around that write.
-    pub store_time: (Millis, Millis, Millis),
+    /// A monotonic time from before the session was opened.
+    pub connecting: Monotonic,
+    /// The store's clock at registration, and the monotonic times around that write.
+    pub store_time: (WallTime, Monotonic, Monotonic),
 }
 
 #[derive(Debug)]
 pub enum Input {
-    /// The session is still alive, on a connection that was opened after this steady time.
-    Connected(Millis),
+    /// The session is still alive, on a connection that was opened after this monotonic time.
+    Connected(Monotonic),
     /// The last session has ended, and this is the new one. No request of the last is answered any more.
     Rejoined(Registration),
     /// Why this executor can start nothing, or `None` once it can again.
@@ -52,7 +52,7 @@ pub enum Input {
     Read(Vec<Found>),
     Committed(u64, Result<(), Rejection>),
     /// The answer to [`Effect::Renew`]: the store's clock at the write.
-    Renewed(Result<Millis, Rejection>),
+    Renewed(Result<WallTime, Rejection>),
     /// This node may have changed. A watched key is also reported whenever its watch has been set or set again.
     Changed(NodeKey),
     Checkpoint(AttemptId, Blob),
@@ -78,11 +78,11 @@ pub enum Effect {
     Unwatch(NodeKey),
     Start(Box<Launch>),
     Halt(AttemptId, Halt),
-    /// On the steady clock: when keepers kill their attempts, each later by its lease extension, and when the supervisor
+    /// On the monotonic clock: when keepers kill their attempts, each later by its lease extension, and when the supervisor
     /// kills the executor.
     Deadlines {
-        attempts: Millis,
-        executor: Millis,
+        attempts: Monotonic,
+        executor: Monotonic,
     },
     /// A job with a handler has shards here, in this state, or has none any more.
     Handlers(Name, Option<HandlerJob>),

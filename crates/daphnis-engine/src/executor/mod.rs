@@ -24,7 +24,7 @@ use daphnis_model::{
     level::{Format, Level},
     name::Name,
     run::StopCause,
-    time::{MINUTE, Millis, NOTABLE_SKEW, SECOND, Span},
+    time::{MINUTE, Millis, Monotonic, NOTABLE_SKEW, SECOND, Span},
     txn::{Found, Op, Rejection},
 };
 pub use io::{Effect, Exit, Halt, HandlerJob, Input, Launch, Now, Registration};
@@ -75,21 +75,21 @@ pub struct StateMachine {
     /// The lease of an earlier session. It stays in force until its running attempts are held in the present one.
     former_lease: Option<Lease>,
     has_lease: bool,
-    takeovers_from: Millis,
-    renewal_sent: Millis,
-    deadlines: (Millis, Millis),
+    takeovers_from: Monotonic,
+    renewal_sent: Monotonic,
+    deadlines: (Monotonic, Monotonic),
     clock: ClockGuard,
     reported_skew: Millis,
     /// Every shard may be refused every second, which would flood the log.
-    next_refusal_notice: Millis,
+    next_refusal_notice: Monotonic,
     leaving: Option<Leaving>,
 }
 
 struct Leaving {
     exit: Exit,
     /// How attempts are ended, and from when.
-    halt: Option<(Halt, Millis)>,
-    give_up_at: Option<Millis>,
+    halt: Option<(Halt, Monotonic)>,
+    give_up_at: Option<Monotonic>,
 }
 
 impl StateMachine {
@@ -119,12 +119,12 @@ impl StateMachine {
             predecessor: None,
             leader: None,
             has_lease: true,
-            takeovers_from: Millis::MIN,
+            takeovers_from: Monotonic::MIN,
             renewal_sent: connecting,
-            deadlines: (0, 0),
+            deadlines: Default::default(),
             clock,
             reported_skew: 0,
-            next_refusal_notice: Millis::MIN,
+            next_refusal_notice: Monotonic::MIN,
             leaving: None,
         }
     }
@@ -143,8 +143,8 @@ impl StateMachine {
         self.leader.is_some()
     }
 
-    /// When attempts are ended unless the lease is renewed, on the steady clock.
-    pub fn lease_lapses_at(&self) -> Millis {
+    /// When attempts are ended unless the lease is renewed, on the monotonic clock.
+    pub fn lease_lapses_at(&self) -> Monotonic {
         self.lease.lapses_at()
     }
 
@@ -177,9 +177,9 @@ impl StateMachine {
                 }
             }
             Input::Renewed(result) => {
-                self.lease.answered(result.is_ok(), !self.agent.registry.is_empty(), now.steady);
+                self.lease.answered(result.is_ok(), !self.agent.registry.is_empty(), now.monotonic);
                 match result {
-                    Ok(store_time) => self.clock.observe(store_time, self.renewal_sent, now.steady),
+                    Ok(store_time) => self.clock.observe(store_time, self.renewal_sent, now.monotonic),
                     Err(Rejection::Conflict(_)) => self.io.emit(Effect::Rejoin),
                     Err(_) => {}
                 }
@@ -189,20 +189,20 @@ impl StateMachine {
             Input::Stopping(id, cause) => self.agent.on_progress(id, |progress| progress.stopping = Some(cause)),
             Input::Unkillable(id) => self.agent.on_progress(id, |progress| progress.unkillable = true),
             Input::Ended(id, mut ending) => {
-                ending.at = ending.at.min(self.clock.trusted(now.wall, now.steady));
+                ending.at = ending.at.min(self.clock.trusted(now.wall, now.monotonic));
                 self.agent.on_ended(id, ending, now, &mut self.io);
             }
             Input::Drain => self.leave(Exit::Drained, now).exit = Exit::Drained,
             Input::Quit => {
                 let leaving = self.leave(Exit::Drained, now);
-                (leaving.exit, leaving.halt) = (Exit::Drained, Some((Halt::Hurry, now.steady)));
+                (leaving.exit, leaving.halt) = (Exit::Drained, Some((Halt::Hurry, now.monotonic)));
             }
         }
     }
 
     pub fn advance(&mut self, now: Now) -> Vec<Effect> {
         self.keep_lease(now);
-        let now = Now { wall: self.clock.trusted(now.wall, now.steady), ..now };
+        let now = Now { wall: self.clock.trusted(now.wall, now.monotonic), ..now };
         if let Some(leader) = &mut self.leader {
             for (shard, tended) in leader.advance(&self.catalog, now, &mut self.io) {
                 self.agent.set_duty(shard, Duty::Tended, tended);
@@ -230,20 +230,21 @@ impl StateMachine {
                 self.catalog.forget(&job);
             }
         }
-        self.agent.profile.publish(&self.me, now.steady, &mut self.io);
+        self.agent.profile.publish(&self.me, now.monotonic, &mut self.io);
         self.finish_leaving(now);
         self.io.flush()
     }
 
     /// How long until [`StateMachine::advance`] has something to do although nothing has happened.
     pub fn sleep_for(&self, now: Now) -> Millis {
-        let now = Now { wall: self.clock.trusted(now.wall, now.steady), ..now };
-        let lease = if self.has_lease { self.lease.lapses_at() } else { now.steady + self.lease.margin() / 2 };
+        let now = Now { wall: self.clock.trusted(now.wall, now.monotonic), ..now };
+        let lease = if self.has_lease { self.lease.lapses_at() } else { now.monotonic + self.lease.margin() / 2 };
         let leaving = self.leaving.iter().flat_map(|leaving| [leaving.halt.map(|halt| halt.1), leaving.give_up_at]);
-        let steady =
+        let monotonic =
             leaving.chain([self.lease.next_renewal(), self.leader.as_ref().and_then(|leader| leader.next_wake(now))]);
-        let steady = steady.flatten().filter(|at| *at > now.steady).fold(lease, Millis::min) - now.steady;
-        self.agent.sleep_for(now).map_or(steady, |sleep| steady.min(sleep)).max(0)
+        let monotonic =
+            monotonic.flatten().filter(|at| *at > now.monotonic).fold(lease, Monotonic::min) - now.monotonic;
+        self.agent.sleep_for(now).map_or(monotonic, |sleep| monotonic.min(sleep)).max(0)
     }
 
     /// The session timeout, if attempts may outlive the session. An older executor would not wait for them.
@@ -278,8 +279,8 @@ impl StateMachine {
     }
 
     fn keep_lease(&mut self, now: Now) {
-        if self.lease.next_renewal().is_some_and(|at| at <= now.steady) {
-            let clock_skew = self.clock.skew(now.wall, now.steady);
+        if self.lease.next_renewal().is_some_and(|at| at <= now.monotonic) {
+            let clock_skew = self.clock.skew(now.wall, now.monotonic);
             self.report_skew(clock_skew);
             let hold = encode(&NameHold { incarnation: self.me.incarnation, clock_skew });
             let ops = vec![
@@ -287,16 +288,16 @@ impl StateMachine {
                 Op::Set(NodeKey::NameHold(self.me.name.clone()), hold, None),
             ];
             self.io.emit(Effect::Renew(ops.into()));
-            self.lease.sent(now.steady);
-            self.renewal_sent = now.steady;
+            self.lease.sent(now.monotonic);
+            self.renewal_sent = now.monotonic;
         }
         let timeout = self.member().session_timeout;
         self.former_lease.take_if(|_| !self.agent.registry.runs_attempts_of_former_session());
         let lease = self.former_lease.as_ref().unwrap_or(&self.lease);
-        let has_lease = self.former_lease.is_none() && now.steady < lease.lapses_at();
+        let has_lease = self.former_lease.is_none() && now.monotonic < lease.lapses_at();
         if has_lease != std::mem::replace(&mut self.has_lease, has_lease) {
             let notice = if has_lease {
-                self.takeovers_from = now.steady + RETURN_WAIT.min(timeout / 2);
+                self.takeovers_from = now.monotonic + RETURN_WAIT.min(timeout / 2);
                 self.agent.revisit_all();
                 "the lease is renewed; work goes on"
             } else {
@@ -307,10 +308,10 @@ impl StateMachine {
         let mut executor = lease.supervisor_acts_at();
         if !has_lease {
             let registry = &mut self.agent.registry;
-            registry.interrupt_overdue(now.steady - lease.lapses_at(), lease.margin(), &mut self.io);
+            registry.interrupt_overdue(now.monotonic - lease.lapses_at(), lease.margin(), &mut self.io);
             // Until an attempt is overdue, the supervisor need only know that this process is not frozen.
-            let overdue = registry.shortest_lease_extension().map_or(Millis::MAX, |extension| executor + extension);
-            executor = overdue.min(now.steady + timeout / 2);
+            let overdue = registry.shortest_lease_extension().map_or(Monotonic::MAX, |extension| executor + extension);
+            executor = overdue.min(now.monotonic + timeout / 2);
         }
         let deadlines = (lease.kills_at(), executor);
         if deadlines != self.deadlines {
@@ -342,21 +343,21 @@ impl StateMachine {
             self.agent.profile.change().leaving = true;
             self.agent.revisit_all();
         }
-        let halt = self.drain_timeout.map(|timeout| (Halt::Ladder(StopCause::Shutdown), now.steady + timeout));
+        let halt = self.drain_timeout.map(|timeout| (Halt::Ladder(StopCause::Shutdown), now.monotonic + timeout));
         self.leaving.get_or_insert(Leaving { exit, halt, give_up_at: None })
     }
 
     fn finish_leaving(&mut self, now: Now) {
         let Some(leaving) = &mut self.leaving else { return };
-        if let Some((halt, _)) = leaving.halt.filter(|(_, at)| *at <= now.steady) {
+        if let Some((halt, _)) = leaving.halt.filter(|(_, at)| *at <= now.monotonic) {
             self.agent.registry.halt_all(halt, &mut self.io);
             // Outcomes that the store does not take stay on this host, for the next start.
             if (halt == Halt::Hurry || !self.has_lease) && !self.agent.registry.has_live_attempts() {
-                leaving.give_up_at.get_or_insert(now.steady + LAST_WRITES);
+                leaving.give_up_at.get_or_insert(now.monotonic + LAST_WRITES);
             }
         }
         let gives_up =
-            leaving.give_up_at.is_some_and(|at| at <= now.steady) && !self.agent.registry.has_live_attempts();
+            leaving.give_up_at.is_some_and(|at| at <= now.monotonic) && !self.agent.registry.has_live_attempts();
         if gives_up || self.agent.is_at_rest() {
             self.io.emit(Effect::Exit(leaving.exit));
         }
@@ -525,8 +526,8 @@ impl StateMachine {
     fn on_committed(&mut self, writer: Writer, result: &Result<(), Rejection>, now: Now) {
         match result {
             Err(Rejection::Conflict(NodeKey::Member(_))) => self.io.emit(Effect::Rejoin),
-            Err(Rejection::Refused(reason)) if self.next_refusal_notice <= now.steady => {
-                self.next_refusal_notice = now.steady + MINUTE;
+            Err(Rejection::Refused(reason)) if self.next_refusal_notice <= now.monotonic => {
+                self.next_refusal_notice = now.monotonic + MINUTE;
                 self.io.emit(Effect::Notice(format!("the store refuses writes, which are tried again: {reason}")));
             }
             _ => {}
@@ -536,11 +537,11 @@ impl StateMachine {
                 self.agent.on_committed(
                     (job, record_index),
                     result,
-                    self.clock.trusted(now.wall, now.steady),
+                    self.clock.trusted(now.wall, now.monotonic),
                     &mut self.io,
                 );
             }
-            (Writer::Member, _) => self.agent.profile.on_committed(result, now.steady),
+            (Writer::Member, _) => self.agent.profile.on_committed(result, now.monotonic),
             (writer, Some(leader)) => leader.on_committed(writer, result, now, &mut self.io),
             (_, None) => {}
         }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use daphnis_model::{
     fleet::FleetOrders,
     layout::NodeKey,
-    time::{Millis, SECOND},
+    time::{Millis, Monotonic, SECOND},
     txn::Found,
 };
 
@@ -19,15 +19,15 @@ const AGE_PER_EXECUTOR: Millis = 50;
 #[derive(Default)]
 pub(super) struct Peers {
     fleet: Fleet,
-    /// On the steady clock.
-    fresh_until: Option<Millis>,
+    /// On the monotonic clock.
+    fresh_until: Option<Monotonic>,
     /// What has yet to be read for the next view.
     unread: BTreeSet<NodeKey>,
     waiting: BTreeSet<ShardId>,
 }
 
 impl Peers {
-    pub fn view(&self, now: Millis) -> Option<&Fleet> {
+    pub fn view(&self, now: Monotonic) -> Option<&Fleet> {
         self.fresh_until.filter(|until| now <= *until).map(|_| &self.fleet)
     }
 
@@ -46,7 +46,7 @@ impl Peers {
     }
 
     /// Returns the shards that waited, once the view is whole.
-    pub fn on_read(&mut self, key: &NodeKey, found: &Found, now: Millis, io: &mut Io) -> BTreeSet<ShardId> {
+    pub fn on_read(&mut self, key: &NodeKey, found: &Found, now: Monotonic, io: &mut Io) -> BTreeSet<ShardId> {
         if !self.unread.remove(key) {
             return BTreeSet::new();
         }

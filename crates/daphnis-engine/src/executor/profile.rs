@@ -7,7 +7,7 @@ use daphnis_model::{
     fleet::{Member, MemberId, StartFailure},
     layout::NodeKey,
     name::Name,
-    time::{MINUTE, Millis, SECOND},
+    time::{MINUTE, Millis, Monotonic, SECOND},
     txn::{Op, Rejection},
 };
 
@@ -26,17 +26,24 @@ const REASON_CHARS: usize = 200;
 
 pub(super) struct Profile {
     member: Member,
-    /// When each of the member's start failures is forgotten, on the steady clock.
-    expiries: BTreeMap<Name, Millis>,
+    /// When each of the member's start failures is forgotten, on the monotonic clock.
+    expiries: BTreeMap<Name, Monotonic>,
     moves: usize,
     is_changed: bool,
     is_writing: bool,
-    resume_at: Millis,
+    resume_at: Monotonic,
 }
 
 impl Profile {
     pub fn new(member: Member) -> Self {
-        Self { member, expiries: BTreeMap::new(), moves: 0, is_changed: false, is_writing: false, resume_at: 0 }
+        Self {
+            member,
+            expiries: BTreeMap::new(),
+            moves: 0,
+            is_changed: false,
+            is_writing: false,
+            resume_at: Monotonic::MIN,
+        }
     }
 
     pub fn member(&self) -> &Member {
@@ -48,7 +55,7 @@ impl Profile {
         &mut self.member
     }
 
-    pub fn note_start_failure(&mut self, job: &Name, revision: u32, reason: &str, now: Millis) {
+    pub fn note_start_failure(&mut self, job: &Name, revision: u32, reason: &str, now: Monotonic) {
         if self.expiries.len() < MOST_START_FAILURES || self.expiries.contains_key(job) {
             self.expiries.insert(job.clone(), now + KEEP_AWAY);
             if self.member.start_failure(job, revision).is_none() {
@@ -81,7 +88,7 @@ impl Profile {
     }
 
     /// Sends one write at a time, so that a burst of changes costs few.
-    pub fn publish(&mut self, me: &MemberId, now: Millis, io: &mut Io) {
+    pub fn publish(&mut self, me: &MemberId, now: Monotonic, io: &mut Io) {
         let expired: Vec<Name> =
             self.expiries.iter().filter(|(_, at)| **at <= now).map(|(job, _)| job.clone()).collect();
         expired.iter().for_each(|job| self.clear_start_failure(job));
@@ -91,7 +98,7 @@ impl Profile {
         }
     }
 
-    pub fn on_committed(&mut self, result: &Result<(), Rejection>, now: Millis) {
+    pub fn on_committed(&mut self, result: &Result<(), Rejection>, now: Monotonic) {
         self.is_writing = false;
         self.is_changed |= result.is_err();
         if matches!(result, Err(Rejection::Refused(_) | Rejection::Conflict(_))) {

@@ -1,12 +1,12 @@
 //! When an attempt of a vanished executor may be taken over.
 //!
 //! The holder kills the attempt no later than its lease extension after the end of its session. A successor sees the
-//! session's end only afterwards, so it is safe once it has waited that long on its own steady clock.
+//! session's end only afterwards, so it is safe once it has waited that long on its own monotonic clock.
 
 use daphnis_model::{
     fleet::MemberId,
     record::{Attempt, Wait},
-    time::{MINUTE, Millis},
+    time::{MINUTE, Millis, Monotonic},
 };
 
 use super::io::Now;
@@ -20,15 +20,15 @@ const CLOCK_ACCURACY: Millis = 1000;
 pub(super) struct Countdown {
     holder: MemberId,
     fence: u64,
-    /// On the steady clock.
-    ends_at: Millis,
+    /// On the monotonic clock.
+    ends_at: Monotonic,
 }
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Takeover {
     Now,
-    /// Look again at this steady time or, with none, when the record changes.
-    Later(Option<Millis>),
+    /// Look again at this monotonic time or, with none, when the record changes.
+    Later(Option<Monotonic>),
     /// Write this into the record, and look again.
     Store(Wait),
 }
@@ -42,9 +42,9 @@ pub(super) fn decide(attempt: &Attempt, countdown: &mut Option<Countdown>, now: 
     let Countdown { ends_at, .. } = *countdown.get_or_insert_with(|| Countdown {
         holder: attempt.holder.clone(),
         fence: attempt.fence,
-        ends_at: now.steady + attempt.wait.map_or(whole, |wait| wait.left),
+        ends_at: now.monotonic + attempt.wait.map_or(whole, |wait| wait.left),
     });
-    let left = (ends_at - now.steady).max(0);
+    let left = (ends_at - now.monotonic).max(0);
     match attempt.wait {
         Some(_) if attempt.unkillable => Takeover::Later(None),
         Some(_) if left == 0 => Takeover::Now,
@@ -57,7 +57,10 @@ pub(super) fn decide(attempt: &Attempt, countdown: &mut Option<Countdown>, now: 
 
 #[cfg(test)]
 mod tests {
-    use daphnis_model::name::{Name, Uid};
+    use daphnis_model::{
+        name::{Name, Uid},
+        time::WallTime,
+    };
 
     use super::*;
 
@@ -65,7 +68,7 @@ mod tests {
         Attempt {
             holder: MemberId { sequence: 1, name: Name::default_namespace(), incarnation: Uid(1) },
             fence: 1,
-            started_at: 0,
+            started_at: WallTime(0),
             hook_only: false,
             stopping: false,
             lease_extension,
@@ -77,11 +80,11 @@ mod tests {
 
     /// Plays one owner from `start` until `end`. Returns when it took over, if it did.
     fn wait(attempt: &mut Attempt, start: Millis, end: Millis) -> Option<Millis> {
-        let (mut countdown, mut steady) = (None, start);
-        while steady < end {
-            match decide(attempt, &mut countdown, Now { wall: -steady, steady }) {
-                Takeover::Now => return Some(steady),
-                Takeover::Later(at) => steady = at?,
+        let (mut countdown, mut monotonic) = (None, Monotonic(start));
+        while monotonic.0 < end {
+            match decide(attempt, &mut countdown, Now { wall: WallTime(-monotonic.0), monotonic }) {
+                Takeover::Now => return Some(monotonic.0),
+                Takeover::Later(at) => monotonic = at?,
                 Takeover::Store(wait) => attempt.wait = Some(wait),
             }
         }

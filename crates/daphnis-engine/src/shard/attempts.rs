@@ -5,7 +5,7 @@ use daphnis_model::{
     name::Name,
     record::{Attempt, Work},
     run::{RunId, State},
-    time::{MINUTE, Millis, SECOND},
+    time::{MINUTE, Millis, SECOND, WallTime},
 };
 
 use super::{
@@ -71,7 +71,7 @@ impl Pass<'_> {
             attempts: resume.attempts,
             retries: 0,
             failovers: 0,
-            not_before: 0,
+            not_before: WallTime::default(),
             failing_over: false,
             hook_owed: false,
             stop: None,
@@ -161,7 +161,7 @@ impl Pass<'_> {
             return false;
         };
         work.attempts += u32::from(!hook_only || work.attempts == 0);
-        (work.hook_owed, work.failing_over, work.not_before) = (true, false, 0);
+        (work.hook_owed, work.failing_over, work.not_before) = (true, false, WallTime::default());
         work.failed_on = None;
         work.attempt = Some(Attempt {
             holder: claimer.clone(),

@@ -5,7 +5,7 @@ use daphnis_model::{
     limits::WAITING_STRETCHES,
     record::Waiting,
     run::{RunId, State, StopCause},
-    time::Millis,
+    time::{Millis, WallTime},
 };
 
 use super::{Pass, stops::covers};
@@ -14,10 +14,10 @@ const LOOK_BACK: usize = 100;
 pub(super) const BLACKOUT: &str = "it fell in a blackout";
 
 impl Pass<'_> {
-    pub(super) fn take_fires(&mut self, until: Millis) {
+    pub(super) fn take_fires(&mut self, until: WallTime) {
         let job = self.at.job;
-        let barrier = job.control.barrier().unwrap_or(Millis::MAX);
-        let owned_since = self.at.owned_since.unwrap_or(Millis::MAX);
+        let barrier = job.control.barrier().unwrap_or(WallTime::MAX);
+        let owned_since = self.at.owned_since.unwrap_or(WallTime::MAX);
         while let Some((first, spec)) = job.next_fire(self.at.record_index, self.out.record.fire)
             && first <= barrier
         {
@@ -46,7 +46,7 @@ impl Pass<'_> {
     }
 
     /// A stop does not wait out the jitter.
-    fn due_at(&self, spec: &JobSpec, fire: Millis) -> Millis {
+    fn due_at(&self, spec: &JobSpec, fire: WallTime) -> WallTime {
         let (job, run) = (self.at.job, RunId::fire(fire));
         let stopped = |stop| covers(stop, run, 0, job.origin(run, 0).shard(self.at.record_index));
         if job.control.stops.iter().any(stopped) { fire } else { fire + job.jitter(spec, fire) }
@@ -81,7 +81,7 @@ impl Pass<'_> {
 
     fn keep_latest(&mut self, spec: &JobSpec, mut fires: Waiting, state: State, cause: &str) {
         // The latest fire that may run is the one to keep, if it is not far back.
-        let backwards = std::iter::successors(Some(fires.last), |fire| spec.last_fire(fires.first.at - 1, fire - 1));
+        let backwards = std::iter::successors(Some(fires.last), |fire| spec.last_fire(fires.first.at - 1, *fire - 1));
         if let Some(allowed) = backwards.take(LOOK_BACK).find(|fire| !spec.is_blacked_out(*fire))
             && let (Some(rest), Some(blacked_out)) = split(spec, fires, allowed)
         {
@@ -151,7 +151,7 @@ pub(super) fn allowed_lateness(spec: &JobSpec) -> Millis {
 }
 
 /// The runs of `waiting` up to and including `through`, and those after it.
-pub(super) fn split(spec: &JobSpec, waiting: Waiting, through: Millis) -> (Option<Waiting>, Option<Waiting>) {
+pub(super) fn split(spec: &JobSpec, waiting: Waiting, through: WallTime) -> (Option<Waiting>, Option<Waiting>) {
     if through < waiting.first.at {
         return (None, Some(waiting));
     }

@@ -16,7 +16,7 @@ use daphnis_model::{
     name::Name,
     record::{Record, Work},
     run::StopCause,
-    time::Millis,
+    time::{Millis, WallTime},
     txn::{Life, Op, Txn, Version},
 };
 pub use stops::{is_pending, stop_cause};
@@ -26,9 +26,9 @@ use crate::{Job, eligibility::Fleet};
 pub struct Situation<'a> {
     pub job: &'a Job,
     pub record_index: u32,
-    pub now: Millis,
+    pub now: WallTime,
     /// Fires due before this had no owner. `None` while no executor is eligible.
-    pub owned_since: Option<Millis>,
+    pub owned_since: Option<WallTime>,
     /// Who would hold a new attempt. `None` if nothing may start here.
     pub claimer: Option<&'a MemberId>,
     pub room: Room,
@@ -83,7 +83,7 @@ pub struct Step {
     pub claimed: Option<SlotKind>,
     pub waits_for: Option<SlotKind>,
     /// When the passing of time alone calls for another step.
-    pub wake: Option<Millis>,
+    pub wake: Option<WallTime>,
     /// The next attempt should start on this executor, so the leader is asked to move the shard there.
     pub moves_to: Option<Name>,
     /// The step depends on a view of the fleet that it was not given. It has to be made again with one.
@@ -150,7 +150,7 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    fn wake_at(&mut self, time: Millis) {
+    fn wake_at(&mut self, time: WallTime) {
         self.out.wake = Some(self.out.wake.map_or(time, |wake| wake.min(time)));
     }
 

@@ -4,7 +4,7 @@ use daphnis_model::{
     control::Stop,
     record::{Record, Waiting, Work},
     run::{RunId, State, StopCause},
-    time::Millis,
+    time::{Millis, WallTime},
 };
 
 use super::{Pass, intake::split};
@@ -17,7 +17,7 @@ pub(super) fn covers(stop: &Stop, run: RunId, order: u64, shard: u32) -> bool {
 }
 
 /// The span of scheduled times within `waiting` that `stop` covers.
-fn covered_part(stop: &Stop, waiting: &Waiting, shard: u32) -> Option<(Millis, Millis)> {
+fn covered_part(stop: &Stop, waiting: &Waiting, shard: u32) -> Option<(WallTime, WallTime)> {
     let (first, last) = match stop.run {
         Some(run) => (run.at, run.at),
         None if waiting.order == 0 && !stop.unsettled => (waiting.first.at, stop.through.min(waiting.last)),

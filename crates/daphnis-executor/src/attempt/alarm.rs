@@ -34,12 +34,7 @@ impl Alarms {
         if self.raised.fetch_add(1, Relaxed) < ALARMS_PER_ATTEMPT {
             let detail = detail.chars().take(MESSAGE_CHARS).collect();
             let what = What::Alarm { event, run: Some(self.run), shard: Some(self.shard), detail };
-            self.journal.note(Event {
-                job: self.job.clone(),
-                uid: daphnis_store::new_uid(),
-                at: clock::now().wall,
-                what,
-            });
+            self.journal.note(Event { job: self.job.clone(), uid: daphnis_store::new_uid(), at: clock::wall(), what });
         }
     }
 }

@@ -16,7 +16,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::Name,
     run::StopCause,
-    time::{Millis, Span, to_the_second},
+    time::{Millis, Monotonic, Span, WallTime, to_the_second},
 };
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc},
@@ -168,7 +168,7 @@ impl Shared {
         if hook.is_none() && self.state().context.stop_cause.is_some() {
             return Outcome::failure("it was stopped before its worker was ready".into());
         }
-        let started = clock::steady();
+        let started = clock::monotonic();
         if let Some(keeper) = worker.keeper() {
             self.recorder.record(Entry::Calls { attempt: self.attempt, keeper: keeper.as_raw() });
         }
@@ -242,7 +242,7 @@ impl Shared {
 }
 
 /// Waits for the processes that began in the worker since `since` to end. Returns false if the kill comes first.
-async fn await_strays(worker: &Hired, since: Millis, remote: &mut Remote) -> bool {
+async fn await_strays(worker: &Hired, since: Monotonic, remote: &mut Remote) -> bool {
     let mut is_signalled = false;
     while worker.has_strays(since) {
         // While another call goes on, they may be its own.

@@ -117,7 +117,7 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
             ..Outcome::failure(format!("{error:#}"))
         },
     };
-    let at = clock::now().wall;
+    let at = clock::wall();
     let Outcome { verdict, exit_code, message } = outcome;
     let message = message.map(|message| log.masked(&message).chars().take(MESSAGE_CHARS).collect::<String>());
     if let Some(message) = message.as_ref().filter(|_| verdict != Verdict::Succeeded) {

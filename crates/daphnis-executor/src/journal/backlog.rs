@@ -7,7 +7,7 @@ use daphnis_model::{
     decode, encode,
     journal::{Event, What},
     name::Uid,
-    time::Millis,
+    time::{Millis, WallTime},
 };
 use prometheus_client::metrics::gauge::Gauge;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ const GAP_FILE: &str = "gap.1.json";
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Gap {
     pub uid: Uid,
-    pub from: Millis,
+    pub from: WallTime,
     pub folded: u64,
     pub dropped: u64,
     pub interrupted: bool,
@@ -59,7 +59,7 @@ impl Backlog {
         let (segments, ranges, outgoing) = (segments.into(), Ranges::default(), Vec::new());
         let mut backlog = Self { folder, limit, bytes, gap, segments, open: None, is_failing: false, ranges, outgoing };
         if backlog.gap.is_none() && !backlog.segments.is_empty() {
-            backlog.open_gap(crate::clock::now().wall);
+            backlog.open_gap(crate::clock::wall());
         }
         backlog.save_gap(true);
         Ok(backlog)
@@ -69,7 +69,7 @@ impl Backlog {
         self.gap
     }
 
-    pub fn open_gap(&mut self, from: Millis) {
+    pub fn open_gap(&mut self, from: WallTime) {
         self.gap = Some(Gap { uid: daphnis_store::new_uid(), from, folded: 0, dropped: 0, interrupted: false });
         self.is_failing = false;
         self.save_gap(true);

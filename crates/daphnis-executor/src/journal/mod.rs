@@ -19,7 +19,7 @@ use daphnis_model::{
     layout::NodeKey,
     name::{Name, Uid},
     run::RunId,
-    time::Millis,
+    time::{Millis, WallTime},
     txn::{Found, Op, Rejection, Txn},
 };
 use futures_util::future::{BoxFuture, Either};
@@ -66,7 +66,7 @@ struct Diverted {
     event: Event,
     place: Place,
     /// The fire that would continue a range that ends with this event.
-    next_fire: Option<Millis>,
+    next_fire: Option<WallTime>,
 }
 
 impl Journal {
@@ -150,18 +150,18 @@ impl Journal {
         });
     }
 
-    fn about_me(&self, uid: Uid, at: Millis, what: What) -> Event {
+    fn about_me(&self, uid: Uid, at: WallTime, what: What) -> Event {
         Event { job: self.0.session.me().name, uid, at, what }
     }
 
     pub fn announce(&self, what: What) {
-        self.note(self.about_me(self.0.session.me().incarnation, clock::now().wall, what));
+        self.note(self.about_me(self.0.session.me().incarnation, clock::wall(), what));
     }
 
     /// Says that this executor leaves of its own accord, and puts on disk what the next one is to hand in.
     pub async fn close(&self) {
         self.state().backlog.close();
-        let left = self.about_me(self.0.session.me().incarnation, clock::now().wall, What::Left {});
+        let left = self.about_me(self.0.session.me().incarnation, clock::wall(), What::Left {});
         _ = tokio::time::timeout(FAREWELL, self.hand_in(vec![left])).await;
     }
 
@@ -193,7 +193,7 @@ impl Journal {
             (state.unmeasured, state.is_full) = (0, bytes >= if was_full { limit / 2 } else { *limit });
             if state.is_full && state.backlog.gap().is_none() {
                 tracing::warn!("the journal is full, as no server takes it; outcomes now wait on this host's disk");
-                state.backlog.open_gap(clock::now().wall);
+                state.backlog.open_gap(clock::wall());
             }
             state.backlog.gap()
         };
@@ -218,7 +218,7 @@ impl Journal {
         };
         let Some(Gap { uid, from, folded, dropped, interrupted }) = gap else { return Ok(()) };
         let closed = What::GapClosed { from, folded, dropped, interrupted };
-        self.hand_in(vec![self.about_me(uid, clock::now().wall, closed)]).await?;
+        self.hand_in(vec![self.about_me(uid, clock::wall(), closed)]).await?;
         self.state().backlog.close_gap();
         tracing::info!("the outcomes that waited on disk are handed in");
         Ok(())
@@ -255,7 +255,7 @@ impl State {
     }
 }
 
-fn next_fire(event: &Event, job: Option<&Job>) -> Option<Millis> {
+fn next_fire(event: &Event, job: Option<&Job>) -> Option<WallTime> {
     let What::Shard(transition) = &event.what else { return None };
     let last = transition.stretch.map_or(transition.run.id.at, |stretch| stretch.last);
     job?.definition(transition.run.revision)?.next_fire(last)

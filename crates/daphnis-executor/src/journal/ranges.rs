@@ -6,7 +6,7 @@ use daphnis_model::{
     journal::{Event, Stretch, Transition, What},
     name::Uid,
     run::State,
-    time::Millis,
+    time::{Millis, WallTime},
 };
 
 /// Some 50 MiB. Past this, outcomes are only counted.
@@ -14,14 +14,14 @@ const MOST_RANGES: usize = 100_000;
 const CAUSE: &str = "only the outcome was kept, as no server took history for too long";
 
 /// A job's revision, order and shard, a state, and the fire that would continue the range.
-type Series = (Uid, u32, u64, u32, State, Millis);
+type Series = (Uid, u32, u64, u32, State, WallTime);
 
 #[derive(Default)]
 pub struct Ranges(BTreeMap<Series, Event>);
 
 impl Ranges {
     /// Returns whether the event's outcome is kept. `next_fire` is the one after the event's last.
-    pub fn fold(&mut self, mut event: Event, next_fire: Option<Millis>) -> bool {
+    pub fn fold(&mut self, mut event: Event, next_fire: Option<WallTime>) -> bool {
         let What::Shard(new) = &mut event.what else { return false };
         let Transition { run, shard, state, .. } = **new;
         let key = |fire| (event.uid, run.revision, run.order, shard, state, fire);
@@ -40,7 +40,7 @@ impl Ranges {
             _ => {}
         }
         // A range that nothing can continue still needs a key of its own.
-        let key = key(next_fire.filter(|_| is_plain).unwrap_or(-last));
+        let key = key(next_fire.filter(|_| is_plain).unwrap_or(WallTime(-last.0)));
         (new.attempt, new.cause) = (None, Some(CAUSE.into()));
         self.0.insert(key, event);
         true

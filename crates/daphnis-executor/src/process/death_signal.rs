@@ -11,7 +11,7 @@ use std::{
     os::fd::{AsRawFd, OwnedFd},
 };
 
-use daphnis_model::time::{Millis, Span};
+use daphnis_model::time::{Millis, Monotonic, Span};
 use nix::{
     errno::Errno,
     fcntl::{FcntlArg, OFlag, fcntl},
@@ -40,8 +40,8 @@ pub struct DeathSignals {
     main: Pipe,
     others: BTreeMap<Pid, Pipe>,
     main_group: Pid,
-    started_at: Millis,
-    pub next_search: Millis,
+    started_at: Monotonic,
+    pub next_search: Monotonic,
 }
 
 impl DeathSignals {
@@ -49,24 +49,24 @@ impl DeathSignals {
         let (main, others) = (Pipe::new()?, BTreeMap::new());
         let kill = SigEvent::new(SigevNotify::SigevSignal { signal: SIGKILL, si_value: 0 });
         let timer = Timer::new(ClockId::CLOCK_BOOTTIME, kill)?;
-        Ok(Self { timer, main, others, main_group: getpid(), started_at: 0, next_search: 0 })
+        Ok(Self { timer, main, others, main_group: getpid(), started_at: Monotonic::MIN, next_search: Monotonic::MIN })
     }
 
-    pub fn begin_tree(&mut self, main: Pid, now: Millis) {
+    pub fn begin_tree(&mut self, main: Pid, now: Monotonic) {
         self.main.aim_at(main);
         self.others.clear();
         (self.main_group, self.started_at, self.next_search) = (main, now, now + SHORTEST_PAUSE);
     }
 
     /// `None` once the keeper has no tree, or has begun to kill it.
-    pub fn set_lease(&mut self, lease: Option<Millis>) {
+    pub fn set_lease(&mut self, lease: Option<Monotonic>) {
         // A time of zero stops the timer.
-        let at = TimeSpec::from_duration(Span(lease.map_or(0, |lease| lease + TIMER_DELAY)).duration());
+        let at = TimeSpec::from_duration(Span(lease.map_or(0, |lease| lease.0 + TIMER_DELAY)).duration());
         // It fails only for a time that is not valid, and then the keeper still watches the lease itself.
         _ = self.timer.set(Expiration::OneShot(at), TimerSetTimeFlags::TFD_TIMER_ABSTIME);
     }
 
-    pub fn follow_groups(&mut self, now: Millis) {
+    pub fn follow_groups(&mut self, now: Monotonic) {
         if now < self.next_search {
             return;
         }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
-use daphnis_model::time::Millis;
+use daphnis_model::time::{Millis, Monotonic};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::signalfd::SignalFd,
@@ -46,7 +46,7 @@ struct Tree {
     status: Option<Status>,
     is_status_reported: bool,
     is_unkillable: bool,
-    lease: Millis,
+    lease: Monotonic,
     /// Set once the tree is being killed.
     kill_pause: Option<Millis>,
 }
@@ -67,10 +67,9 @@ pub fn run(executor: UnixStream, output: OwnedFd, cgroup: Option<Cgroup>, child_
             Some(tree) if keeper.is_orphaned => _ = tree.kill_pause.get_or_insert(0),
             _ => {}
         }
-        let pause = keeper
-            .tree
-            .as_ref()
-            .map(|tree| tree.kill_pause.unwrap_or(tree.lease.min(keeper.death_signals.next_search) - clock::steady()));
+        let pause = keeper.tree.as_ref().map(|tree| {
+            tree.kill_pause.unwrap_or(tree.lease.min(keeper.death_signals.next_search) - clock::monotonic())
+        });
         let timeout = PollTimeout::from(pause.map(|pause| pause.clamp(0, LONGEST_PAUSE) as u16));
         let mut sources =
             [child_signals.as_fd(), keeper.executor.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
@@ -88,7 +87,7 @@ pub fn run(executor: UnixStream, output: OwnedFd, cgroup: Option<Cgroup>, child_
                 _ => keeper.is_orphaned = true,
             }
         } else if let Some(tree) =
-            keeper.tree.as_mut().filter(|tree| tree.kill_pause.is_none() && clock::steady() >= tree.lease)
+            keeper.tree.as_mut().filter(|tree| tree.kill_pause.is_none() && clock::monotonic() >= tree.lease)
         {
             tree.status.get_or_insert(Status::LeaseEnded);
             (tree.kill_pause, tree.is_status_reported) = (Some(0), true);
@@ -106,12 +105,12 @@ impl Keeper {
 
     fn serve(&mut self, request: Request) -> Result<()> {
         match (request, &mut self.tree) {
-            (Request::Spawn(_, lease), None) if clock::steady() >= lease => {
+            (Request::Spawn(_, lease), None) if clock::monotonic() >= lease => {
                 self.reply(&Reply::Gone(Status::LeaseEnded))
             }
             (Request::Spawn(spawn, lease), None) => match launch::start(&spawn, &self.output)? {
                 Ok(started) => {
-                    self.death_signals.begin_tree(started.main, clock::steady());
+                    self.death_signals.begin_tree(started.main, clock::monotonic());
                     self.death_signals.set_lease(Some(lease));
                     self.reply(&Reply::Started(started.main.as_raw()));
                     let (status, is_status_reported, is_unkillable) = (None, false, false);
@@ -141,7 +140,7 @@ impl Keeper {
         if let Some(status) = tree.status.clone().filter(|_| !std::mem::replace(&mut tree.is_status_reported, true)) {
             self.reply(&Reply::Lingering(status));
         }
-        self.death_signals.follow_groups(clock::steady());
+        self.death_signals.follow_groups(clock::monotonic());
         if let Some(pause) = &mut tree.kill_pause {
             *pause = (*pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
             let is_stuck = tree::kill_descendants(getpid(), |_| false) == Found::OnlyForbidden;

@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use daphnis_model::{logs::AttemptId, time::Millis};
+use daphnis_model::{
+    logs::AttemptId,
+    time::{Millis, Monotonic},
+};
 use nix::{
     sys::{
         signal::{SIGKILL, kill},
@@ -70,7 +73,7 @@ struct Pool {
     fork_server_pid: Pid,
     /// The most recently used last.
     idle: Mutex<Vec<(Instant, Keeper)>>,
-    lease: watch::Receiver<Millis>,
+    lease: watch::Receiver<Monotonic>,
     recorder: Recorder,
 }
 
@@ -90,8 +93,8 @@ struct Line {
 type Replies = Lines<BufReader<OwnedReadHalf>>;
 
 impl Keepers {
-    /// `lease` is when keepers kill their trees, on the steady clock.
-    pub fn new(fork_server: &super::ForkServer, lease: watch::Receiver<Millis>, recorder: Recorder) -> Result<Self> {
+    /// `lease` is when keepers kill their trees, on the monotonic clock.
+    pub fn new(fork_server: &super::ForkServer, lease: watch::Receiver<Monotonic>, recorder: Recorder) -> Result<Self> {
         let requests = std::os::unix::net::UnixDatagram::from(fork_server.requests.try_clone()?);
         requests.set_nonblocking(true)?;
         let (fork_server_pid, fork_server) = (fork_server.pid, UnixDatagram::from_std(requests)?.into());
@@ -202,7 +205,7 @@ impl Line {
                                }
                                Some(Reply::Gone(Status::KeeperDied)) => {
                         // The kernel kills a keeper that was frozen when its lease ended.
-                        let is_overdue = clock::steady() >= *lease.borrow() + terms.lease_extension;
+                        let is_overdue = clock::monotonic() >= *lease.borrow() + terms.lease_extension;
                         let status = if is_overdue { Status::LeaseEnded } else { Status::KeeperDied };
                         return (main_status.unwrap_or(status), false);
                     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::{Context, Result};
-use daphnis_model::time::Millis;
+use daphnis_model::time::{Millis, Monotonic};
 use nix::{
     errno::Errno,
     sys::signal::{Signal, kill},
@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ProcessId {
     pub number: i32,
-    /// On the steady clock, rounded down to a hundredth of a second.
-    pub started_at: Millis,
+    /// On the monotonic clock, rounded down to a hundredth of a second.
+    pub started_at: Monotonic,
 }
 
 /// A process that has not exited.
@@ -54,7 +54,7 @@ impl Process {
         if ["Z", "X"].contains(&state) && threads.parse::<u32>().ok()? <= 1 {
             return None;
         }
-        let id = ProcessId { number: pid.as_raw(), started_at: started * TICK };
+        let id = ProcessId { number: pid.as_raw(), started_at: Monotonic(started * TICK) };
         Some(Self { id, parent: parent.parse().ok()?, session: session.parse().ok()? })
     }
 

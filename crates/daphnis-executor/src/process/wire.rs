@@ -1,15 +1,15 @@
 //! What an executor and a keeper say to each other, as lines of JSON.
 
-use daphnis_model::time::Millis;
+use daphnis_model::time::{Millis, Monotonic};
 use serde::{Deserialize, Serialize};
 
 use super::tree::ProcessId;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// With the lease's end, on the steady clock.
-    Spawn(Spawn, Millis),
-    Lease(Millis),
+    /// With the lease's end, on the monotonic clock.
+    Spawn(Spawn, Monotonic),
+    Lease(Monotonic),
     Terminate,
     Kill,
 }

@@ -13,7 +13,12 @@ use std::{
 };
 
 use daphnis_engine::recovery::{Note, Unreleased};
-use daphnis_model::{decode, logs::AttemptId, name::Uid, time::Millis};
+use daphnis_model::{
+    decode,
+    logs::AttemptId,
+    name::Uid,
+    time::{Millis, Monotonic},
+};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
@@ -66,8 +71,8 @@ pub enum Entry {
         attempt: AttemptId,
         keeper: i32,
     },
-    /// At this steady time, the sessions above were still those of the trees.
-    Alive(Millis),
+    /// At this monotonic time, the sessions above were still those of the trees.
+    Alive(Monotonic),
 }
 
 pub struct Tree {
@@ -83,7 +88,7 @@ pub struct Contents {
     pub unreleased: Unreleased,
     pub trees: BTreeMap<i32, Tree>,
     calls: BTreeMap<AttemptId, i32>,
-    pub alive_at: Millis,
+    pub alive_at: Monotonic,
 }
 
 impl Contents {
@@ -193,7 +198,7 @@ impl Writer {
             let (mut lines, mut closing, mut has_notes) = (Vec::new(), None, false);
             let is_tick = ticked.elapsed() >= TICK;
             let alive =
-                (is_tick && !self.contents.trees.is_empty()).then(|| Message::Entry(Entry::Alive(clock::steady())));
+                (is_tick && !self.contents.trees.is_empty()).then(|| Message::Entry(Entry::Alive(clock::monotonic())));
             for message in first.into_iter().chain(messages.try_iter()).chain(alive) {
                 match message {
                     Message::Entry(entry) => {
@@ -235,7 +240,7 @@ impl Writer {
 
     fn rewrite(&mut self) {
         let mut lines = Vec::new();
-        self.contents.alive_at = clock::steady();
+        self.contents.alive_at = clock::monotonic();
         self.contents.entries().for_each(|entry| write_line(&mut lines, &entry));
         self.sizes = (lines.len(), 0);
         let replace = || {

@@ -3,7 +3,10 @@
 use std::{os::fd::AsFd, path::PathBuf};
 
 use anyhow::{Context, Result};
-use daphnis_model::{name::Uid, time::Millis};
+use daphnis_model::{
+    name::Uid,
+    time::{Millis, Monotonic},
+};
 use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -17,8 +20,8 @@ use tokio::{
 pub enum Report {
     /// Sent before registering, so that the supervisor knows of a node whose creation was never confirmed.
     Joining(Uid),
-    /// With no later report by then, on the steady clock, the executor is frozen.
-    Deadline(Millis),
+    /// With no later report by then, on the monotonic clock, the executor is frozen.
+    Deadline(Monotonic),
     RecoveryFile(PathBuf),
 }
 

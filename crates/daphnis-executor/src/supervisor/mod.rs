@@ -20,7 +20,7 @@ use daphnis_engine::executor::Exit;
 use daphnis_model::{
     count,
     name::{Name, Uid},
-    time::{Millis, Span},
+    time::{Millis, Monotonic, Span},
 };
 use daphnis_store::Connector;
 use link::Signals;
@@ -186,7 +186,7 @@ impl Supervisor {
         let (shutdowns, mut reports) = link::open(ours)?;
         let (mut ended, mut deadline, mut is_linked) = (Ended::default(), None, true);
         loop {
-            let pause = deadline.map(|deadline: Millis| (deadline - clock::steady()).min(LONGEST_SLEEP));
+            let pause = deadline.map(|deadline: Monotonic| (deadline - clock::monotonic()).min(LONGEST_SLEEP));
             tokio::select! {
                 // Reports first: after a pause of the supervisor's own, a renewal may be waiting to be read.
                 biased;

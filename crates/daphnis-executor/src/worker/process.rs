@@ -9,7 +9,12 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use daphnis_engine::shard::Verdict;
-use daphnis_model::{Blob, encode, limits::CHECKPOINT_BYTES, name::Name, time::Millis};
+use daphnis_model::{
+    Blob, encode,
+    limits::CHECKPOINT_BYTES,
+    name::Name,
+    time::{Millis, Monotonic, WallTime},
+};
 use nix::{sys::signal, unistd::Pid};
 use tokio::{
     io::AsyncWriteExt,
@@ -275,7 +280,7 @@ impl Worker {
         }
     }
 
-    fn strays(&self, since: Millis) -> Vec<Pid> {
+    fn strays(&self, since: Monotonic) -> Vec<Pid> {
         let processes = self.keeper.get().map(|keeper| tree::descendants(*keeper)).unwrap_or_default();
         let state = self.state();
         // Start times are rounded down, to a hundredth of a second.
@@ -284,13 +289,13 @@ impl Worker {
         processes.into_iter().filter(|process| is_alive && is_stray(process)).map(ProcessId::pid).collect()
     }
 
-    /// Whether a process that began in the worker since that steady time is still there.
-    pub fn has_strays(&self, since: Millis) -> bool {
+    /// Whether a process that began in the worker since that monotonic time is still there.
+    pub fn has_strays(&self, since: Monotonic) -> bool {
         !self.strays(since).is_empty()
     }
 
     /// Returns whether it did, which is when every open call is being stopped.
-    pub fn terminate_strays_if_alone(&self, since: Millis) -> bool {
+    pub fn terminate_strays_if_alone(&self, since: Monotonic) -> bool {
         let is_alone = self.state().calls.values().all(|call| call.is_cancelled);
         self.strays(since).into_iter().filter(|_| is_alone).for_each(|pid| _ = signal::kill(pid, signal::SIGTERM));
         is_alone

@@ -35,7 +35,7 @@ pub async fn set(namespace: &Namespace, executor: &Name, job: &str, schedule: &s
         else {
             continue;
         };
-        let mut edit = Edit::of(&job, clock::now().wall);
+        let mut edit = Edit::of(&job, clock::wall());
         edit.revise(&JobSpec { schedule: Some(schedule.clone()), ..JobSpec::clone(&job.spec) }, &[]);
         edit.check_size()?;
         if !edit.is_changed() {
@@ -50,7 +50,7 @@ pub async fn set(namespace: &Namespace, executor: &Name, job: &str, schedule: &s
             detail: schedule.to_string(),
         };
         let mut txn = edit.into_txn();
-        txn.events.push(Event { uid: new_uid(), ..job.event(clock::now().wall, What::Audit(Box::new(entry))) });
+        txn.events.push(Event { uid: new_uid(), ..job.event(clock::wall(), What::Audit(Box::new(entry))) });
         match namespace.commit(txn).await {
             Ok(()) => return Ok(()),
             Err(Rejection::Refused(reason)) => bail!(reason),

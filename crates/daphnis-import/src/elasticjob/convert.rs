@@ -6,7 +6,7 @@ use daphnis_model::{
     limits::SHARDS_PER_JOB,
     name::Name,
     schedule::Schedule,
-    time::{HOUR, Millis, Span, Zone},
+    time::{HOUR, Millis, Span, WallTime, Zone},
 };
 
 use super::{action, config::Config};
@@ -95,7 +95,7 @@ fn timing(config: &Config, options: &Options, out: &mut Converted, imported: &mu
 
 /// Among the first fires after a fixed time, so that the same job always imports the same.
 fn longest_gap(schedule: &Schedule) -> Option<Millis> {
-    let fires: Vec<_> = schedule.fires(&Zone::UTC, 0).take(100).collect();
+    let fires: Vec<_> = schedule.fires(&Zone::UTC, WallTime(0)).take(100).collect();
     fires.windows(2).map(|pair| pair[1] - pair[0]).max()
 }
 

@@ -21,7 +21,7 @@ use crate::{
     is_default,
     level::Level,
     schedule::{Blackout, Schedule},
-    time::{HOUR, MINUTE, Millis, SECOND, Span, Zone},
+    time::{HOUR, MINUTE, Millis, SECOND, Span, WallTime, Zone},
 };
 
 words! {
@@ -173,21 +173,21 @@ impl JobSpec {
     }
 
     /// The first fire later than `after`.
-    pub fn next_fire(&self, after: Millis) -> Option<Millis> {
+    pub fn next_fire(&self, after: WallTime) -> Option<WallTime> {
         self.schedule.as_ref()?.next(self.zone(), after)
     }
 
     /// The last fire in `(after, through]`.
-    pub fn last_fire(&self, after: Millis, through: Millis) -> Option<Millis> {
+    pub fn last_fire(&self, after: WallTime, through: WallTime) -> Option<WallTime> {
         self.schedule.as_ref()?.last(self.zone(), after, through)
     }
 
     /// The number of fires in `first..=last`.
-    pub fn count_fires(&self, first: Millis, last: Millis) -> u64 {
+    pub fn count_fires(&self, first: WallTime, last: WallTime) -> u64 {
         self.schedule.as_ref().map_or(0, |schedule| schedule.count(self.zone(), first - 1, last))
     }
 
-    pub fn is_blacked_out(&self, fire: Millis) -> bool {
+    pub fn is_blacked_out(&self, fire: WallTime) -> bool {
         self.blackout.iter().any(|blackout| blackout.covers(&self.zone().local(fire)))
     }
 

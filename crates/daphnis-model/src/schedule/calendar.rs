@@ -8,7 +8,7 @@ use std::{
 use croner::Cron;
 use jiff::civil::{Date, Weekday};
 
-use crate::time::{DAY, HOUR, Millis, SECOND, Zone, timestamp};
+use crate::time::{DAY, HOUR, Millis, SECOND, WallTime, Zone, timestamp};
 
 /// No clock change in use skips or repeats more than this.
 const CLOCK_CHANGE: Millis = 2 * HOUR;
@@ -45,7 +45,7 @@ pub struct Calendar {
     /// Without this, `croner` would search for 31 February until the year 5000.
     never: bool,
     /// The last question and its answer. Each step of each shard asks for the same next fire.
-    latest: Mutex<Option<(Zone, Millis, Option<Millis>)>>,
+    latest: Mutex<Option<(Zone, WallTime, Option<WallTime>)>>,
 }
 
 impl Calendar {
@@ -72,7 +72,7 @@ impl Calendar {
             && self.from_month_end.as_ref().is_none_or(|rule| rule.matches(date))
     }
 
-    pub fn next(&self, zone: &Zone, after: Millis) -> Option<Millis> {
+    pub fn next(&self, zone: &Zone, after: WallTime) -> Option<WallTime> {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
         match &*latest {
             Some((asked, from, fire)) if *from <= after && fire.is_none_or(|fire| after < fire) && asked == zone => {
@@ -82,25 +82,25 @@ impl Calendar {
         }
     }
 
-    fn search(&self, zone: &Zone, after: Millis) -> Option<Millis> {
+    fn search(&self, zone: &Zone, after: WallTime) -> Option<WallTime> {
         if self.never {
             return None;
         }
-        let mut from = zone.local(after - after.rem_euclid(SECOND));
+        let mut from = zone.local(after.floor(SECOND));
         loop {
             let found = self.cron.find_next_occurrence(&from, false).ok()?;
             if self.from_month_end.as_ref().is_none_or(|rule| rule.matches(found.date())) {
-                return Some(found.timestamp().as_millisecond());
+                return Some(WallTime::from(found.timestamp()));
             }
-            from = zone.local(found.end_of_day().ok()?.timestamp().as_second() * SECOND);
+            from = zone.local(WallTime::from(found.end_of_day().ok()?.timestamp()).floor(SECOND));
         }
     }
 
-    /// Counts by arithmetic where the zone's offset is steady, and one by one just after it changes.
-    pub fn count(&self, zone: &Zone, mut after: Millis, through: Millis) -> u64 {
+    /// Counts by arithmetic where the zone's offset is monotonic, and one by one just after it changes.
+    pub fn count(&self, zone: &Zone, mut after: WallTime, through: WallTime) -> u64 {
         let mut count = 0;
         let changes = zone.0.following(timestamp(after - CLOCK_CHANGE));
-        for change in changes.map(|change| change.timestamp().as_millisecond()).take_while(|at| *at <= through) {
+        for change in changes.map(|change| WallTime::from(change.timestamp())).take_while(|at| *at <= through) {
             count += self.count_steady(zone, after, change - 1);
             after = after.max(change - 1);
             let settled = through.min(change + CLOCK_CHANGE);
@@ -113,15 +113,15 @@ impl Calendar {
         count + self.count_steady(zone, after, through)
     }
 
-    fn count_steady(&self, zone: &Zone, after: Millis, through: Millis) -> u64 {
+    fn count_steady(&self, zone: &Zone, after: WallTime, through: WallTime) -> u64 {
         if through <= after {
             return 0;
         }
         let offset = Millis::from(zone.local(through).offset().seconds()) * SECOND;
-        let (start, end) = (after + offset + SECOND, through + offset + SECOND);
+        let (start, end) = (after.0 + offset + SECOND, through.0 + offset + SECOND);
         (start.div_euclid(DAY)..=end.div_euclid(DAY))
             .map(|day| day * DAY)
-            .filter(|midnight| self.fires_on(Zone::UTC.local(*midnight).date()))
+            .filter(|midnight| self.fires_on(Zone::UTC.local(WallTime(*midnight)).date()))
             .map(|midnight| self.fires_before(end - midnight) - self.fires_before(start - midnight))
             .sum()
     }

@@ -14,7 +14,7 @@ use std::{
 pub use blackout::Blackout;
 use calendar::Calendar;
 
-use crate::time::{Millis, SECOND, Span, Zone};
+use crate::time::{Millis, SECOND, Span, WallTime, Zone};
 
 /// A parsed schedule. Every fire falls on a whole second.
 #[derive(Clone, Debug)]
@@ -29,20 +29,20 @@ enum Rule {
 
 impl Schedule {
     /// The first fire later than `after`.
-    pub fn next(&self, zone: &Zone, after: Millis) -> Option<Millis> {
+    pub fn next(&self, zone: &Zone, after: WallTime) -> Option<WallTime> {
         match &self.0.1 {
-            Rule::Every(interval) => (after.div_euclid(*interval) + 1).checked_mul(*interval),
+            Rule::Every(interval) => (after.0.div_euclid(*interval) + 1).checked_mul(*interval).map(WallTime),
             Rule::Calendar(calendar) => calendar.next(zone, after),
         }
     }
 
     /// The fires later than `after`, in order.
-    pub fn fires<'a>(&'a self, zone: &'a Zone, mut after: Millis) -> impl Iterator<Item = Millis> + 'a {
+    pub fn fires<'a>(&'a self, zone: &'a Zone, mut after: WallTime) -> impl Iterator<Item = WallTime> + 'a {
         std::iter::from_fn(move || self.next(zone, after).inspect(|fire| after = *fire))
     }
 
     /// The last fire in `(after, through]`.
-    pub fn last(&self, zone: &Zone, after: Millis, through: Millis) -> Option<Millis> {
+    pub fn last(&self, zone: &Zone, after: WallTime, through: WallTime) -> Option<WallTime> {
         let next = |after| self.next(zone, after).filter(|fire| *fire <= through);
         let mut last = (after < through).then(|| next(after))??;
         let mut none_after = through;
@@ -59,10 +59,10 @@ impl Schedule {
     }
 
     /// How many fires `(after, through]` holds, without visiting each.
-    pub fn count(&self, zone: &Zone, after: Millis, through: Millis) -> u64 {
+    pub fn count(&self, zone: &Zone, after: WallTime, through: WallTime) -> u64 {
         match &self.0.1 {
             _ if through <= after => 0,
-            Rule::Every(interval) => (through.div_euclid(*interval) - after.div_euclid(*interval)).unsigned_abs(),
+            Rule::Every(interval) => (through.0.div_euclid(*interval) - after.0.div_euclid(*interval)).unsigned_abs(),
             Rule::Calendar(calendar) => calendar.count(zone, after, through),
         }
     }

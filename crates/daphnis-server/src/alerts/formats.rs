@@ -2,7 +2,10 @@
 
 use anyhow::{Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use daphnis_model::{alert::Format, time::Millis};
+use daphnis_model::{
+    alert::Format,
+    time::{Millis, WallTime},
+};
 use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
 use sha2::Sha256;
@@ -38,10 +41,10 @@ pub fn words(notice: &Notice, bytes: usize, defuse: impl Fn(&str) -> String) -> 
 }
 
 /// For a DingTalk robot that has signing turned on.
-pub fn sign(url: &mut Url, secret: &str, now: Millis) -> Result<()> {
-    let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes())?.chain_update(format!("{now}\n{secret}"));
+pub fn sign(url: &mut Url, secret: &str, now: WallTime) -> Result<()> {
+    let mac = Hmac::<Sha256>::new_from_slice(secret.as_bytes())?.chain_update(format!("{}\n{secret}", now.0));
     let signature = BASE64_STANDARD.encode(mac.finalize().into_bytes());
-    url.query_pairs_mut().append_pair("timestamp", &now.to_string()).append_pair("sign", &signature);
+    url.query_pairs_mut().append_pair("timestamp", &now.0.to_string()).append_pair("sign", &signature);
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::RunId,
-    time::{Millis, SECOND, timestamp},
+    time::{Millis, SECOND, WallTime, timestamp},
 };
 use serde::{Deserialize, Serialize};
 
@@ -30,13 +30,13 @@ pub struct Incident {
     pub run: Option<RunId>,
     pub detail: String,
     pub log: Option<AttemptId>,
-    pub first_at: Millis,
-    pub last_at: Millis,
-    pub resolved_at: Option<Millis>,
+    pub first_at: WallTime,
+    pub last_at: WallTime,
+    pub resolved_at: Option<WallTime>,
     /// By the server's clock, when it opened, ended, or reached another shard of its run.
-    changed_at: Millis,
+    changed_at: WallTime,
     /// Since when it has been news.
-    due_at: Option<Millis>,
+    due_at: Option<WallTime>,
     /// It has come back soon after it ended.
     flaps: bool,
     told: Option<Told>,
@@ -44,7 +44,7 @@ pub struct Incident {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Told {
-    at: Millis,
+    at: WallTime,
     times: u64,
     run: Option<RunId>,
     is_over: bool,
@@ -60,7 +60,7 @@ pub enum News {
 }
 
 impl Incident {
-    pub fn open(id: Uid, signal: &Signal, now: Millis) -> Self {
+    pub fn open(id: Uid, signal: &Signal, now: WallTime) -> Self {
         let Signal { event, subject, times, run, detail, log, at, .. } = signal;
         Self {
             id,
@@ -85,7 +85,7 @@ impl Incident {
         matches!(self.event, AlertEvent::Output | AlertEvent::Raised)
     }
 
-    pub fn add(&mut self, signal: &Signal, now: Millis) {
+    pub fn add(&mut self, signal: &Signal, now: WallTime) {
         if self.resolved_at.take().is_some() {
             (self.flaps, self.changed_at) = (true, now);
         } else if signal.run == self.run {
@@ -104,14 +104,14 @@ impl Incident {
         self.times += signal.times;
     }
 
-    pub fn resolve(&mut self, now: Millis) {
+    pub fn resolve(&mut self, now: WallTime) {
         if self.resolved_at.is_none() {
             (self.resolved_at, self.changed_at) = (Some(now), now);
         }
     }
 
     /// Ends it with no word of recovery, once it has been told.
-    pub fn abandon(&mut self, now: Millis) {
+    pub fn abandon(&mut self, now: WallTime) {
         if let Some(told) = &mut self.told {
             told.is_over = true;
             self.resolved_at.get_or_insert(now);
@@ -119,7 +119,7 @@ impl Incident {
     }
 
     /// What there is to tell now.
-    pub fn news(&mut self, now: Millis, options: &AlertOptions) -> Option<News> {
+    pub fn news(&mut self, now: WallTime, options: &AlertOptions) -> Option<News> {
         let repeat = if self.is_remark() { options.repeat.0.min(REMARK_REPEAT) } else { options.repeat.0 };
         let is_believed = self.told.filter(|told| !told.is_over);
         let news = match (is_believed, self.resolved_at) {
@@ -146,13 +146,13 @@ impl Incident {
         self.told.is_some_and(|told| told.run != self.run)
     }
 
-    pub fn mark_told(&mut self, news: News, now: Millis) {
+    pub fn mark_told(&mut self, news: News, now: WallTime) {
         self.told = Some(Told { at: now, times: self.times, run: self.run, is_over: news != News::Firing });
         self.due_at = None;
     }
 
     /// Whether it can still change or be told. After that, the same trouble is a new incident.
-    pub fn is_live(&self, now: Millis, options: &AlertOptions) -> bool {
+    pub fn is_live(&self, now: WallTime, options: &AlertOptions) -> bool {
         let is_owed = self.due_at.is_some() || self.told.is_some_and(|told| !told.is_over);
         is_owed || self.resolved_at.is_none_or(|over| !self.is_remark() && now - over < options.repeat.0)
     }
@@ -186,7 +186,7 @@ impl Incident {
 }
 
 /// All the news of a namespace goes out together.
-pub fn is_time_to_tell<'a>(mut news: impl Iterator<Item = &'a Incident> + Clone, now: Millis) -> bool {
+pub fn is_time_to_tell<'a>(mut news: impl Iterator<Item = &'a Incident> + Clone, now: WallTime) -> bool {
     news.clone().all(|incident| now - incident.changed_at >= QUIET)
         || news.any(|incident| incident.due_at.is_some_and(|due| now - due >= LONGEST_GATHERING))
 }
@@ -208,7 +208,7 @@ mod tests {
         };
         let (mut incident, mut told) = (None::<Incident>, Vec::new());
         for second in 0..seconds {
-            let now = second * SECOND;
+            let now = WallTime(second * SECOND);
             let signal = Signal::new(String::new(), event, &Name::default_namespace(), String::new(), now);
             let signal = Signal { run: Some(RunId::fire(now)).filter(|_| event != AlertEvent::Unplaced), ..signal };
             match (&mut incident, fails(second)) {

@@ -194,7 +194,7 @@ async fn try_once(
     };
     let is_futile = |refusal: &Hopeless| refusal.is_partly_sent || tries + 1 >= TRIES_WHEN_HOPELESS;
     let next_at = Some(now() + (SECOND << tries.min(16)).min(LONGEST_BACKOFF))
-        .filter(|next| next - at < GIVE_UP && !error.downcast_ref().is_some_and(is_futile));
+        .filter(|next| *next - at < GIVE_UP && !error.downcast_ref().is_some_and(is_futile));
     metrics.count_notification(if next_at.is_some() { "failed" } else { "dropped" });
     if tries == 0 || next_at.is_none() {
         let next = if next_at.is_some() { "trying again for a day" } else { "giving up" };

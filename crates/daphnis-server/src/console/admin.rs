@@ -6,6 +6,7 @@ use daphnis_model::{
     layout::escape,
     name::Name,
     run::State,
+    time::WallTime,
 };
 use maud::html;
 
@@ -42,7 +43,7 @@ pub async fn audit(v: View) -> Result<Response> {
     let rows = html! {
         @for AuditRow { at, namespace, entry } in &entries.rows {
             tr {
-                td.quiet { (v.time(at.as_millisecond())) }
+                td.quiet { (v.time(WallTime::from(*at))) }
                 td {
                     (narrow("actor", &entry.actor)) @if let Some(address) = &entry.address {
                         " " small.inline { (address) }
@@ -99,8 +100,8 @@ pub async fn tokens(v: View) -> Result<Response> {
                 td.wide { b { (token.name) } }
                 td { (v.role(token.role)) }
                 td { (token.namespace.as_deref().unwrap_or(v.t("All", "全部"))) }
-                td.quiet { (v.time(token.created_at.as_millisecond())) " · " (token.created_by) }
-                td.quiet { @match token.expires_at.map(|at| at.as_millisecond()) {
+                td.quiet { (v.time(WallTime::from(token.created_at))) " · " (token.created_by) }
+                td.quiet { @match token.expires_at.map(|at| WallTime::from(at)) {
                     Some(at) if at <= now() => (parts::badge(State::TimedOut, v.t("Expired", "已过期"))),
                     Some(at) => (v.ago(at)),
                     None => (v.t("Never", "永不")),

@@ -8,6 +8,7 @@ use daphnis_model::{
     layout::escape,
     name::Name,
     run::{RunId, State},
+    time::WallTime,
 };
 use maud::{Markup, html};
 
@@ -57,9 +58,9 @@ pub async fn page(v: View) -> Result<Response> {
                 td { (subject(&v, alert.event, &alert.subject, alert.run)) }
                 td.wide.detail { (parts::shorten(&v.phrase(&alert.detail), 600)) }
                 td.number { "×" (grouped(alert.count)) }
-                td.quiet { (v.time(alert.first_at.as_millisecond())) }
+                td.quiet { (v.time(WallTime::from(alert.first_at))) }
                 @match alert.resolved_at {
-                    Some(at) => td.quiet { (v.t("Ended ", "恢复于 ")) (v.ago(at.as_millisecond())) },
+                    Some(at) => td.quiet { (v.t("Ended ", "恢复于 ")) (v.ago(WallTime::from(at))) },
                     None => td { b { (v.t("Open", "未恢复")) } },
                 }
             }
@@ -111,7 +112,7 @@ fn channel_card(v: &View, channels: &[ChannelRow]) -> Markup {
                     @if let Some(error) = error {
                         (parts::badge(State::Failed, &say!(v, "{pending} waiting", "{pending} 条待发送"))) " " (error)
                     } @else if let Some(at) = last_sent_at {
-                        (v.t("Last sent ", "上次发送于 ")) (v.ago(at.as_millisecond()))
+                        (v.t("Last sent ", "上次发送于 ")) (v.ago(WallTime::from(*at)))
                     } @else { span.quiet { (v.t("Nothing sent yet", "尚未发送")) } }
                 }
                 td { div.actions {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use daphnis_model::time::{DAY, HOUR, MINUTE, Millis, SECOND};
+use daphnis_model::time::{DAY, HOUR, MINUTE, Millis, SECOND, WallTime};
 use maud::{Markup, html};
 
 use super::{
@@ -13,7 +13,7 @@ use crate::history::Activity;
 
 pub struct Chart<'a> {
     pub prefs: &'a Preferences,
-    pub from: Millis,
+    pub from: WallTime,
     pub step: Millis,
     pub steps: i64,
     pub activity: &'a BTreeMap<i64, Activity>,

@@ -9,7 +9,7 @@ use daphnis_model::{
     fleet::Page,
     name::Name,
     run::State,
-    time::{NOTABLE_SKEW, SECOND},
+    time::{NOTABLE_SKEW, SECOND, WallTime},
 };
 use maud::{Markup, html};
 
@@ -138,7 +138,7 @@ pub async fn page(v: View) -> Result<Response> {
                     a.name href=(v.executor_url(&row.name)) { (row.name) } " "
                     @if row.leader { span.chip.accent { (v.t("Leader", "主节点")) } }
                     @if let Some(started) = row.started_at {
-                        small { (v.t("Started ", "启动于 ")) (v.ago(started.as_millisecond())) }
+                        small { (v.t("Started ", "启动于 ")) (v.ago(WallTime::from(started))) }
                     }
                 }
                 td {
@@ -272,7 +272,7 @@ pub async fn one(v: View) -> Result<Response> {
             }
             @if let Some(version) = &row.version { div { dt { (v.t("Version", "版本")) } dd { (version) } } }
             @if let Some(at) = row.started_at {
-                div { dt { (v.t("Started", "启动于")) } dd { (v.time(at.as_millisecond())) } }
+                div { dt { (v.t("Started", "启动于")) } dd { (v.time(WallTime::from(at))) } }
             }
             @if let Some(timeout) = row.session_timeout {
                 div { dt { (v.t("Session timeout", "会话超时")) } dd { (v.length(timeout.0)) } }

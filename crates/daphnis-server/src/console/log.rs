@@ -1,7 +1,7 @@
 //! What one shard of a run wrote, attempt by attempt.
 
 use axum::response::Response;
-use daphnis_model::{api::AttemptRow, logs::AttemptId};
+use daphnis_model::{api::AttemptRow, logs::AttemptId, time::WallTime};
 use maud::{Markup, html};
 
 use super::{
@@ -125,7 +125,7 @@ async fn attempt_card(v: &View, desk: &Desk, attempt: &AttemptRow, tail: Option<
                 h2 { (attempt_name(v, attempt)) " " (parts::state(v, attempt.state)) }
                 span.wide.quiet {
                     a href=(v.executor_url(&attempt.executor)) { (attempt.executor) }
-                    " · " (v.time(attempt.started_at.as_millisecond()))
+                    " · " (v.time(WallTime::from(attempt.started_at)))
                     " · " (parts::took(v, Some(attempt.started_at), attempt.ended_at))
                     @if let Some(message) = &attempt.message { " · " (v.phrase(message)) }
                 }

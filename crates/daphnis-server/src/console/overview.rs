@@ -10,7 +10,7 @@ use daphnis_model::{
     api::ExecutorRow,
     name::Name,
     run::State,
-    time::{DAY, HOUR, MINUTE, Millis},
+    time::{DAY, HOUR, MINUTE, Millis, WallTime},
 };
 use maud::{Markup, html};
 
@@ -43,7 +43,7 @@ pub async fn page(v: View) -> Result<Response> {
     let desk = v.desk().await?;
     let (jobs, fleet) = (desk.recent_jobs().await?, desk.recent_fleet().await?);
     let (_, length, step) = RANGES.into_iter().find(|(key, ..)| *key == v.query.get("range")).unwrap_or(RANGES[0]);
-    let from = (now() / step + 1) * step - length;
+    let from = now().floor(step) + step - length;
     let (history, namespace) = (v.history(), &v.namespace);
     let (executors, incidents, activity, failures) = tokio::join!(
         if_in_time(desk.executors()),
@@ -179,7 +179,7 @@ fn fleet_card(v: &View, executors: &[ExecutorRow]) -> Markup {
 }
 
 fn next_up(v: &View, jobs: &Jobs) -> Markup {
-    let (now, mut fires) = (now(), Vec::<(Millis, &Name)>::new());
+    let (now, mut fires) = (now(), Vec::<(WallTime, &Name)>::new());
     for job in jobs.values().filter(|job| job.control.current.enabled) {
         let fire = job.spec.next_fire(now).filter(|fire| !job.spec.is_blacked_out(*fire));
         fires.extend(fire.map(|fire| (fire + job.jitter(&job.spec, fire), &job.name)));

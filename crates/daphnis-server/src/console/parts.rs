@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use daphnis_model::{
     api::RunRow,
     run::{RunId, State},
+    time::WallTime,
 };
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -176,13 +177,13 @@ pub fn strip(v: &View, job: &str, outcomes: &[(RunId, State)]) -> Markup {
 }
 
 pub fn took(prefs: &Preferences, started: Option<Timestamp>, ended: Option<Timestamp>) -> String {
-    let Some(started) = started.map(Timestamp::as_millisecond) else { return "–".into() };
-    prefs.length(ended.map_or_else(|| (crate::now() - started) / 1000 * 1000, |ended| ended.as_millisecond() - started))
+    let Some(started) = started.map(WallTime::from) else { return "–".into() };
+    prefs.length(ended.map_or_else(|| (crate::now() - started) / 1000 * 1000, |ended| WallTime::from(ended) - started))
 }
 
 pub fn run_note(prefs: &Preferences, run: &RunRow) -> String {
     let stretch = run.through.map(|through| {
-        let (fires, through) = (run.fires, prefs.full_time(through.as_millisecond()));
+        let (fires, through) = (run.fires, prefs.full_time(WallTime::from(through)));
         say!(prefs, "{fires} fires, through {through}: ", "共 {fires} 次触发，至 {through}：")
     });
     stretch.unwrap_or_default() + &prefs.phrase(run.cause.as_deref().unwrap_or_default())

@@ -12,7 +12,7 @@ use daphnis_model::{
     access::Role,
     alert::AlertEvent,
     run::{RunKind, State},
-    time::{DAY, HOUR, MINUTE, Millis, SECOND, Zone, to_the_second},
+    time::{DAY, HOUR, MINUTE, Millis, SECOND, WallTime, Zone, to_the_second},
 };
 use maud::{Markup, html};
 
@@ -86,24 +86,24 @@ impl Preferences {
         self.local_zone.clone().filter(|_| !self.is_utc).unwrap_or(Zone::UTC)
     }
 
-    pub fn format(&self, at: Millis, format: &str) -> String {
+    pub fn format(&self, at: WallTime, format: &str) -> String {
         self.zone().local(at).strftime(format).to_string()
     }
 
-    pub fn full_time(&self, at: Millis) -> String {
+    pub fn full_time(&self, at: WallTime) -> String {
         self.format(at, "%Y-%m-%d %H:%M:%S")
     }
 
-    pub fn time(&self, at: Millis) -> Markup {
+    pub fn time(&self, at: WallTime) -> Markup {
         html! { time datetime=(to_the_second(at)) title=(self.relative(at)) { (self.full_time(at)) } }
     }
 
     /// Like "5m ago" or "in 3h", with the time itself as its tip.
-    pub fn ago(&self, at: Millis) -> Markup {
+    pub fn ago(&self, at: WallTime) -> Markup {
         html! { time datetime=(to_the_second(at)) title=(self.full_time(at)) { (self.relative(at)) } }
     }
 
-    fn relative(&self, at: Millis) -> String {
+    fn relative(&self, at: WallTime) -> String {
         let ahead = at - crate::now();
         if (-SECOND..=0).contains(&ahead) {
             return self.t("now", "现在").into();

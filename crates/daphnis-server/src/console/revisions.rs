@@ -7,6 +7,7 @@ use daphnis_model::{
     job::{FieldChange, JobSpec, diff},
     jobfile::JobFile,
     name::Name,
+    time::WallTime,
 };
 use maud::{Markup, html};
 use serde_json::Value;
@@ -90,7 +91,7 @@ pub async fn page(v: View) -> Result<Response> {
                     h2 {
                         (say!(v, "Revision {number}", "版本 {number}")) " "
                         @if row.current { span.chip.accent { (v.t("Current", "当前")) } " " }
-                        small.inline { (v.time(row.defined_at.as_millisecond())) }
+                        small.inline { (v.time(WallTime::from(row.defined_at))) }
                     }
                     @if !row.current && v.may(Role::Editor) {
                         @let url = v.job_url(&job.name, &format!("/rollback?revision={number}"));

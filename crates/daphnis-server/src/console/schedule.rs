@@ -2,7 +2,7 @@
 
 use daphnis_model::{
     job::JobSpec,
-    time::{Millis, Span},
+    time::{Millis, Span, WallTime},
 };
 
 use super::preferences::Preferences;
@@ -45,7 +45,7 @@ pub fn starts(prefs: &Preferences, spec: &JobSpec) -> String {
 }
 
 /// Blackouts are left in, and jitter is left out.
-pub fn next_fires(spec: &JobSpec, count: usize) -> Vec<Millis> {
+pub fn next_fires(spec: &JobSpec, count: usize) -> Vec<WallTime> {
     std::iter::successors(spec.next_fire(crate::now()), |fire| spec.next_fire(*fire)).take(count).collect()
 }
 

@@ -15,7 +15,7 @@ use axum::{
 use axum_extra::extract::CookieJar;
 use daphnis_model::{
     name::Uid,
-    time::{DAY, HOUR, Millis, SECOND},
+    time::{DAY, HOUR, Millis, SECOND, WallTime},
 };
 use maud::html;
 
@@ -39,7 +39,7 @@ const DATABASE_WAIT: Duration = Duration::from_secs(2);
 pub struct Invitation {
     code_hash: String,
     token_hash: String,
-    expires_at: Millis,
+    expires_at: WallTime,
 }
 
 impl Invitation {

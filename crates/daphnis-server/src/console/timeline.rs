@@ -4,7 +4,7 @@ use daphnis_model::{
     api::AttemptRow,
     name::Name,
     run::{RunKind, State},
-    time::{DAY, MINUTE, Millis, SECOND},
+    time::{DAY, MINUTE, Millis, SECOND, WallTime},
 };
 use maud::{Markup, html};
 
@@ -18,10 +18,10 @@ const IDLE_ROOM: Millis = 5 * SECOND;
 
 pub struct Timeline<'a> {
     prefs: &'a Preferences,
-    due: Millis,
-    end: Millis,
+    due: WallTime,
+    end: WallTime,
     /// Long idle stretches, such as the hours before a rerun.
-    folds: Vec<(Millis, Millis)>,
+    folds: Vec<(WallTime, WallTime)>,
     fold_length: Millis,
 }
 
@@ -37,10 +37,10 @@ pub fn attempt_name(prefs: &Preferences, attempt: &AttemptRow) -> String {
 
 impl<'a> Timeline<'a> {
     pub fn new(prefs: &'a Preferences, run: &PastRun) -> Self {
-        let now = run.summary.ended_at.map_or_else(crate::now, |ended| ended.as_millisecond());
+        let now = run.summary.ended_at.map_or_else(crate::now, |ended| WallTime::from(ended));
         let span =
-            |row: &AttemptRow| (row.started_at.as_millisecond(), row.ended_at.map_or(now, |at| at.as_millisecond()));
-        let mut spans: Vec<(Millis, Millis)> = run.attempts.iter().map(span).collect();
+            |row: &AttemptRow| (WallTime::from(row.started_at), row.ended_at.map_or(now, |at| WallTime::from(at)));
+        let mut spans: Vec<(WallTime, WallTime)> = run.attempts.iter().map(span).collect();
         spans.sort_unstable();
         let first = spans.first().map_or(now, |(start, _)| *start);
         let due = match run.summary.kind {
@@ -55,15 +55,15 @@ impl<'a> Timeline<'a> {
             idle.extend((start > reached).then_some((reached, start)));
             reached = reached.max(end);
         }
-        let busy = reached - due - idle.iter().map(|(from, to)| to - from).sum::<Millis>();
+        let busy = reached - due - idle.iter().map(|(from, to)| *to - *from).sum::<Millis>();
         let fold_length = (busy / 3).max(IDLE_ROOM);
-        idle.retain(|(from, to)| to - from > 2 * fold_length);
+        idle.retain(|(from, to)| *to - *from > 2 * fold_length);
         Self { prefs, due, end: reached.max(due + 1), folds: idle, fold_length }
     }
 
     /// From 0 at the left to 1 at the right.
-    fn place(&self, at: Millis) -> f64 {
-        let drawn = |at: Millis| {
+    fn place(&self, at: WallTime) -> f64 {
+        let drawn = |at: WallTime| {
             let hidden = self.folds.iter().map(|&(from, to)| {
                 (at.clamp(from, to) - from) as f64 * (1.0 - self.fold_length as f64 / (to - from) as f64)
             });
@@ -92,7 +92,7 @@ impl<'a> Timeline<'a> {
         let time_at = |place: f64| {
             let (mut low, mut high) = (self.due, self.end);
             while high - low > 1 {
-                let middle = low.midpoint(high);
+                let middle = low + (high - low) / 2;
                 *if self.place(middle) < place { &mut low } else { &mut high } = middle;
             }
             high
@@ -113,20 +113,20 @@ impl<'a> Timeline<'a> {
 
     /// With an `executor`, the attempts on others are left out.
     pub fn lane(&self, attempts: &[&AttemptRow], executor: Option<&Name>, state: State, log: &str) -> Markup {
-        let ends = attempts.iter().map(|attempt| attempt.ended_at.map_or(self.end, |at| at.as_millisecond()));
+        let ends = attempts.iter().map(|attempt| attempt.ended_at.map_or(self.end, |at| WallTime::from(at)));
         let has_moved = attempts.windows(2).any(|pair| pair[0].executor != pair[1].executor);
-        let readies: Vec<Millis> = [self.due].into_iter().chain(ends).collect();
+        let readies: Vec<WallTime> = [self.due].into_iter().chain(ends).collect();
         html! {
             svg.lane {
                 @for (from, to) in &self.folds {
-                    @let (left, length) = (self.place(*from), self.prefs.length(to - from));
+                    @let (left, length) = (self.place(*from), self.prefs.length(*to - *from));
                     rect.fold x=(percent(left)) width=(percent(self.place(*to) - left)) height="100%" {
                         title { (say!(self.prefs, "Idle for {length}; not to scale", "空闲 {length}，未按比例绘制")) }
                     }
                 }
                 @for (attempt, spell) in attempts.iter().zip(readies.windows(2)) {
                     @if executor.is_none_or(|executor| *executor == attempt.executor) {
-                        (self.wait(spell[0], attempt.started_at.as_millisecond()))
+                        (self.wait(spell[0], WallTime::from(attempt.started_at)))
                         (self.bar(attempt, spell[1], has_moved, log))
                     }
                 }
@@ -135,7 +135,7 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn wait(&self, from: Millis, to: Millis) -> Markup {
+    fn wait(&self, from: WallTime, to: WallTime) -> Markup {
         let length = self.prefs.length(to - from);
         html! {
             line.wait x1=(percent(self.place(from))) x2=(percent(self.place(to))) y1="50%" y2="50%" {
@@ -144,8 +144,8 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn bar(&self, attempt: &AttemptRow, end: Millis, has_moved: bool, log: &str) -> Markup {
-        let (prefs, start) = (self.prefs, attempt.started_at.as_millisecond());
+    fn bar(&self, attempt: &AttemptRow, end: WallTime, has_moved: bool, log: &str) -> Markup {
+        let (prefs, start) = (self.prefs, WallTime::from(attempt.started_at));
         let left = self.place(start).min(1.0 - NARROWEST);
         let width = (self.place(end) - left).max(NARROWEST);
         let (name, length) = (attempt_name(prefs, attempt), prefs.length(end - start));

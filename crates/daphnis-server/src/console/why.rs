@@ -5,7 +5,7 @@ use daphnis_model::{
     api::Why,
     name::Name,
     run::RunId,
-    time::{parse_instant, to_the_second},
+    time::{WallTime, parse_instant, to_the_second},
 };
 use jiff::Timestamp;
 use maud::{Markup, html};
@@ -71,7 +71,7 @@ fn fact(v: &View, job: &Name, fact: &str) -> Markup {
         @for word in words(&v.phrase(fact)).filter(|word| *word != "`") {
             @if let Ok(run) = word.parse::<RunId>() {
                 a href=(v.run_url(job, run)) { (run) }
-            } @else if let Ok(at) = word.parse::<Timestamp>() { (v.time(at.as_millisecond())) } @else { (word) }
+            } @else if let Ok(at) = word.parse::<Timestamp>() { (v.time(WallTime::from(at))) } @else { (word) }
         }
     }
 }

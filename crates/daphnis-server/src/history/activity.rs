@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use daphnis_model::{journal::Transition, name::Name, run::State, time::Millis};
+use daphnis_model::{
+    journal::Transition,
+    name::Name,
+    run::State,
+    time::{Millis, WallTime},
+};
 use serde::Deserialize;
 
 use super::{History, database::params};
@@ -38,7 +43,7 @@ impl Activity {
 }
 
 impl History {
-    pub async fn add_activity(&self, namespace: &Name, minutes: BTreeMap<Millis, Activity>) -> Result<()> {
+    pub async fn add_activity(&self, namespace: &Name, minutes: BTreeMap<WallTime, Activity>) -> Result<()> {
         let sql =
             "INSERT INTO activity VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT (namespace, at) DO UPDATE SET
             succeeded = activity.succeeded + ?3, troubled = activity.troubled + ?4, other = activity.other + ?5,

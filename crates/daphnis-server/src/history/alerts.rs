@@ -9,7 +9,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::RunId,
-    time::Millis,
+    time::{Millis, WallTime},
 };
 use serde::Deserialize;
 
@@ -32,11 +32,11 @@ pub struct Signal {
     pub run: Option<RunId>,
     pub detail: String,
     pub log: Option<AttemptId>,
-    pub at: Millis,
+    pub at: WallTime,
 }
 
 impl Signal {
-    pub fn new(id: String, event: AlertEvent, subject: &Name, detail: String, at: Millis) -> Self {
+    pub fn new(id: String, event: AlertEvent, subject: &Name, detail: String, at: WallTime) -> Self {
         Self { id, event, subject: subject.clone(), times: 1, run: None, detail, log: None, at }
     }
 
@@ -51,7 +51,7 @@ impl Signal {
 pub struct Changes {
     namespace: Name,
     pass: u64,
-    now: Millis,
+    now: WallTime,
     statements: Vec<Statement>,
 }
 
@@ -93,7 +93,7 @@ impl Changes {
 
 impl History {
     /// Comes before the reads that the pass goes by.
-    pub async fn begin_alert_pass(&self, namespace: &Name, now: Millis) -> Result<Changes> {
+    pub async fn begin_alert_pass(&self, namespace: &Name, now: WallTime) -> Result<Changes> {
         let sql = "SELECT number AS value FROM alert_passes WHERE namespace = ?1";
         let last: Option<u64> = self.0.values(sql, params![namespace]).await?.pop();
         Ok(Changes { namespace: namespace.clone(), pass: last.unwrap_or(0) + 1, now, statements: Vec::new() })
@@ -125,7 +125,7 @@ impl History {
         paging: &Paging,
     ) -> crate::error::Result<Page<AlertRow>> {
         const ORDER: &[&str] = &["first_at", "id"];
-        let key = paging.key::<(Millis, Uid)>()?.map(|(at, id)| params![at, id]);
+        let key = paging.key::<(WallTime, Uid)>()?.map(|(at, id)| params![at, id]);
         let mut filter = Filter::default().and("namespace =", Some(namespace)).and("subject =", query.subject.as_ref());
         filter.conditions.extend(query.open.then(|| "is_live = 1 AND resolved_at IS NULL".into()));
         let (sql, values) = filter.below(ORDER, key).finish("SELECT incident AS value FROM alerts", ORDER, paging);

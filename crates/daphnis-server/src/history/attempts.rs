@@ -6,7 +6,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, State},
-    time::{Millis, timestamp},
+    time::{Millis, WallTime, timestamp},
 };
 use serde::Deserialize;
 
@@ -28,12 +28,12 @@ struct Row {
     hook_only: u8,
     exit_code: Option<i32>,
     message: Option<String>,
-    started_at: Millis,
-    ended_at: Option<Millis>,
+    started_at: WallTime,
+    ended_at: Option<WallTime>,
     log_bytes: Option<u64>,
     /// Its run's, in listings.
     #[serde(default)]
-    begun_at: Millis,
+    begun_at: WallTime,
 }
 
 /// A shard that is running, and when it began on its run.
@@ -41,7 +41,7 @@ struct Row {
 pub struct Busy {
     pub job: Name,
     pub run: RunId,
-    pub since: Millis,
+    pub since: WallTime,
 }
 
 impl From<Row> for AttemptRow {
@@ -76,7 +76,7 @@ impl History {
         paging: &Paging,
     ) -> crate::error::Result<Page<AttemptRow>> {
         const ORDER: &[&str] = &["begun_at", "started_at", "-shard", "fence", "uid"];
-        let key = paging.key::<(Millis, Millis, i64, u64, Uid)>()?;
+        let key = paging.key::<(WallTime, WallTime, i64, u64, Uid)>()?;
         let is_unfinished = query.state.is_some_and(|state| !state.is_final());
         let mut filter = Filter::default()
             .and("namespace =", Some(namespace))
@@ -102,7 +102,7 @@ impl History {
     }
 
     /// Those that have ended, and those of them that did not succeed, of the runs begun since then.
-    pub async fn count_attempts(&self, namespace: &Name, job: &Name, since: Millis) -> Result<(u64, u64)> {
+    pub async fn count_attempts(&self, namespace: &Name, job: &Name, since: WallTime) -> Result<(u64, u64)> {
         #[derive(Deserialize)]
         struct Counts {
             ended: u64,

@@ -3,7 +3,7 @@
 use daphnis_model::{
     access::{AuditEntry, AuditQuery, AuditRow},
     name::{Name, Uid},
-    time::{Millis, timestamp},
+    time::{Millis, WallTime, timestamp},
 };
 use serde::Deserialize;
 
@@ -14,7 +14,7 @@ use super::{
 use crate::error::Result;
 
 /// An entry is written before its order and again after it, and the two may arrive in either order.
-pub(super) fn insert(id: Uid, at: Millis, namespace: Option<&Name>, entry: &AuditEntry) -> Statement {
+pub(super) fn insert(id: Uid, at: WallTime, namespace: Option<&Name>, entry: &AuditEntry) -> Statement {
     let sql = "INSERT INTO audit VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
         ON CONFLICT (id) DO UPDATE SET result = excluded.result, detail = excluded.detail WHERE excluded.result <> 'unknown'";
     let AuditEntry { actor, address, action, target, result, detail } = entry;
@@ -23,7 +23,7 @@ pub(super) fn insert(id: Uid, at: Millis, namespace: Option<&Name>, entry: &Audi
 
 impl History {
     /// For what does not go through a namespace's journal.
-    pub async fn record(&self, id: Uid, at: Millis, namespace: Option<&Name>, entry: &AuditEntry) -> Result<()> {
+    pub async fn record(&self, id: Uid, at: WallTime, namespace: Option<&Name>, entry: &AuditEntry) -> Result<()> {
         Ok(self.0.write(vec![insert(id, at, namespace, entry)]).await?)
     }
 
@@ -32,7 +32,7 @@ impl History {
         #[derive(Deserialize)]
         struct Row {
             id: Uid,
-            at: Millis,
+            at: WallTime,
             namespace: Option<Name>,
             #[serde(flatten)]
             entry: AuditEntry,
@@ -43,7 +43,7 @@ impl History {
             .and("actor =", query.actor.as_ref())
             .and("action =", query.action.as_ref())
             .and("target =", query.target.as_ref())
-            .below(ORDER, paging.key::<(Millis, Uid)>()?.map(|(at, id)| params![at, id]));
+            .below(ORDER, paging.key::<(WallTime, Uid)>()?.map(|(at, id)| params![at, id]));
         let (sql, values) = filter.finish("SELECT * FROM audit", ORDER, paging);
         let page = paging.page(self.0.query::<Row>(sql, values).await?, |row| (row.at, row.id));
         Ok(page.map(|Row { at, namespace, entry, .. }| AuditRow { at: timestamp(at), namespace, entry }))

@@ -7,7 +7,7 @@ use daphnis_model::{
     alert::Channel,
     api::ChannelRow,
     name::Name,
-    time::{Millis, timestamp},
+    time::{Millis, WallTime, timestamp},
 };
 use serde::Deserialize;
 
@@ -19,7 +19,7 @@ struct Row {
     spec: String,
     #[serde(default)]
     pending: u32,
-    last_sent_at: Option<Millis>,
+    last_sent_at: Option<WallTime>,
     error: Option<String>,
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use daphnis_model::{
     name::{Name, Uid},
-    time::Millis,
+    time::{Millis, WallTime},
 };
 use serde::Deserialize;
 
@@ -16,9 +16,9 @@ pub struct Delivery {
     pub channel: Name,
     /// As JSON.
     pub notice: String,
-    pub at: Millis,
+    pub at: WallTime,
     pub tries: u32,
-    pub next_at: Millis,
+    pub next_at: WallTime,
 }
 
 impl History {
@@ -31,18 +31,18 @@ impl History {
     }
 
     /// Returns whether this server is the one to try. If it dies, another tries at `until`.
-    pub async fn claim_delivery(&self, delivery: &Delivery, until: Millis) -> Result<bool> {
+    pub async fn claim_delivery(&self, delivery: &Delivery, until: WallTime) -> Result<bool> {
         let sql = "UPDATE deliveries SET tries = tries + 1, next_at = ?3 WHERE id = ?1 AND tries = ?2 AND next_at IS NOT NULL";
         self.0.write_if((sql, params![delivery.id, delivery.tries, until]), Vec::new()).await
     }
 
-    pub async fn mark_sent(&self, id: Uid, at: Millis) -> Result<()> {
+    pub async fn mark_sent(&self, id: Uid, at: WallTime) -> Result<()> {
         let sql = "UPDATE deliveries SET next_at = NULL, sent_at = ?2, error = NULL, notice = '' WHERE id = ?1";
         self.0.write(vec![(sql, params![id, at])]).await
     }
 
     /// With no `next_at` it is given up.
-    pub async fn mark_unsent(&self, id: Uid, error: &str, next_at: Option<Millis>) -> Result<()> {
+    pub async fn mark_unsent(&self, id: Uid, error: &str, next_at: Option<WallTime>) -> Result<()> {
         let sql = "UPDATE deliveries SET next_at = ?3, error = ?2 WHERE id = ?1 AND sent_at IS NULL";
         self.0.write(vec![(sql, params![id, error, next_at])]).await
     }

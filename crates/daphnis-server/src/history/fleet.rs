@@ -4,7 +4,7 @@ use anyhow::Result;
 use daphnis_model::{
     count,
     name::{Name, Uid},
-    time::Millis,
+    time::{Millis, WallTime},
 };
 use serde::Deserialize;
 
@@ -26,9 +26,9 @@ pub struct Incarnation {
 pub struct Gap {
     pub uid: Uid,
     pub executor: Name,
-    pub first_at: Millis,
+    pub first_at: WallTime,
     /// `None` while outcomes still wait on the executor.
-    pub last_at: Option<Millis>,
+    pub last_at: Option<WallTime>,
     pub loss: Option<String>,
 }
 
@@ -55,13 +55,13 @@ impl History {
     }
 
     /// Of the executors that joined before `time` and did not leave in good order.
-    pub async fn longest_session(&self, namespace: &Name, time: Millis) -> Result<Millis> {
+    pub async fn longest_session(&self, namespace: &Name, time: WallTime) -> Result<Millis> {
         let sql = "SELECT max(session_timeout) AS value FROM incarnations WHERE namespace = ?1 AND at < ?2 AND state <> 'left'";
         Ok(self.0.values(sql, params![namespace, time]).await?.pop().unwrap_or(0))
     }
 
     /// Records that outcomes are unknown in this range.
-    pub async fn note_lost_store(&self, namespace: &Name, from: Millis, to: Millis) -> Result<()> {
+    pub async fn note_lost_store(&self, namespace: &Name, from: WallTime, to: WallTime) -> Result<()> {
         let loss = "its data was lost, with any outcomes that had not reached a server";
         self.0
             .write(vec![(GAP_CLOSED, params![namespace, daphnis_store::new_uid(), "ZooKeeper", from, to, loss])])
@@ -69,7 +69,7 @@ impl History {
     }
 
     /// Those that overlap the range, and are still open or have cost something.
-    pub async fn gaps(&self, namespace: &Name, from: Millis, to: Millis) -> Result<Vec<Gap>> {
+    pub async fn gaps(&self, namespace: &Name, from: WallTime, to: WallTime) -> Result<Vec<Gap>> {
         let sql = "SELECT * FROM gaps WHERE namespace = ?1 AND first_at <= ?3
             AND (last_at IS NULL OR (last_at >= ?2 AND loss IS NOT NULL)) ORDER BY first_at";
         self.0.query(sql, params![namespace, from, to]).await

@@ -7,7 +7,7 @@ use daphnis_model::{
     job::JobSpec,
     name::{Name, Uid},
     run::RunId,
-    time::Millis,
+    time::{Millis, WallTime},
 };
 use serde::Deserialize;
 
@@ -15,7 +15,7 @@ use super::{History, database::params};
 
 pub struct Revision {
     pub number: u32,
-    pub at: Millis,
+    pub at: WallTime,
     pub spec: JobSpec,
 }
 
@@ -57,11 +57,11 @@ impl History {
 
     /// Ends as `lost` all that a job had in hand when the store was lost. Returns the number of its last order, and
     /// the time of its last run.
-    pub async fn write_off(&self, namespace: &Name, job: &Remembered, at: Millis) -> Result<(u64, Millis)> {
+    pub async fn write_off(&self, namespace: &Name, job: &Remembered, at: WallTime) -> Result<(u64, WallTime)> {
         #[derive(Deserialize)]
         struct Last {
             ord: Option<u64>,
-            begun_at: Option<Millis>,
+            begun_at: Option<WallTime>,
         }
         const OF_JOB: &str = "FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
             WHERE namespace = ?1 AND job = ?2 AND uid = ?3";
@@ -79,11 +79,11 @@ impl History {
         self.0.write(updates.collect()).await?;
         let sql = format!("SELECT max(ord) AS ord, max(begun_at) AS begun_at {OF_JOB}");
         let last = self.0.query::<Last>(sql, keys()).await?.pop();
-        Ok(last.map_or((0, 0), |last| (last.ord.unwrap_or(0), last.begun_at.unwrap_or(0))))
+        Ok(last.map_or((0, WallTime(0)), |last| (last.ord.unwrap_or(0), last.begun_at.unwrap_or_default())))
     }
 
     /// When this database was made, if it did not see the job being created.
-    pub async fn late_start(&self, namespace: &Name, uid: Uid) -> Result<Option<Millis>> {
+    pub async fn late_start(&self, namespace: &Name, uid: Uid) -> Result<Option<WallTime>> {
         let sql = "SELECT at AS value FROM identity
             WHERE NOT EXISTS (SELECT 1 FROM revisions WHERE namespace = ?1 AND uid = ?2 AND revision = 1)";
         Ok(self.0.values(sql, params![namespace, uid]).await?.pop())
@@ -94,7 +94,7 @@ impl History {
         #[derive(Deserialize)]
         struct Row {
             revision: u32,
-            at: Millis,
+            at: WallTime,
             spec: String,
         }
         let sql = "SELECT * FROM revisions WHERE namespace = ?1 AND uid = ?2 ORDER BY revision";
@@ -105,10 +105,10 @@ impl History {
     }
 
     /// When the job was disabled, if at `at` it was.
-    pub async fn disabled_since(&self, namespace: &Name, uid: Uid, at: Millis) -> Result<Option<Millis>> {
+    pub async fn disabled_since(&self, namespace: &Name, uid: Uid, at: WallTime) -> Result<Option<WallTime>> {
         #[derive(Deserialize)]
         struct Row {
-            at: Millis,
+            at: WallTime,
             state: String,
         }
         let sql = "SELECT * FROM switches WHERE namespace = ?1 AND uid = ?2 AND at < ?3 ORDER BY at DESC LIMIT 1";

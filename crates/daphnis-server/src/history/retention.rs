@@ -9,7 +9,7 @@ use anyhow::Result;
 use daphnis_model::{
     name::{Name, Uid},
     run::{RunId, RunKind},
-    time::{DAY, HOUR, Millis, SECOND, Span},
+    time::{DAY, HOUR, Millis, SECOND, Span, WallTime},
 };
 use serde::Deserialize;
 
@@ -95,12 +95,12 @@ impl History {
         Ok(bytes)
     }
 
-    async fn span_of_runs(&self, namespaces: &[Name], from: Millis) -> Result<Option<(Millis, Millis)>> {
+    async fn span_of_runs(&self, namespaces: &[Name], from: WallTime) -> Result<Option<(WallTime, WallTime)>> {
         let sql = "SELECT min(begun_at) AS value FROM runs WHERE namespace = ?1 AND begun_at >= ?2
             UNION ALL SELECT max(begun_at) FROM runs WHERE namespace = ?1 AND begun_at >= ?2";
-        let mut times: Vec<Millis> = Vec::new();
+        let mut times: Vec<WallTime> = Vec::new();
         for namespace in namespaces {
-            times.extend(self.0.values::<Millis>(sql, params![namespace, from]).await?);
+            times.extend(self.0.values::<WallTime>(sql, params![namespace, from]).await?);
         }
         // Runs that begin while this goes on are left for the next pass.
         let oldest = times.iter().min().copied().filter(|oldest| *oldest < crate::now() - SECOND);
@@ -108,14 +108,14 @@ impl History {
     }
 
     /// A run stays while any shard of it is unfinished or has changed since `cutoff`, and while it is its job's last.
-    async fn forget_runs(&self, namespace: &Name, cutoff: Millis) -> Result<()> {
+    async fn forget_runs(&self, namespace: &Name, cutoff: WallTime) -> Result<()> {
         #[derive(Deserialize)]
         struct Old {
             job: Name,
             uid: Uid,
             run: RunId,
-            begun_at: Millis,
-            through: Option<Millis>,
+            begun_at: WallTime,
+            through: Option<WallTime>,
         }
         let sql = "SELECT job, uid, run, begun_at, (SELECT max(last_at) FROM stretches INDEXED BY stretches_by_run
                 WHERE (namespace, uid, run) = (runs.namespace, runs.uid, runs.run)) AS through
@@ -126,12 +126,12 @@ impl History {
                     WHERE (namespace, job) = (runs.namespace, runs.job) AND begun_at > runs.begun_at)
                 OR EXISTS (SELECT 1 FROM switches WHERE (namespace, uid) = (runs.namespace, runs.uid) AND state = 'deleted'))
             ORDER BY begun_at LIMIT ?4";
-        let mut from = Millis::MIN;
+        let mut from = WallTime::MIN;
         loop {
             let old: Vec<Old> = self.0.query(sql, params![namespace, cutoff, from, ROWS_PER_WRITE]).await?;
             let Some(last) = old.last() else { return self.forget_stray_logs(namespace, cutoff).await };
             from = last.begun_at;
-            let mut spans: BTreeMap<&Name, (Millis, Millis)> = BTreeMap::new();
+            let mut spans: BTreeMap<&Name, (WallTime, WallTime)> = BTreeMap::new();
             for old in old.iter().filter(|old| matches!(old.run.kind, RunKind::Scheduled | RunKind::Backfill)) {
                 let (first, last) = spans.entry(&old.job).or_insert((old.run.at, old.run.at));
                 (*first, *last) = (old.run.at.min(*first), old.through.unwrap_or(old.run.at).max(*last));
@@ -143,7 +143,7 @@ impl History {
     }
 
     /// Those whose attempt never reached history, or that came after it was removed.
-    async fn forget_stray_logs(&self, namespace: &Name, cutoff: Millis) -> Result<()> {
+    async fn forget_stray_logs(&self, namespace: &Name, cutoff: WallTime) -> Result<()> {
         #[derive(Deserialize)]
         struct Stray {
             uid: Uid,
@@ -165,7 +165,7 @@ impl History {
         Ok(())
     }
 
-    async fn forget_the_rest(&self, namespace: &Name, cutoff: Millis, now: Millis) -> Result<()> {
+    async fn forget_the_rest(&self, namespace: &Name, cutoff: WallTime, now: WallTime) -> Result<()> {
         let sql = "SELECT uid AS value FROM switches WHERE namespace = ?1 AND at < ?2 AND state = 'deleted'";
         let deleted: Vec<Uid> = self.0.values(sql, params![namespace, cutoff - HOUR]).await?;
         let jobs = deleted.iter().flat_map(|uid| JOB_DELETES.map(|sql| (sql, params![namespace, uid])));
@@ -175,7 +175,13 @@ impl History {
     }
 
     /// The job's last fire that has been removed, if any in the range may have been.
-    pub async fn forgotten(&self, namespace: &Name, job: &Name, from: Millis, to: Millis) -> Result<Option<Millis>> {
+    pub async fn forgotten(
+        &self,
+        namespace: &Name,
+        job: &Name,
+        from: WallTime,
+        to: WallTime,
+    ) -> Result<Option<WallTime>> {
         let sql = "SELECT last_at AS value FROM forgotten WHERE namespace = ?1 AND job = ?2 AND last_at >= ?3 AND first_at <= ?4";
         Ok(self.0.values(sql, params![namespace, job, from, to]).await?.pop())
     }

@@ -8,7 +8,7 @@ use daphnis_model::{
     api::{AttemptRow, RunDetail, RunRow, ShardRow},
     name::{Name, Uid},
     run::{RunId, RunKind, State},
-    time::{Millis, SECOND, timestamp},
+    time::{Millis, SECOND, WallTime, timestamp},
 };
 use serde::Deserialize;
 
@@ -19,7 +19,7 @@ struct Run {
     uid: Uid,
     run: RunId,
     job: Name,
-    begun_at: Millis,
+    begun_at: WallTime,
     revision: u32,
     shards: u32,
     participants: Option<u32>,
@@ -32,7 +32,7 @@ struct Group {
     state: State,
     shards: u32,
     cause: Option<String>,
-    at: Millis,
+    at: WallTime,
 }
 
 #[derive(Clone, Deserialize)]
@@ -42,7 +42,7 @@ pub struct PastShard {
     pub cause: Option<String>,
     pub stage: Option<Name>,
     pub checkpoint: Option<Blob>,
-    at: Millis,
+    at: WallTime,
 }
 
 pub struct PastRun {
@@ -65,7 +65,7 @@ impl History {
         paging: &Paging,
     ) -> crate::error::Result<Page<RunRow>> {
         const ORDER: &[&str] = &["begun_at", "run", "uid"];
-        let key = paging.key::<(Millis, RunId, Uid)>()?.map(|(at, run, uid)| params![at, run, uid]);
+        let key = paging.key::<(WallTime, RunId, Uid)>()?.map(|(at, run, uid)| params![at, run, uid]);
         let filter = Filter::default().and("namespace =", Some(namespace)).and("job =", job).and("uid =", uid);
         let (sql, values) = filter.below(ORDER, key).finish(&format!("SELECT * FROM {}", in_order(job)), ORDER, paging);
         let page = paging.page(self.0.query::<Run>(sql, values).await?, |run| (run.begun_at, run.run, run.uid));
@@ -77,7 +77,7 @@ impl History {
     }
 
     /// Whether a whole run has succeeded, on every shard, after `run` went wrong at `at`.
-    pub async fn has_recovered(&self, namespace: &Name, job: &Name, run: Option<RunId>, at: Millis) -> Result<bool> {
+    pub async fn has_recovered(&self, namespace: &Name, job: &Name, run: Option<RunId>, at: WallTime) -> Result<bool> {
         let sql = "SELECT run AS value FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND participants IS NULL
             AND begun_at >= coalesce((SELECT min(begun_at + 0) FROM runs WHERE namespace = ?1 AND run = ?3 AND job || '' = ?2), 0)
             AND runs.shards = (SELECT count(*) FROM shards
@@ -92,9 +92,9 @@ impl History {
         &self,
         namespace: &Name,
         job: &Name,
-        from: Millis,
-        to: Millis,
-    ) -> Result<Option<Millis>> {
+        from: WallTime,
+        to: WallTime,
+    ) -> Result<Option<WallTime>> {
         let sql = "SELECT begun_at AS value FROM runs INDEXED BY runs_by_job
             WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run < ?4 AND run LIKE '%-b%' ORDER BY begun_at LIMIT 1";
         Ok(self.0.values(sql, params![namespace, job, from, RunId::fire(to + SECOND)]).await?.pop())
@@ -106,7 +106,13 @@ impl History {
         Ok(self.0.values(sql, params![namespace]).await?.pop().unwrap_or(0))
     }
 
-    pub async fn last_run_before(&self, namespace: &Name, job: &Name, uid: Uid, time: Millis) -> Result<Option<RunId>> {
+    pub async fn last_run_before(
+        &self,
+        namespace: &Name,
+        job: &Name,
+        uid: Uid,
+        time: WallTime,
+    ) -> Result<Option<RunId>> {
         let sql = "SELECT * FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND uid = ?3 AND begun_at <= ?4
             ORDER BY begun_at DESC LIMIT 1";
         Ok(self.0.query::<Run>(sql, params![namespace, job, uid, time]).await?.pop().map(|run| run.run))
@@ -145,10 +151,10 @@ impl History {
     async fn summarise(&self, namespace: &Name, run: &Run) -> Result<RunRow> {
         #[derive(Deserialize)]
         struct Extra {
-            started_at: Option<Millis>,
+            started_at: Option<WallTime>,
             stretched: u32,
             fires: Option<u64>,
-            through: Option<Millis>,
+            through: Option<WallTime>,
         }
         let keys = || params![namespace, run.uid, run.run, run.run.number, run.run.at];
         let sql = format!(
@@ -187,9 +193,9 @@ impl History {
         &self,
         namespace: &Name,
         job: &Name,
-        from: Millis,
-        to: Millis,
-    ) -> Result<BTreeMap<(Millis, u32), BTreeSet<u32>>> {
+        from: WallTime,
+        to: WallTime,
+    ) -> Result<BTreeMap<(WallTime, u32), BTreeSet<u32>>> {
         #[derive(Deserialize)]
         struct Row {
             run: RunId,

@@ -1,7 +1,7 @@
 //! Who is signed in to the console. Only hashes are kept, of a session and of its token.
 
 use anyhow::Result;
-use daphnis_model::time::Millis;
+use daphnis_model::time::{Millis, WallTime};
 use serde::Deserialize;
 
 use super::{History, database::params};
@@ -9,7 +9,7 @@ use super::{History, database::params};
 #[derive(Clone, Deserialize)]
 pub struct SignIn {
     pub token_hash: String,
-    pub expires_at: Millis,
+    pub expires_at: WallTime,
 }
 
 impl History {

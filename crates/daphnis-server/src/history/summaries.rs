@@ -7,7 +7,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, State},
-    time::Millis,
+    time::{Millis, WallTime},
 };
 use serde::Deserialize;
 
@@ -25,12 +25,12 @@ pub struct UnfinishedAttempt {
     pub stage: Option<Name>,
     pub executor: Name,
     pub state: State,
-    pub started_at: Millis,
+    pub started_at: WallTime,
 }
 
 impl History {
     /// By the number of the step since `from`. A step in which nothing happened is left out.
-    pub async fn activity(&self, namespace: &Name, from: Millis, step: Millis) -> Result<BTreeMap<i64, Activity>> {
+    pub async fn activity(&self, namespace: &Name, from: WallTime, step: Millis) -> Result<BTreeMap<i64, Activity>> {
         #[derive(Deserialize)]
         struct Row {
             step: i64,
@@ -47,7 +47,7 @@ impl History {
     }
 
     /// Those of failures that were open at some time since `from`.
-    pub async fn failures_since(&self, namespace: &Name, from: Millis) -> Result<Vec<Incident>> {
+    pub async fn failures_since(&self, namespace: &Name, from: WallTime) -> Result<Vec<Incident>> {
         let sql =
             "SELECT incident AS value FROM alerts WHERE namespace = ?1 AND event IN ('failed', 'timed_out', 'lost')
             AND (resolved_at IS NULL OR resolved_at >= ?2) ORDER BY first_at DESC LIMIT ?3";

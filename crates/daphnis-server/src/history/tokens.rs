@@ -4,7 +4,7 @@ use anyhow::Result;
 use daphnis_model::{
     access::{AuditEntry, Role, TokenRow},
     name::Name,
-    time::{Millis, timestamp},
+    time::{Millis, WallTime, timestamp},
 };
 use daphnis_store::new_uid;
 use serde::Deserialize;
@@ -18,8 +18,8 @@ struct Row {
     role: Role,
     namespace: Option<Name>,
     created_by: String,
-    created_at: Millis,
-    expires_at: Option<Millis>,
+    created_at: WallTime,
+    expires_at: Option<WallTime>,
 }
 
 impl Row {
@@ -45,7 +45,7 @@ impl History {
     /// Returns false if the name is taken.
     pub async fn add_token(&self, token: &TokenRow, hash: &str, entry: &AuditEntry) -> Result<bool> {
         let TokenRow { name, role, namespace, created_by, created_at, expires_at } = token;
-        let (at, expires_at) = (created_at.as_millisecond(), expires_at.map(|at| at.as_millisecond()));
+        let (at, expires_at) = (WallTime::from(*created_at), expires_at.map(WallTime::from));
         let sql = "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
         let insert = (sql, params![name, hash, role, namespace, created_by, at, expires_at]);
         self.0.write_if(insert, vec![audit::insert(new_uid(), at, namespace.as_ref(), entry)]).await

@@ -15,7 +15,14 @@ use daphnis_import::{
     Converted, Options, Remark,
     saturn::{self, Config},
 };
-use daphnis_model::{access::Role, api::Apply, job::JobSpec, name::Name, schedule::Schedule, time::DAY};
+use daphnis_model::{
+    access::Role,
+    api::Apply,
+    job::JobSpec,
+    name::Name,
+    schedule::Schedule,
+    time::{DAY, WallTime},
+};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -105,7 +112,7 @@ async fn info(desk: &Desk, job: &Job, is_busy: bool) -> Result<Value> {
     config.extend(interval.map(|interval| ("processCountInterValSeconds".into(), interval)));
     let now = crate::now();
     let (last, (outcomes, errors)) =
-        (desk.last_started_run(job).await?, desk.outcomes_since(job, now - now % DAY).await?);
+        (desk.last_started_run(job).await?, desk.outcomes_since(job, now.floor(DAY)).await?);
     let enabled = job.control.current.enabled;
     Ok(json!({
         "jobName": job.name,
@@ -114,8 +121,8 @@ async fn info(desk: &Desk, job: &Job, is_busy: bool) -> Result<Value> {
         "runningStatus": running_status(job, is_busy),
         "jobConfig": config,
         "statistics": {
-            "lastBeginTime": last.as_ref().and_then(|run| run.started_at).map(|at| at.as_millisecond()),
-            "lastCompleteTime": last.and_then(|run| run.ended_at).map(|at| at.as_millisecond()),
+            "lastBeginTime": last.as_ref().and_then(|run| run.started_at).map(|at| WallTime::from(at)),
+            "lastCompleteTime": last.and_then(|run| run.ended_at).map(|at| WallTime::from(at)),
             "nextFireTime": job.spec.next_fire(now).filter(|_| enabled),
             "processCount": outcomes,
             "processErrorCount": errors,

@@ -15,7 +15,7 @@ use axum::http::StatusCode;
 use daphnis_model::{
     access::{AuditEntry, AuditResult, Role, TokenRow},
     name::{Name, Uid},
-    time::MINUTE,
+    time::{MINUTE, WallTime},
 };
 use governor::{DefaultKeyedRateLimiter, Quota};
 use jiff::Timestamp;
@@ -128,7 +128,7 @@ impl Authenticator {
         };
         match found {
             None => Err(self.refuse("the server does not accept this token", address)),
-            Some(TokenRow { expires_at: Some(at), .. }) if at.as_millisecond() <= crate::now() => {
+            Some(TokenRow { expires_at: Some(at), .. }) if WallTime::from(at) <= crate::now() => {
                 Err(self.refuse(&format!("this token expired at {at:.0}"), address))
             }
             Some(TokenRow { name, role, namespace, expires_at, .. }) => {
@@ -172,7 +172,7 @@ impl Principal {
 
     /// The id of a refusal's entry. Those of one kind within a minute share it, so nobody can flood the trail.
     pub(super) fn refusal_id(&self, action: &str) -> Uid {
-        let digest = Sha256::digest(format!("{}\n{action}\n{}", self.name, crate::now() / MINUTE));
+        let digest = Sha256::digest(format!("{}\n{action}\n{}", self.name, crate::now().0 / MINUTE));
         Uid(digest.iter().fold(0, |id, byte| id << 8 | u128::from(*byte)))
     }
 

@@ -13,7 +13,7 @@ use daphnis_model::{
     count,
     journal::{Event, What},
     name::{Name, Uid},
-    time::Millis,
+    time::{Millis, WallTime},
     txn::Txn,
 };
 use daphnis_store::new_uid;
@@ -121,7 +121,7 @@ impl Desk {
     }
 
     /// The entry goes through the journal, so it is stored no later than the order, and needs no database.
-    fn record(&self, uid: Uid, at: Millis, entry: AuditEntry) -> impl Future<Output = ()> + Send + use<> {
+    fn record(&self, uid: Uid, at: WallTime, entry: AuditEntry) -> impl Future<Output = ()> + Send + use<> {
         let event = Event { job: self.name().clone(), uid, at, what: What::Audit(Box::new(entry)) };
         self.store().commit(Txn { ops: Vec::new(), events: vec![event] }).map(drop)
     }

@@ -15,7 +15,7 @@ use daphnis_model::{
     level::Level,
     name::Name,
     run::State,
-    time::{DAY, MINUTE, Millis, SECOND, Span},
+    time::{DAY, MINUTE, Millis, SECOND, Span, WallTime},
 };
 use daphnis_store::new_uid;
 use tokio::sync::{Notify, oneshot};
@@ -44,7 +44,7 @@ pub struct Hints {
 #[derive(Default)]
 pub struct Seen {
     succeeded: BTreeSet<Name>,
-    activity: BTreeMap<Millis, Activity>,
+    activity: BTreeMap<WallTime, Activity>,
 }
 
 impl Hints {
@@ -55,7 +55,7 @@ impl Hints {
 
 impl Seen {
     pub fn add(&mut self, event: &Event, transition: &Transition) {
-        self.activity.entry(event.at - event.at.rem_euclid(MINUTE)).or_default().add(transition);
+        self.activity.entry(event.at.floor(MINUTE)).or_default().add(transition);
         if transition.state == State::Succeeded && !self.succeeded.contains(&event.job) {
             self.succeeded.insert(event.job.clone());
         }
@@ -88,7 +88,7 @@ pub async fn run(start: oneshot::Receiver<Weak<NamespaceService>>, hints: Arc<Hi
 /// One look at a namespace.
 struct Pass<'a> {
     space: &'a NamespaceService,
-    now: Millis,
+    now: WallTime,
     jobs: Arc<Jobs>,
     fleet: Arc<Fleet>,
     incidents: BTreeMap<(Name, AlertEvent), Incident>,
@@ -293,7 +293,7 @@ impl Pass<'_> {
                 AlertEvent::CannotStart | AlertEvent::ExecutorUnhealthy => continue,
                 AlertEvent::ExecutorLost => (is_connected(), now - incident.last_at > DAY),
                 AlertEvent::HistoryGap => {
-                    let mut gaps = history.gaps(namespace, Millis::MAX, Millis::MAX).await?;
+                    let mut gaps = history.gaps(namespace, WallTime::MAX, WallTime::MAX).await?;
                     gaps.retain(|gap| gap.executor == *subject);
                     if !gaps.is_empty() && !is_connected() {
                         let loss = "it is gone, and so are the outcomes on its disk unless it comes back";

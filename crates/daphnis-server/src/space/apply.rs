@@ -18,7 +18,7 @@ use daphnis_model::{
     limits::{DEPENDANTS_PER_JOB, JOBS_PER_NAMESPACE},
     name::Name,
     suggest,
-    time::{Millis, timestamp},
+    time::{Millis, WallTime, timestamp},
 };
 use daphnis_store::new_uid;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -238,7 +238,7 @@ fn define(
     spec: &JobSpec,
     fleet: &Fleet,
     floor: Floor,
-    now: Millis,
+    now: WallTime,
 ) -> Result<(Edit, Change)> {
     let hosts = if spec.shard_count().is_none() { fleet.hosts(&spec.placement) } else { Vec::new() };
     let edit = match job {

@@ -23,7 +23,10 @@ pub use apply::check_alone;
 use catalog::Catalog;
 pub use catalog::Jobs;
 use daphnis_engine::{clock::ClockGuard, eligibility::Fleet};
-use daphnis_model::{name::Name, time::Millis};
+use daphnis_model::{
+    name::Name,
+    time::{Millis, WallTime},
+};
 use daphnis_store::Namespace;
 pub use quota::Quota;
 use tokio::task::JoinSet;
@@ -55,9 +58,9 @@ pub struct NamespaceService {
 
 impl NamespaceService {
     /// `store_time` is what the store's clock has just read.
-    pub fn start(store: Namespace, common: Arc<Common>, store_time: Millis) -> Arc<Self> {
+    pub fn start(store: Namespace, common: Arc<Common>, store_time: WallTime) -> Arc<Self> {
         let mut clock = ClockGuard::default();
-        clock.observe(store_time, 0, 0);
+        clock.observe(store_time, daphnis_clock::monotonic(), daphnis_clock::monotonic());
         let hints = Arc::new(alert_evaluator::Hints::default());
         let catalog = Arc::new(Catalog::new(store.clone(), hints.clone()));
         common.quota.count(&store.name, &catalog);
@@ -114,7 +117,7 @@ impl NamespaceService {
     }
 
     /// The time of an order. A clock that is far ahead would put it off, or stop fires that are yet to come.
-    fn now(&self) -> Millis {
-        self.clock.trusted(crate::now(), self.opened.elapsed().as_millis() as Millis)
+    fn now(&self) -> WallTime {
+        self.clock.trusted(crate::now(), daphnis_clock::monotonic())
     }
 }

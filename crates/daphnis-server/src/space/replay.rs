@@ -12,7 +12,7 @@ use daphnis_model::{
     limits::{BACKFILL_FIRES, WAITING_TRIGGERS},
     name::Name,
     run::{RunId, RunKind, State},
-    time::{Millis, parse_instant, timestamp, to_the_second},
+    time::{Millis, WallTime, parse_instant, timestamp, to_the_second},
 };
 
 use super::NamespaceService;
@@ -167,14 +167,14 @@ impl NamespaceService {
             }
         }
         if let Some((first, last)) = plan.stretches.first().zip(plan.stretches.last()).filter(|_| !request.force) {
-            self.require_whole_history(&job, first.first.as_millisecond(), last.last.as_millisecond()).await?;
+            self.require_whole_history(&job, WallTime::from(first.first), WallTime::from(last.last)).await?;
         }
         if !request.dry_run && !plan.stretches.is_empty() {
             let requests = plan.stretches.iter().map(|stretch| Request {
                 shards: stretch.shards.clone().unwrap_or_default(),
                 ..Request::whole(Runs::Backfill {
-                    first: stretch.first.as_millisecond(),
-                    last: stretch.last.as_millisecond(),
+                    first: WallTime::from(stretch.first),
+                    last: WallTime::from(stretch.last),
                 })
             });
             let requests: Vec<_> = requests.collect();
@@ -188,12 +188,12 @@ impl NamespaceService {
     }
 
     /// A success that history does not know of would be run again.
-    async fn require_whole_history(&self, job: &Job, from: Millis, to: Millis) -> Result<()> {
+    async fn require_whole_history(&self, job: &Job, from: WallTime, to: WallTime) -> Result<()> {
         let (history, namespace) = (&self.history, self.name());
         let mut gaps = history.gaps(namespace, from, to + job.spec.max_lateness().0).await?;
         // A backfill runs old fires at any later time.
         if let Some(since) = history.first_backfill(namespace, &job.name, from, to).await? {
-            gaps.extend(history.gaps(namespace, since, Millis::MAX).await?);
+            gaps.extend(history.gaps(namespace, since, WallTime::MAX).await?);
         }
         let problem = if let Some(last) = history.forgotten(namespace, &job.name, from, to).await? {
             format!("runs up to {} are no longer in history", to_the_second(last))
@@ -211,8 +211,8 @@ impl NamespaceService {
     }
 
     /// Whether a fire in the range has yet to get its outcome, so that a backfill could repeat a success.
-    async fn has_unfinished_fires(&self, job: &Job, from: Millis, to: Millis) -> Result<bool> {
-        let overlaps = |first: Millis, last: Millis| first <= to && from <= last;
+    async fn has_unfinished_fires(&self, job: &Job, from: WallTime, to: WallTime) -> Result<bool> {
+        let overlaps = |first: WallTime, last: WallTime| first <= to && from <= last;
         let is_fire = |kind| matches!(kind, RunKind::Scheduled | RunKind::Backfill);
         let ordered = job
             .control
@@ -239,8 +239,8 @@ fn has_moved_on(seen: &Job, edit: &Edit) -> bool {
 
 /// `None` if nothing of the fire is left; otherwise the shards that are, when not all.
 fn left_to_run(
-    successes: &BTreeMap<(Millis, u32), BTreeSet<u32>>,
-    fire: Millis,
+    successes: &BTreeMap<(WallTime, u32), BTreeSet<u32>>,
+    fire: WallTime,
     count: u32,
 ) -> Option<Option<Vec<u32>>> {
     // Under another count a shard's number meant other work, so only a whole success carries over.

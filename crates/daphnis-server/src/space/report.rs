@@ -13,7 +13,7 @@ use daphnis_model::{
     name::{Name, Uid},
     record::Record,
     run::RunId,
-    time::{Millis, timestamp},
+    time::{Millis, WallTime, timestamp},
 };
 
 use super::{NamespaceService, apply::exported};
@@ -121,7 +121,7 @@ impl NamespaceService {
     }
 
     /// How many of its attempts have ended, and how many of those did not succeed.
-    pub async fn outcomes_since(&self, job: &Job, since: Millis) -> Result<(u64, u64)> {
+    pub async fn outcomes_since(&self, job: &Job, since: WallTime) -> Result<(u64, u64)> {
         Ok(self.history.count_attempts(self.name(), &job.name, since).await?)
     }
 

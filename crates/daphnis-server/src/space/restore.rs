@@ -6,7 +6,7 @@ use daphnis_engine::edit::Edit;
 use daphnis_model::{
     api::{Change, ChangeKind},
     name::Name,
-    time::{Millis, SECOND, Span},
+    time::{Millis, SECOND, Span, WallTime},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -54,10 +54,10 @@ impl NamespaceService {
             )));
         }
         self.raise_level(level).await?;
-        let mut last_heard = 0;
+        let mut last_heard = WallTime(0);
         for job in &lost {
             let last = self.history.last_run_before(self.name(), &job.name, job.uid, now).await?;
-            last_heard = last.map_or(0, |run| run.at).max(last_heard);
+            last_heard = last.map_or(WallTime(0), |run| run.at).max(last_heard);
         }
         self.history.note_lost_store(self.name(), last_heard, now).await?;
         let specs = || lost.iter().map(|job| &job.spec).chain(present.values().map(|job| &*job.spec));
@@ -71,7 +71,7 @@ impl NamespaceService {
                     return Err(Error::conflict(format!("job `{}` has just been created; try again", job.name)));
                 }
                 // No shard makes a transition each millisecond, so the time is above every fence given out before.
-                let (floor, hosts) = ((fence.max(now.unsigned_abs()), version), fleet.hosts(&job.spec.placement));
+                let (floor, hosts) = ((fence.max(now.0.unsigned_abs()), version), fleet.hosts(&job.spec.placement));
                 let mut edit =
                     Edit::create(job.name.clone(), job.uid, &job.spec, &hosts, floor, self.now().max(last_run));
                 edit.carry_on(job.revision, last_order + UNSEEN_ORDERS);

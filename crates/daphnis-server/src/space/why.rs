@@ -10,7 +10,7 @@ use daphnis_model::{
     name::Name,
     record::{Attempt, Record},
     run::{RunId, State},
-    time::{MINUTE, Millis, parse_instant, to_the_second as at},
+    time::{MINUTE, Millis, WallTime, parse_instant, to_the_second as at},
 };
 
 use super::NamespaceService;
@@ -112,7 +112,7 @@ impl NamespaceService {
         Ok(reasons)
     }
 
-    async fn why_then(&self, job: &Job, time: Millis) -> Result<Vec<Reason>> {
+    async fn why_then(&self, job: &Job, time: WallTime) -> Result<Vec<Reason>> {
         let (name, uid) = (job.name.in_shell(), job.control.uid);
         if time > now() {
             return Err(Error::invalid(format!("{} is still to come; `daphnis next` previews a schedule", at(time))));
@@ -127,7 +127,7 @@ impl NamespaceService {
         let spec = &revision.spec;
         let mut reasons = Vec::new();
         // People give times to the minute.
-        let asked = spec.next_fire(time - 1).filter(|fire| *fire < time + MINUTE && time % MINUTE == 0);
+        let asked = spec.next_fire(time - 1).filter(|fire| *fire < time + MINUTE && time.floor(MINUTE) == time);
         let fire = asked.or_else(|| spec.last_fire(revision.at, time));
         if spec.schedule.is_none() {
             let starts = if spec.after.is_some() { "after other jobs" } else { "on demand" };
@@ -184,7 +184,7 @@ fn shard_story(
     record: &Record,
     fleet: &Fleet,
     is_unplaced: bool,
-    now: Millis,
+    now: WallTime,
 ) -> Option<(String, Option<String>)> {
     let name = job.name.in_shell();
     let waiting = job.runs_waiting(record);
@@ -255,7 +255,7 @@ fn outcome(name: &str, subject: &str, past: &PastRun) -> Vec<Reason> {
     let started = past
         .summary
         .started_at
-        .map(|started| format!(" It started at {}.", at(started.as_millisecond())))
+        .map(|started| format!(" It started at {}.", at(WallTime::from(started))))
         .unwrap_or_default();
     let mut reasons = vec![fact(format!("{subject}, {run}, is `{state}`.{started}"))];
     reasons.extend(tell(past.shards.iter().filter(|shard| shard.state != State::Succeeded).map(|shard| {
@@ -270,7 +270,7 @@ fn outcome(name: &str, subject: &str, past: &PastRun) -> Vec<Reason> {
     reasons
 }
 
-fn next_start(job: &Job, now: Millis) -> Vec<Reason> {
+fn next_start(job: &Job, now: WallTime) -> Vec<Reason> {
     let (name, spec) = (job.name.in_shell(), &job.spec);
     let mut reasons = Vec::new();
     if let Some(after) = &spec.after {

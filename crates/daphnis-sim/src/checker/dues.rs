@@ -11,7 +11,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::Name,
     run::RunId,
-    time::Millis,
+    time::{Millis, WallTime},
 };
 
 pub struct Timeline {
@@ -25,7 +25,7 @@ pub struct Timeline {
     last_order: u64,
 }
 
-pub fn fires(spec: &JobSpec, first: Millis, last: Millis) -> Vec<Millis> {
+pub fn fires(spec: &JobSpec, first: WallTime, last: WallTime) -> Vec<WallTime> {
     std::iter::successors(Some(first), |at| spec.next_fire(*at).filter(|_| *at < last))
         .take_while(|at| *at <= last)
         .collect()
@@ -86,7 +86,7 @@ impl Timeline {
     }
 
     /// Every fire and shard of the periods that have ended. `None` while one is unsettled.
-    pub fn due_fires(&self) -> Option<BTreeSet<(Millis, u32)>> {
+    pub fn due_fires(&self) -> Option<BTreeSet<(WallTime, u32)>> {
         let mut due = BTreeSet::new();
         for (period, next) in self.periods.iter().zip(self.periods.iter().skip(1)).filter(|(period, _)| period.enabled)
         {

@@ -15,7 +15,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, RunKind, State},
-    time::{Millis, SECOND},
+    time::{Millis, SECOND, WallTime},
     txn::Txn,
 };
 use dues::Timeline;
@@ -50,7 +50,7 @@ struct Account {
     /// The revision, and the number of shards.
     shape: (u32, u32),
     /// When a stop first covered it.
-    stopped_at: Option<Millis>,
+    stopped_at: Option<WallTime>,
     /// The executor and the id of the attempt that the record shows.
     claim: Option<(Name, AttemptId)>,
     is_queued_after_loss: bool,
@@ -68,8 +68,8 @@ pub struct Checker {
     processes: BTreeMap<AttemptId, (Name, Part, u32)>,
     fences: BTreeMap<(Name, u32), u64>,
     /// When each shard of each job last had an outcome.
-    last_outcome: BTreeMap<(Uid, u32), Millis>,
-    now: Millis,
+    last_outcome: BTreeMap<(Uid, u32), WallTime>,
+    now: WallTime,
     violation: Option<Violation>,
     pub outcomes: u64,
     /// Old executors neither keep outcomes nor heed those that others have kept.
@@ -88,7 +88,7 @@ impl Checker {
         self.violation.take().map_or(Ok(()), Err)
     }
 
-    pub fn on_start(&mut self, launch: &Launch, now: Millis) {
+    pub fn on_start(&mut self, launch: &Launch, now: WallTime) {
         self.exposures.entry(launch.id).and_modify(|exposure| exposure.started_at = now);
         let (id, part) = (launch.id, (launch.id.job, launch.run, launch.shard));
         let twin = self
@@ -137,7 +137,7 @@ impl Checker {
         }
     }
 
-    pub fn on_commit(&mut self, txn: &Txn, now: Millis) {
+    pub fn on_commit(&mut self, txn: &Txn, now: WallTime) {
         self.now = now;
         for event in &txn.events {
             if let What::Defined { revision, spec } = &event.what {
@@ -244,7 +244,9 @@ impl Checker {
         });
         for at in fires {
             let earlier = self.accounts.entry((event.uid, run.id.at(at), *shard)).or_default().outcome.replace(*state);
-            self.expect(Promise::StaysFinished, earlier.is_none(), || format!("{part:?} at {at} has a second outcome"));
+            self.expect(Promise::StaysFinished, earlier.is_none(), || {
+                format!("{part:?} at {at:?} has a second outcome")
+            });
             self.outcomes += 1;
         }
         if run.order == 0 {
@@ -310,7 +312,7 @@ impl Checker {
     }
 
     /// A shard on a schedule that has had no outcome for a fire later than `since`.
-    pub fn silent_shard(&self, since: Millis) -> Option<String> {
+    pub fn silent_shard(&self, since: WallTime) -> Option<String> {
         let mut scheduled =
             self.jobs.iter().flat_map(|(uid, job)| (0..job.scheduled_shards()).map(move |shard| (*uid, shard)));
         scheduled

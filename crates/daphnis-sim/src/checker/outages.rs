@@ -1,7 +1,14 @@
 //! What an outage may cost: no finished work, and no running work within its tolerance.
 
 use daphnis_engine::shard::Verdict;
-use daphnis_model::{job::JobSpec, journal::AttemptFacts, logs::AttemptId, name::Name, run::State, time::Millis};
+use daphnis_model::{
+    job::JobSpec,
+    journal::AttemptFacts,
+    logs::AttemptId,
+    name::Name,
+    run::State,
+    time::{Millis, WallTime},
+};
 
 use super::{Checker, Promise};
 
@@ -9,12 +16,12 @@ use super::{Checker, Promise};
 pub struct Exposure {
     executor: Name,
     tolerance: Millis,
-    pub started_at: Millis,
+    pub started_at: WallTime,
     pub verdict: Option<Verdict>,
     /// Its executor has seen it end.
     is_kept: bool,
     /// From this time on, nobody can be blamed for giving it up.
-    forfeit_at: Millis,
+    forfeit_at: WallTime,
 }
 
 impl Checker {
@@ -26,7 +33,7 @@ impl Checker {
                 started_at: self.now,
                 verdict: None,
                 is_kept: false,
-                forfeit_at: Millis::MAX,
+                forfeit_at: WallTime::MAX,
             });
         } else if let Some(exposure) = self.exposures.remove(&id) {
             let is_owed = exposure.is_kept && self.now < exposure.forfeit_at && !self.has_old_executors;
@@ -46,7 +53,7 @@ impl Checker {
     }
 
     /// The tolerance counts from when the executor was last heard of, a session timeout ago.
-    pub fn on_expiry(&mut self, executor: &Name, session_timeout: Millis, now: Millis) {
+    pub fn on_expiry(&mut self, executor: &Name, session_timeout: Millis, now: WallTime) {
         for exposure in self.exposures.values_mut().filter(|exposure| exposure.executor == *executor) {
             exposure.forfeit_at = exposure.forfeit_at.min(now - session_timeout + exposure.tolerance);
         }
@@ -54,11 +61,11 @@ impl Checker {
 
     pub fn on_disk_lost(&mut self, executor: &Name) {
         let exposures = self.exposures.values_mut().filter(|exposure| exposure.executor == *executor);
-        exposures.for_each(|exposure| exposure.forfeit_at = Millis::MIN);
+        exposures.for_each(|exposure| exposure.forfeit_at = WallTime::MIN);
     }
 
     /// An attempt starts only with a lease, so it has at least its extension to run.
-    pub fn on_interrupted(&mut self, id: AttemptId, lease_extension: Millis, now: Millis) {
+    pub fn on_interrupted(&mut self, id: AttemptId, lease_extension: Millis, now: WallTime) {
         let is_early = self.exposures.get(&id).is_some_and(|exposure| now < exposure.started_at + lease_extension);
         self.expect(Promise::NeverLost, !is_early, || format!("{id} was ended within its outage tolerance"));
     }

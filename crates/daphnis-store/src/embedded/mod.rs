@@ -120,8 +120,8 @@ impl Store for Session {
         let sets = ops.iter().any(|op| matches!(op, Op::Set(..)));
         let (ops, session) = (ops.to_vec(), self.id);
         self.store.with(move |shared| shared.write(&ops, session)).await.map_err(unknown)??;
-        let time = SystemTime::UNIX_EPOCH.elapsed().ok().filter(|_| sets);
-        Ok(Written { time: time.map(|time| time.as_millis() as i64) })
+        let time = Some(daphnis_clock::wall()).filter(|_| sets);
+        Ok(Written { time: time })
     }
 
     fn watch(&self, path: String, recursive: bool, changed: Box<dyn Fn(&str) + Send + Sync>) -> Watch {

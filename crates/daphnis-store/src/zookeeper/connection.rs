@@ -5,14 +5,14 @@
 
 use std::{cell::Cell, future::poll_fn, pin::pin, time::Duration};
 
-use daphnis_model::time::Millis;
+use daphnis_model::time::{Millis, Monotonic};
 use futures_util::future::Either;
 use spawns_core::{Spawn, Task};
 use tokio::sync::oneshot;
 use zookeeper_client as zk;
 
 use super::{Tls, ZooKeeperOptions};
-use crate::{Error, steady_time};
+use crate::Error;
 
 /// A silent connection is given up for another after this long at most. The client's own 12 s, at the default
 /// session timeout, would spend most of the lease on a hung server.
@@ -22,8 +22,8 @@ pub(super) struct Connection {
     pub client: zk::Client,
     /// The server that it goes to.
     pub address: String,
-    /// A steady time from before ZooKeeper's leader accepted the session on this connection.
-    pub opened_at: Millis,
+    /// A monotonic time from before ZooKeeper's leader accepted the session on this connection.
+    pub opened_at: Monotonic,
     _in_use: oneshot::Sender<()>,
 }
 
@@ -62,7 +62,7 @@ impl Connection {
             Some(Ok(tls)) => Either::Right(connector.with_tls(tls).secure_connect(address)),
             Some(Err(error)) => return Err(Error::Unusable(format!("the certificates for ZooKeeper: {error}"))),
         });
-        let (opened_at, mut task) = (steady_time(), None);
+        let (opened_at, mut task) = (daphnis_clock::monotonic(), None);
         let connected = poll_fn(|context| {
             let catcher = Catcher::default();
             let _scope = spawns_core::enter(&catcher);

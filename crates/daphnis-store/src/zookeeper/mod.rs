@@ -15,7 +15,7 @@ use connection::Connection;
 use daphnis_model::{
     limits::WRITE_BYTES,
     name::Name,
-    time::Millis,
+    time::{Millis, Monotonic, WallTime},
     txn::{Found, Life, Op},
 };
 pub use scratch::ScratchRoot;
@@ -210,7 +210,7 @@ impl Store for ZooKeeper {
         match connection.answer(written).await {
             Ok(results) => Ok(Written {
                 time: results.iter().find_map(|result| match result {
-                    zk::MultiWriteResult::SetData { stat } => Some(stat.mtime),
+                    zk::MultiWriteResult::SetData { stat } => Some(WallTime(stat.mtime)),
                     _ => None,
                 }),
             }),
@@ -240,7 +240,7 @@ impl Store for ZooKeeper {
         self.session_timeout
     }
 
-    fn connected_at(&self) -> Option<Millis> {
+    fn connected_at(&self) -> Option<Monotonic> {
         self.session.connected_at()
     }
 

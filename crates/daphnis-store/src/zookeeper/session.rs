@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use daphnis_model::time::Millis;
+use daphnis_model::time::{Millis, Monotonic};
 use tokio::{
     sync::watch,
     task::AbortHandle,
@@ -47,7 +47,7 @@ impl Session {
         Connections(self.state.subscribe())
     }
 
-    pub fn connected_at(&self) -> Option<Millis> {
+    pub fn connected_at(&self) -> Option<Monotonic> {
         if let State::Connected(connection) = &*self.state.borrow() { Some(connection.opened_at) } else { None }
     }
 

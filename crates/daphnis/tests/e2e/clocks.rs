@@ -6,7 +6,7 @@ use daphnis_testbed::{now, process::Signal};
 use crate::lab::{Lab, assert_has};
 
 /// Processes started from now on have a wall clock that is this far ahead.
-fn shift_clock(lab: &mut Lab, ahead: Millis) {
+fn shift_clock(lab: &mut Lab, ahead: WallTime) {
     let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
     assert!(std::path::Path::new(&library).exists(), "install Debian's libfaketime");
     lab.env.extend(

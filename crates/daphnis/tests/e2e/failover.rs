@@ -59,7 +59,7 @@ async fn only_unfinished_shards_fail_over_and_a_fire_in_the_gap_runs_late_once()
     ))
     .await;
     lab.kill_host("a").unwrap();
-    assert!(now() < fire.as_millisecond(), "the machine is too slow for this test");
+    assert!(now() < WallTime::from(fire), "the machine is too slow for this test");
 
     lab.noted("mixed", "start", 3).await;
     lab.release("go");
@@ -69,7 +69,7 @@ async fn only_unfinished_shards_fail_over_and_a_fire_in_the_gap_runs_late_once()
     let starts = lab.notes("once", "start");
     assert_eq!(
         starts.iter().map(|start| (start.run.at, &*start.executor)).collect::<Vec<_>>(),
-        [(fire.as_millisecond(), "b")]
+        [(WallTime::from(fire), "b")]
     );
 }
 

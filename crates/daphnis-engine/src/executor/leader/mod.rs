@@ -9,7 +9,7 @@ use daphnis_model::{
     fleet::MemberId,
     layout::NodeKey,
     name::Name,
-    time::Millis,
+    time::{Millis, Monotonic},
     txn::{Found, Op, Rejection, Txn},
 };
 use placer::Placer;
@@ -84,7 +84,7 @@ impl Leader {
     }
 
     pub fn on_committed(&mut self, writer: Writer, result: &Result<(), Rejection>, now: Now, io: &mut Io) {
-        let resume_at = now.steady + if matches!(result, Err(Rejection::Refused(_))) { RETRY } else { 0 };
+        let resume_at = now.monotonic + if matches!(result, Err(Rejection::Refused(_))) { RETRY } else { 0 };
         match writer {
             Writer::Placement => self.placer.on_committed(result.is_ok(), resume_at, io),
             Writer::Reconciliation(job) => self.reconciler.on_committed(job, resume_at, io),
@@ -102,17 +102,17 @@ impl Leader {
         let mut context = LeaderContext { me: &self.me, catalog, now, io };
         let tended = self.placer.advance(&mut context);
         for job in self.placer.take_jobs_with_new_hosts() {
-            self.reconciler.schedule(job, now.steady);
+            self.reconciler.schedule(job, now.monotonic);
         }
         self.reconciler.advance(&self.placer.fleet, &mut context);
         self.receipts.advance(&mut context);
         tended
     }
 
-    /// On the steady clock.
-    pub fn next_wake(&self, now: Now) -> Option<Millis> {
+    /// On the monotonic clock.
+    pub fn next_wake(&self, now: Now) -> Option<Monotonic> {
         let times = [self.placer.next_wake(now), self.reconciler.next_wake(), self.receipts.next_wake()];
         // What is overdue waits for an answer, which wakes the node anyway.
-        times.into_iter().flatten().filter(|at| *at > now.steady).min()
+        times.into_iter().flatten().filter(|at| *at > now.monotonic).min()
     }
 }

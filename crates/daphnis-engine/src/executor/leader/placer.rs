@@ -11,7 +11,7 @@ use daphnis_model::{
     fleet::{FleetOrders, Member, MemberId, Page},
     layout::NodeKey,
     name::Name,
-    time::Millis,
+    time::{Millis, Monotonic},
     txn::{Found, Life, Op},
 };
 
@@ -50,13 +50,13 @@ pub(super) struct Placer {
     unsolved: BTreeSet<Name>,
     hosts_changed: bool,
     /// When rebalancing was first asked for, and when it is due.
-    balance: Option<(Millis, Millis)>,
+    balance: Option<(Monotonic, Monotonic)>,
     rebalances_seen: Option<u64>,
     writes: usize,
     write_failed: bool,
     /// The stored placement is being read again after a failed write.
     is_reloading: bool,
-    resume_at: Millis,
+    resume_at: Monotonic,
 }
 
 impl Placer {
@@ -106,7 +106,7 @@ impl Placer {
                 let Ok(Some((orders, _))) = io.decode::<FleetOrders>(key, found) else { return };
                 if self.rebalances_seen.replace(orders.rebalances).is_some_and(|seen| seen != orders.rebalances) {
                     self.newcomers.extend(self.fleet.members.keys().cloned());
-                    self.balance = Some((now.steady, now.steady));
+                    self.balance = Some((now.monotonic, now.monotonic));
                 }
                 self.fleet.orders = orders;
                 self.fleet.members.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.on_member(id, now));
@@ -157,8 +157,8 @@ impl Placer {
     }
 
     fn ask_for_balance(&mut self, now: Now) {
-        let since = self.balance.map_or(now.steady, |(since, _)| since);
-        self.balance = Some((since, (now.steady + CALM).min(since + LONGEST_WAIT)));
+        let since = self.balance.map_or(now.monotonic, |(since, _)| since);
+        self.balance = Some((since, (now.monotonic + CALM).min(since + LONGEST_WAIT)));
     }
 
     pub fn take_jobs_with_new_hosts(&mut self) -> Vec<Name> {
@@ -168,7 +168,7 @@ impl Placer {
         self.shapes.iter().filter(|(_, shape)| shape.follows_fleet).map(|(name, _)| name.clone()).collect()
     }
 
-    pub fn on_committed(&mut self, stored: bool, resume_at: Millis, io: &mut Io) {
+    pub fn on_committed(&mut self, stored: bool, resume_at: Monotonic, io: &mut Io) {
         self.writes -= 1;
         self.write_failed |= !stored;
         self.resume_at = self.resume_at.max(resume_at);
@@ -179,19 +179,19 @@ impl Placer {
         }
     }
 
-    pub fn next_wake(&self, now: Now) -> Option<Millis> {
-        if self.resume_at > now.steady { Some(self.resume_at) } else { self.balance.map(|(_, due)| due) }
+    pub fn next_wake(&self, now: Now) -> Option<Monotonic> {
+        if self.resume_at > now.monotonic { Some(self.resume_at) } else { self.balance.map(|(_, due)| due) }
     }
 
     pub fn advance(&mut self, context: &mut LeaderContext<'_>) -> Vec<(ShardId, bool)> {
         let is_reloading = self.is_reloading && !context.io.is_quiet();
-        if self.writes > 0 || is_reloading || context.now.steady < self.resume_at {
+        if self.writes > 0 || is_reloading || context.now.monotonic < self.resume_at {
             return Vec::new();
         }
         let is_unsure = std::mem::take(&mut self.is_reloading) || self.wanted.is_none();
         let mut wanted = self.wanted.take().unwrap_or_else(|| self.inherit(context.now));
         let receivers =
-            self.balance.take_if(|(_, due)| *due <= context.now.steady).map(|_| std::mem::take(&mut self.newcomers));
+            self.balance.take_if(|(_, due)| *due <= context.now.monotonic).map(|_| std::mem::take(&mut self.newcomers));
         if receivers.is_some() {
             self.unsolved.extend(self.shapes.keys().cloned());
         }

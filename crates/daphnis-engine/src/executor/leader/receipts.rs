@@ -7,7 +7,7 @@ use daphnis_model::{
     journal::{Receipt, Tally},
     layout::NodeKey,
     name::{Name, Uid},
-    time::Millis,
+    time::{Millis, Monotonic},
     txn::{Found, Op, Txn, Version},
 };
 
@@ -32,7 +32,7 @@ pub(super) struct Receipts {
     folding: BTreeMap<Uid, Vec<Name>>,
     /// A job is gone, so its tally may have to go.
     has_orphans: bool,
-    resume_at: Millis,
+    resume_at: Monotonic,
 }
 
 impl Receipts {
@@ -72,19 +72,19 @@ impl Receipts {
         }
     }
 
-    pub fn on_committed(&mut self, job: Uid, resume_at: Millis, io: &mut Io) {
+    pub fn on_committed(&mut self, job: Uid, resume_at: Monotonic, io: &mut Io) {
         self.resume_at = self.resume_at.max(resume_at);
         self.waiting.remove(&job);
         let changed = self.folding.remove(&job).unwrap_or_default().into_iter().map(NodeKey::Control);
         changed.chain([NodeKey::Receipts, NodeKey::Tally(job)]).for_each(|key| io.read(key));
     }
 
-    pub fn next_wake(&self) -> Option<Millis> {
+    pub fn next_wake(&self) -> Option<Monotonic> {
         (!self.waiting.is_empty()).then_some(self.resume_at)
     }
 
     pub fn advance(&mut self, context: &mut LeaderContext<'_>) {
-        if context.now.steady < self.resume_at {
+        if context.now.monotonic < self.resume_at {
             return;
         }
         if self.has_orphans && context.io.is_quiet() {

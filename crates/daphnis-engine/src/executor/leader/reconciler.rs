@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use daphnis_model::{
     layout::NodeKey,
     name::Name,
-    time::Millis,
+    time::{Millis, Monotonic},
     txn::{Found, Version},
 };
 
@@ -31,13 +31,13 @@ const LONGEST_PAUSE: Millis = 30_000;
 #[derive(Default)]
 pub(super) struct Reconciler {
     jobs: BTreeMap<Name, Reconciliation>,
-    timers: BTreeSet<(Millis, Name)>,
+    timers: BTreeSet<(Monotonic, Name)>,
     floor: Option<Floor>,
 }
 
 #[derive(Default)]
 struct Reconciliation {
-    due: Option<Millis>,
+    due: Option<Monotonic>,
     wait: Millis,
     /// The records read so far, since the control node was at this version.
     snapshot: Option<(Version, BTreeMap<u32, Stored>)>,
@@ -57,14 +57,14 @@ impl Reconciler {
         }
         let is_pinned = job.spec.shard_count().is_none();
         if job.control.barrier().is_some() || job.control.deleted || is_pinned {
-            self.schedule(name.clone(), now.steady);
+            self.schedule(name.clone(), now.monotonic);
         } else if reconcile::is_needed(job) || downstream::deadline(job).is_some() {
-            self.schedule(name.clone(), now.steady + FIRST_PAUSE);
+            self.schedule(name.clone(), now.monotonic + FIRST_PAUSE);
         }
     }
 
     /// Sets a time to look at the job, unless an earlier one is set.
-    pub fn schedule(&mut self, name: Name, at: Millis) {
+    pub fn schedule(&mut self, name: Name, at: Monotonic) {
         let pending = self.jobs.entry(name.clone()).or_default();
         if pending.due.is_none_or(|due| at < due) {
             if let Some(later) = pending.due.replace(at) {
@@ -89,7 +89,7 @@ impl Reconciler {
                 {
                     records.insert(*record_index, record.unwrap_or_else(|| shard::unwritten(job)));
                     if records.len() == job.control.extent as usize {
-                        self.schedule(job.name.clone(), Millis::MIN);
+                        self.schedule(job.name.clone(), Monotonic::MIN);
                     }
                 }
             }
@@ -97,7 +97,7 @@ impl Reconciler {
         }
     }
 
-    pub fn on_committed(&mut self, name: Name, resume_at: Millis, io: &mut Io) {
+    pub fn on_committed(&mut self, name: Name, resume_at: Monotonic, io: &mut Io) {
         if let Some(pending) = self.jobs.get_mut(&name) {
             pending.is_writing = false;
             io.read(NodeKey::Control(name.clone()));
@@ -106,12 +106,12 @@ impl Reconciler {
         }
     }
 
-    pub fn next_wake(&self) -> Option<Millis> {
+    pub fn next_wake(&self) -> Option<Monotonic> {
         self.timers.first().map(|(at, _)| *at)
     }
 
     pub fn advance(&mut self, fleet: &Fleet, context: &mut LeaderContext<'_>) {
-        while self.timers.first().is_some_and(|(at, _)| *at <= context.now.steady) {
+        while self.timers.first().is_some_and(|(at, _)| *at <= context.now.monotonic) {
             let Some((_, name)) = self.timers.pop_first() else { break };
             let Some(mut pending) = self.jobs.remove(&name) else { continue };
             pending.due = None;
@@ -121,7 +121,7 @@ impl Reconciler {
             };
             if let Some(wait) = next {
                 self.jobs.insert(name.clone(), pending);
-                self.schedule(name, context.now.steady + wait.max(1));
+                self.schedule(name, context.now.monotonic + wait.max(1));
             }
         }
     }

@@ -15,6 +15,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, RunKind, State},
+    time::WallTime,
 };
 use postgres::Postgres;
 pub use rusqlite::types::Value;
@@ -53,6 +54,7 @@ param_as!(Text, ToString::to_string; Name, Uid, RunId, RunKind, State, Blob, Att
 param_as!(Integer, |number: &Self| i64::from(*number); u8, i32, u32, bool);
 param_as!(Integer, |number: &Self| *number; i64);
 param_as!(Integer, |number: &Self| i64::try_from(*number).unwrap_or(i64::MAX); u64);
+param_as!(Integer, |time: &Self| time.0; WallTime);
 param_as!(Blob, <[u8]>::to_vec; [u8]);
 
 impl<T: Param + ?Sized> Param for &T {
