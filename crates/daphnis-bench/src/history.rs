@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use daphnis_testbed::{now, wait_for};
+use daphnis_sandbox::{now, wait_for};
 
 use crate::{
     Options,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use daphnis_model::{api::RunRow, time::WallTime};
-use daphnis_testbed::now;
+use daphnis_sandbox::now;
 
 use crate::{
     Options,

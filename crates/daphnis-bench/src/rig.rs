@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use daphnis_sandbox::{Ensemble, Fleet, process, wait_for};
 use daphnis_store::Secret;
-use daphnis_testbed::{Ensemble, Fleet, process, wait_for};
 
 use crate::{Options, witness};
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use daphnis_model::time::{Millis, SECOND, WallTime};
-use daphnis_testbed::{now, process::Signal, wait_for};
+use daphnis_model::time::{SECOND, WallTime};
+use daphnis_sandbox::{now, process::Signal, wait_for};
 
 use crate::{
     Options,

@@ -5,14 +5,15 @@ use std::{
     fmt::{self, Write as _},
     io::Write,
     path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::Result;
 use daphnis_model::time::{Millis, SECOND, Span, WallTime, Zone, parse_instant};
-use daphnis_testbed::now;
+use daphnis_sandbox::now;
 use daphnis_worker::{Context, Handler, Worker};
+use parking_lot::Mutex;
 
 /// The first argument that makes this binary a worker.
 pub const WORKER: &str = "worker";
@@ -23,19 +24,14 @@ pub fn serve() -> Result<()> {
     let lines = Arc::new(Mutex::new(String::new()));
     let (mut file, unwritten) = (std::fs::File::create(format!("witness.{}", std::process::id()))?, lines.clone());
     std::thread::spawn(move || {
-        let take = || std::mem::take(&mut *unwritten.lock().unwrap_or_else(PoisonError::into_inner));
+        let take = || std::mem::take(&mut *unwritten.lock());
         while file.write_all(take().as_bytes()).is_ok() {
             std::thread::sleep(FLUSH);
         }
     });
     let work = move |context: Context| {
         let (job, scheduled) = (&context.job[1..], context.scheduled_at.as_millisecond());
-        _ = writeln!(
-            lines.lock().unwrap_or_else(PoisonError::into_inner),
-            "{job} {} {scheduled} {}",
-            context.shard,
-            now().0
-        );
+        _ = writeln!(lines.lock(), "{job} {} {scheduled} {}", context.shard, now().0);
         async move {
             if let Some(length) =
                 Some(&context.param).filter(|param| !param.is_empty()).and_then(|param| param.parse::<Span>().ok())

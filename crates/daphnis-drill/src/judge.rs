@@ -8,7 +8,7 @@ use daphnis_model::{
     run::State,
     time::{Millis, SECOND, Span, WallTime, to_the_second},
 };
-use daphnis_testbed::{
+use daphnis_sandbox::{
     now,
     witness::{Entry, Ledger, Spell},
 };
@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use crate::{
     Scenario,
-    rig::{LONG, SHARDS, TICK},
+    jobs::{LONG, SHARDS, TICK},
 };
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,5 +1,7 @@
 //! Failover drills: a scratch fleet, real faults, and a verdict from what the jobs themselves witnessed.
 
+mod faults;
+mod jobs;
 mod judge;
 mod outages;
 mod random;
@@ -11,7 +13,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 use daphnis_model::time::Span;
-use daphnis_testbed::Ensemble;
+use daphnis_sandbox::Ensemble;
 pub use judge::Finding;
 pub use report::{COLUMNS, Report};
 use rig::Rig;

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use daphnis_model::time::{MINUTE, Millis, SECOND, Span};
-use daphnis_testbed::{LinkState, now, wait_for};
+use daphnis_model::time::{SECOND, Span};
+use daphnis_sandbox::{LinkState, now, wait_for};
 use tokio::time::sleep;
 
-use crate::rig::{BATCH, BATCH_RELEASE, LONG, Rig, SHARDS, mend};
+use crate::{
+    jobs::{BATCH, BATCH_RELEASE, LONG, SHARDS},
+    rig::{Rig, mend},
+    scenario::SHORT_OUTAGE,
+};
 
-pub const SHORT_OUTAGE: Span = Span(20 * SECOND);
-pub const LONG_OUTAGE: Span = Span(3 * MINUTE);
-/// What the long job tolerates in a partition, in session timeouts.
-pub const PARTITION_TOLERANCE: Millis = 3;
 /// Servers take a few seconds to start and to elect a leader.
 const START_UP: Duration = Duration::from_secs(10);
 
@@ -87,7 +87,13 @@ pub async fn unhealthy_host(rig: &mut Rig<'_>, victim: &str) -> Result<()> {
 
 async fn await_state(rig: &Rig<'_>, executor: &str, state: &str) -> Result<()> {
     let is_reached = async || {
-        rig.fleet.listed().await.ok()?.iter().any(|row| &*row.name == executor && row.state == state).then_some(())
+        rig.fleet
+            .listed()
+            .await
+            .ok()?
+            .iter()
+            .any(|row| &*row.name == executor && row.state.as_str() == state)
+            .then_some(())
     };
     wait_for(&format!("{executor} to be {state}"), is_reached).await
 }

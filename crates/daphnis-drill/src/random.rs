@@ -3,11 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use daphnis_testbed::{
-    LinkState,
-    process::{self, Signal},
-    wait_for,
-};
+use daphnis_sandbox::{LinkState, process, process::Signal, wait_for};
 use fastrand::Rng;
 
 use crate::rig::{Rig, mend};

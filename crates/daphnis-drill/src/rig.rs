@@ -7,19 +7,15 @@ use daphnis_model::{
     api::RunRow,
     time::{Millis, SECOND, Span, WallTime},
 };
+use daphnis_sandbox::{Ensemble, Fleet, now, process::Signal, wait_for, wait_within, witness::Spell};
 use daphnis_store::{ScratchRoot, Secret, ZooKeeperOptions};
-use daphnis_testbed::{Ensemble, Fleet, now, process::Signal, wait_for, wait_within, witness::Spell};
 
-use crate::{Options, judge::Finding, scenario::Scenario};
-
-pub const SHARDS: u32 = 6;
-/// Fires every second, and is set up so that every fire has to run.
-pub const TICK: &str = "tick";
-/// Runs until it is stopped, so that every fault finds it at work.
-pub const LONG: &str = "long";
-/// Runs until this file is there, so that it can finish in the middle of a fault.
-pub const BATCH: &str = "batch";
-pub const BATCH_RELEASE: &str = "batch-may-end";
+use crate::{
+    Options,
+    jobs::{BATCH, BATCH_RELEASE, LONG, SHARDS, TICK},
+    judge::Finding,
+    scenario::Scenario,
+};
 
 /// Beyond the session timeout: ZooKeeper's tick, an election, and a slow machine.
 pub const SLACK: Millis = 15 * SECOND;
@@ -177,7 +173,7 @@ impl<'a> Rig<'a> {
     pub fn crash(&mut self, victim: &str) -> Result<WallTime> {
         let pid = self.fleet.executor_pid(victim).with_context(|| format!("{victim} is not running"))?;
         let at = self.mark(format!("kill -9 of {victim}"), &[victim]);
-        daphnis_testbed::process::send(pid, Signal::SIGKILL);
+        daphnis_sandbox::process::send(pid, Signal::SIGKILL);
         Ok(at)
     }
 

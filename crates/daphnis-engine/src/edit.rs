@@ -13,46 +13,34 @@ use daphnis_model::{
     layout::NodeKey,
     limits::{CONTROL_BYTES, WAITING_TRIGGERS},
     name::{Name, Uid},
-    run::{RunId, RunKind},
-    time::{Millis, WallTime},
+    run::{RunId, RunKind, Source},
+    time::WallTime,
     txn::{Life, Op, Txn, Version},
 };
 
-use crate::Job;
+use crate::{Job, Refusal};
 
 const KEPT_MARKS: usize = 32;
 
-/// Where a new job's fences start, with the version of the node that says so.
+/// The floor is the number at which a new job's fences start. It comes with the version of the node that stores it.
 pub type Floor = (u64, Version);
 
 /// A job being changed, and what it takes to store the change.
 #[derive(Clone, Debug)]
 pub struct Edit {
-    pub job: Job,
+    job: Job,
     now: WallTime,
-    /// The control node as it is stored. A new job has none.
+    /// This is the control node as it is stored. It is `None` for a new job.
     stored: Option<Control>,
-    pub(crate) ops: Vec<Op>,
-    pub(crate) events: Vec<Event>,
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error("{WAITING_TRIGGERS} runs are already waiting, the limit for a job; try again later, or force-stop them")]
-    TooManyWaiting,
-    #[error("the job's unfinished orders are over the limit of 512 KiB; try again later, or name fewer shards")]
-    TooLarge,
-    #[error("there is no shard {shard}: the job has {count}, numbered from 0")]
-    NoSuchShard { shard: u32, count: u32 },
-    #[error("no executor is eligible, so this `each_executor` job has no shards")]
-    NoShards,
+    ops: Vec<Op>,
+    events: Vec<Event>,
 }
 
 /// What to run, for [`Edit::trigger`].
 #[derive(Clone, Debug)]
 pub struct Request {
     pub runs: Runs,
-    /// Empty for all.
+    /// These shards run. An empty list means all shards.
     pub shards: Vec<u32>,
     /// The shards left out have not succeeded.
     pub partial: bool,
@@ -93,6 +81,7 @@ impl Edit {
             deleted: false,
             has_dependants: false,
             upstream: BTreeMap::new(),
+            departed: BTreeMap::new(),
             marks: Vec::new(),
             keyed: Vec::new(),
         };
@@ -105,7 +94,31 @@ impl Edit {
         edit
     }
 
-    /// Has a new job carry on the numbering of one that the store has lost, so that their history is one.
+    /// Returns the job as it is with the changes so far.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    pub(crate) fn now(&self) -> WallTime {
+        self.now
+    }
+
+    /// Gives the engine access for its own bookkeeping. Only the methods below add periods, triggers and stops.
+    pub(crate) fn control_mut(&mut self) -> &mut Control {
+        &mut self.job.control
+    }
+
+    /// Adds an operation that is stored together with the edit.
+    pub(crate) fn also(&mut self, op: Op) {
+        self.ops.push(op);
+    }
+
+    /// While this is set, each outcome of the job leaves a receipt for the jobs that come after it.
+    pub fn set_has_dependants(&mut self, has_dependants: bool) {
+        self.job.control.has_dependants = has_dependants;
+    }
+
+    /// Makes a new job continue the numbering of an earlier one, which was deleted or which the store has lost.
     pub fn carry_on(&mut self, revision: u32, last_order: u64) {
         (self.job.control.current.revision, self.job.control.last_order) = (revision, last_order);
         for event in &mut self.events {
@@ -150,7 +163,7 @@ impl Edit {
         }
     }
 
-    /// A tombstone and a stop. The name is free once every shard is at rest.
+    /// Marks the job as deleted and stops it. The name becomes free once every shard is at rest.
     pub fn delete(&mut self) -> u64 {
         let period = self.open_period();
         (period.enabled, period.roster) = (false, Roster::Count(0));
@@ -160,7 +173,7 @@ impl Edit {
         self.stop(None, Vec::new())
     }
 
-    /// Never refused. Returns the number of the stop.
+    /// Adds a stop and returns its order number. A stop is never refused.
     pub fn stop(&mut self, run: Option<RunId>, shards: Vec<u32>) -> u64 {
         let control = &mut self.job.control;
         let only = Some(sorted(shards)).filter(|only| !only.is_empty());
@@ -174,7 +187,7 @@ impl Edit {
         control.last_order
     }
 
-    /// Returns the first run of the order.
+    /// Adds a trigger and returns its first run.
     pub fn trigger(&mut self, request: Request) -> Result<RunId, Refusal> {
         let control = &mut self.job.control;
         let (order, roster) = (control.last_order + 1, control.current.roster.clone());
@@ -184,7 +197,7 @@ impl Edit {
         } else if roster.is_empty() {
             return Err(Refusal::NoShards);
         } else if control.triggers.len() >= WAITING_TRIGGERS {
-            return Err(Refusal::TooManyWaiting);
+            return Err(Refusal::TooManyOrders);
         }
         let only = Some(shards).filter(|only| !only.is_empty() && only.len() < roster.len() as usize);
         let starts_afresh = only.is_none() && matches!(request.runs, Runs::Manual | Runs::Upstream { .. });
@@ -211,13 +224,13 @@ impl Edit {
         });
         if encode(control).len() > CONTROL_BYTES {
             control.triggers.pop();
-            return Err(Refusal::TooLarge);
+            return Err(Refusal::OrdersTooLarge);
         }
         control.last_order = order;
         if starts_afresh {
             control.upstream.clear();
         }
-        let facts = self.job.origin(run, order).facts(run);
+        let facts = self.job.origin(run, Source::Trigger(order)).facts(run);
         self.note(What::Accepted { run: facts, only, param: request.param, refused: None });
         Ok(run)
     }
@@ -237,19 +250,23 @@ impl Edit {
         self.stored.as_ref() != Some(&self.job.control) || !self.ops.is_empty()
     }
 
-    /// Periods pile up when a job is edited again and again while a shard lags. Past the limit, edits wait.
+    /// Refuses the edit if the control node is too large. Periods accumulate when a job is edited many times while a
+    /// shard lags, and further edits then have to wait.
     pub fn check_size(&self) -> Result<(), Refusal> {
-        if encode(&self.job.control).len() > CONTROL_BYTES { Err(Refusal::TooLarge) } else { Ok(()) }
+        if encode(&self.job.control).len() > CONTROL_BYTES { Err(Refusal::OrdersTooLarge) } else { Ok(()) }
     }
 
     pub fn into_txn(mut self) -> Txn {
+        self.note_departures();
+        self.check_invariants();
         let control = &mut self.job.control;
         control.extent = control
             .extent
             .max(control.current.roster.record_indexes().max().map_or(0, |record_index| record_index + 1));
         let (control, uid) = (&self.job.control, self.job.control.uid);
         let (before, after) = (self.stored.as_ref().map(Control::revisions).unwrap_or_default(), control.revisions());
-        // A job made again under the same name could have reached the same control version.
+        // The job may have been deleted and created again under the same name, and the new job could have reached the
+        // same control version. So the write also checks a definition, whose key contains the uid.
         let mut ops: Vec<Op> =
             before.last().map(|revision| Op::Check(NodeKey::Definition(uid, *revision), None)).into_iter().collect();
         let version = self.stored.as_ref().map(|_| self.job.version);
@@ -266,11 +283,35 @@ impl Edit {
         Txn { ops, events: self.events }
     }
 
+    /// Remembers when each host left, because its shards wait from then, however often the job is edited afterwards.
+    fn note_departures(&mut self) {
+        let control = &mut self.job.control;
+        let present: BTreeSet<&Name> = control.current.roster.hosts().collect();
+        let absent = control.rosters().flat_map(Roster::hosts).filter(|host| !present.contains(host));
+        let left_at = |host: &Name| control.departed.get(host).copied().unwrap_or(control.current.from);
+        control.departed = absent.map(|host| (host.clone(), left_at(host))).collect();
+    }
+
+    /// States what every edit has to keep. Tests and the simulator run with these checks on.
+    fn check_invariants(&self) {
+        let control = &self.job.control;
+        debug_assert!(control.periods().all(|(period, end)| period.from <= end), "periods are in the order of time");
+        debug_assert!(control.triggers.is_sorted_by_key(|trigger| trigger.order), "shards consume triggers in order");
+        debug_assert!(
+            control.revisions().into_iter().all(|revision| self.job.definition(revision).is_some()),
+            "every revision in use has its definition"
+        );
+        debug_assert!(
+            self.stored.as_ref().is_none_or(|stored| stored.last_order <= control.last_order),
+            "no order number is given out twice"
+        );
+    }
+
     pub(crate) fn note(&mut self, what: What) {
         self.events.push(self.job.event(self.now, what));
     }
 
-    /// The period that starts with this edit.
+    /// Returns the period that starts with this edit.
     fn open_period(&mut self) -> &mut Period {
         let control = &mut self.job.control;
         if self.stored.as_ref().is_some_and(|stored| stored.past.len() == control.past.len()) {
@@ -307,7 +348,7 @@ impl Edit {
     }
 }
 
-/// Whether a job is enabled lives in its periods, so switching it makes no revision.
+/// Returns `spec` without `enabled`. The periods store that flag, so enabling or disabling a job makes no revision.
 fn definition(spec: &JobSpec) -> Arc<JobSpec> {
     Arc::new(JobSpec { enabled: None, ..spec.clone() })
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use daphnis_model::{
+    explanation::{Exclusion, Ineligibility},
     fleet::{FleetOrders, Member, MemberId},
     job::{LabelValues, Placement},
     level::Level,
@@ -26,7 +27,7 @@ impl Fleet {
         !member.leaving && !self.orders.drained.contains(&id.name) && !self.orders.restart.contains(id)
     }
 
-    /// The executors in service that have the required labels, healthy or not.
+    /// Returns the executors in service that have the required labels, healthy or not.
     pub fn matching<'a>(&'a self, rule: &'a Placement) -> impl Iterator<Item = (&'a MemberId, &'a Member)> {
         let members = self.members.iter();
         members.filter(|(id, member)| self.is_available(id, member) && lacks(&rule.require, id, member).is_none())
@@ -36,7 +37,7 @@ impl Fleet {
         self.matching(rule).filter(|(_, member)| member.unhealthy.is_none())
     }
 
-    /// Those of `executors` that the rule prefers, or all of them if it prefers none.
+    /// Returns those of `executors` that the rule prefers, or all of them if it prefers none.
     pub fn preferred<'a>(&self, rule: &Placement, executors: &[&'a MemberId]) -> Vec<&'a MemberId> {
         let is_preferred =
             |id: &&MemberId| self.members.get(*id).is_some_and(|member| lacks(&rule.prefer, id, member).is_none());
@@ -44,23 +45,23 @@ impl Fleet {
         if preferred.is_empty() { executors.to_vec() } else { preferred }
     }
 
-    /// The executors on which an `each_executor` job runs. An unhealthy one keeps its shard, so that the run shows
-    /// that the work was not done there.
+    /// Returns the executors on which an `each_executor` job runs. An unhealthy executor keeps its shard, so that the
+    /// run shows that the work was not done there.
     pub fn hosts(&self, rule: &Placement) -> Vec<Name> {
         self.matching(rule).map(|(id, _)| id.name.clone()).collect()
     }
 
-    /// The eligible executors that have recently been unable to start the job, with their reasons.
+    /// Returns the eligible executors that have recently been unable to start the job, with their reasons.
     pub fn start_failures<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = (&'a Name, &'a str)> {
         let failure = |member: &'a Member| member.start_failure(&job.name, job.control.current.revision);
         self.eligible(&job.spec.placement).filter_map(move |(id, member)| Some((&id.name, failure(member)?)))
     }
 
-    /// A better executor for the next attempt of `work` than those where it has just failed or could not start.
+    /// Returns a better executor for the next attempt of `work` than those where it has just failed or could not start.
     pub fn alternative(&self, job: &Job, record_index: u32, work: &Work) -> Option<Name> {
-        // It is the leader that moves the shard.
+        // The leader moves the shard, so the leader's level has to support moves.
         let (_, leader) = self.members.first_key_value()?;
-        if leader.level < Level::OUTAGES || job.origin(work.run, work.order).roster.host(record_index).is_some() {
+        if leader.level < Level::OUTAGES || job.origin(work.run, work.source).roster.host(record_index).is_some() {
             return None;
         }
         let (rule, unable) = (&job.spec.placement, self.start_failures(job).collect::<BTreeMap<_, _>>());
@@ -77,39 +78,28 @@ impl Fleet {
         Some(choices[index].name.clone())
     }
 
-    /// The executors that do not understand `level`.
+    /// Returns the executors that do not understand `level`.
     pub fn below(&self, level: Level) -> impl Iterator<Item = &MemberId> {
         self.members.iter().filter(move |(_, member)| member.level < level).map(|(id, _)| id)
     }
 
-    /// Like "5 executors: 3 lack zone=a, 2 draining". `None` if some executor is eligible.
-    pub fn why_none_is_eligible(&self, rule: &Placement) -> Option<String> {
-        if self.eligible(rule).next().is_some() {
-            return None;
-        } else if self.members.is_empty() {
-            return Some("no executor is connected".into());
-        }
-        let mut lacking = BTreeMap::new();
+    /// Returns `None` if some executor is eligible.
+    pub fn why_none_is_eligible(&self, rule: &Placement) -> Option<Ineligibility> {
+        let mut counts = BTreeMap::new();
         for (id, member) in &self.members {
-            let label = lacks(&rule.require, id, member);
-            *lacking.entry((label, label.is_none() && self.is_available(id, member))).or_insert(0) += 1;
+            let exclusion = match lacks(&rule.require, id, member) {
+                Some((key, values)) => Exclusion::LacksLabel { key: key.clone(), values: values.0.clone() },
+                None if !self.is_available(id, member) => Exclusion::Draining,
+                None if member.unhealthy.is_some() => Exclusion::Unhealthy,
+                None => return None,
+            };
+            *counts.entry(exclusion).or_default() += 1;
         }
-        let reasons = lacking.into_iter().rev().map(|((label, is_unhealthy), count)| match label {
-            Some((key, values)) => {
-                format!("{count} {} {key}={}", if count == 1 { "lacks" } else { "lack" }, values.0.join("|"))
-            }
-            None if is_unhealthy => format!("{count} unhealthy"),
-            None => format!("{count} draining"),
-        });
-        Some(format!(
-            "{}: {}",
-            daphnis_model::count(self.members.len() as u64, "executor"),
-            reasons.collect::<Vec<_>>().join(", ")
-        ))
+        Some(Ineligibility(counts.into_iter().collect()))
     }
 }
 
-/// The first of the `wanted` labels that this executor does not have.
+/// Returns the first of the `wanted` labels that this executor does not have.
 fn lacks<'a>(
     wanted: &'a BTreeMap<String, LabelValues>,
     id: &MemberId,

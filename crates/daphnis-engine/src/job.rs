@@ -5,10 +5,9 @@ use std::{collections::BTreeMap, hash::Hasher, sync::Arc};
 use daphnis_model::{
     control::{Control, Roster, Trigger},
     job::JobSpec,
-    journal::{Event, RunFacts, What},
+    journal::{Event, RunFacts, Subject, What},
     name::Name,
-    record::{Record, Waiting},
-    run::RunId,
+    run::{RunId, Source},
     time::{Millis, WallTime},
     txn::Version,
 };
@@ -33,31 +32,24 @@ pub struct Origin<'a> {
 }
 
 impl Job {
-    /// `None` until `definition` has every revision that the control node names.
-    pub fn assemble(
-        name: &Name,
-        control: &Control,
-        version: Version,
-        mut definition: impl FnMut(u32) -> Option<Arc<JobSpec>>,
-    ) -> Option<Self> {
-        let revisions = control.revisions().into_iter().map(|revision| Some((revision, definition(revision)?)));
-        let mut older: BTreeMap<_, _> = revisions.collect::<Option<_>>()?;
-        let spec = older.remove(&control.current.revision)?;
-        Some(Self { name: name.clone(), control: control.clone(), version, spec, older })
+    /// Returns the job as a file would give it.
+    pub fn exported(&self) -> JobSpec {
+        JobSpec { enabled: Some(self.control.current.enabled), ..JobSpec::clone(&self.spec) }
     }
 
     pub fn definition(&self, revision: u32) -> Option<&Arc<JobSpec>> {
         if revision == self.control.current.revision { Some(&self.spec) } else { self.older.get(&revision) }
     }
 
-    /// For a revision that the control node names.
+    /// Returns the definition of `revision`, which has to be a revision that the control node names.
     pub fn revision(&self, revision: u32) -> &Arc<JobSpec> {
         self.older.get(&revision).unwrap_or(&self.spec)
     }
 
-    /// Meaningless for a record that is newer than this view of the job, but then no write based on it can commit.
-    pub fn origin(&self, run: RunId, order: u64) -> Origin<'_> {
-        let trigger = self.control.trigger(order);
+    /// Returns where the run comes from. The answer is meaningless for a record that is newer than this view of the
+    /// job. That is safe, because no write based on this view can then commit.
+    pub fn origin(&self, run: RunId, source: Source) -> Origin<'_> {
+        let trigger = self.control.trigger(source);
         let (revision, roster) = match trigger {
             Some(trigger) => (trigger.revision, &trigger.roster),
             None => {
@@ -68,7 +60,7 @@ impl Job {
         Origin { revision, spec: self.revision(revision), roster, trigger }
     }
 
-    /// How long after its scheduled time a fire is due. It is the same on every shard.
+    /// Returns how long after its scheduled time a fire is due. The delay is the same on every shard.
     pub fn jitter(&self, spec: &JobSpec, fire: WallTime) -> Millis {
         let Some(jitter) = spec.jitter.filter(|jitter| jitter.0 > 0) else { return 0 };
         let mut hash = fnv::FnvHasher::default();
@@ -79,7 +71,7 @@ impl Job {
         (hash.finish() % window.unsigned_abs()) as Millis
     }
 
-    /// The next fire of this record index that comes after `consumed`, with the revision that it belongs to.
+    /// Returns the next fire of this record index that comes after `consumed`, with the revision that it belongs to.
     pub fn next_fire(&self, record_index: u32, consumed: WallTime) -> Option<(WallTime, &Arc<JobSpec>)> {
         let periods = self.control.periods();
         periods.filter(|(period, _)| period.enabled && period.roster.shard(record_index).is_some()).find_map(
@@ -90,14 +82,8 @@ impl Job {
         )
     }
 
-    pub fn runs_waiting(&self, record: &Record) -> u64 {
-        let count =
-            |runs: &Waiting| self.origin(runs.first, runs.order).spec.count_fires(runs.first.at, runs.last).max(1);
-        record.waiting.iter().map(count).sum()
-    }
-
     pub fn event(&self, at: WallTime, what: What) -> Event {
-        Event { job: self.name.clone(), uid: self.control.uid, at, what }
+        Event { subject: Subject::Job(self.name.clone()), uid: self.control.uid, at, what }
     }
 }
 
@@ -111,7 +97,7 @@ impl Origin<'_> {
             id,
             revision: self.revision,
             shards: self.roster.len(),
-            order: self.trigger.map_or(0, |trigger| trigger.order),
+            source: self.trigger.map_or(Source::Schedule, Trigger::source),
             participants: self.trigger.filter(|trigger| trigger.only.is_some()).map(Trigger::participants),
         }
     }

@@ -1,7 +1,13 @@
-//! Every decision that Daphnis makes, as synchronous code that takes time as an argument and returns effects as data.
+//! Every decision that Daphnis makes, as synchronous code that takes time as an argument and returns data.
 //!
-//! [`executor::StateMachine`] is a whole executor, less its I/O. [`edit::Edit`] is what a server may do to a job.
+//! - [`executor::StateMachine`] is a whole executor without its I/O. It calls [`shard::step`] for each shard.
+//! - [`plan`] decides what a server does for each command, and what `why` answers.
+//! - [`alerts`] decides when trouble is worth a message.
+//!
+//! This crate builds no text for users. Reasons are enums, which are put into words where they are shown.
 
+pub mod alerts;
+pub mod backlog;
 pub mod clock;
 pub mod downstream;
 pub mod edit;
@@ -9,9 +15,14 @@ pub mod eligibility;
 pub mod executor;
 mod job;
 pub mod lease;
+pub mod loader;
 pub mod placement;
+pub mod plan;
 pub mod reconcile;
 pub mod recovery;
+mod refusal;
 pub mod shard;
+mod takeover;
 
 pub use job::{Job, Origin};
+pub use refusal::Refusal;

@@ -1,23 +1,23 @@
 //! Gives each shard an owner. Executors are plain numbers here.
 //!
-//! The goals, first to last: every shard has an eligible owner; each job is spread evenly; few shards move; total
-//! load is even. Placement is only advice, so a poor answer costs balance and never safety.
+//! The goals, with the most important first, are that every shard has an eligible owner, each job is spread evenly, few
+//! shards move, and total load is even. Placement is only advice, so a poor answer harms balance but never safety.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, BinaryHeap},
 };
 
-/// One job.
+/// A need describes the shards of one job that have to be placed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Need<'a> {
     /// The weight of each shard.
     pub load: u64,
-    /// Executors that may keep a shard, sorted.
+    /// These executors may keep a shard. The list is sorted.
     pub eligible: &'a [usize],
-    /// Those of them that may be given one, sorted.
+    /// These eligible executors may also be given a shard. The list is sorted.
     pub candidates: &'a [usize],
-    /// By shard: the previous answer going in, the new one coming out.
+    /// Each shard has an entry. It holds the previous owner before the call, and the new owner afterwards.
     pub owners: Vec<Option<usize>>,
 }
 
@@ -28,7 +28,7 @@ pub enum Goal<'a> {
     Balance { receivers: &'a BTreeSet<usize> },
 }
 
-/// `loads` has an entry for each executor: its fixed load going in, its whole load coming out.
+/// `loads` has an entry for each executor. It holds the fixed load before the call, and the whole load afterwards.
 pub fn place(jobs: &mut [Need<'_>], loads: &mut [u64], goal: &Goal<'_>) {
     for job in jobs.iter_mut() {
         let allowed = if matches!(goal, Goal::Repair) { job.eligible } else { job.candidates };
@@ -41,13 +41,21 @@ pub fn place(jobs: &mut [Need<'_>], loads: &mut [u64], goal: &Goal<'_>) {
     heaviest_first.sort_by_key(|job| Reverse(job.load));
     for job in &mut heaviest_first {
         if !matches!(goal, Goal::Repair) {
-            shed(job, loads);
+            remove_surplus_shards(job, loads);
         }
-        fill(job, loads);
+        place_unowned_shards(job, loads);
+        debug_assert!(
+            job.candidates.is_empty() || job.owners.iter().all(Option::is_some),
+            "every shard has an owner if any executor may take it"
+        );
     }
     if let Goal::Balance { receivers } = goal {
-        while even(&mut heaviest_first, loads, receivers) {}
+        while move_shards_to_even_load(&mut heaviest_first, loads, receivers) {}
     }
+    debug_assert!(
+        jobs.iter().all(|job| job.owners.iter().flatten().all(|owner| job.eligible.binary_search(owner).is_ok())),
+        "every owner is eligible"
+    );
 }
 
 fn counts(job: &Need<'_>) -> BTreeMap<usize, usize> {
@@ -58,8 +66,9 @@ fn counts(job: &Need<'_>) -> BTreeMap<usize, usize> {
     counts
 }
 
-/// Takes away what an executor has beyond its even share of the job. The odd shards stay with the least loaded.
-fn shed(job: &mut Need<'_>, loads: &mut [u64]) {
+/// Takes away the shards that an executor has beyond its even share of the job. If the shards do not divide evenly, the
+/// least loaded executors keep the extra ones.
+fn remove_surplus_shards(job: &mut Need<'_>, loads: &mut [u64]) {
     let Some(share) = job.owners.len().checked_div(job.candidates.len()) else { return };
     let odd = job.owners.len() % job.candidates.len();
     let mut over: Vec<_> = counts(job).into_iter().filter(|(_, count)| *count > share).collect();
@@ -80,7 +89,8 @@ fn shed(job: &mut Need<'_>, loads: &mut [u64]) {
     }
 }
 
-fn fill(job: &mut Need<'_>, loads: &mut [u64]) {
+/// Gives each shard without an owner to the candidate that has the fewest of this job, and then the least load.
+fn place_unowned_shards(job: &mut Need<'_>, loads: &mut [u64]) {
     if job.owners.iter().all(Option::is_some) {
         return;
     }
@@ -95,8 +105,9 @@ fn fill(job: &mut Need<'_>, loads: &mut [u64]) {
     }
 }
 
-/// Hands odd shards from the most loaded executors to receivers. Each move narrows a gap, so this comes to an end.
-fn even(jobs: &mut [&mut Need<'_>], loads: &mut [u64], receivers: &BTreeSet<usize>) -> bool {
+/// Moves extra shards from the most loaded executors to receivers. Each move narrows a gap in load, so the moves cannot
+/// go on for ever.
+fn move_shards_to_even_load(jobs: &mut [&mut Need<'_>], loads: &mut [u64], receivers: &BTreeSet<usize>) -> bool {
     let mut counts: Vec<_> = jobs.iter().map(|job| counts(job)).collect();
     let mut untried = vec![Vec::new(); loads.len()];
     for (index, counts) in counts.iter().enumerate().rev() {

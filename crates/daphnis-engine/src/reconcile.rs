@@ -1,31 +1,55 @@
 //! Settles a job's newest orders, and removes what every shard has finished with.
 
+use std::collections::BTreeMap;
+
 use daphnis_model::{
     control::{Period, Roster, Trigger},
     encode,
     layout::NodeKey,
-    record::{Attempt, Record},
-    time::{Millis, WallTime},
-    txn::{Op, Txn},
+    record::{Record, Waiting},
+    run::Source,
+    time::WallTime,
+    txn::{Op, Txn, Version},
 };
 
 use crate::{
     Job,
+    backlog::Backlog,
+    clock::Now,
     edit::{Edit, Floor},
     eligibility::Fleet,
     shard::{self, Fate, Room, Situation, Stored},
+    takeover,
+    takeover::{Countdown, Takeover},
 };
 
 const DELETES_PER_WRITE: usize = 2000;
-/// The namespace's floor rises in strides, so that deleting many jobs seldom writes it.
+/// The namespace's floor rises in steps of this size, so that deleting many jobs seldom writes the floor.
 const FLOOR_STRIDE: u64 = 1000;
 
-/// What was read after the job's control node was.
+/// A snapshot holds what was read after the job's control node was read.
 pub struct Snapshot {
-    /// By record index, up to the job's extent.
+    /// There is one record for each record index, up to the job's extent.
     pub records: Vec<Stored>,
     pub floor: Floor,
 }
+
+impl Snapshot {
+    /// `found` has what the store holds for each record index. A record that was never written is `None`.
+    pub fn new(job: &Job, found: impl IntoIterator<Item = Option<(Record, Version)>>, floor: Floor) -> Self {
+        let stored =
+            |found: Option<_>| found.map_or_else(|| shard::unwritten(job), |(record, version)| (record, Some(version)));
+        Self { records: found.into_iter().map(stored).collect(), floor }
+    }
+
+    pub fn backlogs<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = Backlog<'a>> {
+        Backlog::of_all(job, self.records.iter().map(|(record, _)| record))
+    }
+}
+
+/// A server's waits for the attempts of vanished executors, by record index. Each job has its own.
+#[derive(Default)]
+pub struct Countdowns(BTreeMap<u32, Option<Countdown>>);
 
 pub fn is_needed(job: &Job) -> bool {
     let control = &job.control;
@@ -35,7 +59,7 @@ pub fn is_needed(job: &Job) -> bool {
         || !(control.past.is_empty() && control.triggers.is_empty() && control.stops.is_empty())
 }
 
-/// The next write that tidies the job, if there is one to make now.
+/// Returns the next write that reconciles the job, if there is one to make now.
 pub fn reconcile(job: &Job, snapshot: &Snapshot, now: WallTime) -> Option<Txn> {
     let mut edit = Edit::of(job, now);
     if job.control.barrier().is_some() {
@@ -48,49 +72,72 @@ pub fn reconcile(job: &Job, snapshot: &Snapshot, now: WallTime) -> Option<Txn> {
         return Some(edit.into_txn());
     }
     let control = &job.control;
-    (control.deleted && control.extent == 0 && control.revisions().len() == 1).then(|| bury(job, snapshot))
+    (control.deleted && control.extent == 0 && control.revisions().len() == 1).then(|| remove_job(job, snapshot))
 }
 
-/// How many shards the stop numbered `order`, or a later one that took its place, has yet to bring to rest.
-pub fn shards_left_by_stop(job: &Job, order: u64, snapshot: &Snapshot) -> u32 {
-    let stops = &job.control.stops;
-    let own = stops.iter().find(|stop| stop.order == order);
-    let stops: Vec<_> = own.map_or_else(|| stops.iter().filter(|stop| stop.order > order).collect(), |own| vec![own]);
-    let pending = |record_index, record| stops.iter().any(|stop| shard::is_pending(job, stop, record_index, record));
-    (0..).zip(&snapshot.records).filter(|(record_index, (record, _))| pending(*record_index, record)).count() as u32
+/// Returns the next writes by which a server does the leader's work on the job.
+///
+/// With `countdowns`, it also carries out stops, which otherwise is the work of the shards' owners. The caller may give
+/// them only if it found no executor registered after it had read the snapshot. An executor that joins after that is
+/// safe, because whichever of the two writes a record second finds its version changed.
+pub fn for_server(job: &Job, snapshot: &Snapshot, countdowns: Option<&mut Countdowns>, now: Now) -> Vec<Txn> {
+    let mut writes = Vec::new();
+    if let Some(Countdowns(countdowns)) = countdowns.filter(|_| !job.control.stops.is_empty()) {
+        writes.extend(job.control.record_indexes().into_iter().filter_map(|index| {
+            step_without_executor(
+                job,
+                index,
+                snapshot.records.get(index as usize)?,
+                countdowns.entry(index).or_default(),
+                now,
+            )
+        }));
+    }
+    if writes.is_empty() {
+        writes.extend(reconcile(job, snapshot, now.wall));
+    }
+    writes
 }
 
-/// Does a leader's duty to the job's shards. Right only if no executor was registered after the survey was read.
-pub fn step_without_executors(job: &Job, snapshot: &Snapshot, now: WallTime) -> Vec<Txn> {
-    let tend = |record_index: u32| {
-        let (record, version) = snapshot.records.get(record_index as usize)?;
-        // Only an executor stays long enough to count down the wait for such an attempt.
-        if record.attempt().is_some_and(Attempt::may_outlive_holder) {
-            return None;
+fn step_without_executor(
+    job: &Job,
+    record_index: u32,
+    (record, version): &Stored,
+    countdown: &mut Option<Countdown>,
+    now: Now,
+) -> Option<Txn> {
+    match record.attempt().map_or(Takeover::Now, |attempt| takeover::decide(attempt, countdown, now)) {
+        Takeover::Now => {}
+        Takeover::Later(_) => return None,
+        Takeover::Store(wait) => {
+            let mut record = record.clone();
+            record.work.as_mut()?.attempt.as_mut()?.wait = Some(wait);
+            return Some(
+                vec![Op::Set(NodeKey::Record(job.control.uid, record_index), encode(&record), *version)].into(),
+            );
         }
-        let situation = Situation {
-            job,
-            record_index,
-            now,
-            owned_since: None,
-            claimer: None,
-            room: Room::default(),
-            fate: Fate::Vanished,
-            session_timeout: None,
-            is_unhealthy: false,
-            fleet: Some(&Fleet::default()),
-        };
-        let mut step = shard::step(record, &situation);
-        (step.record != *record).then(|| step.txn(job, record_index, *version))
+    }
+    let situation = Situation {
+        job,
+        record_index,
+        now: now.wall,
+        owned_since: None,
+        claimer: None,
+        room: Room::default(),
+        fate: Fate::Vanished,
+        session_timeout: None,
+        is_unhealthy: false,
+        fleet: Some(&Fleet::default()),
     };
-    job.control.record_indexes().into_iter().filter_map(tend).collect()
+    let mut step = shard::step(record, &situation);
+    (step.record != *record).then(|| step.txn(job, record_index, *version))
 }
 
 /// An order takes effect after the last fire that any shard consumed without knowing of it. So whatever the
 /// clocks say, a fire runs on all of its shards or on none, and a stop reaches all that started before it.
 fn settle(edit: &mut Edit, snapshot: &Snapshot) {
     let consumed = snapshot.records.iter().map(|(record, _)| record.fire).max().unwrap_or_default();
-    let control = &mut edit.job.control;
+    let control = edit.control_mut();
     for period in control.past.iter_mut().chain([&mut control.current]).filter(|period| period.unsettled) {
         (period.from, period.unsettled) = (period.from.max(consumed), false);
     }
@@ -101,31 +148,20 @@ fn settle(edit: &mut Edit, snapshot: &Snapshot) {
 }
 
 fn prune(edit: &mut Edit, job: &Job, snapshot: &Snapshot) {
-    let all = |roster: &Roster, done: &dyn Fn(u32, &Record) -> bool| {
-        roster.record_indexes().all(|record_index| {
-            snapshot.records.get(record_index as usize).is_some_and(|(record, _)| done(record_index, record))
-        })
-    };
-    let held = |record: &Record| {
-        let work = record.work.iter().map(|work| (work.run.at, work.order));
-        work.chain(record.waiting.iter().map(|waiting| (waiting.first.at, waiting.order))).collect::<Vec<_>>()
+    let backlogs: Vec<Backlog<'_>> = snapshot.backlogs(job).collect();
+    let all = |roster: &Roster, is_done: &dyn Fn(Backlog<'_>) -> bool| {
+        roster.record_indexes().all(|index| backlogs.get(index as usize).is_some_and(|backlog| is_done(*backlog)))
     };
     let period_is_done = |period: &Period, end: WallTime| {
-        let spec = job.revision(period.revision);
-        all(&period.roster, &|_, record| {
-            let has_fires =
-                period.enabled && spec.next_fire(period.from.max(record.fire)).is_some_and(|fire| fire <= end);
-            !has_fires && !held(record).iter().any(|(at, order)| *order == 0 && period.from < *at && *at <= end)
+        let is_of_period = |runs: Waiting| runs.source == Source::Schedule && runs.overlaps(period.from + 1, end);
+        all(&period.roster, &|backlog| {
+            backlog.unconsumed_fire(period.from + 1, end).is_none() && !backlog.runs().any(is_of_period)
         })
     };
-    let trigger_is_done = |trigger: &Trigger| {
-        all(&trigger.roster, &|record_index, record| {
-            trigger.shard(record_index).is_none()
-                || (record.order >= trigger.order && !held(record).iter().any(|(_, order)| *order == trigger.order))
-        })
-    };
+    let trigger_is_done =
+        |trigger: &Trigger| all(&trigger.roster, &|backlog| backlog.runs().all(|runs| runs.source != trigger.source()));
 
-    let control = &mut edit.job.control;
+    let control = edit.control_mut();
     control.past.clear();
     for (period, end) in job.control.periods().take(job.control.past.len()) {
         if !period_is_done(period, end) {
@@ -136,31 +172,28 @@ fn prune(edit: &mut Edit, job: &Job, snapshot: &Snapshot) {
         }
     }
     control.triggers.retain(|trigger| !trigger_is_done(trigger));
-    control.stops.retain(|stop| {
-        (0..)
-            .zip(&snapshot.records)
-            .any(|(record_index, (record, _))| shard::is_pending(job, stop, record_index, record))
-    });
+    control.stops.retain(|stop| backlogs.iter().any(|backlog| shard::is_pending(stop, *backlog)));
 }
 
 fn remove_records(edit: &mut Edit, snapshot: &Snapshot) {
-    let control = &mut edit.job.control;
+    let (control, mut deletes) = (edit.control_mut(), Vec::new());
     let in_use = control.record_indexes();
     control.extent = in_use.last().map_or(0, |record_index| record_index + 1);
     for (record_index, (record, version)) in (0..).zip(&snapshot.records) {
         if in_use.contains(&record_index) || version.is_none() {
             continue;
         }
-        if edit.ops.len() < DELETES_PER_WRITE {
+        if deletes.len() < DELETES_PER_WRITE {
             control.floor = control.floor.max(record.seq);
-            edit.ops.push(Op::Delete(NodeKey::Record(control.uid, record_index), *version));
+            deletes.push(Op::Delete(NodeKey::Record(control.uid, record_index), *version));
         } else {
             control.extent = control.extent.max(record_index + 1);
         }
     }
+    deletes.into_iter().for_each(|delete| edit.also(delete));
 }
 
-fn bury(job: &Job, snapshot: &Snapshot) -> Txn {
+fn remove_job(job: &Job, snapshot: &Snapshot) -> Txn {
     let (control, (floor, floor_version)) = (&job.control, snapshot.floor);
     let mut ops = vec![
         Op::Delete(NodeKey::Control(job.name.clone()), Some(job.version)),

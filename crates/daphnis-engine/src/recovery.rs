@@ -1,4 +1,5 @@
-//! What an executor keeps on its host about its attempts, and what that changes in their records once it has died.
+//! An executor keeps notes about its attempts on its host. After it has died, the notes are used to update the records
+//! of those attempts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +24,7 @@ pub enum Note {
     Released(AttemptId),
 }
 
-/// What the notes of one executor process add up to.
+/// This is the combined result of all the notes of one executor process.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Unreleased {
     /// The process has a new incarnation for each session.
@@ -36,7 +37,7 @@ pub struct Unreleased {
 pub enum Processes {
     Gone,
     Unkillable,
-    /// They ran on another machine, or may have.
+    /// The processes ran on another machine, or may have.
     Unknown,
 }
 
@@ -50,7 +51,7 @@ impl Unreleased {
         }
     }
 
-    /// The fewest notes that add up to this.
+    /// Returns the fewest notes from which this state can be rebuilt.
     pub fn notes(&self) -> impl Iterator<Item = Note> {
         let attempts = self.attempts.iter().map(|(id, ended)| match ended.clone() {
             Some((ending, checkpoint)) => Note::Ended(*id, ending, checkpoint),
@@ -63,7 +64,7 @@ impl Unreleased {
         self.attempts.keys().copied()
     }
 
-    /// How many attempts have ended.
+    /// Returns how many attempts have ended.
     pub fn outcomes(&self) -> usize {
         self.attempts.values().flatten().count()
     }

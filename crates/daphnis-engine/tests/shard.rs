@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use daphnis_engine::{
     Job,
+    backlog::Backlog,
     edit::Edit,
     eligibility::Fleet,
     shard::{Ending, Fate, Progress, Room, Situation, Step, Verdict, step},
@@ -15,7 +16,7 @@ use daphnis_model::{
     name::Uid,
     record::Record,
     run::State,
-    time::{DAY, Millis, SECOND, WallTime},
+    time::{DAY, SECOND, WallTime},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
@@ -33,7 +34,8 @@ impl Shard {
     fn new(spec: Value) -> Self {
         let job =
             Edit::create("job".parse().unwrap(), Uid(1), &serde_json::from_value(spec).unwrap(), &[], (0, 0), START)
-                .job;
+                .job()
+                .clone();
         Self { job, record: Record::default(), owned_since: START, has_slot: true }
     }
 
@@ -152,7 +154,7 @@ proptest! {
             }
             prop_assert_eq!(shard.step(now, None).record, step.record);
         }
-        let open = shard.job.runs_waiting(&shard.record) + u64::from(shard.record.work.is_some());
+        let open = Backlog { job: &shard.job, record_index: 0, record: &shard.record }.count_queued() + u64::from(shard.record.work.is_some());
         prop_assert_eq!(outcomes.len() as u64 + open, ((shard.record.fire.max(START) - START) / 2000) as u64);
         prop_assert!(shard.record.fire.max(START) > now - 4 * SECOND);
     }
@@ -180,7 +182,7 @@ fn a_deleted_job_does_not_wait_for_ever_for_an_executor_to_run_its_hook() {
         step(
             record,
             &Situation {
-                job: &edit.job,
+                job: edit.job(),
                 record_index: 0,
                 now: START + second * SECOND,
                 owned_since,

@@ -1,7 +1,7 @@
-//! Both clocks at once, as the engine takes them.
+//! Reads the wall clock and the monotonic clock together, because the engine takes both.
 
 pub use daphnis_clock::{monotonic, wall};
-use daphnis_engine::executor::Now;
+use daphnis_engine::clock::Now;
 
 pub fn now() -> Now {
     Now { wall: wall(), monotonic: monotonic() }

@@ -11,6 +11,7 @@ use daphnis_model::{
     name::Uid,
     time::{Millis, Monotonic, SECOND, Span},
 };
+use daphnis_process::{ForkServer, Keepers};
 use daphnis_store::{Namespace, Watch};
 use futures_util::{
     FutureExt, StreamExt,
@@ -24,23 +25,25 @@ use crate::{
     echo::Echo,
     folder::Folder,
     health::Health,
-    join::{CurrentSession, Joined, Joiner},
+    join::Joiner,
     journal::Journal,
     monitor::Monitor,
-    process::{ForkServer, Keepers},
     recovery::{Entry, Remains},
-    scratch::{self, Scratch},
-    spool::Spool,
-    supervisor::{self, Link, Report, Shutdown},
+    scratch,
+    scratch::Scratch,
+    session::{CurrentSession, Joined},
+    spool::{Spool, Uploader},
+    supervisor,
+    supervisor::{Link, Report, Shutdown},
     worker::Workers,
 };
 
-/// Sleeping stops for neither a step of the wall clock nor a suspend, so no sleep is longer than this.
+/// Neither a step of the wall clock nor a suspend ends a sleep early, so no sleep is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_millis(500);
 /// The supervisor takes an executor that has not exited in this time to be frozen.
 const EXIT_TIME: Millis = 30 * SECOND;
 
-/// What the process has set up before it first joins.
+/// The process sets these things up before it first joins.
 pub struct Host {
     pub id: Uid,
     pub folder: Folder,
@@ -53,13 +56,15 @@ pub struct Host {
 struct Driver<'a> {
     joiner: Joiner<'a>,
     session: watch::Sender<Joined>,
-    /// `None` between two sessions. The engine asks again for all that it wanted of the store meanwhile.
+    /// This is `None` between two sessions. The engine later repeats every request that it made of the store in that
+    /// time.
     namespace: Option<Namespace>,
     session_end: Option<BoxFuture<'static, ()>>,
     rejoining: Option<BoxFuture<'a, Result<Joined>>>,
     monitor: Monitor,
     attempts: Arc<attempt::Services>,
-    /// Requests to the store. `None` if the session ended first, and an error if this process cannot go on.
+    /// These requests to the store are in flight. A request gives `None` if the session ended first, and an error if
+    /// this process cannot go on.
     requests: FuturesUnordered<BoxFuture<'static, Result<Option<Input>>>>,
     watches: HashMap<NodeKey, Watch>,
     halts: HashMap<AttemptId, watch::Sender<Option<Halt>>>,
@@ -75,12 +80,13 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
         tokio::spawn(remains.outwait_survivors(session.clone()));
     }
     let (start_folder, scratch) = (supervisor::start_folder(), Scratch::new(folder.scratch(), id));
-    let keepers = Keepers::new(&fork_server, lease.subscribe(), joiner.recorder.clone())?;
+    let recorder = joiner.recorder.clone();
+    let keepers = Keepers::new(&fork_server, lease.subscribe(), move |event| recorder.record(event.into()))?;
     let attempts = Arc::new(attempt::Services {
         namespace: options.namespace.clone(),
         executor: options.name.clone(),
         workers: Workers::new(keepers.clone(), session.clone(), start_folder.clone(), scratch.clone()),
-        spool: Spool::start(folder.spool(), session.clone(), options)?,
+        spool: Spool::start(folder.spool(), Uploader::new(session.clone(), options.authorities.clone()))?,
         journal: Journal::open(folder.backlog(), session, options, monitor.backlog())?,
         health: Health::start(folder, config.member.unhealthy.clone(), inputs.clone()),
         recorder: joiner.recorder.clone(),
@@ -114,7 +120,7 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
         {
             break exit;
         }
-        driver.monitor.look_at(&machine, driver.halts.len());
+        driver.monitor.observe(&machine, driver.halts.len());
         if !std::mem::replace(&mut was_leader, machine.is_leader()) && machine.is_leader() {
             tracing::info!("executor `{}` is the leader", options.name);
         }
@@ -152,13 +158,14 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
         tracing::error!("this executor was declared dead, and one of its attempts has been given to another");
         return Ok(exit);
     }
-    // No attempt is left for the lease to guard, and the steps below may wait for a store that is away.
+    // The supervisor gets a later deadline, because the steps below may wait for an unreachable store. That is safe, as
+    // no attempt is left for the lease to guard.
     joiner.supervisor.send(Report::Deadline(clock::monotonic() + EXIT_TIME));
-    // Requests in flight hold the session open.
+    // Requests in flight are dropped, because they would hold the session open.
     driver.requests.clear();
     let attempt::Services { journal, workers, spool, .. } = &*driver.attempts;
     journal.close().await;
-    // Otherwise the supervisor ends the session, once it has stored the outcomes that are left.
+    // If the engine is not at rest, the supervisor stores the remaining outcomes and then ends the session.
     if machine.is_at_rest() {
         let store = driver.session.borrow().namespace.store.clone();
         store.close().await;
@@ -191,16 +198,19 @@ impl Driver<'_> {
         let (store, session_timeout) = (joined.namespace.store.clone(), joined.registration.session_timeout);
         self.session_end = Some(Box::pin(async move { store.ended().await }));
         (self.namespace, self.rejoining) = (Some(joined.namespace.clone()), None);
+        self.monitor.admit(&joined.secret);
         self.session.send_replace(joined);
         self.attempts.journal.announce(What::Joined { session_timeout });
     }
 
-    /// The session has expired, or the executor's nodes are gone from it. Attempts run on for as long as they may.
+    /// The driver calls this when the session has expired, or the executor's nodes are gone from it. Attempts keep
+    /// running for as long as they are allowed to.
     fn end_session(&mut self, machine: &StateMachine) {
         let Some(ended) = self.namespace.take() else { return };
         tracing::warn!("the session with the store is lost; joining again");
         self.watches.clear();
-        // They have to finish, as the journal and the monitor count them, but their answers are of no use any more.
+        // The requests have to finish, because the journal and the monitor count them. Their answers are no longer
+        // needed.
         tokio::spawn(std::mem::take(&mut self.requests).count());
         let (joiner, member) = (self.joiner, machine.member().clone());
         self.session_end = None;
@@ -256,7 +266,7 @@ impl Driver<'_> {
                 self.joiner.supervisor.send(Report::Deadline(executor));
             }
             Effect::Handlers(job, state) => self.attempts.workers.set_job(job, state),
-            Effect::Notice(notice) => tracing::warn!("{notice}"),
+            Effect::Notice(notice) => tracing::warn!("{}", crate::notice::describe(&notice)),
             Effect::Exit(exit) => return Some(exit),
         }
         None

@@ -12,7 +12,7 @@ const LINE_BYTES: usize = 2048;
 #[derive(Clone)]
 pub struct Echo(SyncSender<String>);
 
-/// The lines of one attempt.
+/// Prints the lines of one attempt.
 pub struct Lines {
     echo: Echo,
     prefix: String,

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::{
     Options,
@@ -25,12 +25,14 @@ pub struct Folder {
 
 impl Folder {
     pub async fn claim(options: &Options) -> Result<Self> {
-        // A name can be too long for a file.
+        // The name is shortened and given a hash, because a full name can be too long for a file name.
         let mut hash = fnv::FnvHasher::default();
         hash.write(format!("{}/{}", options.namespace, options.name).as_bytes());
         let name = format!("{:.32}-{:016x}", options.name, hash.finish());
         let root = std::path::absolute(options.data_dir.join("executors").join(name))?;
         let unusable = || format!("cannot use {}; choose another folder with --data-dir", root.display());
+        // Paths in this folder are given to jobs, and to keepers, as text.
+        ensure!(root.to_str().is_some(), "{}, one whose path is valid UTF-8", unusable());
 
         let mut is_reported = false;
         let lock = loop {
@@ -50,27 +52,27 @@ impl Folder {
         Ok(folder)
     }
 
-    /// Logs that no server has taken yet.
+    /// This folder holds logs that no server has taken yet.
     pub fn spool(&self) -> PathBuf {
         self.root.join("spool")
     }
 
-    /// Events that the journal had no room for.
+    /// This folder holds events that the journal had no room for.
     pub fn backlog(&self) -> PathBuf {
         self.root.join("backlog")
     }
 
-    /// Folders of running attempts.
+    /// This folder holds the scratch folders of running attempts.
     pub fn scratch(&self) -> PathBuf {
         self.root.join("scratch")
     }
 
-    /// What has to be known if an executor process dies.
+    /// This folder holds the files that are needed to clean up after an executor process dies.
     pub fn recovery(&self) -> PathBuf {
         self.root.join("recovery")
     }
 
-    /// Removes what the attempts of an earlier process left. Nothing of this one may have started yet.
+    /// Removes what the attempts of an earlier process left. Call it before this process starts any attempt.
     pub fn clear_scratch(&self) {
         let left: Vec<PathBuf> =
             self.scratch().read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
@@ -81,7 +83,7 @@ impl Folder {
         [self.spool(), self.backlog(), self.scratch(), self.recovery()].iter().try_for_each(|part| create_private(part))
     }
 
-    /// Makes again what somebody has deleted, and then tries whether an attempt could use the folder.
+    /// Recreates whatever somebody has deleted, and then tests whether an attempt could use the folder.
     pub fn repair(&mut self) -> Result<()> {
         let unusable = format!("cannot use {}", self.root.display());
         if self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0) {
@@ -94,14 +96,14 @@ impl Folder {
         let try_out = || {
             self.create_parts()?;
             check_room(&self.scratch())?;
-            // A quota shows only in a real write.
+            // The test writes real data, because only a real write shows that a quota is used up.
             io::Write::write_all(&mut tempfile::tempfile_in(self.scratch())?, &[0; 4096])
         };
         try_out().context(unusable)
     }
 }
 
-/// `None` if another process holds the lock.
+/// Returns `None` if another process holds the lock.
 fn try_lock(root: &Path) -> io::Result<Option<File>> {
     create_private(root)?;
     let lock = File::create(root.join("lock"))?;

@@ -1,4 +1,4 @@
-//! Whether this host can start attempts at all, and how many at once.
+//! Checks whether this host can start attempts at all, and how many it can run at once.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,19 +14,19 @@ use tokio::{
 use crate::folder::Folder;
 
 const CHECK_EVERY: Duration = Duration::from_secs(10);
-/// The pause between checks while it is unhealthy, or while attempts fail.
+/// This is the pause between checks while the host is unhealthy, or while attempts fail.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const DISK_WAIT: Duration = Duration::from_secs(10);
 /// Connections, logs and the runtime take some descriptors however little runs.
 const BASE_DESCRIPTORS: u64 = 64;
-/// A keeper takes two. So do a worker's channel, and a hook that runs beside the attempt.
+/// A keeper takes two descriptors. So does a worker's channel, and so does a hook that runs beside the attempt.
 const DESCRIPTORS_PER_SLOT: u64 = 5;
 
 #[derive(Clone)]
 pub struct Health(Arc<Shared>);
 
 struct Shared {
-    /// A check that hangs on the disk keeps this locked.
+    /// A check that hangs on the disk keeps this mutex locked.
     folder: Arc<Mutex<Folder>>,
     last: Mutex<Check>,
     inputs: mpsc::UnboundedSender<Input>,
@@ -39,7 +39,7 @@ struct Check {
 }
 
 impl Health {
-    /// `problem` is what the engine believes now.
+    /// `problem` is the problem, if any, that the engine currently believes the host has.
     pub fn start(folder: Folder, problem: Option<String>, inputs: mpsc::UnboundedSender<Input>) -> Self {
         let (folder, last) = (Arc::new(Mutex::new(folder)), Mutex::new(Check { began: Instant::now(), problem }));
         let health = Self(Arc::new(Shared { folder, last, inputs, is_in_doubt: Notify::new() }));
@@ -91,7 +91,7 @@ pub fn report(problem: Option<&str>) {
     }
 }
 
-/// Repairs what it can, and says what is still wrong.
+/// Repairs what can be repaired, and returns the problem that remains.
 pub fn find_problem(folder: &mut Folder) -> Option<String> {
     let mut check = || -> Result<()> {
         (std::io::pipe().and_then(|first| Ok([first, std::io::pipe()?]))).context("it cannot open more descriptors")?;
@@ -100,8 +100,8 @@ pub fn find_problem(folder: &mut Folder) -> Option<String> {
     check().err().map(|error| format!("{error:#}"))
 }
 
-/// The ordinary and failover slots that the limit on open files leaves room for. Shards then wait for a slot, rather
-/// than fail for want of a descriptor.
+/// Returns how many ordinary and failover slots fit within the limit on open files. Shards then wait for a slot, and do
+/// not fail because the descriptors have run out.
 pub fn affordable_slots(slots: u32, failover_slots: u32) -> (u32, u32) {
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(_, hard)| hard);
     let (room, asked) =

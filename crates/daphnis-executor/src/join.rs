@@ -13,35 +13,16 @@ use daphnis_model::{
     txn::{Life, Op},
 };
 use daphnis_store::{Error, Namespace, WriteError, new_uid};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use crate::{
     Options, clock,
     recovery::{Entry, Recorder, Remains},
+    session::Joined,
     supervisor::{Report, Reporter},
 };
 
 const RETRY: Duration = Duration::from_millis(250);
-
-#[derive(Clone)]
-pub struct Joined {
-    pub namespace: Namespace,
-    pub registration: Registration,
-}
-
-/// The executor's latest session, for the parts that outlive one.
-#[derive(Clone)]
-pub struct CurrentSession(pub watch::Receiver<Joined>);
-
-impl CurrentSession {
-    pub fn namespace(&self) -> Namespace {
-        self.0.borrow().namespace.clone()
-    }
-
-    pub fn me(&self) -> MemberId {
-        self.0.borrow().registration.me.clone()
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct Joiner<'a> {
@@ -51,13 +32,13 @@ pub struct Joiner<'a> {
 }
 
 impl Joiner<'_> {
-    /// What dead predecessors have left is handed over first, as they may still hold the name.
+    /// What dead executor processes have left is handed over first, because they may still hold the name.
     pub async fn join(self, member: &Member, predecessors: &mut [Remains]) -> Result<Joined> {
         let mut is_reported = false;
         loop {
             let error = match self.try_to_join(member, predecessors).await {
                 Ok(Some(joined)) => return Ok(joined),
-                // A lease counts from the opening of its session, so after a wait there is a new one.
+                // A lease counts from the opening of its session, so the executor opens a new session after a wait.
                 Ok(None) => continue,
                 Err(error @ Error::Unusable(_)) => return Err(error.into()),
                 Err(error) => error,
@@ -86,7 +67,7 @@ impl Joiner<'_> {
         joined
     }
 
-    /// `None` if the name was taken, once it no longer is.
+    /// If the name is taken, waits until it is free and then returns `None`.
     async fn register(
         self,
         namespace: Namespace,
@@ -95,12 +76,13 @@ impl Joiner<'_> {
     ) -> Result<Option<Joined>, Error> {
         let (options, store, incarnation) = (self.options, &namespace.store, new_uid());
         let session_timeout = store.session_timeout().as_millis() as Millis;
+        let secret = namespace.secret(&options.secret).await?;
         let hold = namespace.path(&NodeKey::NameHold(options.name.clone()));
         let latch = format!("{}/{}", namespace.path(&NodeKey::Members), MemberId::prefix(&options.name, incarnation));
         let ops = [
             Op::Create(hold.clone(), Vec::new(), Life::Ephemeral),
             Op::Create(latch, encode(&Member { session_timeout, ..member.clone() }), Life::Numbered),
-            // Only a write of data tells the store's time.
+            // The data is set as well, because only a write of data returns the store's time.
             Op::Set(hold, encode(&NameHold { incarnation, clock_skew: 0 }), None),
         ];
         self.supervisor.send(Report::Joining(incarnation));
@@ -109,7 +91,7 @@ impl Joiner<'_> {
         let written = match store.write(&ops).await {
             Ok(written) => written,
             Err(WriteError::Conflict(0)) => return wait_for_name(options, &namespace).await.map(|()| None),
-            // Closing the session takes back a registration whose reply was lost.
+            // The registration may have succeeded although its reply was lost. Closing the session takes it back.
             Err(WriteError::Unknown(reason)) => return Err(Error::Unavailable(reason)),
             Err(error) => return Err(Error::Unusable(format!("cannot register: {error}"))),
         };
@@ -126,7 +108,11 @@ impl Joiner<'_> {
                 "ZooKeeper granted a session timeout of {granted}, not {asked}; see its minSessionTimeout and maxSessionTimeout"
             );
         }
-        Ok(Some(Joined { namespace, registration: Registration { me, session_timeout, connecting, store_time } }))
+        Ok(Some(Joined {
+            namespace,
+            secret,
+            registration: Registration { me, session_timeout, connecting, store_time },
+        }))
     }
 }
 

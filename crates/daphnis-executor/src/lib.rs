@@ -1,4 +1,5 @@
-//! The executor's I/O: it carries out what the engine decides. Also the supervisor above it and the keepers below.
+//! This crate does the executor's I/O: it carries out what the engine decides. It also covers the supervisor above the
+//! executor and the keepers below it.
 //!
 //! An executor process outlives its sessions with the store. If it dies, the supervisor starts another.
 
@@ -10,10 +11,15 @@ mod folder;
 mod health;
 mod join;
 mod journal;
+mod log;
+mod mask;
 mod monitor;
-mod process;
+mod notice;
 mod recovery;
 mod scratch;
+mod segment_files;
+mod session;
+mod setting;
 mod spool;
 pub mod supervisor;
 mod worker;
@@ -24,9 +30,9 @@ use anyhow::Result;
 use daphnis_engine::executor::Config;
 pub use daphnis_engine::executor::Exit;
 use daphnis_model::{fleet::Member, level::Level, name::Name, time::Span};
-use daphnis_store::Connector;
-use process::tree::ProcessId;
-pub use process::{FORK_SERVER_COMMAND, run_fork_server};
+use daphnis_process::tree::ProcessId;
+pub use daphnis_process::{FORK_SERVER_COMMAND, run_fork_server};
+use daphnis_store::{Connector, Secret};
 use recovery::{Header, Place, Recorder, Remains};
 
 pub struct Options {
@@ -37,26 +43,26 @@ pub struct Options {
     pub slots: u32,
     pub failover_slots: u32,
     pub drain_timeout: Option<Span>,
-    /// What the connector asks ZooKeeper for. `None` with the embedded store.
+    /// The connector asks ZooKeeper for this timeout. It is `None` with the embedded store.
     pub session_timeout: Option<Span>,
     pub data_dir: PathBuf,
-    /// Shown to the server with logs.
-    pub log_token: String,
-    /// Authorities to trust for the server's certificate, beside the system's.
+    /// This is the cluster's secret or the namespace's secret. The tokens for logs and metrics are derived from it.
+    pub secret: Secret,
+    /// These authorities are trusted for the server's certificate, in addition to the system's authorities.
     pub authorities: Vec<reqwest::Certificate>,
-    /// How much may wait for a server in the store, and then on this executor's disk.
+    /// These limits say how much may wait for a server: first in the store, and then on this executor's disk.
     pub journal_limit: u64,
     pub backlog_limit: u64,
-    /// Where health and metrics are served, and the tokens that open the metrics.
-    pub monitor: Option<(tokio::net::TcpListener, Vec<String>)>,
-    /// Also prints what attempts write, and how they end.
+    /// Health and metrics are served on this listener.
+    pub monitor: Option<tokio::net::TcpListener>,
+    /// If this is set, the executor also prints what attempts write and how they end.
     pub echo: bool,
 }
 
 /// Runs one executor process, which must have been started by [`supervisor::supervise`].
 pub async fn run(mut options: Options) -> Result<Exit> {
     let (id, mut link) = (daphnis_store::new_uid(), supervisor::Link::open()?);
-    let fork_server = process::ForkServer::start(id)?;
+    let fork_server = daphnis_process::ForkServer::start(id)?;
     (options.slots, options.failover_slots) = health::affordable_slots(options.slots, options.failover_slots);
     let (supervisor, monitor) = (link.reporter(), monitor::Monitor::start(&mut options));
     let mut folder = tokio::select! {
@@ -112,7 +118,8 @@ pub fn hostname() -> String {
     nix::unistd::gethostname().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
 }
 
-/// A client for `url`. Plain HTTP needs no certificates, and a small container may have none to load.
+/// Returns a client builder for `url`. It loads no certificates for plain HTTP, because a small container may have
+/// none.
 pub fn http_client(url: &str) -> reqwest::ClientBuilder {
     let builder = reqwest::Client::builder().user_agent(concat!("daphnis/", env!("CARGO_PKG_VERSION")));
     if url.to_lowercase().starts_with("https:") { builder } else { builder.tls_certs_only([]) }

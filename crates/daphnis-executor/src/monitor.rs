@@ -1,7 +1,7 @@
-//! Health and metrics, served when the executor is given `--listen`.
+//! Serves health and metrics when the executor is given `--listen`.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicU64},
+    sync::{Arc, atomic::AtomicU64},
     time::{Duration, Instant},
 };
 
@@ -15,10 +15,12 @@ use axum::{
 use daphnis_engine::executor::StateMachine;
 use daphnis_model::{
     journal::{Event, LATENESS_BUCKETS, What},
-    layout::escape,
-    time::{Millis, Monotonic},
+    name::escape,
+    time::Monotonic,
     txn::Rejection,
 };
+use daphnis_store::{FIRST_GENERATION, Secret};
+use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
@@ -27,7 +29,7 @@ use subtle::ConstantTimeEq;
 
 use crate::{Options, clock};
 
-/// Writes that have got nowhere for this long mean that nothing starts or finishes.
+/// If no write has succeeded for this long, no attempt is starting or finishing.
 const STUCK: Duration = Duration::from_secs(15);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -36,7 +38,8 @@ pub struct Monitor(Arc<Shared>);
 
 struct Shared {
     registry: Registry,
-    tokens: Vec<String>,
+    is_served: bool,
+    tokens: Mutex<Vec<String>>,
     attempts: Family<[(&'static str, &'static str); 1], Counter>,
     lateness: Histogram,
     failovers: Counter,
@@ -46,21 +49,21 @@ struct Shared {
     ready: Gauge,
     backlog: Gauge,
     lease_margin: Gauge<f64, AtomicU64>,
-    pulse: Mutex<Pulse>,
+    state: Mutex<Readiness>,
 }
 
 #[derive(Default)]
-struct Pulse {
-    /// On the monotonic clock. `None` until the executor has joined.
+struct Readiness {
+    /// This time is on the monotonic clock. It is `None` until the executor has joined.
     lease_lapses_at: Option<Monotonic>,
     is_unhealthy: bool,
     unanswered_writes: u32,
-    /// Since when no write has got through, although some were sent.
+    /// No write has succeeded since this time, although some were sent.
     waiting_since: Option<Instant>,
     last_failure: Option<Instant>,
 }
 
-impl Pulse {
+impl Readiness {
     fn is_waiting(&self) -> bool {
         self.unanswered_writes > 0 || self.last_failure.is_some_and(|at| at.elapsed() < STUCK)
     }
@@ -78,7 +81,9 @@ fn registered<M: prometheus_client::registry::Metric + Clone>(
 
 impl Monitor {
     pub fn start(options: &mut Options) -> Self {
-        let (listener, tokens) = options.monitor.take().unzip();
+        let listener = options.monitor.take();
+        // With the cluster's secret, the namespace's generation is known only once the executor has joined.
+        let secret = options.secret.for_namespace(&options.namespace, FIRST_GENERATION);
         let namespace = ("ns".into(), escape(&options.namespace).into());
         let mut registry = Registry::with_prefix_and_labels("daphnis_executor", [namespace].into_iter());
         let to = &mut registry;
@@ -95,8 +100,9 @@ impl Monitor {
             failovers: registered(to, "failovers", "Lost attempts that were made again", Counter::default()),
             lateness: registered(to, "start_lateness_seconds", "From due to claimed", Histogram::new(LATENESS_BUCKETS)),
             registry,
-            tokens: tokens.unwrap_or_default(),
-            pulse: Mutex::default(),
+            is_served: listener.is_some(),
+            tokens: Mutex::new(secret.map(|secret| secret.metrics_tokens()).unwrap_or_default()),
+            state: Mutex::default(),
         }));
         if let Some(listener) = listener {
             let router = Router::new()
@@ -111,41 +117,46 @@ impl Monitor {
         monitor
     }
 
-    fn pulse(&self) -> MutexGuard<'_, Pulse> {
-        self.0.pulse.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, Readiness> {
+        self.0.state.lock()
     }
 
     pub fn backlog(&self) -> Gauge {
         self.0.backlog.clone()
     }
 
-    pub fn look_at(&self, machine: &StateMachine, running: usize) {
+    /// From now on, the tokens derived from this secret give access to the metrics.
+    pub fn admit(&self, secret: &Secret) {
+        *self.0.tokens.lock() = secret.metrics_tokens();
+    }
+
+    pub fn observe(&self, machine: &StateMachine, running: usize) {
         self.0.running.set(running as i64);
         self.0.queued.set(machine.queued() as i64);
         self.0.leader.set(machine.is_leader().into());
-        let mut pulse = self.pulse();
-        (pulse.lease_lapses_at, pulse.is_unhealthy) =
+        let mut state = self.state();
+        (state.lease_lapses_at, state.is_unhealthy) =
             (Some(machine.lease_lapses_at()), machine.member().unhealthy.is_some());
     }
 
-    /// Returns what to call with the write's result.
+    /// Returns a function that the caller calls with the write's result.
     pub fn on_write(&self, events: &[Event]) -> impl FnOnce(&Result<(), Rejection>) + use<> {
-        let mut pulse = self.pulse();
-        if !pulse.is_waiting() || pulse.waiting_since.is_none() {
-            pulse.waiting_since = Some(Instant::now());
+        let mut state = self.state();
+        if !state.is_waiting() || state.waiting_since.is_none() {
+            state.waiting_since = Some(Instant::now());
         }
-        pulse.unanswered_writes += 1;
-        let facts = events.iter().filter(|_| !self.0.tokens.is_empty()).filter_map(|event| match &event.what {
+        state.unanswered_writes += 1;
+        let facts = events.iter().filter(|_| self.0.is_served).filter_map(|event| match &event.what {
             What::Shard(to) => Some((to.attempt.as_ref()?.state, to.lateness(), to.is_failover())),
             _ => None,
         });
         let (facts, monitor) = (facts.collect::<Vec<_>>(), self.clone());
         move |result| {
-            let mut pulse = monitor.pulse();
-            pulse.unanswered_writes -= 1;
+            let mut state = monitor.state();
+            state.unanswered_writes -= 1;
             match result {
-                Ok(()) | Err(Rejection::Conflict(_)) => pulse.waiting_since = Some(Instant::now()),
-                Err(_) => pulse.last_failure = Some(Instant::now()),
+                Ok(()) | Err(Rejection::Conflict(_)) => state.waiting_since = Some(Instant::now()),
+                Err(_) => state.last_failure = Some(Instant::now()),
             }
             for (state, lateness, is_failover) in facts.into_iter().filter(|_| result.is_ok()) {
                 if state.is_final() {
@@ -158,12 +169,12 @@ impl Monitor {
     }
 
     fn readiness(&self) -> (StatusCode, &'static str) {
-        let pulse = self.pulse();
-        let problem = match pulse.lease_lapses_at {
+        let state = self.state();
+        let problem = match state.lease_lapses_at {
             None => "it has not joined the fleet\n",
             Some(at) if at <= clock::monotonic() => "its lease has lapsed\n",
-            _ if pulse.is_unhealthy => "it can start nothing; `daphnis executors` says why\n",
-            _ if pulse.is_waiting() && pulse.waiting_since.is_some_and(|since| since.elapsed() > STUCK) => {
+            _ if state.is_unhealthy => "it can start nothing; `daphnis executors` says why\n",
+            _ if state.is_waiting() && state.waiting_since.is_some_and(|since| since.elapsed() > STUCK) => {
                 "ZooKeeper takes none of its writes\n"
             }
             _ => return (StatusCode::OK, "ready\n"),
@@ -174,11 +185,11 @@ impl Monitor {
     fn metrics(&self, headers: &HeaderMap) -> Response {
         let offered = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let offered = offered.map_or("", |(_, token)| token.trim());
-        if !self.0.tokens.iter().any(|token| token.as_bytes().ct_eq(offered.as_bytes()).into()) {
+        if !self.0.tokens.lock().iter().any(|token| token.as_bytes().ct_eq(offered.as_bytes()).into()) {
             let problem = "this needs the token that `daphnis secret --metrics` prints\n";
             return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], problem).into_response();
         }
-        let margin = self.pulse().lease_lapses_at.map_or(0, |at| (at - clock::monotonic()).max(0));
+        let margin = self.state().lease_lapses_at.map_or(0, |at| (at - clock::monotonic()).max(0));
         self.0.lease_margin.set(margin as f64 / 1000.0);
         self.0.ready.set(self.readiness().0.is_success().into());
         let mut text = String::new();

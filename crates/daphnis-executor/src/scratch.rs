@@ -5,19 +5,19 @@ use std::{
     io,
     os::unix::fs::{DirBuilderExt, PermissionsExt, chown},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use daphnis_model::name::Uid;
+use daphnis_process::Account;
 use nix::{
     errno::Errno,
     sys::statvfs::{FsFlags, statvfs},
     unistd::geteuid,
 };
+use parking_lot::{Mutex, MutexGuard};
 
-use crate::process::Account;
-
-/// The variable that tells a command or a worker its folder.
+/// This variable tells a command or a worker where its scratch folder is.
 pub const VARIABLE: &str = "DAPHNIS_SCRATCH";
 const PRIVATE: u32 = 0o700;
 
@@ -27,12 +27,12 @@ pub struct Scratch(Arc<Shared>);
 struct Shared {
     root: PathBuf,
     executor: Uid,
-    /// Folders that were left as they were given. Most jobs never use theirs, and making one costs a tenth of
-    /// starting a process.
+    /// These folders were left unchanged and can be reused. Most jobs never use their folder, and making one costs a
+    /// tenth as much as starting a process.
     untouched: Mutex<Vec<PathBuf>>,
 }
 
-/// Removed when it is dropped.
+/// The folder is removed when this value is dropped.
 pub struct ScratchFolder {
     path: PathBuf,
     owner: Option<(u32, u32)>,
@@ -45,10 +45,10 @@ impl Scratch {
     }
 
     fn untouched(&self) -> MutexGuard<'_, Vec<PathBuf>> {
-        self.0.untouched.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.untouched.lock()
     }
 
-    /// Another account cannot reach the executor's folder, so its folder is in the system's temporary one.
+    /// Another account cannot reach the executor's folder, so its scratch folder goes in the system's temporary folder.
     pub fn new_folder(&self, account: Option<&Account>) -> io::Result<ScratchFolder> {
         let parent = account.map_or_else(|| self.0.root.clone(), |_| std::env::temp_dir());
         if account.is_none() {
@@ -62,7 +62,7 @@ impl Scratch {
         Ok(ScratchFolder { path: folder.keep(), owner: account.map(|account| (account.uid, account.gid)) })
     }
 
-    /// A folder that was given back with [`Scratch::keep`].
+    /// Returns a folder that was given back with [`Scratch::keep`].
     pub fn reuse(&self) -> Option<ScratchFolder> {
         let folder = ScratchFolder { path: self.untouched().pop()?, owner: None };
         check_room(&folder.path).ok().map(|()| folder)
@@ -80,14 +80,14 @@ impl ScratchFolder {
         &self.path
     }
 
-    /// Gives these files in it, and then the folder itself, to the job's account. Until then the job cannot replace
-    /// a file with a link to one of root's.
+    /// Gives `files`, and then the folder itself, to the job's account. The folder goes last, so that the job cannot
+    /// first replace a file with a link to one of root's files.
     pub fn hand_over(&self, files: &[&Path]) -> io::Result<()> {
         let Some((user, group)) = self.owner else { return Ok(()) };
         files.iter().copied().chain([self.path()]).try_for_each(|path| chown(path, Some(user), Some(group)))
     }
 
-    /// Whether it is still private, and has just this many entries.
+    /// Returns whether the folder is still private and has exactly this many entries.
     pub fn holds_only(&self, entries: usize) -> bool {
         self.path
             .symlink_metadata()
@@ -99,7 +99,8 @@ impl ScratchFolder {
 impl Drop for ScratchFolder {
     fn drop(&mut self) {
         let path = std::mem::take(&mut self.path);
-        // A job may have left any number of files. What stays behind goes when the executor next starts.
+        // The removal runs on a blocking thread, because a job may have left any number of files. Whatever remains is
+        // removed when the executor next starts.
         if !path.as_os_str().is_empty()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
@@ -116,7 +117,8 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(PRIVATE).create(folder)
 }
 
-/// An empty file can be made on a full disk, and then it would be the job that fails.
+/// Checks that the disk has room. Creating an empty file succeeds even on a full disk, and then the job would fail
+/// instead.
 pub fn check_room(folder: &Path) -> io::Result<()> {
     let disk = statvfs(folder)?;
     let blocks = if geteuid().is_root() { disk.blocks_free() } else { disk.blocks_available() };
@@ -137,7 +139,8 @@ pub fn remove_folders_of(executor: Uid) {
     }
 }
 
-/// It follows no links. Only what belongs to a user whom this process may not override can stay behind.
+/// Removes `path` without following links. Files can remain only if they belong to a user whom this process may not
+/// override.
 pub fn remove_whole(path: &Path) {
     if std::fs::remove_dir_all(path).or_else(|_| std::fs::remove_file(path)).is_ok() || geteuid().is_root() {
         return;

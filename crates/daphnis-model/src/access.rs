@@ -42,6 +42,13 @@ pub struct TokenRow {
     pub expires_at: Option<Timestamp>,
 }
 
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TokenQuery {
+    /// The token's namespace. It is needed only if several tokens have the name.
+    pub namespace: Option<Name>,
+}
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct NewToken {
     #[serde(flatten)]
@@ -55,11 +62,14 @@ pub struct NamespaceRow {
     pub name: Name,
     pub jobs: u32,
     pub executors: u32,
+    /// 1 at first, and one more each time that a namespace of this name is created again. Its secret depends on this.
+    #[serde(default)]
+    pub generation: u32,
 }
 
 words! {
     AuditResult {
-        /// The order was received, and how it went was never learnt.
+        /// The command was received, and how it went was never learnt.
         Unknown = "unknown",
         Done = "done",
         Failed = "failed",
@@ -67,7 +77,7 @@ words! {
     }
 }
 
-/// One change or order.
+/// One command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
     /// The token's name, or the executor whose handler asked.

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Blob,
     alert::{AlertEvent, Channel},
+    cause::Cause,
+    english::Rendered,
+    explanation::{AlertDetail, Fact, NextStep, Note},
     job::{FieldChange, JobSpec},
     level::Level,
     logs::AttemptId,
@@ -25,7 +28,7 @@ pub struct Failure {
     pub job: Option<Name>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Apply {
     pub jobs: BTreeMap<Name, JobSpec>,
@@ -35,6 +38,9 @@ pub struct Apply {
     pub prune: Option<BTreeMap<String, String>>,
     /// Refuses the whole change unless these jobs are at these revisions. 0 stands for a job that does not exist.
     pub if_revision: BTreeMap<Name, u32>,
+    /// Refuses the whole change unless these jobs are enabled, or disabled, as given here.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub if_enabled: BTreeMap<Name, bool>,
 }
 
 words! {
@@ -74,13 +80,32 @@ pub struct JobRow {
     pub updated_at: Timestamp,
 }
 
+words! {
+    ExecutorState {
+        Active = "active",
+        /// It can start nothing, and takes no work.
+        Unhealthy = "unhealthy",
+        Draining = "draining",
+        Drained = "drained",
+        Leaving = "leaving",
+        /// A drained name under which no executor is connected.
+        Offline = "offline",
+    }
+}
+
+impl ExecutorState {
+    /// Whether no operator has told the executor to drain or to leave.
+    pub fn is_in_service(self) -> bool {
+        matches!(self, Self::Active | Self::Unhealthy)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ExecutorRow {
     pub name: Name,
     pub leader: bool,
     pub pid: Option<u32>,
-    /// `active`, `unhealthy`, `draining`, `drained`, `leaving`, or `offline` for a drained name that is not connected.
-    pub state: String,
+    pub state: ExecutorState,
     pub host: Option<String>,
     pub version: Option<String>,
     /// The feature level that it understands.
@@ -137,7 +162,10 @@ pub struct RunRow {
     pub fires: u64,
     #[schemars(with = "Option<String>")]
     pub through: Option<Timestamp>,
-    pub cause: Option<String>,
+    pub cause: Option<Rendered<Cause>>,
+    /// A stable name for the kind of cause, such as `exit_status`.
+    #[serde(default)]
+    pub cause_code: Option<String>,
     #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
@@ -148,7 +176,10 @@ pub struct RunRow {
 pub struct ShardRow {
     pub shard: u32,
     pub state: State,
-    pub cause: Option<String>,
+    pub cause: Option<Rendered<Cause>>,
+    /// A stable name for the kind of cause, such as `exit_status`.
+    #[serde(default)]
+    pub cause_code: Option<String>,
     pub stage: Option<Name>,
     pub attempt: Option<u32>,
     pub executor: Option<Name>,
@@ -174,7 +205,7 @@ pub struct Status {
     /// The most runs that wait behind the current one, on any shard.
     pub waiting: u64,
     /// What keeps the job from running, if anything does.
-    pub notes: Vec<String>,
+    pub notes: Vec<Rendered<Note>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -191,7 +222,10 @@ pub struct AttemptRow {
     /// It ran `post_force_stop` for an earlier attempt, and nothing else.
     pub hook_only: bool,
     pub exit_code: Option<i32>,
-    pub message: Option<String>,
+    pub message: Option<Rendered<Cause>>,
+    /// A stable name for the kind of cause, such as `exit_status`.
+    #[serde(default)]
+    pub cause_code: Option<String>,
     #[schemars(with = "String")]
     pub started_at: Timestamp,
     #[schemars(with = "Option<String>")]
@@ -241,7 +275,7 @@ pub struct LogPiece {
     pub bytes: Blob,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TriggerRequest {
     pub param: Option<String>,
@@ -252,7 +286,7 @@ pub struct TriggerRequest {
     pub idempotency_key: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RerunRequest {
     pub run: RunId,
@@ -267,10 +301,10 @@ pub struct Accepted {
     /// The shards that will run, when not all will.
     pub shards: Option<Vec<u32>>,
     /// Why the run may not start at once.
-    pub notes: Vec<String>,
+    pub notes: Vec<Rendered<Note>>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct StopRequest {
     pub run: Option<RunId>,
@@ -286,10 +320,10 @@ pub struct StopProgress {
     pub reached: Option<u32>,
     /// Shards that the stop has yet to bring to rest.
     pub remaining: u32,
-    pub notes: Vec<String>,
+    pub notes: Vec<Rendered<Note>>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BackfillRequest {
     /// Both ends are included. A time with no offset is in the job's zone.
@@ -331,7 +365,7 @@ pub struct RevisionRow {
     pub spec: JobSpec,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RollbackRequest {
     pub revision: u32,
@@ -349,13 +383,13 @@ pub struct WhyQuery {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     pub job: Name,
-    pub reasons: Vec<Reason>,
+    pub reasons: Vec<Finding>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Reason {
-    pub fact: String,
-    pub next_step: Option<String>,
+pub struct Finding {
+    pub fact: Rendered<Fact>,
+    pub next_step: Option<Rendered<NextStep>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -391,7 +425,7 @@ pub struct AlertQuery {
     pub cursor: Option<String>,
 }
 
-/// One spell of one kind of trouble with one job or executor.
+/// One period of one kind of trouble with one job or executor.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AlertRow {
     pub id: String,
@@ -402,7 +436,7 @@ pub struct AlertRow {
     pub count: u64,
     /// The latest run that it happened to.
     pub run: Option<RunId>,
-    pub detail: String,
+    pub detail: Rendered<AlertDetail>,
     #[schemars(with = "String")]
     pub first_at: Timestamp,
     #[schemars(with = "String")]

@@ -1,4 +1,5 @@
-//! The small node that says what is due for a job. Whatever a shard takes on, it checks this version in the same write.
+//! A job's control node is small, and says what is due. A write in which a shard takes on work also checks the version
+//! of this node.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Blob, is_default,
     name::{Name, Uid},
-    run::RunId,
-    time::{Millis, WallTime},
+    run::{RunId, Source},
+    time::WallTime,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Control {
     pub uid: Uid,
-    /// Periods that some shard has yet to finish, oldest first.
+    /// Some shard has not finished these periods yet. The oldest period comes first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub past: Vec<Period>,
     pub current: Period,
@@ -24,40 +25,46 @@ pub struct Control {
     pub triggers: Vec<Trigger>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stops: Vec<Stop>,
-    /// No record index from here up has a record.
+    /// No record exists at this record index or at a higher one.
     pub extent: u32,
-    /// Where a new record starts to count, so that fences rise across removed records.
+    /// A new record starts to count from this number, so that fences keep rising even when records are removed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub floor: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub deleted: bool,
-    /// Outcomes leave receipts.
+    /// Other jobs depend on this job, so each outcome leaves a receipt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_dependants: bool,
-    /// Upstream jobs that have succeeded since this job last started.
+    /// These upstream jobs have succeeded since this job last started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upstream: BTreeMap<Name, Success>,
-    /// Marks of the latest writes by servers, by which one that lost a reply learns what happened.
+    /// This holds when each host left the roster of an `each_executor` job. An entry stays while an earlier run still
+    /// includes the host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub departed: BTreeMap<Name, WallTime>,
+    /// Each recent write by a server leaves a mark here. A server that lost a reply looks for its mark to learn whether
+    /// the write was stored.
     #[serde(default, skip_serializing_if = "is_default")]
     pub marks: Vec<u32>,
-    /// Recent triggers that came with an idempotency key, oldest first.
+    /// These recent triggers came with an idempotency key. The oldest comes first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keyed: Vec<IdempotentTrigger>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IdempotentTrigger {
-    /// Hashes of the key, and of what was asked for.
+    /// `key` is a hash of the idempotency key, and `request` is a hash of what was requested.
     pub key: Uid,
     pub request: u32,
     pub run: RunId,
 }
 
-/// Covers the fires after `from`, up to and including the next period's `from`.
+/// A period covers the fires after `from`, up to and including the next period's `from`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Period {
     pub from: WallTime,
-    /// `from` has yet to be raised past the fires that shards consumed before they saw this period.
+    /// Shards may have consumed later fires before they saw this period. While this is true, `from` has not yet been
+    /// raised past those fires.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unsettled: bool,
     pub revision: u32,
@@ -65,13 +72,13 @@ pub struct Period {
     pub roster: Roster,
 }
 
-/// The shards of a run. Each has a *record index*, the number of its record.
+/// A roster lists the shards of a run. Each shard has a *record index*, which is the number of its record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Roster {
     /// Shard and record index are the same number.
     Count(u32),
-    /// One shard for each executor. An executor keeps its record index while others come and go.
+    /// Each executor has one shard. An executor keeps its record index while others come and go.
     Hosts(Vec<(u32, Name)>),
 }
 
@@ -87,7 +94,7 @@ impl Roster {
         self.len() == 0
     }
 
-    /// The record indexes, in the order of their shards.
+    /// Returns the record indexes, in the order of their shards.
     pub fn record_indexes(&self) -> impl Iterator<Item = u32> {
         (0..self.len()).map(move |shard| match self {
             Self::Count(_) => shard,
@@ -102,7 +109,13 @@ impl Roster {
         }
     }
 
-    /// The only executor that may run this record index.
+    /// Returns the executors of an `each_executor` job, and nothing for any other.
+    pub fn hosts(&self) -> impl Iterator<Item = &Name> {
+        let hosts = if let Self::Hosts(hosts) = self { &hosts[..] } else { &[] };
+        hosts.iter().map(|(_, name)| name)
+    }
+
+    /// Returns the only executor that may run this record index, if the job is an `each_executor` job.
     pub fn host(&self, record_index: u32) -> Option<&Name> {
         match self {
             Self::Count(_) => None,
@@ -111,29 +124,33 @@ impl Roster {
     }
 }
 
-/// An order to run: by hand, from upstream, again, or for a stretch of past fires.
+/// A trigger is an order to run. It is a manual run, a run caused by an upstream job, a rerun, or a backfill.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trigger {
     pub order: u64,
     pub run: RunId,
-    /// The last fire of a backfill that starts at `run`; otherwise the time of `run`.
+    /// For a backfill, which starts at `run`, this is the last fire. For any other trigger it is the time of `run`.
     pub last: WallTime,
     pub revision: u32,
     pub roster: Roster,
-    /// The shards that take part, sorted, when not all do.
+    /// This is the sorted list of the shards that take part. It is set only when not all shards do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub only: Option<Vec<u32>>,
-    /// Shards that are left out have not succeeded, so this success does not start dependants.
+    /// The shards that are left out have not succeeded, so a success of this trigger does not start dependants.
     #[serde(default, skip_serializing_if = "is_default")]
     pub partial: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub param: Option<String>,
-    /// Where each shard of a rerun left off.
+    /// For a rerun, this says where each shard continues.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resume: BTreeMap<u32, Resume>,
 }
 
 impl Trigger {
+    pub fn source(&self) -> Source {
+        Source::Trigger(self.order)
+    }
+
     pub fn shard(&self, record_index: u32) -> Option<u32> {
         self.roster
             .shard(record_index)
@@ -149,19 +166,19 @@ impl Trigger {
 pub struct Resume {
     #[serde(default, skip_serializing_if = "is_default")]
     pub stage: u32,
-    /// Attempts already made in that stage.
+    /// This many attempts were already made in that stage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Blob>,
 }
 
-/// A lasting cut-off: it covers the fires up to `through` and the triggers ordered before it.
+/// A stop is an order that stays in force. It covers the fires up to `through` and the triggers ordered before it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
     pub order: u64,
     pub through: WallTime,
-    /// As for a period. Until it is settled, a stop covers every fire already consumed.
+    /// This has the same meaning as [`Period::unsettled`]. An unsettled stop covers every fire already consumed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unsettled: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -177,44 +194,71 @@ pub struct Success {
 }
 
 impl Control {
-    /// Each period with the time of its end, oldest first.
+    /// Returns each period with the time of its end, oldest first.
     pub fn periods(&self) -> impl Iterator<Item = (&Period, WallTime)> {
         let all = || self.past.iter().chain([&self.current]);
         all().zip(all().skip(1).map(|next| next.from).chain([WallTime::MAX]))
     }
 
-    /// No fire later than this may be consumed, until what is unsettled has been settled.
+    /// Returns the time after which no fire may be consumed until the unsettled periods and stops have been settled.
     pub fn barrier(&self) -> Option<WallTime> {
         let periods = self.periods().filter(|(period, _)| period.unsettled).map(|(period, _)| period.from);
         periods.chain(self.stops.iter().filter(|stop| stop.unsettled).map(|stop| stop.through)).min()
     }
 
-    /// The period of a fire that some shard has consumed.
+    /// Returns the period of a fire that some shard has consumed.
     pub fn period_of(&self, fire: WallTime) -> &Period {
         let settled = self.periods().map(|(period, _)| period).take_while(|period| !period.unsettled);
         settled.filter(|period| period.from < fire).last().or(self.past.first()).unwrap_or(&self.current)
     }
 
-    pub fn trigger(&self, order: u64) -> Option<&Trigger> {
-        self.triggers.iter().find(|trigger| trigger.order == order)
+    pub fn trigger(&self, source: Source) -> Option<&Trigger> {
+        self.triggers.iter().find(|trigger| trigger.source() == source)
     }
 
-    /// The rosters that shards may still have work from, the current one first.
+    /// Returns the rosters that shards may still have work from. The current roster comes first.
     pub fn rosters(&self) -> impl Iterator<Item = &Roster> {
         let past = self.past.iter().rev().map(|period| &period.roster);
         [&self.current.roster].into_iter().chain(self.triggers.iter().rev().map(|trigger| &trigger.roster)).chain(past)
     }
 
-    /// The record indexes that need an owner.
+    /// Returns the record indexes that need an owner.
     pub fn record_indexes(&self) -> BTreeSet<u32> {
         let mut distinct: Vec<&Roster> = self.rosters().collect();
         distinct.dedup();
         distinct.into_iter().flat_map(Roster::record_indexes).collect()
     }
 
-    /// The revisions whose definitions are kept.
+    /// Returns the revisions whose definitions are kept.
     pub fn revisions(&self) -> BTreeSet<u32> {
         let past = self.past.iter().filter(|period| !period.roster.is_empty()).map(|period| period.revision);
         past.chain(self.triggers.iter().map(|trigger| trigger.revision)).chain([self.current.revision]).collect()
+    }
+}
+
+/// This holds the last revision of each recently deleted job, with a hash of the job's name. The oldest comes first.
+///
+/// A job that is created again goes on counting from there, so a revision number names one definition.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Retired(Vec<(u64, u32)>);
+
+impl Retired {
+    fn hash(job: &Name) -> u64 {
+        let mut hash = fnv::FnvHasher::default();
+        std::hash::Hasher::write(&mut hash, job.as_bytes());
+        std::hash::Hasher::finish(&hash)
+    }
+
+    /// Returns the revision that a new job of this name starts at.
+    pub fn first_revision(&self, job: &Name) -> u32 {
+        let hash = Self::hash(job);
+        self.0.iter().rfind(|(other, _)| *other == hash).map_or(1, |(_, last)| last + 1)
+    }
+
+    pub fn add<'a>(&mut self, deleted: impl IntoIterator<Item = (&'a Name, u32)>) {
+        let deleted: BTreeMap<u64, u32> = deleted.into_iter().map(|(job, last)| (Self::hash(job), last)).collect();
+        self.0.retain(|(hash, _)| !deleted.contains_key(hash));
+        self.0.extend(deleted);
+        self.0.drain(..self.0.len().saturating_sub(crate::limits::RETIRED_JOBS));
     }
 }

@@ -10,23 +10,23 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     is_default,
-    layout::{escape, unescape},
     level::Level,
-    name::{Name, Uid},
+    name::{Name, Uid, escape, unescape},
     time::{Millis, WallTime},
 };
 
-/// One incarnation of an executor, which lasts as long as its session with the store. The lowest living id leads.
+/// This id names one incarnation of an executor, which lasts as long as its session with the store. The living executor
+/// with the lowest id is the leader.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MemberId {
-    /// Given by the store at registration.
+    /// The store assigns this number when the executor registers.
     pub sequence: u32,
     pub name: Name,
     pub incarnation: Uid,
 }
 
 impl MemberId {
-    /// The node's name up to the sequence number that the store appends.
+    /// Returns the node's name without the sequence number that the store appends.
     pub fn prefix(name: &Name, incarnation: Uid) -> String {
         format!("{}~{incarnation}~", escape(name))
     }
@@ -56,7 +56,7 @@ impl FromStr for MemberId {
 
 written_as_text!(MemberId, "An incarnation of an executor");
 
-/// What an executor says of itself.
+/// An executor publishes this description of itself.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     #[serde(default, skip_serializing_if = "is_default")]
@@ -70,25 +70,26 @@ pub struct Member {
     pub level: Level,
     pub started_at: WallTime,
     pub session_timeout: Millis,
-    /// It is on its way out, and takes no new work.
+    /// The executor is leaving the fleet, and takes no new work.
     #[serde(default, skip_serializing_if = "is_default")]
     pub leaving: bool,
-    /// It has seen the order to drain, and claims nothing more.
+    /// The executor has seen the command to drain, and claims nothing more.
     #[serde(default, skip_serializing_if = "is_default")]
     pub drained: bool,
-    /// Why it can start nothing, if that is so. It is given no shards meanwhile.
+    /// If the executor cannot start anything, this is the reason. The executor is given no shards while this is set.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unhealthy: Option<String>,
-    /// Jobs that it has recently been unable to start. They go to other executors, if there are any.
+    /// The executor has recently been unable to start these jobs. They go to other executors, if there are any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cannot_start: BTreeMap<Name, StartFailure>,
-    /// Shards that it asks the leader to move: by job and record index, the executor that should have each.
+    /// The executor asks the leader to move these shards. Each job and record index maps to the executor that should
+    /// get it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moves: BTreeMap<Name, BTreeMap<u32, Name>>,
 }
 
 impl Member {
-    /// Why it could not start this revision of the job. Another revision may well work.
+    /// Returns why the executor could not start this revision of the job. Another revision may still work.
     pub fn start_failure(&self, job: &Name, revision: u32) -> Option<&str> {
         self.cannot_start.get(job).filter(|failure| failure.revision == revision).map(|failure| &*failure.reason)
     }
@@ -100,15 +101,15 @@ pub struct StartFailure {
     pub reason: String,
 }
 
-/// An executor's hold on its name. It rewrites this to renew its lease, which wakes nobody.
+/// This node reserves an executor's name. The executor renews its lease by rewriting the node, which wakes nobody.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NameHold {
     pub incarnation: Uid,
-    /// How far its clock is ahead of the store's.
+    /// The executor's clock is this far ahead of the store's clock.
     pub clock_skew: Millis,
 }
 
-/// What operators have asked of the fleet.
+/// These are the commands that operators have given to the fleet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FleetOrders {
@@ -118,14 +119,14 @@ pub struct FleetOrders {
     pub rebalances: u64,
 }
 
-/// Part of what one executor owns: record indexes by job.
+/// A page lists a part of what one executor owns, as record indexes for each job.
 pub type Page = BTreeMap<Name, Vec<u32>>;
 
-/// Where executors send logs.
+/// This describes a server, so that executors know where to send logs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub url: String,
-    /// Names its database. Servers with different ones would each get a part of the journal.
+    /// This id names the server's database. Servers with different databases would each get only a part of the journal.
     pub history: Uid,
     #[serde(default)]
     pub level: Level,

@@ -1,4 +1,4 @@
-//! What happened, written with the change itself and later moved into history.
+//! The journal records what happened. An event is written with the change itself, and later moved into history.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -8,21 +8,69 @@ use crate::{
     Blob,
     access::AuditEntry,
     alert::AlertEvent,
+    cause::Cause,
+    explanation::AlertDetail,
     is_default,
     job::JobSpec,
     name::{Name, Uid},
-    run::{RunId, State},
+    run::{RunId, Source, State},
     time::{Millis, WallTime},
 };
 
 /// Events may reach history twice and in any order.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "StoredEvent<Name, What>")]
 pub struct Event {
-    /// With `uid`, a job. An event that is not about one says what it puts here.
-    pub job: Name,
+    pub subject: Subject,
+    /// The uid of the job, the incarnation of the executor, or the id of the alarm, gap or audit entry.
     pub uid: Uid,
     pub at: WallTime,
     pub what: What,
+}
+
+/// What an event is about.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Subject {
+    Job(Name),
+    Executor(Name),
+    Namespace(Name),
+}
+
+impl Subject {
+    pub fn name(&self) -> &Name {
+        let (Self::Job(name) | Self::Executor(name) | Self::Namespace(name)) = self;
+        name
+    }
+}
+
+/// The stored form has only the name of the subject, because the kind of event shows what kind of subject it is.
+#[derive(Serialize, Deserialize)]
+struct StoredEvent<N, W> {
+    #[serde(rename = "job")]
+    subject: N,
+    uid: Uid,
+    at: WallTime,
+    what: W,
+}
+
+impl Serialize for Event {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        StoredEvent { subject: self.subject.name(), uid: self.uid, at: self.at, what: &self.what }.serialize(serializer)
+    }
+}
+
+impl From<StoredEvent<Name, What>> for Event {
+    fn from(StoredEvent { subject: name, uid, at, what }: StoredEvent<Name, What>) -> Self {
+        let subject = match what {
+            What::Defined { .. } | What::Switched { .. } | What::Deleted {} => Subject::Job(name),
+            What::Accepted { .. } | What::Shard(_) | What::Alarm { .. } => Subject::Job(name),
+            What::Joined { .. } | What::Left {} | What::GapOpened {} | What::GapClosed { .. } => {
+                Subject::Executor(name)
+            }
+            What::Audit(_) => Subject::Namespace(name),
+        };
+        Self { subject, uid, at, what }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,40 +84,40 @@ pub enum What {
         enabled: bool,
     },
     Deleted {},
-    /// A trigger was accepted, or with `refused` could not be.
+    /// A trigger was accepted or, if `refused` is set, could not be accepted.
     Accepted {
         run: RunFacts,
         only: Option<Vec<u32>>,
         param: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
-        refused: Option<String>,
+        refused: Option<Cause>,
     },
     Shard(Box<Transition>),
-    /// Trouble that no outcome shows. `uid` tells it from any other.
+    /// An alarm reports trouble that no outcome shows. `uid` distinguishes this alarm from all others.
     Alarm {
         event: AlertEvent,
         run: Option<RunId>,
         shard: Option<u32>,
-        detail: String,
+        detail: AlertDetail,
     },
     /// An executor, by name and incarnation, has registered.
     Joined {
         session_timeout: Millis,
     },
-    /// It is leaving of its own accord.
+    /// The executor is leaving voluntarily.
     Left {},
-    /// The journal is full, so what happens on this executor from `at` on waits on its disk. `uid` names the gap.
+    /// The journal is full, so this executor keeps its events from `at` onwards on its own disk. `uid` names the gap.
     GapOpened {},
-    /// All that waited has been handed in, but for what is counted here.
+    /// The executor has written all waiting events to the journal, except for those that are counted here.
     GapClosed {
         from: WallTime,
-        /// Outcomes that are known only as ranges, without their attempts.
+        /// This many outcomes are known only as ranges, without their attempts.
         folded: u64,
         dropped: u64,
-        /// The executor died meanwhile, perhaps before it had written its last outcomes.
+        /// The executor died during the gap, perhaps before it had written its last outcomes.
         interrupted: bool,
     },
-    /// An entry of the audit trail, which `uid` names. It is written before the order and again after it.
+    /// This is the entry of the audit trail that `uid` names. It is written before the command and again after it.
     Audit(Box<AuditEntry>),
 }
 
@@ -78,10 +126,9 @@ pub struct RunFacts {
     pub id: RunId,
     pub revision: u32,
     pub shards: u32,
-    /// The trigger, or 0 for a fire. A rerun's is higher than the run's earlier ones.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub order: u64,
-    /// How many shards take part, when not all do.
+    #[serde(rename = "order", default, skip_serializing_if = "is_default")]
+    pub source: Source,
+    /// This is the number of shards that take part. It is set only when not all shards do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub participants: Option<u32>,
 }
@@ -94,13 +141,13 @@ pub struct Transition {
     pub seq: u64,
     pub state: State,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub cause: Option<String>,
+    pub cause: Option<Cause>,
     /// The same outcome holds for a stretch of runs, of which `run` is the first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stretch: Option<Stretch>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stage: Option<Name>,
-    /// Kept with an outcome other than success, for a rerun.
+    /// The checkpoint is kept with any outcome other than success, so that a rerun can use it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Blob>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -108,12 +155,12 @@ pub struct Transition {
 }
 
 impl Transition {
-    /// The number of runs in which the shard has reached its outcome.
+    /// Returns the number of runs in which the shard has reached its outcome.
     pub fn outcomes(&self) -> u64 {
         if self.state.is_final() { self.stretch.map_or(1, |stretch| stretch.count) } else { 0 }
     }
 
-    /// An attempt was lost, and another follows.
+    /// Returns whether an attempt was lost and another attempt follows.
     pub fn is_failover(&self) -> bool {
         self.state == State::Queued && self.attempt.as_ref().is_some_and(|attempt| attempt.state == State::Lost)
     }
@@ -143,7 +190,7 @@ pub struct AttemptFacts {
     pub executor: Name,
     pub state: State,
     pub started_at: WallTime,
-    /// How long after it was due it started. Only the claim of a fire's first attempt has it.
+    /// The attempt started this long after it was due. Only the claim of a fire's first attempt has this value.
     #[serde(default, skip_serializing_if = "is_default")]
     pub late: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -153,18 +200,18 @@ pub struct AttemptFacts {
     #[serde(default, skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub message: Option<String>,
-    /// The length of the finished log, by which a reader knows when it has all of it.
+    pub message: Option<Cause>,
+    /// This is the length of the finished log. A reader uses it to know when it has the whole log.
     #[serde(default, skip_serializing_if = "is_default")]
     pub log_bytes: Option<u64>,
 }
 
-/// One shard's outcome, left for the leader when its job has dependants. All of it is in the node's name.
+/// A receipt reports one shard's outcome to the leader when the job has dependants. The node's name holds all its data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Receipt {
     pub job: Uid,
     pub run: RunId,
-    pub order: u64,
+    pub source: Source,
     pub participants: u32,
     pub record_index: u32,
     pub state: State,
@@ -172,7 +219,8 @@ pub struct Receipt {
 
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { job, run, order, participants, record_index, state } = self;
+        let Self { job, run, source, participants, record_index, state } = self;
+        let order = u64::from(*source);
         write!(f, "{job}~{run}~{order}~{participants}~{record_index}~{state}")
     }
 }
@@ -187,7 +235,7 @@ impl FromStr for Receipt {
         Ok(Self {
             job: job.parse()?,
             run: run.parse()?,
-            order: order.parse()?,
+            source: order.parse::<u64>()?.into(),
             participants: participants.parse()?,
             record_index: record_index.parse()?,
             state: state.parse()?,
@@ -195,11 +243,12 @@ impl FromStr for Receipt {
     }
 }
 
-/// The receipts seen so far of a run that some shard has yet to finish.
+/// A tally holds the receipts seen so far for a run that some shard has not finished yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub run: RunId,
-    pub order: u64,
+    #[serde(rename = "order")]
+    pub source: Source,
     pub seen: u32,
     pub succeeded: u32,
 }

@@ -1,12 +1,10 @@
 //! The nodes of one namespace.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-
 use crate::{
     fleet::MemberId,
     journal::Receipt,
     limits::{CONTROL_BYTES, JOB_BYTES, WRITE_BYTES},
-    name::{Name, Uid},
+    name::{Name, Uid, escape, unescape},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,10 +14,10 @@ pub enum NodeKey {
     Controls,
     Control(Name),
     Definitions,
-    /// A job's revision.
+    /// This node holds one revision of a job.
     Definition(Uid, u32),
     Records,
-    /// A job's record index.
+    /// This node holds the record of a job at one record index.
     Record(Uid, u32),
     Members,
     Member(MemberId),
@@ -33,13 +31,17 @@ pub enum NodeKey {
     Tallies,
     Tally(Uid),
     Journal,
-    /// A writer's numbered batch of events, and its size in bytes.
+    /// This node holds a batch of events. The fields are the writer, the batch's number, and its size in bytes.
     Batch(Uid, u64, u32),
     Servers,
     Server(Uid),
     FleetOrders,
-    /// At least the highest fence of any deleted job.
+    /// This node holds a number that is at least the highest fence of any deleted job.
     Floor,
+    /// This node holds the last revisions of deleted jobs. The first deletion creates the node.
+    Retired,
+    /// The server that is creating, changing or deleting jobs holds this ephemeral node.
+    ApplyLock,
 }
 
 const FOLDERS: [(NodeKey, &str); 10] = [
@@ -56,14 +58,14 @@ const FOLDERS: [(NodeKey, &str); 10] = [
 ];
 
 impl NodeKey {
-    /// The nodes that every namespace has from the start, with their data. Parents come first.
+    /// Returns the nodes that every namespace has from the start, with their data. Parents come first.
     pub fn skeleton() -> impl Iterator<Item = (Self, &'static [u8])> {
         let folders = FOLDERS.into_iter().map(|(key, _)| (key, &b""[..]));
         let root = (Self::Format, &br#"{"format":1}"#[..]);
         [root].into_iter().chain(folders).chain([(Self::FleetOrders, &b"{}"[..]), (Self::Floor, &b"0"[..])])
     }
 
-    /// About the most that reading this node can return, by which a reader bounds the size of a reply.
+    /// Estimates the most that reading this node can return. A reader uses the estimate to limit the size of a reply.
     pub fn most_bytes(&self) -> usize {
         match self {
             Self::Batch(.., bytes) => *bytes as usize,
@@ -74,7 +76,8 @@ impl NodeKey {
         }
     }
 
-    /// Reading a folder lists it, and watching one covers all that is below.
+    /// Returns whether this node is a folder. Reading a folder lists its children, and a watch covers all that is below
+    /// it.
     pub fn is_folder(&self) -> bool {
         matches!(self, Self::Placement(_)) || FOLDERS.iter().any(|(key, _)| key == self)
     }
@@ -96,7 +99,7 @@ impl NodeKey {
         })
     }
 
-    /// The path below the namespace's node, with a leading slash.
+    /// Returns the path below the namespace's node, with a leading slash.
     pub fn path(&self) -> String {
         let name = match self {
             Self::Format => return String::new(),
@@ -109,6 +112,8 @@ impl NodeKey {
             Self::Batch(writer, number, bytes) => format!("{writer}.{number}.{bytes}"),
             Self::FleetOrders => "fleet".into(),
             Self::Floor => "floor".into(),
+            Self::Retired => "retired".into(),
+            Self::ApplyLock => "apply-lock".into(),
             folder => FOLDERS.iter().find(|(key, _)| key == folder).map_or("", |(_, name)| name).into(),
         };
         format!("{}/{name}", self.parent().map(|parent| parent.path()).unwrap_or_default())
@@ -122,6 +127,8 @@ impl NodeKey {
         let top = match names.next()? {
             "fleet" => Self::FleetOrders,
             "floor" => Self::Floor,
+            "retired" => Self::Retired,
+            "apply-lock" => Self::ApplyLock,
             top => FOLDERS.into_iter().find(|(_, name)| *name == top)?.0,
         };
         names.try_fold(top, |parent, name| parent.child(name))
@@ -149,12 +156,7 @@ impl NodeKey {
     }
 }
 
-/// A name as one segment of a node's path, a URL or a header. ZooKeeper refuses some scripts and all emoji.
-pub fn escape(text: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(text, ESCAPED).to_string()
-}
-
-pub fn unescape(segment: &str) -> Option<Name> {
-    percent_decode_str(segment).decode_utf8().ok()?.parse().ok()
+/// Returns the namespace that this child of the store's root stands for, or `None` for one of the cluster's own nodes.
+pub fn namespace_at(segment: &str) -> Option<Name> {
+    unescape(segment).filter(|name| escape(name) == segment)
 }

@@ -6,7 +6,10 @@ mod text;
 pub mod access;
 pub mod alert;
 pub mod api;
+pub mod cause;
 pub mod control;
+pub mod english;
+pub mod explanation;
 pub mod fleet;
 pub mod job;
 pub mod jobfile;
@@ -14,11 +17,13 @@ pub mod journal;
 pub mod layout;
 pub mod level;
 pub mod limits;
+pub mod log_reader;
 pub mod logs;
 pub mod name;
 pub mod record;
 pub mod run;
 pub mod schedule;
+pub mod sentence;
 pub mod time;
 pub mod txn;
 
@@ -26,8 +31,18 @@ pub use text::{Blob, count, suggest};
 
 /// The stored form of `value`.
 pub fn encode<T: serde::Serialize>(value: &T) -> Vec<u8> {
-    // Only maps with composite keys fail to serialize, and no stored type has one.
-    serde_json::to_vec(value).unwrap_or_default()
+    encode_text(value).into_bytes()
+}
+
+/// The stored form of `value`, as text.
+///
+/// # Panics
+///
+/// If the type has a map whose keys are not text. That is a mistake in the type, which no input can cause, and
+/// storing anything in its place would destroy the value that was there.
+#[expect(clippy::expect_used)]
+pub fn encode_text<T: serde::Serialize>(value: &T) -> String {
+    serde_json::to_string(value).expect("every stored type can be written as JSON")
 }
 
 pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, serde_json::Error> {

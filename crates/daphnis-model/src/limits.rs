@@ -9,23 +9,26 @@ pub const JOB_FILE_DEPTH: usize = 16;
 pub const PARAM_BYTES: usize = 4 << 10;
 pub const CHECKPOINT_BYTES: usize = 4 << 10;
 pub const NAME_CHARS: usize = 128;
-/// Manual, upstream and backfill orders of one job that some shard has yet to finish.
+/// A job may have this many manual, upstream and backfill orders that some shard has not finished yet.
 pub const WAITING_TRIGGERS: usize = 100;
-/// Separate stretches of scheduled fires that may wait on one shard.
+/// This many separate stretches of scheduled fires may wait on one shard.
 pub const WAITING_STRETCHES: usize = 32;
 pub const BACKFILL_FIRES: usize = 100_000;
-/// Jobs that name one job in `after`. They are all started in one write.
+/// This many jobs may name one job in `after`. They are all started in one write.
 pub const DEPENDANTS_PER_JOB: usize = 256;
-/// Orders other than stops are refused once a job's control node would pass this.
+/// Commands other than stops are refused if they would make a job's control node larger than this.
 pub const CONTROL_BYTES: usize = 512 << 10;
-/// One write to the store. ZooKeeper drops the connection at 1 MiB.
+/// One write to the store may be this large. ZooKeeper drops the connection at 1 MiB.
 pub const WRITE_BYTES: usize = 900 << 10;
-/// One reply from the store. ZooKeeper has no limit of its own, and builds each reply in its heap.
+/// One reply from the store may be this large. ZooKeeper has no limit of its own, and builds each reply in its heap.
 pub const READ_BYTES: usize = 16 << 20;
-/// An attempt's log keeps this much of the start of its output...
+/// An attempt's log keeps this much of the start of its output.
 pub const LOG_HEAD_BYTES: u64 = 4 << 20;
-/// ...and this much of the end.
+/// An attempt's log keeps this much of the end of its output.
 pub const LOG_TAIL_BYTES: usize = 64 << 10;
 pub const CHANNELS_PER_NAMESPACE: usize = 1000;
 /// A job remembers this many of its triggers' idempotency keys, each for a day.
 pub const IDEMPOTENCY_KEYS: usize = 256;
+/// A namespace remembers the last revisions of this many deleted jobs.
+pub const RETIRED_JOBS: usize = 10_000;
+pub const IDEMPOTENCY_KEY_BYTES: usize = 256;

@@ -32,7 +32,7 @@ impl FromStr for AttemptId {
 
 written_as_text!(AttemptId, "The id of an attempt");
 
-/// A piece of a log. Sending one twice is harmless, and a missing one shows in the offsets.
+/// A chunk is a piece of a log. Sending a chunk twice is harmless, and the offsets show when a chunk is missing.
 #[derive(Debug, PartialEq)]
 pub struct Chunk<'a> {
     pub attempt: AttemptId,
@@ -49,7 +49,7 @@ impl<'a> Chunk<'a> {
         to.extend(self.bytes);
     }
 
-    /// The whole chunks at the start of `stream`. A crash may have cut the last one short.
+    /// Returns the complete chunks at the start of `stream`. A crash may have cut the last chunk short.
     pub fn read_all(mut stream: &'a [u8]) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
             let (header, rest) = stream.split_at(stream.iter().position(|byte| *byte == b'\n')? + 1);

@@ -2,6 +2,8 @@
 
 use std::{borrow::Borrow, fmt, ops::Deref, str::FromStr, sync::Arc};
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
 use crate::limits::NAME_CHARS;
 
 /// A name in any script: cheap to clone, and safe in a path, a header and a terminal once escaped.
@@ -13,7 +15,7 @@ impl Name {
         Self("default".into())
     }
 
-    /// As it has to be typed in a shell.
+    /// Returns the name as it has to be typed in a shell.
     pub fn in_shell(&self) -> String {
         if self.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
             self.to_string()
@@ -71,7 +73,8 @@ impl fmt::Debug for Name {
 
 written_as_text!(Name, "A name of up to 128 characters, with no slash");
 
-/// Tells apart things that may share a name over time: a job and its re-creation, or two lives of an executor.
+/// A uid distinguishes things that share a name over time, such as a job and its re-creation, or two incarnations of an
+/// executor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uid(pub u128);
 
@@ -90,3 +93,14 @@ impl fmt::Display for Uid {
 }
 
 written_as_text!(Uid, "A UUID, as hexadecimal digits");
+
+/// Escapes a name for use as one segment of a node's path, a URL or a header. ZooKeeper refuses some scripts and all
+/// emoji.
+pub fn escape(text: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+    utf8_percent_encode(text, ESCAPED).to_string()
+}
+
+pub fn unescape(segment: &str) -> Option<Name> {
+    percent_decode_str(segment).decode_utf8().ok()?.parse().ok()
+}

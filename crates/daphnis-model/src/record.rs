@@ -1,31 +1,32 @@
-//! The record of one shard: its only lock, and all that a new owner needs to carry on.
+//! The record of a shard is the shard's only lock. It also holds all that a new owner needs to continue the work.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob,
+    cause::Reason,
     fleet::MemberId,
     is_default,
     name::Name,
-    run::{RunId, StopCause},
+    run::{RunId, Source, StopCause},
     time::{Millis, WallTime},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// Rises with every transition. It orders journal events, and a claim takes it as the fence.
+    /// This number rises with every transition. Journal events are sorted by it, and a claim takes it as the fence.
     pub seq: u64,
-    /// The last fire consumed.
+    /// This is the last fire that the shard has consumed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fire: WallTime,
-    /// The last trigger consumed.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub order: u64,
+    /// This is the order number of the last trigger that the shard has consumed.
+    #[serde(rename = "order", default, skip_serializing_if = "is_default")]
+    pub last_trigger: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub waiting: Vec<Waiting>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub work: Option<Work>,
-    /// An attempt died with a worker that it shared, so attempts get a worker of their own until one succeeds.
+    /// An attempt died together with a shared worker, so each attempt gets its own worker until one succeeds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub own_worker: bool,
 }
@@ -40,39 +41,49 @@ impl Record {
     }
 }
 
-/// Consecutive runs that wait their turn: one trigger's, or fires of one period.
+/// These consecutive runs are waiting for their turn. They belong to one trigger, or are fires of one period.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Waiting {
     pub first: RunId,
     pub last: WallTime,
-    /// The trigger, or 0 for fires.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub order: u64,
-    /// A later fire takes its place.
+    #[serde(rename = "order", default, skip_serializing_if = "is_default")]
+    pub source: Source,
+    /// If this is true, a later fire replaces the waiting one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub latest_only: bool,
 }
 
-/// The run that the shard is at.
+impl Waiting {
+    pub fn range(first: RunId, last: WallTime, source: Source) -> Self {
+        Self { first, last, source, latest_only: false }
+    }
+
+    /// Returns whether any of these runs is scheduled from `from` to `through`.
+    pub fn overlaps(&self, from: WallTime, through: WallTime) -> bool {
+        self.first.at <= through && from <= self.last
+    }
+}
+
+/// This is the run that the shard is working on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Work {
     pub run: RunId,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub order: u64,
+    #[serde(rename = "order", default, skip_serializing_if = "is_default")]
+    pub source: Source,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stage: u32,
-    /// Attempts claimed in this stage.
+    /// This counts the attempts that were claimed in this stage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: u32,
-    /// Retries spent in this stage.
+    /// This counts the retries that were used in this stage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub failovers: u32,
-    /// The end of a retry's backoff.
+    /// A retry may not start before this time, which is the end of its backoff.
     #[serde(default, skip_serializing_if = "is_default")]
     pub not_before: WallTime,
-    /// The next attempt stands in for a lost one, and may take a failover slot.
+    /// The next attempt replaces a lost attempt, and may take a failover slot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failing_over: bool,
     /// An attempt has been claimed since `post_force_stop` last ran.
@@ -82,13 +93,13 @@ pub struct Work {
     pub stop: Option<StopCause>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Blob>,
-    /// The executors that could not start the attempt that is now due.
+    /// These executors could not start the attempt that is now due.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unable: Vec<Name>,
-    /// Where the last attempt failed. Its retry prefers another executor.
+    /// The last attempt failed on this executor, so the retry prefers another executor.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_on: Option<Name>,
-    /// `None` while queued.
+    /// This is `None` while the run is queued.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: Option<Attempt>,
 }
@@ -105,43 +116,45 @@ pub struct Attempt {
     pub holder: MemberId,
     pub fence: u64,
     pub started_at: WallTime,
-    /// It runs `post_force_stop` and nothing else.
+    /// The attempt runs `post_force_stop` and nothing else.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hook_only: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub stopping: bool,
-    /// How long it may go on running after its holder's session has ended. A successor waits that long.
+    /// The attempt may go on running for this long after its holder's session has ended. A successor waits that long.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lease_extension: Millis,
-    /// A process of it cannot be killed, so a successor waits until somebody confirms that it is gone.
+    /// A process of the attempt cannot be killed, so a successor waits until somebody confirms that the process is
+    /// gone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unkillable: bool,
-    /// A successor has begun to wait.
+    /// This is set once a successor has begun to wait for the attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub wait: Option<Wait>,
-    /// How it ended, if its holder died before it could record that.
+    /// This says how the attempt ended, if its holder died before it could record the outcome.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ending: Option<Box<Ending>>,
 }
 
 impl Attempt {
-    /// Whether it may still be running although its holder's session has ended.
+    /// Returns whether the attempt may still be running although its holder's session has ended.
     pub fn may_outlive_holder(&self) -> bool {
         self.ending.is_none() && (self.lease_extension > 0 || self.unkillable)
     }
 
-    /// Notes that none of its processes is left, so that no successor has to wait.
+    /// Notes that no process of the attempt is left, so that no successor has to wait.
     pub fn confirm_gone(&mut self) {
         (self.lease_extension, self.unkillable, self.wait) = (0, false, None);
     }
 }
 
-/// How far the wait for an attempt of a vanished executor has come.
+/// This is the progress of the wait for an attempt whose executor has vanished.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wait {
-    /// What was left when this was written. It is a length, so that no two clocks have to agree.
+    /// This much of the wait was left when the record was written. It is a duration, so that no two clocks have to
+    /// agree.
     pub left: Millis,
-    /// When the wait ends by the writer's wall clock. It is only shown to people.
+    /// The wait ends at this time on the writer's wall clock. The time is only shown to people.
     pub until: WallTime,
 }
 
@@ -153,10 +166,10 @@ pub struct Ending {
     #[serde(default, skip_serializing_if = "is_default")]
     pub exit_code: Option<i32>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub message: Option<String>,
+    pub message: Option<Reason>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub log_bytes: u64,
-    /// The worker that it ran in died or was killed, and was not its own.
+    /// The attempt ran in a shared worker, and that worker died or was killed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared_worker_died: bool,
 }
@@ -167,7 +180,7 @@ pub enum Verdict {
     Succeeded,
     Failed,
     Stopped(StopCause),
-    /// Ended with no hooks, through no fault of its own.
+    /// The attempt was ended without running its hooks, for a reason that was not its own fault.
     Interrupted,
     /// None of the job's code ran, because this host lacks something that it needs.
     NotStarted,

@@ -2,7 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::time::{Millis, SECOND, WallTime, timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::time::{SECOND, WallTime, timestamp};
 
 words! {
     RunKind {
@@ -53,6 +55,31 @@ words! {
     }
 }
 
+/// What started a shard's run. It is stored as the number of the trigger, with 0 for the schedule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "u64", into = "u64")]
+pub enum Source {
+    #[default]
+    Schedule,
+    /// A trigger, by its order number. A rerun has a higher one than all that came before it.
+    Trigger(u64),
+}
+
+impl From<u64> for Source {
+    fn from(order: u64) -> Self {
+        if order == 0 { Self::Schedule } else { Self::Trigger(order) }
+    }
+}
+
+impl From<Source> for u64 {
+    fn from(source: Source) -> Self {
+        match source {
+            Source::Schedule => 0,
+            Source::Trigger(order) => order,
+        }
+    }
+}
+
 /// Names a run within its job. A fire's id is its time alone, so every shard arrives at the same one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId {
@@ -72,6 +99,11 @@ impl RunId {
 
     pub fn new(kind: RunKind, at: WallTime, number: u64) -> Self {
         Self { at: at.floor(SECOND), number, kind }
+    }
+
+    /// What first started the run. A rerun keeps the id, and has another source.
+    pub fn first_source(self) -> Source {
+        self.number.into()
     }
 
     /// The run of the same series at another time.

@@ -29,6 +29,44 @@ macro_rules! written_as_text {
     };
 }
 
+/// Stores a type in a field that holds text: its free-text variant as that text, and any other as JSON.
+///
+/// The type derives serde with `#[serde(remote = "Self")]`, has a tag named `code`, and has the methods
+/// `from_plain_text` and `as_plain_text`. Text that this version cannot read as JSON is kept as free text.
+macro_rules! stored_as_text {
+    ($type:ident) => {
+        impl $type {
+            pub fn to_stored_text(&self) -> String {
+                #[derive(serde::Serialize)]
+                struct AsJson<'a>(#[serde(serialize_with = "as_json")] &'a $type);
+                fn as_json<S: serde::Serializer>(value: &&$type, serializer: S) -> Result<S::Ok, S::Error> {
+                    $type::serialize(value, serializer)
+                }
+                let plain = self.as_plain_text().filter(|text| !text.starts_with(crate::text::TYPED_PREFIX));
+                plain.map_or_else(|| crate::encode_text(&AsJson(self)), Into::into)
+            }
+        }
+
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(&self.to_stored_text())
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let text = <String as serde::Deserialize>::deserialize(deserializer)?;
+                let json = Some(&text).filter(|text| text.starts_with(crate::text::TYPED_PREFIX));
+                let typed =
+                    json.and_then(|json| $type::deserialize(&mut serde_json::Deserializer::from_str(json)).ok());
+                Ok(typed.unwrap_or_else(|| Self::from_plain_text(text)))
+            }
+        }
+    };
+}
+
+pub(crate) const TYPED_PREFIX: &str = r#"{"code":"#;
+
 /// An enum of plain words, with one spelling for storage, the API and people.
 macro_rules! words {
     ($(#[$meta:meta])* $type:ident { $($(#[$doc:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
@@ -87,7 +125,7 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
 
 /// Bytes, written as base64.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Blob(pub Vec<u8>);
+pub struct Blob(pub bytes::Bytes);
 
 impl std::fmt::Display for Blob {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -99,7 +137,7 @@ impl std::str::FromStr for Blob {
     type Err = base64::DecodeError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        BASE64_STANDARD.decode(text).map(Self)
+        BASE64_STANDARD.decode(text).map(|bytes| Self(bytes.into()))
     }
 }
 

@@ -87,12 +87,12 @@ pub fn timestamp(WallTime(at): WallTime) -> Timestamp {
     Timestamp::from_millisecond(at).unwrap_or(if at < 0 { Timestamp::MIN } else { Timestamp::MAX })
 }
 
-/// Like `2027-01-31T18:30:00Z`.
+/// Formats a time like `2027-01-31T18:30:00Z`.
 pub fn to_the_second(at: WallTime) -> String {
     format!("{:.0}", timestamp(at))
 }
 
-/// Reads a time as users type it. One with no offset is in `zone`.
+/// Reads a time as users type it. A time without an offset is taken to be in `zone`.
 pub fn parse_instant(text: &str, zone: &Zone) -> Result<WallTime, String> {
     if let Ok(exact) = text.parse::<Timestamp>() {
         return Ok(exact.into());
@@ -204,7 +204,7 @@ impl FromStr for Zone {
             let names: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
             let city = format!("/{}", text.to_lowercase().replace(' ', "_"));
             let by_city = names.iter().map(String::as_str).find(|name| name.to_lowercase().ends_with(&city));
-            // An abbreviation or an offset that looks like another is hours away from it.
+            // No similar spelling is suggested for an abbreviation or an offset, because the match could be hours away.
             let by_spelling = || {
                 crate::suggest(text, names.iter().map(String::as_str))
                     .filter(|_| text.contains('/') && !text.contains(['+', '-']))

@@ -2,10 +2,10 @@
 
 use crate::{journal::Event, layout::NodeKey};
 
-/// Counts the writes of a node, from 0 at its creation.
+/// A version counts the writes of a node, and is 0 when the node is created.
 pub type Version = i32;
 
-/// An operation with no `Version` accepts any.
+/// An operation with no `Version` accepts any version of the node.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op<P = NodeKey> {
     Check(P, Option<Version>),
@@ -17,14 +17,14 @@ pub enum Op<P = NodeKey> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Life {
     Lasting,
-    /// Gone with the session that made it.
+    /// The node is deleted when the session that created it ends.
     Ephemeral,
-    /// Ephemeral, with ten rising digits appended to its name.
+    /// The node is ephemeral, and the store appends a rising number of ten digits to its name.
     Numbered,
 }
 
 impl<P> Op<P> {
-    /// Replaces the node at `version`, or with `None` creates it.
+    /// Replaces the node if it is at `version`. If `version` is `None`, creates the node.
     pub fn put(node: P, data: Vec<u8>, version: Option<Version>) -> Self {
         if version.is_some() { Self::Set(node, data, version) } else { Self::Create(node, data, Life::Lasting) }
     }
@@ -51,7 +51,7 @@ impl<P> Op<P> {
     }
 }
 
-/// All of it is stored, or none.
+/// Either the whole transaction is stored, or none of it is.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Txn {
     pub ops: Vec<Op>,
@@ -73,7 +73,7 @@ pub enum Rejection {
     /// Nothing was stored, and trying again soon will not help.
     #[error("{0}")]
     Refused(String),
-    /// It may have been stored. A read tells.
+    /// The transaction may or may not have been stored. The caller has to read to find out.
     #[error("{0}")]
     Unknown(String),
 }

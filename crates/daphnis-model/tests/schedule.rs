@@ -4,7 +4,7 @@
 use daphnis_model::{
     job::JobSpec,
     schedule::Schedule,
-    time::{DAY, HOUR, MINUTE, Millis, WallTime, Zone, parse_instant, to_the_second},
+    time::{DAY, HOUR, MINUTE, WallTime, Zone, parse_instant, to_the_second},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};

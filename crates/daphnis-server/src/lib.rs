@@ -1,37 +1,13 @@
-//! The API, history, logs, alerts and console. Jobs keep running without a server.
+//! Puts the service, the HTTP routes and the console together, and serves them over TCP or TLS.
 
-mod alerts;
-mod api;
-mod cluster;
-mod console;
-mod error;
-mod history;
-mod metrics;
-mod saturn;
-mod service;
-mod space;
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use std::{
-    net::SocketAddr,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
-
-pub use alerts::AlertOptions;
 use anyhow::{Context, Result};
 use axum_server::{
     accept::NoDelayAcceptor,
     tls_rustls::{RustlsAcceptor, RustlsConfig},
 };
-use cluster::Cluster;
-use daphnis_clock::wall as now;
-use daphnis_model::{fleet::Server, level::Level, time::Millis};
-use daphnis_store::{Connector, Secret};
-use history::History;
-pub use history::Retention;
-pub use service::ADMIN_TOKEN_FILE;
-use service::{App, Authenticator};
+use daphnis_service::Service;
 use tokio::net::TcpListener;
 
 /// For a client that connects, and then says nothing.
@@ -39,36 +15,12 @@ const FIRST_REQUEST: Duration = Duration::from_secs(30);
 const CERTIFICATE_POLL: Duration = Duration::from_secs(600);
 
 pub struct Options {
-    pub connector: Arc<dyn Connector>,
-    pub secret: Secret,
+    pub service: daphnis_service::Options,
     pub listener: TcpListener,
-    /// Where executors reach this server.
-    pub url: String,
-    pub data_dir: PathBuf,
-    /// Of PostgreSQL. With none, history is in the data folder.
-    pub database: Option<String>,
-    /// With none, one is made in the data folder.
-    pub admin_token_file: Option<PathBuf>,
     /// The files of a certificate chain and its key.
     pub tls: Option<(PathBuf, PathBuf)>,
-    /// Requests a second, for each token.
-    pub rate_limit: std::num::NonZeroU32,
-    pub retention: Retention,
-    /// How many bytes of the store's memory the jobs of all namespaces may take.
-    pub catalog_limit: u64,
-    pub alerts: AlertOptions,
-    /// The worker of Java jobs that are made through Saturn's routes.
+    /// The worker of Java jobs that are created through Saturn's routes.
     pub saturn_worker: Option<String>,
-    /// Signs in to the console as the admin, once, at `/sign-in?code=`.
-    pub sign_in_code: Option<String>,
-}
-
-/// What all namespaces of a server share.
-struct Common {
-    history: History,
-    metrics: metrics::Metrics,
-    notifier: alerts::Notifier,
-    quota: space::Quota,
 }
 
 pub async fn listen(address: &str) -> Result<TcpListener> {
@@ -92,58 +44,20 @@ pub fn url_of(address: SocketAddr, hostname: &str, has_tls: bool) -> String {
 
 /// Serves until `shutdown`, or until the store turns out to be unusable.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result<()> {
-    let Options {
-        connector,
-        secret,
-        listener,
-        url,
-        data_dir,
-        database,
-        admin_token_file,
-        tls,
-        rate_limit,
-        retention,
-        catalog_limit,
-        alerts,
-        saturn_worker,
-        sign_in_code,
-    } = options;
-    let admin = service::admin_token(&data_dir, admin_token_file.as_deref())?;
-    let mut shutdown = std::pin::pin!(shutdown);
-    let file = data_dir.join("history.db");
-    let history = tokio::select! {
-        history = History::open(database.as_deref(), &file) => history?,
+    let Options { service, listener, tls, saturn_worker } = options;
+    let (mut shutdown, public_url) = (std::pin::pin!(shutdown), service.alerts.public_url.clone());
+    let service = tokio::select! {
+        biased;
+        service = Service::open(service) => service?,
         () = &mut shutdown => return Ok(()),
     };
-    let console = console::Options {
-        has_tls: tls.is_some(),
-        public_url: alerts.public_url.clone(),
-        cluster: history.identity().await?,
-        invitation: sign_in_code.map(|code| console::Invitation::new(&code, &admin)),
-    };
-    let notifier = alerts::Notifier::new(alerts)?;
-    let quota = space::Quota::new(catalog_limit);
-    let common = Arc::new(Common { history: history.clone(), metrics: metrics::Metrics::default(), notifier, quota });
-    let advert = Server { url, history: history.identity().await?, level: Level::OWN };
-    let cluster = Arc::new(Cluster::new(connector, common.clone(), advert));
-    let authenticator = Arc::new(Authenticator::new(admin, history.clone(), rate_limit));
-    let app = App {
-        cluster: cluster.clone(),
-        common: common.clone(),
-        authenticator: authenticator.clone(),
-        secret,
-        saturn_worker,
-    };
-    let router = api::router(app.clone(), console::router(app, console));
+    let console = daphnis_console::router(service.clone(), tls.is_some(), public_url.as_deref());
     let result = tokio::select! {
-        result = serve(listener, tls, router) => result,
-        error = cluster.keep_connected() => Err(error.into()),
-        never = history.keep_within(retention) => never,
-        never = alerts::deliver(common) => never,
-        never = authenticator.keep_fresh() => never,
+        result = serve(listener, tls, daphnis_http::router(service.clone(), console, saturn_worker)) => result,
+        error = service.run() => Err(error),
         () = shutdown => Ok(()),
     };
-    cluster.close().await;
+    service.close().await;
     result
 }
 

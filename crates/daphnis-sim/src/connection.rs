@@ -58,7 +58,8 @@ impl World {
         self.reply(host, Input::Read(answers));
     }
 
-    /// An old executor is the present engine, blind to all that its version did not know. So is a sabotaged one.
+    /// An old executor is modelled as the present engine, with everything hidden that its version did not know. A
+    /// sabotaged executor is modelled in the same way.
     fn as_understood(&self, host: usize, key: &NodeKey, found: Found) -> Found {
         let (sabotage, is_old) = (self.settings.sabotage, self.hosts[host].member.level < Level::OUTAGES);
         match key {
@@ -99,7 +100,7 @@ impl World {
         result
     }
 
-    /// What changed while the connection was down is never reported. Instead every watch reports itself.
+    /// Changes made while the connection was down are never reported. Instead, every watch fires on reconnection.
     pub fn reconnect(&mut self, host: usize) {
         let latest = self.store.latest();
         let Some(life) = &mut self.hosts[host].life else { return };

@@ -1,4 +1,4 @@
-//! What goes wrong.
+//! Injects faults into the simulation.
 
 use daphnis_engine::executor::Input;
 use daphnis_model::{
@@ -9,19 +9,13 @@ use daphnis_model::{
     time::{DAY, Millis, SECOND},
 };
 
-use crate::{operator::JOBS, world::World};
+use crate::{
+    operator::JOBS,
+    world::{Mix, World},
+};
 
 /// A failover in a fleet with nothing else wrong takes a few round trips.
 const FAILOVER_BOUND: Millis = SECOND;
-
-/// Which faults a seed favours. With all of them at once, few failovers are clean and few attempts outlast an outage.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mix {
-    All,
-    Crashes,
-    /// Long outages, under attempts that last.
-    Outages,
-}
 
 impl World {
     pub fn next_fault(&mut self) {
@@ -31,7 +25,7 @@ impl World {
         self.totals.faults += 1;
         self.last_disturbance = self.now;
         let host = self.rng.usize(..self.hosts.len());
-        // Lengths around the session timeout are where leases are decided.
+        // Faults that last about one session timeout decide whether a lease lapses.
         let length = self.rng.i64(0..2 * self.session_timeout);
         let fault = match self.mix {
             Mix::Crashes if self.rng.u8(..4) > 0 => self.rng.u8(..4),
@@ -50,7 +44,7 @@ impl World {
             }
             10 => self.tell(host, Input::Drain),
             11 => self.tell(host, Input::Quit),
-            // These two last from less than a session to more than a tolerance.
+            // These two faults last from less than a session timeout to more than an outage tolerance.
             12 => self.cut(host, 2 * length),
             13 => {
                 self.store_down_until = self.store_down_until.max(self.now + 2 * length);
@@ -84,7 +78,7 @@ impl World {
         self.order_fleet(|orders| orders.drained.clear());
     }
 
-    /// Whether some executor is free to take over, and none has been in trouble lately.
+    /// Returns whether some executor is free to take over, and none has been in trouble lately.
     fn is_calm(&self) -> bool {
         let orders = self.store.now(&NodeKey::FleetOrders).decode::<FleetOrders>().ok().flatten().unwrap_or_default().0;
         let mut registered = self.hosts.iter().filter_map(|host| Some((host, &host.session.as_ref()?.0))).peekable();

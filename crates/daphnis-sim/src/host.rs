@@ -1,120 +1,17 @@
-//! A simulated host: the real `Node`, and the keepers and the supervisor that hold it to its deadlines.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! A simulated host runs the real `StateMachine`, with the keepers and the supervisor that enforce its deadlines.
 
 use daphnis_engine::{
-    executor::{Effect, Exit, Input, Now, StateMachine},
-    recovery::Unreleased,
+    clock::Now,
+    executor::{Effect, Exit, Input},
 };
-use daphnis_model::{
-    fleet::{Member, MemberId},
-    layout::NodeKey,
-    level::Level,
-    logs::AttemptId,
-    name::Name,
-    time::{Millis, SECOND, WallTime},
-};
-use fastrand::Rng;
+use daphnis_model::time::{Millis, WallTime};
 
-use crate::{process::Process, store::Zxid, world::World};
+use crate::world::World;
 
-pub const ZONES: [&str; 2] = ["a", "b"];
 const LONGEST_SLEEP: Millis = 500;
 
-pub struct Host {
-    pub name: Name,
-    pub member: Member,
-    pub skew: Millis,
-    pub cut_until: WallTime,
-    pub frozen_until: WallTime,
-    /// The session that the store holds for this name, and when it last heard of it.
-    pub session: Option<(MemberId, WallTime)>,
-    pub life: Option<Executor>,
-    /// What the present executor process keeps on the disk.
-    pub kept: Unreleased,
-    /// What dead ones kept there, until it has reached the store.
-    pub inherited: Vec<Unreleased>,
-    /// The job whose program is missing here.
-    pub lacks: Option<Name>,
-    pub is_unhealthy: bool,
-}
-
-/// One executor process.
-pub struct Executor {
-    pub me: MemberId,
-    /// Tells it from the host's other processes.
-    pid: u64,
-    pub machine: StateMachine,
-    pub inbox: Vec<Input>,
-    /// Its session has ended, and it has no new one yet.
-    pub is_rejoining: bool,
-    pub watches: BTreeSet<NodeKey>,
-    pub view: Zxid,
-    /// Requests and replies keep their order.
-    pub last_request: WallTime,
-    pub last_reply: WallTime,
-    wake: WallTime,
-    pub deadlines: (WallTime, WallTime),
-    pub processes: BTreeMap<AttemptId, Process>,
-}
-
-impl Host {
-    pub fn new(index: usize, rng: &mut Rng) -> Self {
-        let member = Member {
-            labels: [("zone".into(), ZONES[index % 2].into())].into(),
-            slots: [1, 2, 64][rng.usize(..3)],
-            failover_slots: 64,
-            level: Level::OWN,
-            ..Member::default()
-        };
-        let name = format!("host{index}").parse().unwrap_or_else(|_| Name::default_namespace());
-        Self {
-            name,
-            member,
-            skew: rng.i64(-3..=3) * rng.i64(0..SECOND),
-            cut_until: WallTime(0),
-            frozen_until: WallTime(0),
-            session: None,
-            life: None,
-            kept: Unreleased::default(),
-            inherited: Vec::new(),
-            lacks: None,
-            is_unhealthy: false,
-        }
-    }
-
-    pub fn owns(&self, key: &NodeKey) -> bool {
-        self.life.as_ref().is_some_and(|life| {
-            *key == NodeKey::Member(life.me.clone()) || *key == NodeKey::NameHold(self.name.clone())
-        })
-    }
-}
-
-impl Executor {
-    pub fn new(me: MemberId, pid: u64, machine: StateMachine, view: Zxid) -> Self {
-        Self {
-            me,
-            pid,
-            machine,
-            inbox: Vec::new(),
-            is_rejoining: false,
-            watches: BTreeSet::new(),
-            view,
-            last_request: WallTime(0),
-            last_reply: WallTime(0),
-            wake: WallTime::MAX,
-            deadlines: Default::default(),
-            processes: BTreeMap::new(),
-        }
-    }
-
-    pub fn watches(&self, key: &NodeKey) -> bool {
-        std::iter::successors(Some(key.clone()), NodeKey::parent).any(|key| self.watches.contains(&key))
-    }
-}
-
 impl World {
-    /// Does `action` at `time`, if the host's present executor process lives to see it.
+    /// Does `action` at `time`, if the host's present executor process is still alive then.
     pub fn in_life(&mut self, host: usize, time: WallTime, action: impl FnOnce(&mut Self) + 'static) {
         let pid = self.hosts[host].life.as_ref().map(|life| life.pid);
         self.at(time, move |world| {
@@ -207,7 +104,7 @@ impl World {
             Effect::Handlers(..) => {}
             Effect::Keep(note) => self.keep(host, note),
             Effect::Rejoin => self.lose_session(host),
-            Effect::Notice(notice) => self.trace(|| format!("host{host} says: {notice}")),
+            Effect::Notice(notice) => self.trace(|| format!("host{host} says: {notice:?}")),
             Effect::Exit(exit) => {
                 let is_busy = self.hosts[host].life.as_ref().is_some_and(|life| !life.processes.is_empty());
                 self.checker.expect(crate::Promise::StopMeansStopped, exit == Exit::Expelled || !is_busy, || {

@@ -6,11 +6,14 @@ mod checker;
 mod connection;
 mod faults;
 mod host;
+mod machine;
 mod operator;
 mod process;
 pub mod scale;
+mod server;
 mod sessions;
 mod store;
+mod traffic;
 mod world;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -51,6 +54,8 @@ pub struct Totals {
     pub timed_failovers: u64,
     /// Attempts that were still running when their executor came back with a new session.
     pub attempts_kept: u64,
+    /// Downstream runs that the checker demanded.
+    pub downstream_runs: u64,
     /// Fleets that began with executors of the first level.
     pub mixed_fleets: u64,
 }
@@ -59,7 +64,7 @@ pub fn simulate(seed: u64, settings: Settings) -> Result<Totals, Violation> {
     world::World::new(seed, settings).run()
 }
 
-/// Runs `seeds` on every core, until one fails. Returns the lowest that did.
+/// Runs `seeds` on every core, until one fails. The error names the lowest seed that failed.
 pub fn simulate_all(seeds: std::ops::Range<u64>, settings: Settings) -> Result<Totals, (u64, Violation)> {
     let next = AtomicU64::new(seeds.start);
     let work = || {
@@ -95,6 +100,7 @@ impl Totals {
             outcomes: self.outcomes + other.outcomes,
             timed_failovers: self.timed_failovers + other.timed_failovers,
             attempts_kept: self.attempts_kept + other.attempts_kept,
+            downstream_runs: self.downstream_runs + other.downstream_runs,
             mixed_fleets: self.mixed_fleets + other.mixed_fleets,
         }
     }

@@ -7,18 +7,11 @@ use daphnis_engine::{
 use daphnis_model::{Blob, logs::AttemptId, run::StopCause, time::Millis};
 
 use crate::{
-    faults::Mix,
-    world::{HANG, World},
+    machine::Process,
+    world::{HANG, Mix, World},
 };
 
 pub const GRACE: Millis = 600;
-
-pub struct Process {
-    has_hook: bool,
-    lease_extension: Millis,
-    /// The ladder has started, so the process's own end no longer counts.
-    halt: Option<Halt>,
-}
 
 impl World {
     pub fn start_process(&mut self, host: usize, launch: Launch) {
@@ -50,7 +43,7 @@ impl World {
         let verdict = if self.rng.u8(..8) == 0 { Verdict::Failed } else { Verdict::Succeeded };
         self.in_life(host, self.now + length / 2, move |world| {
             if world.process(host, id).is_some() && world.rng.u8(..4) == 0 {
-                world.tell(host, Input::Checkpoint(id, Blob(id.fence.to_be_bytes().into())));
+                world.tell(host, Input::Checkpoint(id, Blob(id.fence.to_be_bytes().to_vec().into())));
             }
         });
         self.in_life(host, self.now + length, move |world| {

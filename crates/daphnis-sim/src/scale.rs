@@ -1,51 +1,24 @@
 //! What a failure and a join cost in a large fleet, with the real engine on every simulated executor.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use daphnis_engine::{edit::Edit, executor::Effect};
+use daphnis_engine::edit::Edit;
 use daphnis_model::{
     fleet::Page,
     job::{JobSpec, Shards},
     layout::NodeKey,
     name::{Name, Uid},
     time::SECOND,
-    txn::Op,
 };
 
-use crate::{Promise, Settings, Violation, host::Host, world::World};
+use crate::{Promise, Settings, Violation, machine::Host, traffic::Traffic, world::World};
 
 const SHARDS_PER_JOB: u32 = 10;
-
-/// What executors ask of the store, apart from their leases.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Traffic {
-    /// Each a multi-read.
-    pub reads: u64,
-    pub nodes_read: u64,
-    pub nodes_written: u64,
-    pub bytes_written: u64,
-    pub watch_events: u64,
-    /// In real time: the most that one executor computed at a stretch. That is the leader, placing shards.
-    pub longest_turn: Duration,
-}
 
 #[derive(Debug)]
 pub struct Cost {
     pub moves: usize,
     pub traffic: Traffic,
-}
-
-impl Traffic {
-    pub(crate) fn count(&mut self, effect: &Effect) {
-        match effect {
-            Effect::Read(keys) => (self.reads, self.nodes_read) = (self.reads + 1, self.nodes_read + keys.len() as u64),
-            Effect::Commit(_, txn) => {
-                self.nodes_written += txn.ops.iter().filter(|op| !matches!(op, Op::Check(..))).count() as u64;
-                self.bytes_written += txn.ops.iter().map(|op| op.data().len() as u64).sum::<u64>();
-            }
-            _ => {}
-        }
-    }
 }
 
 /// Tells `report` the cost of a cold start, a crash, a join and a crash of the leader.

@@ -15,7 +15,7 @@ use daphnis_model::{
     txn::{Life, Op},
 };
 
-use crate::{Sabotage, host::Executor, world::World};
+use crate::{Sabotage, machine::Executor, world::World};
 
 const RETRY: Millis = 200;
 
@@ -147,7 +147,7 @@ impl World {
         self.within(if has_supervisor { SECOND } else { 12 * SECOND }, move |world| world.boot(host));
     }
 
-    /// What a supervisor does after a crash, and an executor at its start.
+    /// Cleans up after dead executors, as a supervisor does after a crash and an executor does at its start.
     fn recover(&mut self, host: usize) {
         if self.hosts[host].cut_until <= self.now {
             for kept in std::mem::take(&mut self.hosts[host].inherited) {
@@ -156,7 +156,7 @@ impl World {
         }
     }
 
-    /// An admin knows only which executor is dead, and so has every record looked at.
+    /// An admin knows only which executor is dead, so every record has to be checked.
     fn declare_dead(&mut self, host: usize, lost: &Unreleased) {
         let mut known = Unreleased::default();
         known.incarnations.clone_from(&lost.incarnations);

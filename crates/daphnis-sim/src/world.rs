@@ -1,10 +1,13 @@
-//! The simulation's clock and agenda, and its three acts: faults, healing, and the deletion of every job.
+//! Holds the simulation's clock and agenda. A simulation has three phases: faults, healing, and the deletion of every
+//! job.
 
 use std::collections::BTreeMap;
 
+use daphnis_engine::reconcile::Countdowns;
 use daphnis_model::{
     layout::NodeKey,
     level::Level,
+    name::Uid,
     time::{Millis, Monotonic, SECOND, WallTime},
     txn::Txn,
 };
@@ -13,23 +16,31 @@ use fastrand::Rng;
 use crate::{
     Sabotage, Settings, Totals,
     checker::{Checker, Promise, Violation},
-    faults::Mix,
-    host::Host,
-    scale::Traffic,
+    machine::Host,
     store::Store,
+    traffic::Traffic,
 };
 
-/// 2027-01-01, so that times look like times.
+/// The simulation starts on 2027-01-01, so that its times look realistic.
 const START: WallTime = WallTime(1_798_761_600_000);
 const TROUBLE: Millis = 30 * SECOND;
-/// The longest attempt that nothing stops.
+/// An attempt that nothing stops runs for at most this long.
 pub const HANG: Millis = 25 * SECOND;
-/// Long enough for sessions to expire, and for real time to pass the fires that a fast clock consumed.
+/// Healing lasts long enough for sessions to expire, and for real time to pass the fires that a fast clock consumed.
 const HEALING: Millis = 15 * SECOND;
-/// Chores back off to 30 s, and queues have to drain.
+/// This limit is long because the reconciler backs off to 30 s, and queues have to drain.
 const PATIENCE: Millis = 900 * SECOND;
 
 type Action = Box<dyn FnOnce(&mut World)>;
+
+/// Which faults a seed favours. With all of them at once, few failovers are clean and few attempts outlast an outage.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mix {
+    All,
+    Crashes,
+    /// The seed favours long outages while long attempts are running.
+    Outages,
+}
 
 pub struct World {
     pub now: WallTime,
@@ -43,12 +54,15 @@ pub struct World {
     pub totals: Totals,
     /// Faults and orders come only while this holds.
     pub is_troubled: bool,
-    /// Out of 1000 writes.
+    /// This many replies are lost out of every 1000 writes.
     pub lost_replies: u32,
     pub last_disturbance: WallTime,
     /// The end of the latest outage of the whole store.
     pub store_down_until: WallTime,
     pub traffic: Traffic,
+    /// A server holds the lock on the definitions of jobs.
+    pub is_applying: bool,
+    pub countdowns: BTreeMap<Uid, Countdowns>,
     last_id: u64,
     agenda: BTreeMap<(WallTime, u64), Action>,
 }
@@ -73,6 +87,8 @@ impl World {
             last_disturbance: WallTime(0),
             store_down_until: WallTime(0),
             traffic: Traffic::default(),
+            is_applying: false,
+            countdowns: BTreeMap::new(),
             last_id: 0,
             agenda: BTreeMap::new(),
         }
@@ -134,7 +150,7 @@ impl World {
         Ok(())
     }
 
-    /// Runs until `problem` has nothing to say.
+    /// Runs the simulation until `problem` returns `None`.
     fn run_until(&mut self, promise: Promise, problem: impl Fn(&Self) -> Option<String>) -> Result<(), Violation> {
         let deadline = self.now + PATIENCE;
         while let Some(detail) = problem(self) {
@@ -160,6 +176,7 @@ impl World {
         }
         self.within(3 * SECOND, Self::next_fault);
         self.within(3 * SECOND, Self::next_order);
+        self.within(3 * SECOND, Self::reconcile_in_background);
         self.run_for(TROUBLE)?;
 
         self.trace(|| "the faults end".into());
@@ -169,6 +186,7 @@ impl World {
         let healed = self.now;
         self.run_until(Promise::Heals, |world| world.checker.silent_shard(healed))?;
 
+        self.run_until(Promise::NeverLost, |world| world.checker.downstream.unpaid(healed))?;
         self.trace(|| "every job is disabled".into());
         self.edit_all(|edit| edit.switch(false));
         self.run_until(Promise::NeverLost, |world| world.checker.unaccounted().or_else(|| world.unfinished_order()))?;
@@ -177,7 +195,7 @@ impl World {
         self.edit_all(|edit| _ = edit.delete());
         self.run_until(Promise::Heals, Self::leftover)?;
         self.checker.unaccounted().map_or(Ok(()), |detail| Err(Violation { promise: Promise::NeverLost, detail }))?;
-        Ok(Totals { outcomes: self.checker.outcomes, ..self.totals })
+        Ok(Totals { outcomes: self.checker.outcomes, downstream_runs: self.checker.downstream.paid, ..self.totals })
     }
 
     fn leftover(&self) -> Option<String> {

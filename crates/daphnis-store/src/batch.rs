@@ -1,4 +1,4 @@
-//! Group commit: whatever is ready goes into one `multi`, with one journal node for all of its events.
+//! Group commit puts all transactions that are ready into one `multi`, with one journal node for all of their events.
 
 use std::{
     collections::HashMap,
@@ -20,7 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{Store, WriteError, new_uid, op_bytes};
 
-/// Leaves room for the journal node's own path and access list.
+/// A batch is smaller than the largest write, to leave room for the journal node's own path and access list.
 const BATCH_BYTES: usize = WRITE_BYTES - (8 << 10);
 
 /// The queue needs no bound of its own: each writer has at most one write outstanding for each thing that it owns.
@@ -32,7 +32,7 @@ pub(crate) struct Batcher {
 
 struct Pending {
     ops: Vec<Op<String>>,
-    /// The events as JSON, separated by commas.
+    /// This holds the events as JSON, separated by commas.
     events: Vec<u8>,
     bytes: usize,
     reply: oneshot::Sender<Result<(), Rejection>>,
@@ -42,7 +42,7 @@ struct Writer {
     store: Arc<dyn Store>,
     root: Arc<str>,
     uid: Uid,
-    /// Not a sequential node: ZooKeeper's counter has only 32 bits.
+    /// The writer numbers its batches itself, because ZooKeeper's counter for sequential nodes has only 32 bits.
     batches: AtomicU64,
 }
 
@@ -58,7 +58,7 @@ impl Batcher {
         let events = txn.events.iter().map(encode).collect::<Vec<_>>().join(&b',');
         let bytes = ops.iter().map(op_bytes).sum::<usize>() + events.len() + 1;
         let (reply, answer) = oneshot::channel();
-        // If the writer is gone, so is `reply`, and the answer says so.
+        // If the writer is gone, `reply` is dropped here, and the answer then says that the store is closed.
         _ = self.queue.send(Pending { ops, events, bytes, reply });
         async { answer.await.unwrap_or_else(|_| Err(Rejection::Unknown("the store is closed".into()))) }
     }
@@ -80,7 +80,8 @@ impl Writer {
             }
             let mut sending = FuturesUnordered::from_iter([self.send(batch)]);
             while let Some(mut rest) = sending.next().await {
-                // Only the first conflict is reported. Halving keeps a batch full of them from costing its square.
+                // The store reports only the first conflict of a write. The rest is sent again in two halves, because
+                // otherwise a batch full of conflicts would take quadratic work.
                 let half = rest.split_off(rest.len() / 2);
                 sending
                     .extend([rest, half].into_iter().filter(|batch| !batch.is_empty()).map(|batch| self.send(batch)));
@@ -88,7 +89,7 @@ impl Writer {
         }
     }
 
-    /// Returns the transactions that were turned back only because of another.
+    /// Writes the batch. Returns the transactions that may have failed only because of another one in the same batch.
     async fn send(&self, mut batch: Vec<Pending>) -> Vec<Pending> {
         let (ops, owners) = self.merge(&batch);
         let result = match self.store.write(&ops).await {
@@ -113,7 +114,7 @@ impl Writer {
         Vec::new()
     }
 
-    /// The operations of a batch, less repeated checks, and the transaction that each came from.
+    /// Returns the operations of a batch without repeated checks, and the transaction that each operation came from.
     fn merge(&self, batch: &[Pending]) -> (Vec<Op<String>>, Vec<usize>) {
         let (mut ops, mut owners) = (Vec::new(), Vec::new());
         let mut checked = HashMap::new();

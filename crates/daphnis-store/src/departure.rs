@@ -1,4 +1,4 @@
-//! What others write on behalf of an executor that has died: its supervisor, its successor on the host, or an admin.
+//! These writes are made on behalf of a dead executor, by its supervisor, its successor on the host, or an admin.
 
 use std::time::Duration;
 
@@ -19,13 +19,14 @@ const RENEWAL_WAIT: Duration = Duration::from_secs(3);
 const RENEWAL_POLL: Duration = Duration::from_millis(200);
 
 impl Namespace {
-    /// The registered executors.
+    /// Returns the registered executors.
     pub async fn members(&self) -> Result<Vec<MemberId>, Error> {
         let keys = self.children(NodeKey::Members).await?.into_iter();
         Ok(keys.filter_map(|key| if let NodeKey::Member(id) = key { Some(id) } else { None }).collect())
     }
 
-    /// Lets `amend` change the records of these jobs and record indexes. One that is written meanwhile is read again.
+    /// Lets `amend` change the records of these jobs and record indexes. If somebody else writes a record between the
+    /// read and the write, that record is read again.
     pub async fn amend_records(
         &self,
         mut shards: Vec<(Uid, u32)>,
@@ -58,7 +59,7 @@ impl Namespace {
 
     /// Deletes a dead executor's ephemeral nodes, so that its shards need not wait for its session to expire.
     pub async fn evict(&self, member: &MemberId) -> Result<(), Error> {
-        // The two nodes come and go together, so while the member exists, the name is its own.
+        // The two nodes are created and deleted together. So while the member exists, the name belongs to that member.
         let nodes = [NodeKey::Member(member.clone()), NodeKey::NameHold(member.name.clone())];
         match self.write_now(nodes.map(|key| Op::Delete(key, None)).into()).await {
             Ok(_) | Err(Rejection::Conflict(_)) => Ok(()),
@@ -66,7 +67,8 @@ impl Namespace {
         }
     }
 
-    /// Watches for a few seconds whether the member still renews its lease, and so is certainly alive.
+    /// Watches the member's lease for a few seconds. Returns true if it is renewed, which proves that the member is
+    /// alive.
     pub async fn is_renewing(&self, member: &MemberId) -> Result<bool, Error> {
         let renewals = async || {
             let hold = self.get::<NameHold>(NodeKey::NameHold(member.name.clone())).await?;

@@ -1,10 +1,12 @@
-//! Where a fleet keeps its definitions and live state: one narrow trait, on ZooKeeper or embedded.
+//! The store holds a fleet's definitions and live state. It is one small trait, implemented on ZooKeeper and embedded.
 //!
-//! [`Store`] is a session that speaks in paths. [`Namespace`] puts typed keys and group commit on top of one.
+//! [`Store`] is a session that addresses nodes by path. [`Namespace`] adds typed keys and group commit to a session.
 
 mod batch;
 mod departure;
 mod embedded;
+mod generation;
+mod jobs;
 mod namespace;
 mod secret;
 mod zookeeper;
@@ -14,41 +16,42 @@ use std::time::Duration;
 use async_trait::async_trait;
 use daphnis_model::{
     name::Uid,
-    time::{Millis, Monotonic, WallTime},
+    time::{Monotonic, WallTime},
     txn::{Found, Op},
 };
 pub use embedded::Embedded;
+pub use generation::{FIRST_GENERATION, generation, raise_generation};
 pub use namespace::Namespace;
 pub use secret::{Secret, random_token};
 pub use zookeeper::{ScratchRoot, Tls, Transport, ZooKeeperOptions};
 
-/// One session. Paths are relative to Daphnis's own root, which is the empty path.
+/// A `Store` is one session. Paths are relative to Daphnis's own root, which is the empty path.
 #[async_trait]
 pub trait Store: Send + Sync {
-    /// Sees every write of this session that has returned, also one whose outcome was unknown.
+    /// A read sees every write of this session that has returned, including a write whose outcome was unknown.
     async fn read(&self, reads: &[Read]) -> Result<Vec<Found<String>>, Error>;
 
-    /// Applies all of `ops`, in order and durably, or none.
+    /// Applies all of `ops`, in order and durably, or applies none of them.
     async fn write(&self, ops: &[Op<String>]) -> Result<Written, WriteError>;
 
     /// Calls `changed` with each path that is created, written or deleted. It is also called with `path` itself once
     /// the watch is set, whenever changes may have been missed and, unless `recursive`, when a child comes or goes.
     fn watch(&self, path: String, recursive: bool, changed: Box<dyn Fn(&str) + Send + Sync>) -> Watch;
 
-    /// Refuses a namespace, by its path, that others than the cluster could write to.
+    /// Refuses the namespace at this path if anybody outside the cluster could write to it.
     async fn verify(&self, _namespace: &str) -> Result<(), Error> {
         Ok(())
     }
 
-    /// As granted, which may differ from what was asked for.
+    /// Returns the timeout that the store granted, which may differ from the timeout that was requested.
     fn session_timeout(&self) -> Duration;
 
-    /// A monotonic time from before the present connection was made. The session lasts for its timeout from then.
+    /// Returns a time from before the present connection was made. The session lasts for its timeout from that time.
     fn connected_at(&self) -> Option<Monotonic> {
         None
     }
 
-    /// Returns once the session can no longer be used. Its ephemeral nodes may outlive that.
+    /// Returns once the session can no longer be used. Its ephemeral nodes may still exist for a while.
     async fn ended(&self);
 
     /// Ends the session, and so removes its ephemeral nodes if the store can be reached.
@@ -69,11 +72,11 @@ pub enum Read {
 
 #[derive(Debug, Default)]
 pub struct Written {
-    /// The store's clock, if something was set.
+    /// This is the time on the store's clock, if the write set a node.
     pub time: Option<WallTime>,
 }
 
-/// Watches until it is dropped.
+/// The watch stays active until this value is dropped.
 pub struct Watch(tokio::task::AbortHandle);
 
 impl Drop for Watch {
@@ -84,19 +87,19 @@ impl Drop for Watch {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    /// Worth trying again.
+    /// The failure may be temporary, so the caller can try again.
     #[error("{0}")]
     Unavailable(String),
     #[error("the session with the store has ended")]
     Ended,
-    /// Somebody has to change something first.
+    /// Trying again will not help until somebody changes something.
     #[error("{0}")]
     Unusable(String),
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum WriteError {
-    /// The operation at this index found its node otherwise than it expected.
+    /// The node of the operation at this index was not in the expected state.
     #[error("operation {0} of a write was in conflict")]
     Conflict(usize),
     #[error("{0}")]
@@ -109,12 +112,12 @@ pub fn new_uid() -> Uid {
     Uid(uuid::Uuid::new_v4().as_u128())
 }
 
-/// What an operation takes of a ZooKeeper request, with room for its root and access list.
+/// Estimates the size of an operation in a ZooKeeper request, with room for the root path and the access list.
 fn op_bytes(op: &Op<String>) -> usize {
     op.node().len() + op.data().len() + if matches!(op, Op::Create(..)) { 256 } else { 64 }
 }
 
-/// ZooKeeper drops the connection on a request that is too large, so it is never sent.
+/// Refuses a write that is too large before it is sent, because ZooKeeper would drop the connection.
 fn check_size(ops: &[Op<String>]) -> Result<(), WriteError> {
     match ops.iter().map(op_bytes).sum::<usize>() {
         bytes if bytes > daphnis_model::limits::WRITE_BYTES => {

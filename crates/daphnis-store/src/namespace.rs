@@ -1,21 +1,22 @@
-//! One namespace of a store, by typed keys.
+//! Reads and writes one namespace of a store, with typed keys in place of paths.
 
 use std::{sync::Arc, time::Duration};
 
 use daphnis_model::{
-    decode,
-    layout::{NodeKey, escape, unescape},
+    control::Retired,
+    decode, encode,
+    layout::{NodeKey, namespace_at},
     level::{Format, Level},
     limits::READ_BYTES,
-    name::Name,
+    name::{Name, escape},
     txn::{Found, Life, Op, Rejection, Txn, Version},
 };
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Read, Store, Watch, WriteError, Written, batch::Batcher};
+use crate::{Error, FIRST_GENERATION, Read, Secret, Store, Watch, WriteError, Written, batch::Batcher, generation};
 
 const READ_RETRY: Duration = Duration::from_millis(100);
-/// About what a node costs ZooKeeper beside its data.
+/// ZooKeeper needs about this much memory for each node, in addition to the node's data.
 const NODE_BYTES: u64 = 1024;
 
 /// Refuses the data of the root, or of a namespace's node, if it is not at a level that this build understands.
@@ -41,10 +42,10 @@ pub struct Namespace {
 impl Namespace {
     pub async fn list(store: &dyn Store) -> Result<Vec<Name>, Error> {
         let children = store.read(&[Read::Children(String::new())]).await?.into_iter().flat_map(Found::into_children);
-        Ok(children.filter_map(|child| unescape(&child)).collect())
+        Ok(children.filter_map(|child| namespace_at(&child)).collect())
     }
 
-    /// `None` if there is no such namespace.
+    /// Returns the namespace, or `None` if it does not exist.
     pub async fn find(store: &Arc<dyn Store>, name: &Name) -> Result<Option<Self>, Error> {
         let root: Arc<str> = format!("/{}", escape(name)).into();
         let Some(Found::Data(data, _)) = store.read(&[Read::Data(root.to_string())]).await?.pop() else {
@@ -55,7 +56,7 @@ impl Namespace {
         Ok(Some(Self { name: name.clone(), store: store.clone(), root, batcher }))
     }
 
-    /// Creates the namespace if it is missing.
+    /// Returns the namespace, and creates it first if it is missing.
     pub async fn open(store: &Arc<dyn Store>, name: &Name) -> Result<Self, Error> {
         loop {
             if let Some(namespace) = Self::find(store, name).await? {
@@ -74,36 +75,80 @@ impl Namespace {
         }
     }
 
-    /// What the journal takes of the store's memory.
+    /// Estimates how much of the store's memory the journal uses.
     pub async fn journal_bytes(&self) -> Result<u64, Error> {
         let size = |key: NodeKey| if let NodeKey::Batch(.., bytes) = key { u64::from(bytes) + NODE_BYTES } else { 0 };
         Ok(self.children(NodeKey::Journal).await?.into_iter().map(size).sum())
     }
 
-    /// Deletes the namespace, all at once. It must have no job and no executor, and so only a few nodes.
+    /// Returns the namespace's own secret. `given` is either that secret or the cluster's secret.
+    pub async fn secret(&self, given: &Secret) -> Result<Secret, Error> {
+        // Only the cluster's secret may read the generation. A namespace's own secret does not need the generation.
+        let generation = match given.namespace() {
+            Some(_) => FIRST_GENERATION,
+            None => generation::generation(&*self.store, &self.name).await?,
+        };
+        let other = || Error::Unusable(format!("the secret is not for namespace `{}`", self.name));
+        given.for_namespace(&self.name, generation).ok_or_else(other)
+    }
+
+    /// Deletes the namespace and invalidates its secret in one write. The namespace must have no job and no executor.
     pub async fn remove(&self) -> Result<(), Error> {
         let mut level: Vec<NodeKey> = NodeKey::skeleton().map(|(key, _)| key).collect();
         let mut paths = Vec::new();
         while !level.is_empty() {
-            // These two are deleted without what may be in them, so a job or an executor makes the write fail.
+            // `Controls` and `Members` are deleted without their children, so the write fails if a job or an executor
+            // exists.
             let is_emptied = |key: &&NodeKey| key.is_folder() && !matches!(key, NodeKey::Controls | NodeKey::Members);
             let folders: Vec<NodeKey> = level.iter().filter(is_emptied).cloned().collect();
             paths.extend(level.iter().map(|key| self.path(key)));
             level = self.read(&folders).await?.into_iter().flat_map(Found::into_children).collect();
         }
-        let deletes: Vec<_> = paths.into_iter().rev().map(|path| Op::Delete(path, None)).collect();
-        self.store.write(&deletes).await.map(drop).map_err(|error| match error {
+        for key in [NodeKey::Retired, NodeKey::ApplyLock] {
+            if let Some(Found::Data(..)) = self.read(std::slice::from_ref(&key)).await?.pop() {
+                paths.push(self.path(&key));
+            }
+        }
+        let mut ops: Vec<_> = paths.into_iter().rev().map(|path| Op::Delete(path, None)).collect();
+        ops.extend(generation::change(&*self.store, &self.name, |stored| stored + 1).await?);
+        if let Some((retired, _)) = self.get::<Retired>(NodeKey::Retired).await? {
+            let (path, data) = (generation::retired_path(&self.name), encode(&retired));
+            ops.push(match self.inherited_retired().await? {
+                Some(_) => Op::Set(path, data, None),
+                None => Op::Create(path, data, Life::Lasting),
+            });
+        }
+        self.store.write(&ops).await.map(drop).map_err(|error| match error {
             WriteError::Conflict(_) => Error::Unavailable("the namespace changed meanwhile; try again".into()),
             other => Error::Unavailable(other.to_string()),
         })
+    }
+
+    /// Returns the last revisions of deleted jobs, and the version of their node if the namespace has one yet.
+    ///
+    /// Until its own first deletion, a namespace uses those of the deleted namespace that had its name. So a stale page
+    /// of that namespace cannot match a job of this one.
+    pub async fn retired(&self) -> Result<(Retired, Option<Version>), Error> {
+        Ok(match self.get(NodeKey::Retired).await? {
+            Some((retired, version)) => (retired, Some(version)),
+            None => (self.inherited_retired().await?.unwrap_or_default(), None),
+        })
+    }
+
+    async fn inherited_retired(&self) -> Result<Option<Retired>, Error> {
+        let path = generation::retired_path(&self.name);
+        let Some(Found::Data(data, _)) = self.store.read(&[Read::Data(path.clone())]).await?.pop() else {
+            return Ok(None);
+        };
+        decode(&data).map(Some).map_err(|error| Error::Unusable(format!("cannot read {path}: {error}")))
     }
 
     pub fn path(&self, key: &NodeKey) -> String {
         format!("{}{}", self.root, key.path())
     }
 
-    /// Waits out a lost connection, for as long as the session lasts. It asks for as many keys at a time as cannot
-    /// make too large a reply.
+    /// Reads `keys`, in groups that are small enough that no reply can be too large. If the connection is lost, the
+    /// read waits for a new one for as long as the session lasts.
     pub async fn read(&self, mut keys: &[NodeKey]) -> Result<Vec<Found>, Error> {
         let mut found = Vec::with_capacity(keys.len());
         while !keys.is_empty() {
@@ -152,7 +197,8 @@ impl Namespace {
         keys.iter().zip(self.read(keys).await?).map(decode).collect()
     }
 
-    /// Sends `txn` with whatever else is ready. It is queued at once, whether or not the answer is awaited.
+    /// Sends `txn` together with any other transactions that are ready. The transaction is queued at once, even if the
+    /// caller never awaits the answer.
     pub fn commit(&self, txn: Txn) -> impl Future<Output = Result<(), Rejection>> + Send + use<> {
         self.batcher.commit(txn)
     }

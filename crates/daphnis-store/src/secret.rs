@@ -3,21 +3,21 @@
 use std::{fmt, str::FromStr};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use daphnis_model::{
-    layout::{escape, unescape},
-    name::Name,
-};
+use daphnis_model::name::{Name, escape, unescape};
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::{Digest, Sha1};
 use sha2::Sha256;
+
+use crate::generation::FIRST_GENERATION;
 
 const SHORTEST: usize = 16;
 const NAMESPACE_PREFIX: &str = "namespace:";
 const CLUSTER_USER: &str = "daphnis";
 
-/// A cluster's secret, or one namespace's, from which neither the cluster's nor another's can be worked out.
+/// This is the secret of a cluster or of one namespace. A namespace's secret reveals neither the cluster's secret nor
+/// the secret of another namespace.
 ///
-/// During a rotation it has two keys. Both open what is locked, and the first locks what is new.
+/// During a rotation a secret has two keys. Both keys open existing nodes, and the first key locks new nodes.
 #[derive(Clone, PartialEq)]
 pub struct Secret {
     namespace: Option<Name>,
@@ -28,11 +28,11 @@ pub struct Secret {
 #[derive(Clone, PartialEq)]
 struct SecretKey {
     text: String,
-    /// For a namespace's key, how access lists name the cluster's. It opens nothing.
+    /// A namespace's key carries the id that access lists use for the cluster's key. The id itself gives no access.
     cluster_digest: Option<String>,
 }
 
-/// 256 random bits, as text.
+/// Returns 256 random bits as text.
 pub fn random_token() -> std::io::Result<String> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(|error| std::io::Error::other(format!("no randomness: {error}")))?;
@@ -44,20 +44,23 @@ impl Secret {
         Ok(Self { namespace: None, first: SecretKey { text: random_token()?, cluster_digest: None }, second: None })
     }
 
-    /// The one namespace that this secret opens. `None` for the cluster's.
+    /// Returns the one namespace that this secret opens, or `None` for the cluster's secret.
     pub fn namespace(&self) -> Option<&Name> {
         self.namespace.as_ref()
     }
 
-    /// `None` if this is another namespace's secret.
-    pub fn for_namespace(&self, name: &Name) -> Option<Self> {
+    /// Returns the secret of namespace `name`, or `None` if this is another namespace's secret. `generation` is used
+    /// only if this is the cluster's secret.
+    pub fn for_namespace(&self, name: &Name, generation: u32) -> Option<Self> {
         if let Some(own) = &self.namespace {
             return (own == name).then(|| self.clone());
         }
-        let derive = |key: &SecretKey| SecretKey {
-            text: key.derive(&format!("namespace {name}")),
-            cluster_digest: Some(key.digest()),
+        // Secrets that users already hold were derived without a generation.
+        let purpose = match generation {
+            FIRST_GENERATION => format!("namespace {name}"),
+            _ => format!("generation {generation} of namespace {name}"),
         };
+        let derive = |key: &SecretKey| SecretKey { text: key.derive(&purpose), cluster_digest: Some(key.digest()) };
         Some(Self {
             namespace: Some(name.clone()),
             first: derive(&self.first),
@@ -65,22 +68,23 @@ impl Secret {
         })
     }
 
-    /// What a namespace's executors show the server when they send logs. One for each key.
+    /// Returns the tokens that a namespace's executors show the server when they send logs. Each key gives one token.
     pub fn log_tokens(&self) -> Vec<String> {
         self.keys().map(|key| key.derive("logs")).collect()
     }
 
-    /// What opens the metrics of a namespace's executors. One for each key.
+    /// Returns the tokens that give access to the metrics of a namespace's executors. Each key gives one token.
     pub fn metrics_tokens(&self) -> Vec<String> {
         self.keys().map(|key| key.derive("metrics")).collect()
     }
 
-    /// ZooKeeper's `user:password`, for each key. The secret itself never goes over the wire.
+    /// Returns ZooKeeper's `user:password` for each key. The secret itself is never sent over the network.
     pub(crate) fn credentials(&self) -> Vec<String> {
         self.keys().map(SecretKey::credentials).collect()
     }
 
-    /// For each key, the ids that an access list needs for it: the cluster's, and the namespace's if this is one's.
+    /// Returns the ids that an access list needs for each key: the cluster's id and, if this is a namespace's secret,
+    /// the namespace's id.
     pub(crate) fn access_ids(&self) -> Vec<Vec<String>> {
         let ids = |key: &SecretKey| {
             let cluster = key.cluster_digest.iter().map(|digest| format!("{CLUSTER_USER}:{digest}"));
@@ -89,7 +93,7 @@ impl Secret {
         self.keys().map(ids).collect()
     }
 
-    /// The secret as users keep it.
+    /// Returns the secret in the text form that users keep.
     pub fn reveal(&self) -> String {
         let written = self.keys().map(|key| match self.namespace.as_ref().zip(key.cluster_digest.as_ref()) {
             None => key.text.clone(),

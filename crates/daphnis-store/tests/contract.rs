@@ -10,8 +10,8 @@ use daphnis_model::{
     time::WallTime,
     txn::{Found, Life, Op, Rejection, Txn},
 };
+use daphnis_sandbox::{Ensemble, Link, LinkState, PATIENCE};
 use daphnis_store::{Connector, Embedded, Error, Namespace, Read, Secret, Store, WriteError, ZooKeeperOptions};
-use daphnis_testbed::{Ensemble, Link, LinkState, PATIENCE};
 use futures_util::future::join_all;
 use tokio::sync::mpsc;
 
@@ -146,8 +146,12 @@ async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector:
             4 => Op::Check(NodeKey::Tally(Uid(record_index.into())), None),
             _ => Op::Check(NodeKey::Floor, Some(0)),
         };
-        let events =
-            vec![Event { job: name("job"), uid: Uid(1), at: WallTime(record_index.into()), what: What::Deleted {} }];
+        let events = vec![Event {
+            subject: daphnis_model::journal::Subject::Job(name("job")),
+            uid: Uid(1),
+            at: WallTime(record_index.into()),
+            what: What::Deleted {},
+        }];
         space.commit(Txn { ops: vec![guard, Op::put(NodeKey::Record(Uid(1), record_index), Vec::new(), None)], events })
     });
     let results = join_all(commits).await;
@@ -174,7 +178,12 @@ async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector:
 
 async fn writes_that_are_ready_together_share_one_journal_node(connector: &dyn Connector) {
     let space = Namespace::open(&connector.connect().await.unwrap(), &name("group")).await.unwrap();
-    let event = Event { job: name("job"), uid: Uid(1), at: WallTime(0), what: What::Deleted {} };
+    let event = Event {
+        subject: daphnis_model::journal::Subject::Job(name("job")),
+        uid: Uid(1),
+        at: WallTime(0),
+        what: What::Deleted {},
+    };
     let commit = |record_index| {
         space.commit(Txn {
             ops: vec![Op::put(NodeKey::Record(Uid(1), record_index), Vec::new(), None)],
@@ -247,8 +256,9 @@ async fn through_a_link(ensemble: &Ensemble) -> (Link, Arc<dyn Store>, Arc<dyn S
 async fn a_write_whose_reply_is_lost_is_unknown_and_then_seen() {
     let ensemble = Ensemble::start(1).await.unwrap();
     let (link, store, _) = through_a_link(&ensemble).await;
+    store.write(&[create("/tree", "")]).await.unwrap();
     // The link ends one connection with a reset, and the next in order.
-    for path in ["/reset", "/closed"] {
+    for path in ["/tree/reset", "/tree/closed"] {
         link.set(LinkState::LosingReplies { about: path, every: 1 });
         assert!(matches!(store.write(&[create(path, "")]).await, Err(WriteError::Unknown(_))));
         link.set(LinkState::Open);
@@ -280,7 +290,7 @@ async fn nodes_admit_the_cluster_and_their_own_namespace_alone() {
     for team in ["ours", "theirs"] {
         Namespace::open(&cluster, &name(team)).await.unwrap();
     }
-    let derived: Secret = secret.for_namespace(&name("ours")).unwrap().reveal().parse().unwrap();
+    let derived: Secret = secret.for_namespace(&name("ours"), 1).unwrap().reveal().parse().unwrap();
     let ours = ZooKeeperOptions { namespace: Some(name("ours")), ..options(ensemble.hosts(), &derived) }
         .connect()
         .await
@@ -296,6 +306,31 @@ async fn nodes_admit_the_cluster_and_their_own_namespace_alone() {
     }
     let wrong = options(ensemble.hosts(), &Secret::generate().unwrap()).connect().await.err().unwrap();
     assert!(wrong.to_string().contains("refused the secret"), "{wrong}");
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_created_again_has_another_secret_also_after_a_relock() {
+    let ensemble = Ensemble::start(1).await.unwrap();
+    let (secret, team) = (Secret::generate().unwrap(), name("team"));
+    let cluster = options(ensemble.hosts(), &secret);
+    let (first, second) = (cluster.connect().await.unwrap(), cluster.connect().await.unwrap());
+    let joins = async |secret: Secret| {
+        let options = ZooKeeperOptions { namespace: Some(team.clone()), ..options(ensemble.hosts(), &secret) };
+        options.connect().await.is_ok()
+    };
+    let old = Namespace::open(&first, &team).await.unwrap().secret(&secret).await.unwrap();
+    assert!(joins(old.clone()).await);
+
+    Namespace::open(&second, &team).await.unwrap().remove().await.unwrap();
+    assert_eq!(Namespace::list(&*first).await.unwrap(), []);
+    let new = Namespace::open(&first, &team).await.unwrap().secret(&secret).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(
+            [joins(old.clone()).await, joins(new.clone()).await, joins(secret.clone()).await],
+            [false, true, true]
+        );
+        cluster.relock().await.unwrap();
+    }
 }
 
 #[tokio::test]

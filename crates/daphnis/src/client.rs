@@ -5,8 +5,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use anyhow::{Context, Result, anyhow, bail};
 use daphnis_model::{
     api::{Apply, Change, Failure},
-    layout::escape,
-    name::Name,
+    name::{Name, escape},
 };
 use reqwest::{Certificate, Method, RequestBuilder, StatusCode, Url, header};
 use serde::{Serialize, de::DeserializeOwned};

@@ -53,7 +53,7 @@ pub fn read_jobs(paths: &[PathBuf], global: &Global) -> Result<Jobs> {
     {
         bail!("the jobs are for namespace `{ours}`, but --namespace or DAPHNIS_NAMESPACE says `{theirs}`");
     }
-    let now = jiff::Timestamp::now().as_millisecond();
+    let now = daphnis_clock::wall();
     for (name, _) in file.jobs.iter().filter(|(_, job)| job.schedule.is_some() && job.next_fire(now).is_none()) {
         crate::output::advise(format!("note: the schedule of `{name}` has no more fires"));
     }

@@ -3,80 +3,16 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, Subcommand, ValueEnum};
 use daphnis_import::{CrontabForm, CrontabOptions, Format, Imported, Options};
-use daphnis_model::{count, limits::JOB_FILE_BYTES, name::Name, time::Zone};
+use daphnis_model::{count, limits::JOB_FILE_BYTES, time::Zone};
 
-use crate::{cli::Global, output};
-
-#[derive(Args)]
-pub struct Import {
-    #[command(subcommand)]
-    scheduler: Scheduler,
-    /// Print the jobs even if something cannot be carried over
-    #[arg(long, global = true)]
-    allow_lossy: bool,
-}
-
-#[derive(Subcommand)]
-enum Scheduler {
-    /// From Saturn's workbook, the JSON of its allJobs, or its ZooKeeper
-    Saturn {
-        /// A file, - or zk://HOSTS/NAMESPACE. ZooKeeper's user:password goes in DAPHNIS_IMPORT_DIGEST
-        source: String,
-        #[command(flatten)]
-        java: Java,
+use crate::{
+    cli::{
+        Global,
+        import::{Form, Import, Java, Scheduler},
     },
-    /// From ElasticJob's ZooKeeper, a job's config, or Spring Boot's application.yml
-    Elasticjob {
-        /// A file, - or zk://HOSTS/NAMESPACE. ZooKeeper's user:password goes in DAPHNIS_IMPORT_DIGEST
-        source: String,
-        #[command(flatten)]
-        java: Java,
-        /// The class of a Java job whose config names none
-        #[arg(long)]
-        class: Option<String>,
-        /// The zone of jobs that name none [default: this host's]
-        #[arg(long, value_name = "ZONE")]
-        timezone: Option<Zone>,
-    },
-    /// From a crontab, a user's or the system's
-    Crontab {
-        /// A file, or - for standard input
-        source: String,
-        /// Pin the jobs to the executor of this name
-        #[arg(long, value_name = "EXECUTOR")]
-        host: Option<Name>,
-        /// Whether the lines have a user column [default: told from the file]
-        #[arg(long)]
-        form: Option<Form>,
-        /// Run the jobs of a user's crontab as this user
-        #[arg(long, conflicts_with = "form")]
-        user: Option<String>,
-        /// Send here what cron mailed to accounts on the host
-        #[arg(long, value_name = "ADDRESS")]
-        mailto: Option<String>,
-        /// The zone of jobs with no CRON_TZ [default: this host's]
-        #[arg(long, value_name = "ZONE")]
-        timezone: Option<Zone>,
-    },
-}
-
-#[derive(Args)]
-struct Java {
-    /// The folder with the Java jobs' jars, on the executors [default: ./app]
-    #[arg(long, value_name = "DIR")]
-    app: Option<String>,
-    /// The whole command that starts the worker of Java jobs
-    #[arg(long, value_name = "COMMAND", conflicts_with = "app")]
-    worker: Option<String>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Form {
-    User,
-    System,
-}
+    output,
+};
 
 pub async fn run(global: &Global, Import { scheduler, allow_lossy }: Import) -> Result<()> {
     let mut imported = read(scheduler).await?;

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use cli::{Cli, Command, LogFormat};
-use daphnis_testbed::witness;
+use daphnis_sandbox::witness;
 
 // A busy executor spends a quarter of its time in the C library's allocator.
 #[global_allocator]

@@ -7,8 +7,7 @@ use daphnis_model::{
     schedule::Schedule,
     time::{Zone, parse_instant, to_the_second},
 };
-use daphnis_store::Secret;
-use jiff::Timestamp;
+use daphnis_store::{FIRST_GENERATION, Secret};
 
 use crate::{
     cli::{Cli, Global, Offline, Usage},
@@ -17,10 +16,10 @@ use crate::{
 
 pub fn run(global: &Global, command: Offline) -> Result<()> {
     match command {
-        Offline::Secret { secret_file, metrics } => {
-            let text = match global.namespace.is_none() && !metrics {
+        Offline::Secret { secret_file, metrics, generation } => {
+            let text = match global.namespace.is_none() && !metrics && generation.is_none() {
                 true => Secret::generate()?.reveal(),
-                false => derive(global, secret_file.as_deref(), metrics)?,
+                false => derive(global, secret_file.as_deref(), metrics, generation.unwrap_or(FIRST_GENERATION))?,
             };
             if global.json { output::json(&text) } else { output::print(text) }
         }
@@ -54,20 +53,19 @@ pub fn run(global: &Global, command: Offline) -> Result<()> {
     }
 }
 
-fn derive(global: &Global, secret_file: Option<&std::path::Path>, metrics: bool) -> Result<String> {
+fn derive(global: &Global, secret_file: Option<&std::path::Path>, metrics: bool, generation: u32) -> Result<String> {
     let given = files::read_secret(secret_file)
         .context("this is derived from the cluster's secret (for a new one, give no namespace)")?;
     let name = global.namespace.clone().or(given.namespace().cloned()).unwrap_or_else(|| global.namespace());
     let secret = given
-        .for_namespace(&name)
+        .for_namespace(&name, generation)
         .context("the secret given is another namespace's; deriving one takes the cluster's")?;
     Ok(if metrics { secret.metrics_tokens().into_iter().take(1).collect() } else { secret.reveal() })
 }
 
 fn next(global: &Global, expression: &str, zone: &Zone, after: Option<&str>, count: u32) -> Result<()> {
     let schedule: Schedule = expression.parse().map_err(|problem: String| anyhow!(problem))?;
-    let after =
-        after.map_or(Ok(Timestamp::now().as_millisecond()), |after| parse_instant(after, zone)).map_err(Usage)?;
+    let after = after.map_or(Ok(daphnis_clock::wall()), |after| parse_instant(after, zone)).map_err(Usage)?;
     let fires: Vec<_> = schedule.fires(zone, after).take(count as usize).collect();
     if fires.len() < count as usize {
         output::advise("note: the schedule has no more fires");

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use comfy_table::{Table, presets};
-use daphnis_model::time::{MINUTE, SECOND, Span};
+use daphnis_model::time::{MINUTE, SECOND, Span, WallTime};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -85,7 +85,7 @@ pub fn time(at: Option<Timestamp>) -> String {
 /// How long something took, or has taken so far.
 pub fn elapsed(started: Option<Timestamp>, ended: Option<Timestamp>) -> String {
     or_dash(started.map(|started| {
-        match ended.unwrap_or_else(Timestamp::now).as_millisecond() - WallTime::from(started) {
+        match ended.map_or_else(daphnis_clock::wall, WallTime::from) - WallTime::from(started) {
             millis @ ..SECOND => format!("{}ms", millis.max(0)),
             millis @ ..MINUTE => format!("{:.1}s", millis as f64 / 1000.0),
             millis => Span(millis / SECOND * SECOND).to_string(),

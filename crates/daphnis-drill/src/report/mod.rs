@@ -9,7 +9,7 @@ use daphnis_model::{
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde::Serialize;
 
-use crate::{Finding, Options, Scenario, rig::SHARDS};
+use crate::{Finding, Options, Scenario, jobs::SHARDS};
 
 pub const COLUMNS: [&str; 9] =
     ["Scenario", "Result", "Session", "Faults", "Failover", "Fires due", "Overlaps", "Lost fires", "Leftovers"];
@@ -56,7 +56,7 @@ impl Report {
         Self {
             version: env!("CARGO_PKG_VERSION"),
             host: nix::unistd::gethostname().map(|name| name.to_string_lossy().into()).unwrap_or_default(),
-            started_at: to_the_second(daphnis_testbed::now()),
+            started_at: to_the_second(daphnis_sandbox::now()),
             zookeeper: options.zookeeper.clone(),
             seed: options.scenarios.contains(&Scenario::Random).then_some(options.seed),
             is_interrupted: false,

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use daphnis_model::time::{Millis, SECOND, WallTime};
-use daphnis_testbed::witness::Spell;
+use daphnis_model::time::{SECOND, WallTime};
+use daphnis_sandbox::witness::Spell;
 use maud::{Markup, html};
 
 use crate::{
     Finding,
-    rig::{BATCH, LONG, SHARDS, TICK},
+    jobs::{BATCH, LONG, SHARDS, TICK},
 };
 
 /// Told apart with any kind of colour vision.

@@ -1,12 +1,14 @@
 //! Keeps the shards that an executor owns or holds in step with their records.
 //!
-//! Whatever happens only marks a shard for a visit. The visit looks at the shard as it is now.
+//! An event only marks a shard for a visit. The visit then decides from the current state of the shard.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
     alert::AlertEvent,
+    cause::Reason,
     encode,
+    explanation::AlertDetail,
     fleet::{Member, MemberId},
     journal::{Event, What},
     layout::NodeKey,
@@ -17,24 +19,24 @@ use daphnis_model::{
     txn::{Found, Op, Rejection, Txn},
 };
 
-use super::{
-    catalog::Catalog,
-    holders::{Holders, Presence},
-    io::{Effect, Halt, Io, Now, Writer},
-    peers::Peers,
-    profile::Profile,
-    registry::Registry,
-    slots::{Slots, Ticket},
-    takeover::{self, Countdown, Takeover},
-};
 use crate::{
     Job,
+    clock::Now,
+    executor::{
+        catalog::Catalog,
+        holders::{Holders, Presence},
+        io::{Effect, Halt, Io, ShardId, Writer},
+        peers::Peers,
+        profile::Profile,
+        registry::Registry,
+        slots::{Slots, Ticket},
+    },
     recovery::Note,
-    shard::{self, Ending, Fate, Situation, SlotKind, Stored, Verdict},
+    shard,
+    shard::{Ending, Fate, Situation, SlotKind, Stored, Verdict},
+    takeover,
+    takeover::{Countdown, Takeover},
 };
-
-/// A job and one of its record indexes.
-pub(super) type ShardId = (Name, u32);
 
 /// Why an executor looks after a shard.
 #[derive(Clone, Copy)]
@@ -44,19 +46,20 @@ pub(super) enum Duty {
     Tended,
 }
 
-/// What a visit needs to know of the rest of the node.
+/// This is what a visit needs to know about the rest of the executor.
 pub(super) struct Context<'a> {
     pub me: &'a MemberId,
-    /// Who this executor was in its earlier sessions.
+    /// These are the member ids that this executor had in its earlier sessions.
     pub former: &'a BTreeSet<MemberId>,
     pub catalog: &'a Catalog,
     pub now: Now,
     pub has_lease: bool,
-    /// Neither drained nor leaving.
+    /// The executor takes work while it is neither drained nor leaving.
     pub takes_work: bool,
-    /// The monotonic time until which others, who may have been cut off as this executor was, get to come back.
+    /// Takeovers wait until this monotonic time. Other executors may have been cut off as this one was, and they need
+    /// time to come back.
     pub takeovers_from: Monotonic,
-    /// As in [`Situation`].
+    /// This has the same meaning as in [`Situation`].
     pub session_timeout: Option<Millis>,
 }
 
@@ -68,15 +71,16 @@ impl Context<'_> {
 
 #[derive(Default)]
 struct Cell {
-    /// A shard is briefly on two pages while they are rewritten.
+    /// This is a count, because a shard is briefly on two pages while the pages are rewritten.
     placed: u8,
     tended: u8,
     owned_since: Option<WallTime>,
     uid: Option<Uid>,
     record: Sync,
-    /// The slot set aside for a claim, from before it is sent until it has started or is known to have failed.
+    /// This slot is reserved from before a claim is sent until its attempt has started or the claim is known to have
+    /// failed.
     reserved: Option<SlotKind>,
-    /// A claim that was noted on this host before it was sent.
+    /// This claim was noted on this host before it was sent.
     noted: Option<AttemptId>,
     attempt: Option<AttemptId>,
     countdown: Option<Countdown>,
@@ -92,7 +96,7 @@ enum Sync {
     Unread,
     Reading,
     Known(Box<Stored>),
-    /// What the record will be if the write commits.
+    /// A write is in flight. The record will have this value if the write commits.
     Writing(Box<Stored>),
 }
 
@@ -100,7 +104,8 @@ pub(super) struct Agent {
     cells: BTreeMap<ShardId, Cell>,
     due: BTreeSet<ShardId>,
     timers: BTreeSet<(WallTime, ShardId)>,
-    /// Ends of waits for vanished holders, on the monotonic clock. One that is no longer needed only costs a visit.
+    /// The waits for vanished holders end at these monotonic times. An entry that is no longer needed only costs a
+    /// visit.
     takeovers: BTreeSet<(Monotonic, ShardId)>,
     holders: Holders,
     slots: Slots,
@@ -131,14 +136,15 @@ impl Agent {
             Duty::Tended => &mut cell.tended,
         };
         *count = if on { count.saturating_add(1) } else { count.saturating_sub(1) };
-        // The last owner may have written since it was read.
+        // The last owner may have written the record since this executor read it.
         if on && matches!(cell.record, Sync::Known(_)) && cell.attempt.is_none() {
             cell.record = Sync::Unread;
         }
         self.due.insert(key);
     }
 
-    /// Shards are placed with one session, so a new one starts with none. Running attempts stay.
+    /// Forgets the placement, because shards are placed with one session and a new session starts with none. Running
+    /// attempts stay.
     pub fn begin_new_session(&mut self) {
         self.cells.values_mut().for_each(|cell| (cell.placed, cell.tended) = (0, 0));
         self.registry.begin_new_session();
@@ -153,7 +159,8 @@ impl Agent {
         self.keys_of(job).next().is_some()
     }
 
-    /// Tending a shard runs nothing here.
+    /// Returns whether a shard of `job` is placed or has an attempt here. A tended shard runs nothing, so it does not
+    /// count.
     pub fn runs_shards_of(&self, job: &Name) -> bool {
         self.keys_of(job).filter_map(|key| self.cells.get(key)).any(|cell| cell.placed > 0 || cell.attempt.is_some())
     }
@@ -171,12 +178,12 @@ impl Agent {
         self.slots.queued()
     }
 
-    /// Nothing runs, and no outcome or claim is waiting to be stored.
+    /// Returns whether nothing runs, and no outcome or claim is waiting to be stored.
     pub fn is_at_rest(&self) -> bool {
         self.registry.is_empty() && self.cells.values().all(|cell| cell.reserved.is_none())
     }
 
-    /// How long until the next timer.
+    /// Returns the time until the next timer is due.
     pub fn sleep_for(&self, now: Now) -> Option<Millis> {
         let takeover = self.takeovers.first().map(|(at, _)| *at - now.monotonic);
         self.timers.first().map(|(at, _)| *at - now.wall).into_iter().chain(takeover).min()
@@ -237,7 +244,10 @@ impl Agent {
         match ending.verdict {
             // The fault of an unhealthy executor is not about this job, and ends when the executor is healthy again.
             Verdict::NotStarted if self.profile.member().unhealthy.is_none() => {
-                let reason = ending.message.as_deref().unwrap_or_default();
+                let reason = match &ending.message {
+                    Some(Reason::CannotStart { problem: text } | Reason::Message { text }) => text,
+                    _ => "",
+                };
                 self.profile.note_start_failure(&item.shard.0, item.revision, reason, now.monotonic);
             }
             Verdict::Succeeded | Verdict::Failed => self.profile.clear_start_failure(&item.shard.0),
@@ -248,7 +258,7 @@ impl Agent {
         self.due.insert(item.shard.clone());
     }
 
-    /// Jobs that the shards due for a visit belong to.
+    /// Returns the jobs of the shards that are due for a visit.
     pub fn jobs_due(&self) -> impl Iterator<Item = &Name> {
         self.due.iter().map(|(job, _)| job)
     }
@@ -362,7 +372,7 @@ impl Agent {
         }
     }
 
-    /// Writes a change to the record's attempt that is no transition of the shard.
+    /// Writes a change to the record's attempt that is not a transition of the shard.
     fn amend(
         job: &Job,
         key: &ShardId,
@@ -378,14 +388,13 @@ impl Agent {
             let was_awaited = attempt.wait.is_some();
             change(attempt);
             if attempt.unkillable && attempt.wait.is_some() && !was_awaited {
-                let detail = format!(
-                    "on {}, a process cannot be killed; the shard starts nothing else until it is gone",
-                    attempt.holder.name
-                );
-                let (run, shard) = (Some(work.run), Some(job.origin(work.run, work.order).shard(key.1)));
+                let shard = job.origin(work.run, work.source).shard(key.1);
+                let detail = AlertDetail::Unkillable { shard, executor: attempt.holder.name.clone() };
+                let (run, shard) = (Some(work.run), None);
                 let alarm =
                     job.event(context.now.wall, What::Alarm { event: AlertEvent::Unkillable, run, shard, detail });
-                // An alarm needs an id of its own, and a holder has at most one attempt with this record index and fence.
+                // An alarm needs an id of its own, and a holder has at most one attempt with this record index and
+                // fence.
                 let id =
                     attempt.holder.incarnation.0 ^ alarm.uid.0 ^ (u128::from(key.1) << 64 | u128::from(attempt.fence));
                 txn.events.push(Event { uid: Uid(id), ..alarm });
@@ -432,7 +441,8 @@ impl Agent {
             }
             return;
         }
-        // Also when the claim's reply was lost: what the record shows and the registry lacks has never started.
+        // This also covers a claim whose reply was lost. An attempt that is in the record but not in the registry has
+        // never started.
         let kind = *cell.reserved.get_or_insert_with(|| {
             self.slots.take(SlotKind::Ordinary);
             SlotKind::Ordinary
@@ -451,7 +461,7 @@ impl Agent {
 
     fn forget_attempt(&mut self, id: AttemptId, io: &mut Io) {
         if self.registry.item(id).is_some_and(|item| item.ending.is_none()) {
-            // Only an executor that has been declared dead has a running attempt taken from it.
+            // A running attempt is taken from an executor only if that executor has been declared dead.
             io.emit(Effect::Exit(super::Exit::Expelled));
         }
         self.registry.remove(id);
@@ -528,11 +538,11 @@ impl Agent {
             let id = *cell.noted.insert(AttemptId { job: job.control.uid, record_index: key.1, fence: claim.fence });
             io.emit(Effect::Keep(Note::Claiming(id)));
         }
-        // That an attempt is over holds whatever the job has become, and its record cannot have been removed.
+        // The end of an attempt is true however the job has changed, and the attempt's record cannot have been removed.
         let only_ends = cell.attempt.is_some()
             && !step.record.is_busy()
             && record.waiting.is_empty()
-            && (step.record.fire, step.record.order) == (record.fire, record.order);
+            && (step.record.fire, step.record.last_trigger) == (record.fire, record.last_trigger);
         let mut txn = step.txn(job, key.1, *version);
         txn.ops.retain(|op| !(only_ends && matches!(op, Op::Check(..))));
         Self::write(key, txn, (step.record, *version), context, io)
@@ -559,7 +569,7 @@ impl Agent {
     }
 }
 
-/// A record as read: `None` if it has never been written.
+/// Decodes a record that was read. The result is `None` if the record has never been written.
 pub(super) fn decode_record(key: &NodeKey, found: &Found, io: &mut Io) -> Result<Option<Stored>, ()> {
     Ok(io.decode(key, found)?.map(|(record, version)| (record, Some(version))))
 }

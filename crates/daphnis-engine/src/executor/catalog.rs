@@ -1,17 +1,16 @@
-//! The jobs that a node follows. A job changes only as a whole, once its definitions have been read.
+//! The catalog holds the jobs that an executor follows. A job changes only as a whole, once its definitions have been
+//! read.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use daphnis_model::{
     control::Control,
-    job::JobSpec,
     layout::NodeKey,
     name::{Name, Uid},
-    txn::{Found, Version},
+    txn::Found,
 };
 
-use super::io::Io;
-use crate::Job;
+use crate::{Job, executor::io::Io, loader::Loader};
 
 #[derive(Default)]
 pub(super) struct Catalog {
@@ -22,13 +21,7 @@ pub(super) struct Catalog {
 #[derive(Default)]
 struct Entry {
     job: Option<Box<Job>>,
-    staged: Option<Box<Staged>>,
-}
-
-struct Staged {
-    control: Control,
-    version: Version,
-    definitions: BTreeMap<u32, Arc<JobSpec>>,
+    staged: Option<Box<Loader>>,
 }
 
 impl Catalog {
@@ -36,7 +29,7 @@ impl Catalog {
         self.followed.get(name)?.job.as_deref()
     }
 
-    /// The job, unless a newer version may be on its way: a write based on it would be wasted.
+    /// Returns the job, unless a newer version may be on its way. A write based on the old version would be wasted.
     pub fn fresh(&self, name: &Name, io: &Io) -> Option<&Job> {
         self.job(name).filter(|_| !self.is_loading(name, io))
     }
@@ -67,7 +60,8 @@ impl Catalog {
 
     pub fn forget(&mut self, name: &Name) {
         let Some(entry) = self.followed.remove(name) else { return };
-        for control in entry.job.iter().map(|job| &job.control).chain(entry.staged.iter().map(|staged| &staged.control))
+        for control in
+            entry.job.iter().map(|job| &job.control).chain(entry.staged.iter().map(|staged| staged.control()))
         {
             self.names.remove(&control.uid);
         }
@@ -81,36 +75,27 @@ impl Catalog {
             _ => return None,
         };
         let entry = self.followed.get_mut(&name)?;
-        if let NodeKey::Definition(uid, revision) = key {
-            // One that is missing was pruned, and the watch on the control node is about to say so.
+        if matches!(key, NodeKey::Definition(..)) {
+            // A missing definition was pruned, and the watch on the control node will soon report that change.
             let (spec, _) = io.decode(key, found).ok()??;
-            entry.staged.as_mut().filter(|staged| staged.control.uid == *uid)?.definitions.insert(*revision, spec);
+            entry.staged.as_mut()?.add(key, spec);
         } else {
             let read = io.decode::<Control>(key, found).ok()?;
             let uid = read.as_ref().map(|(control, _)| control.uid);
-            let staged = entry.staged.take();
             let outdated = entry.job.take_if(|job| Some(job.control.uid) != uid).map(|job| job.control.uid);
-            for old in outdated.into_iter().chain(staged.iter().map(|staged| staged.control.uid)) {
+            for old in outdated.into_iter().chain(entry.staged.take().map(|staged| staged.control().uid)) {
                 self.names.remove(&old);
             }
             let Some((control, version)) = read else { return Some(name) };
             self.names.insert(control.uid, name.clone());
-            let mut definitions = staged
-                .filter(|staged| Some(staged.control.uid) == uid)
-                .map(|staged| staged.definitions)
-                .unwrap_or_default();
-            if let Some(job) = &entry.job {
-                definitions.extend(job.older.clone());
-                definitions.insert(job.control.current.revision, job.spec.clone());
-            }
-            for revision in control.revisions().into_iter().filter(|revision| !definitions.contains_key(revision)) {
-                io.read(NodeKey::Definition(control.uid, revision));
-            }
-            entry.staged = Some(Box::new(Staged { control, version, definitions }));
+            let loader = Loader::new(&name, control, version, entry.job.as_deref());
+            loader.missing().for_each(|definition| io.read(definition));
+            entry.staged = Some(Box::new(loader));
         }
-        let Staged { control, version, definitions } = entry.staged.as_deref()?;
-        let job = Job::assemble(&name, control, *version, |revision| definitions.get(&revision).cloned())?;
-        (entry.job, entry.staged) = (Some(Box::new(job)), None);
-        Some(name)
+        match entry.staged.take()?.finish() {
+            Ok(job) => entry.job = Some(Box::new(job)),
+            Err(unfinished) => entry.staged = Some(unfinished),
+        }
+        entry.staged.is_none().then_some(name)
     }
 }

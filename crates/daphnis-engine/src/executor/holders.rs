@@ -1,16 +1,17 @@
-//! Other executors that hold an attempt of a shard that this one owns.
+//! Tracks the other executors that hold an attempt of a shard that this executor owns.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{fleet::MemberId, layout::NodeKey};
 
-use super::{agent::ShardId, io::Io};
+use crate::executor::io::{Io, ShardId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Presence {
     Unknown,
     Alive,
-    /// Read after the record that names the holder. An incarnation never comes back.
+    /// The holder was found missing after the record that names it was read. This is final, because an incarnation
+    /// never comes back.
     Vanished,
 }
 

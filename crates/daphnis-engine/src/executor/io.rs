@@ -1,4 +1,4 @@
-//! What a node is told, and what it asks for.
+//! Defines the inputs that an executor receives and the effects that it asks for.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,7 +13,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, StopCause},
-    time::{Millis, Monotonic, WallTime},
+    time::{Millis, Monotonic, Span, WallTime},
     txn::{Found, Rejection, Txn, Version},
 };
 use serde::de::DeserializeOwned;
@@ -22,12 +22,8 @@ use crate::{recovery::Note, shard::Ending};
 
 const KEYS_PER_READ: usize = 1000;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    pub wall: WallTime,
-    /// Never steps, and counts suspend.
-    pub monotonic: Monotonic,
-}
+/// A job and one of its record indexes.
+pub(super) type ShardId = (Name, u32);
 
 /// An executor's registration with the store, in one session.
 #[derive(Clone, Debug)]
@@ -44,11 +40,11 @@ pub struct Registration {
 pub enum Input {
     /// The session is still alive, on a connection that was opened after this monotonic time.
     Connected(Monotonic),
-    /// The last session has ended, and this is the new one. No request of the last is answered any more.
+    /// The last session has ended, and this is the new one. Requests of the last session get no more answers.
     Rejoined(Registration),
-    /// Why this executor can start nothing, or `None` once it can again.
+    /// This says why the executor can start nothing. It is `None` once the executor can start attempts again.
     Health(Option<String>),
-    /// The answer to [`Effect::Read`], in its order.
+    /// This answers [`Effect::Read`], with the results in the same sequence as the keys.
     Read(Vec<Found>),
     Committed(u64, Result<(), Rejection>),
     /// The answer to [`Effect::Renew`]: the store's clock at the write.
@@ -61,56 +57,76 @@ pub enum Input {
     /// A process of the attempt has survived the kill.
     Unkillable(AttemptId),
     Ended(AttemptId, Ending),
-    /// Finish what is running, then exit.
+    /// The executor has to let its running attempts finish, and then exit.
     Drain,
-    /// End what is running, then exit.
+    /// The executor has to end its running attempts, and then exit.
     Quit,
 }
 
 #[derive(Debug)]
 pub enum Effect {
-    /// One at a time. It is tried until it succeeds, and sees every write whose reply came, or failed to, before it.
+    /// Only one read is in flight at a time, and it is retried until it succeeds. It sees every write whose reply
+    /// arrived, or was lost, before the read.
     Read(Vec<NodeKey>),
     Commit(u64, Txn),
-    /// A write to send at once, outside any batch.
+    /// This write has to be sent at once, outside any batch.
     Renew(Txn),
     Watch(NodeKey),
     Unwatch(NodeKey),
     Start(Box<Launch>),
     Halt(AttemptId, Halt),
-    /// On the monotonic clock: when keepers kill their attempts, each later by its lease extension, and when the supervisor
-    /// kills the executor.
+    /// Keepers kill their attempts at `attempts`, plus each attempt's lease extension. The supervisor kills the
+    /// executor at `executor`. Both times are on the monotonic clock.
     Deadlines {
         attempts: Monotonic,
         executor: Monotonic,
     },
-    /// A job with a handler has shards here, in this state, or has none any more.
+    /// A job with a handler has shards here and is in this state. `None` means that it no longer has shards here.
     Handlers(Name, Option<HandlerJob>),
-    /// To keep on this host, for whoever cleans up if the executor dies.
+    /// This note has to be kept on the host, for the process that cleans up if the executor dies.
     Keep(Note),
     /// The executor is no longer registered. It has to end its session and register in a new one.
     Rejoin,
-    Notice(String),
+    Notice(Notice),
     Exit(Exit),
 }
 
-/// Ways to end an attempt, from the gentlest up.
+/// Something that belongs in the executor's log.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Notice {
+    LeaseLapsed,
+    LeaseRenewed,
+    ClockAgrees,
+    ClockBehind(Span),
+    ClockAhead(Span),
+    /// The host's clock is so far ahead that the executor schedules by the store's.
+    ClockIgnored(Span),
+    WritesRefused {
+        reason: String,
+    },
+    Unreadable {
+        key: NodeKey,
+        error: String,
+    },
+}
+
+/// These are the ways to end an attempt, with the gentlest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Halt {
-    /// Both hooks, and the grace.
+    /// The attempt gets both hooks and its grace period.
     Ladder(StopCause),
-    /// The kill at once, then `post_force_stop`.
+    /// The attempt is killed at once, and then `post_force_stop` runs.
     Hurry,
-    /// The lease has lapsed: the polite signal, the kill after this long, and no hooks.
+    /// The lease has lapsed. The attempt gets the polite signal and is killed after this long. No hooks run.
     Interrupt(Millis),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
     Drained,
-    /// Drained, and to be started again.
+    /// The executor has drained and has to be started again.
     Restart,
-    /// It was declared dead, and an attempt that still runs here has been taken from it.
+    /// The executor was declared dead, and an attempt that still runs here has been taken from it.
     Expelled,
 }
 
@@ -123,7 +139,7 @@ pub struct HandlerJob {
     pub lease_extension: Millis,
 }
 
-/// All that an attempt is given.
+/// A launch holds everything that an attempt is given.
 #[derive(Clone, Debug)]
 pub struct Launch {
     pub id: AttemptId,
@@ -138,15 +154,15 @@ pub struct Launch {
     pub param: String,
     pub attempt: u32,
     pub checkpoint: Option<Blob>,
-    /// It is already stopped, so only `post_force_stop` runs.
+    /// The attempt is already stopped, so only `post_force_stop` runs.
     pub stopped: Option<StopCause>,
-    /// How long it may run on after the executor's lease has lapsed.
+    /// The attempt may keep running for this long after the executor's lease has lapsed.
     pub lease_extension: Millis,
-    /// A handler is not to share its worker.
+    /// The handler must not share its worker.
     pub own_worker: bool,
 }
 
-/// Who made a write, and so who hears how it went.
+/// Names the part of the executor that made a write, so that the result goes back to that part.
 #[derive(Clone, Debug)]
 pub(super) enum Writer {
     Shard(Name, u32),
@@ -177,7 +193,8 @@ impl Io {
         self.wanted.insert(key);
     }
 
-    /// Whether an answer for `key` is still to come. While an answer is handed out, whether a newer one is.
+    /// Returns whether an answer for `key` is still to come. While one answer is being handled, this says whether a
+    /// newer one will follow.
     pub fn is_reading(&self, key: &NodeKey) -> bool {
         self.wanted.contains(key) || self.reading.contains(key)
     }
@@ -205,7 +222,7 @@ impl Io {
         self.writers.remove(&id)
     }
 
-    /// Asks a new session for the reads and watches of the last. Returns the writes that were never answered.
+    /// Repeats the reads and watches of the last session in a new one. Returns the writes that were never answered.
     pub fn restart(&mut self) -> Vec<Writer> {
         self.effects.retain(|effect| {
             !matches!(effect, Effect::Commit(..) | Effect::Watch(_) | Effect::Unwatch(_) | Effect::Rejoin)
@@ -243,7 +260,9 @@ impl Io {
 
     /// A node that cannot be understood is reported, and harms nothing but what depends on it.
     pub fn decode<T: DeserializeOwned>(&mut self, key: &NodeKey, found: &Found) -> Result<Option<(T, Version)>, ()> {
-        found.decode().map_err(|error| self.emit(Effect::Notice(format!("cannot read {}: {error}", key.path()))))
+        found.decode().map_err(|error| {
+            self.emit(Effect::Notice(Notice::Unreadable { key: key.clone(), error: error.to_string() }))
+        })
     }
 
     pub fn flush(&mut self) -> Vec<Effect> {

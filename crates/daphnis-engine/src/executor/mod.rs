@@ -1,6 +1,6 @@
-//! One executor process, less its I/O. The real executor and the simulator both drive this.
+//! This is one executor process without its I/O. The real executor and the simulator both drive it.
 //!
-//! Tell it what happened with [`StateMachine::handle`], then call [`StateMachine::advance`] and carry out the effects.
+//! Pass each input to [`StateMachine::handle`], then call [`StateMachine::advance`] and carry out the effects.
 
 mod agent;
 mod catalog;
@@ -11,7 +11,6 @@ mod peers;
 mod profile;
 mod registry;
 mod slots;
-mod takeover;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,25 +26,26 @@ use daphnis_model::{
     time::{MINUTE, Millis, Monotonic, NOTABLE_SKEW, SECOND, Span},
     txn::{Found, Op, Rejection},
 };
-pub use io::{Effect, Exit, Halt, HandlerJob, Input, Launch, Now, Registration};
+pub use io::{Effect, Exit, Halt, HandlerJob, Input, Launch, Notice, Registration};
 use io::{Io, Writer};
 use leader::Leader;
 pub use profile::KEEP_AWAY;
 
 use crate::{
-    clock::{ClockGuard, TRUSTED_LEAD},
+    clock::{ClockGuard, Now, TRUSTED_LEAD},
     lease::Lease,
     shard,
 };
 
 /// How long an executor that was told to quit waits for the store to take its last outcomes.
 const LAST_WRITES: Millis = 3 * SECOND;
-/// After an outage, the others get this long to come back and store their outcomes, or half a session timeout.
+/// After an outage, other executors get time to come back and store their outcomes. They get this long or half a
+/// session timeout, whichever is shorter.
 const RETURN_WAIT: Millis = 10 * SECOND;
 
 pub struct Config {
     pub registration: Registration,
-    /// As registered.
+    /// This is the member as it was registered.
     pub member: Member,
     pub drain_timeout: Option<Millis>,
     /// The store is in another process. If it is not, there are no outages, and no attempt needs to outlive one.
@@ -54,19 +54,19 @@ pub struct Config {
 
 pub struct StateMachine {
     me: MemberId,
-    /// Who it was in its earlier sessions.
+    /// These are the member ids that this executor had in its earlier sessions.
     former: BTreeSet<MemberId>,
     drain_timeout: Option<Millis>,
     has_remote_store: bool,
-    /// The namespace's. `None` until read.
+    /// This is the level of the namespace. It is `None` until it has been read.
     level: Option<Level>,
     io: Io,
     catalog: Catalog,
     agent: Agent,
     pages: BTreeMap<u32, Page>,
-    /// As last told to the workers.
+    /// This is the state of each handler job as it was last sent to the workers.
     handler_jobs: BTreeMap<Name, HandlerJob>,
-    /// `None` until read.
+    /// This is `None` until it has been read from the store.
     is_drained: Option<bool>,
     /// The member before this one in the latch.
     predecessor: Option<MemberId>,
@@ -80,14 +80,15 @@ pub struct StateMachine {
     deadlines: (Monotonic, Monotonic),
     clock: ClockGuard,
     reported_skew: Millis,
-    /// Every shard may be refused every second, which would flood the log.
+    /// Refusals are not logged again before this time. Every shard may be refused every second, which would flood the
+    /// log.
     next_refusal_notice: Monotonic,
     leaving: Option<Leaving>,
 }
 
 struct Leaving {
     exit: Exit,
-    /// How attempts are ended, and from when.
+    /// This says how attempts are ended, and from which time.
     halt: Option<(Halt, Monotonic)>,
     give_up_at: Option<Monotonic>,
 }
@@ -129,12 +130,12 @@ impl StateMachine {
         }
     }
 
-    /// What it says of itself.
+    /// Returns what this executor publishes about itself.
     pub fn member(&self) -> &Member {
         self.agent.profile.member()
     }
 
-    /// Nothing runs, and no outcome is waiting to be stored.
+    /// Returns whether nothing runs and no outcome is waiting to be stored.
     pub fn is_at_rest(&self) -> bool {
         self.agent.is_at_rest()
     }
@@ -143,12 +144,12 @@ impl StateMachine {
         self.leader.is_some()
     }
 
-    /// When attempts are ended unless the lease is renewed, on the monotonic clock.
+    /// Returns the monotonic time at which attempts are ended unless the lease is renewed.
     pub fn lease_lapses_at(&self) -> Monotonic {
         self.lease.lapses_at()
     }
 
-    /// Shards that wait for a slot.
+    /// Returns the number of shards that wait for a slot.
     pub fn queued(&self) -> usize {
         self.agent.queued()
     }
@@ -235,7 +236,7 @@ impl StateMachine {
         self.io.flush()
     }
 
-    /// How long until [`StateMachine::advance`] has something to do although nothing has happened.
+    /// Returns how long until [`StateMachine::advance`] has something to do although nothing has happened.
     pub fn sleep_for(&self, now: Now) -> Millis {
         let now = Now { wall: self.clock.trusted(now.wall, now.monotonic), ..now };
         let lease = if self.has_lease { self.lease.lapses_at() } else { now.monotonic + self.lease.margin() / 2 };
@@ -247,12 +248,13 @@ impl StateMachine {
         self.agent.sleep_for(now).map_or(monotonic, |sleep| monotonic.min(sleep)).max(0)
     }
 
-    /// The session timeout, if attempts may outlive the session. An older executor would not wait for them.
+    /// Returns the session timeout if attempts may outlive the session. That depends on the namespace's level, because
+    /// an older executor would not wait for them.
     fn outlivable_session(&self) -> Option<Millis> {
         (self.has_remote_store && self.level >= Some(Level::OUTAGES)).then_some(self.member().session_timeout)
     }
 
-    /// All that belonged to the last session is dropped or asked for again. The attempts go on.
+    /// Drops, or asks again for, everything that belonged to the last session. The attempts keep running.
     fn begin_new_session(&mut self, registration: Registration, now: Now) {
         let Registration { me, session_timeout, connecting, store_time } = registration;
         let before = std::mem::replace(&mut self.me, me);
@@ -299,11 +301,11 @@ impl StateMachine {
             let notice = if has_lease {
                 self.takeovers_from = now.monotonic + RETURN_WAIT.min(timeout / 2);
                 self.agent.revisit_all();
-                "the lease is renewed; work goes on"
+                Notice::LeaseRenewed
             } else {
-                "the lease has lapsed, as the store does not answer; ending the attempts that have no outage_tolerance"
+                Notice::LeaseLapsed
             };
-            self.io.emit(Effect::Notice(notice.into()));
+            self.io.emit(Effect::Notice(notice));
         }
         let mut executor = lease.supervisor_acts_at();
         if !has_lease {
@@ -327,14 +329,10 @@ impl StateMachine {
         self.reported_skew = skew;
         let amount = Span(skew.abs() / SECOND * SECOND);
         self.io.emit(Effect::Notice(match skew {
-            _ if skew.abs() < NOTABLE_SKEW => "this host's clock agrees with ZooKeeper's again".into(),
-            ..0 => format!("clock skew: this host is {amount} behind ZooKeeper, so its shards start that late"),
-            0..=TRUSTED_LEAD => {
-                format!("clock skew: this host is {amount} ahead of ZooKeeper, so its shards start early")
-            }
-            _ => {
-                format!("clock skew: this host is {amount} ahead of ZooKeeper; scheduling by ZooKeeper's clock instead")
-            }
+            _ if skew.abs() < NOTABLE_SKEW => Notice::ClockAgrees,
+            ..0 => Notice::ClockBehind(amount),
+            0..=TRUSTED_LEAD => Notice::ClockAhead(amount),
+            _ => Notice::ClockIgnored(amount),
         }));
     }
 
@@ -500,7 +498,7 @@ impl StateMachine {
         }
     }
 
-    /// The leader latch: each member watches only the one before it.
+    /// Takes part in the leader latch, in which each member watches only the member before it.
     fn contend(&mut self, members: Vec<NodeKey>, now: Now) {
         let members = members.into_iter().filter_map(|key| if let NodeKey::Member(id) = key { Some(id) } else { None });
         let mut ahead: Vec<_> = members.filter(|id| *id <= self.me).collect();
@@ -528,7 +526,7 @@ impl StateMachine {
             Err(Rejection::Conflict(NodeKey::Member(_))) => self.io.emit(Effect::Rejoin),
             Err(Rejection::Refused(reason)) if self.next_refusal_notice <= now.monotonic => {
                 self.next_refusal_notice = now.monotonic + MINUTE;
-                self.io.emit(Effect::Notice(format!("the store refuses writes, which are tried again: {reason}")));
+                self.io.emit(Effect::Notice(Notice::WritesRefused { reason: reason.clone() }));
             }
             _ => {}
         }

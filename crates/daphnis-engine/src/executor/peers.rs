@@ -10,18 +10,20 @@ use daphnis_model::{
     txn::Found,
 };
 
-use super::{agent::ShardId, io::Io};
-use crate::eligibility::Fleet;
+use crate::{
+    eligibility::Fleet,
+    executor::io::{Io, ShardId},
+};
 
-/// A view is used for this long for each executor in it, which bounds the reads a second whatever the fleet's size.
+/// A view is used for this long per executor in it. That limits the reads per second, whatever the fleet's size.
 const AGE_PER_EXECUTOR: Millis = 50;
 
 #[derive(Default)]
 pub(super) struct Peers {
     fleet: Fleet,
-    /// On the monotonic clock.
+    /// The view can be used until this monotonic time.
     fresh_until: Option<Monotonic>,
-    /// What has yet to be read for the next view.
+    /// These nodes still have to be read for the next view.
     unread: BTreeSet<NodeKey>,
     waiting: BTreeSet<ShardId>,
 }

@@ -1,4 +1,4 @@
-//! What an executor says of itself in its member node.
+//! The profile is what an executor publishes about itself in its member node.
 
 use std::collections::BTreeMap;
 
@@ -11,15 +11,12 @@ use daphnis_model::{
     txn::{Op, Rejection},
 };
 
-use super::{
-    agent::ShardId,
-    io::{Io, Writer},
-};
+use crate::executor::io::{Io, ShardId, Writer};
 
 /// How long a job is kept away from an executor that could not start it.
 pub const KEEP_AWAY: Millis = 5 * MINUTE;
-/// These bound the size of the node. Past the first, a job's shards move one by one. Past the second, an attempt
-/// waits for its move in vain, and then starts where it is.
+/// These limits bound the size of the member node. Beyond `MOST_START_FAILURES`, a job's shards move one by one. Beyond
+/// `MOST_MOVES`, an attempt waits for a move that does not come, and then starts where it is.
 const MOST_START_FAILURES: usize = 200;
 const MOST_MOVES: usize = 500;
 const REASON_CHARS: usize = 200;
@@ -71,7 +68,7 @@ impl Profile {
         }
     }
 
-    /// Asks the leader to move the shard to `target`, or with `None` no longer asks.
+    /// Asks the leader to move the shard to `target`. `None` withdraws the request.
     pub fn set_move(&mut self, (job, record_index): &ShardId, target: Option<Name>) {
         let asked = self.member.moves.get(job).and_then(|indexes| indexes.get(record_index));
         if asked == target.as_ref() || (asked.is_none() && self.moves >= MOST_MOVES) {
@@ -87,7 +84,7 @@ impl Profile {
         }
     }
 
-    /// Sends one write at a time, so that a burst of changes costs few.
+    /// Sends one write at a time, so that a burst of changes needs only a few writes.
     pub fn publish(&mut self, me: &MemberId, now: Monotonic, io: &mut Io) {
         let expired: Vec<Name> =
             self.expiries.iter().filter(|(_, at)| **at <= now).map(|(job, _)| job.clone()).collect();

@@ -6,13 +6,11 @@ use std::collections::BTreeMap;
 
 use daphnis_model::{logs::AttemptId, record::Record, time::Millis};
 
-use super::{
-    agent::ShardId,
-    io::{Effect, Halt, Io, Launch},
-};
 use crate::{
     Job,
-    shard::{self, Ending, Fate, Progress, SlotKind},
+    executor::io::{Effect, Halt, Io, Launch, ShardId},
+    shard,
+    shard::{Ending, Fate, Progress, SlotKind},
 };
 
 pub(super) struct Item {
@@ -35,7 +33,7 @@ impl Registry {
     pub fn start(&mut self, id: AttemptId, job: &Job, record: &Record, slot_kind: SlotKind, io: &mut Io) {
         let Some((work, attempt)) = record.work.as_ref().zip(record.attempt()) else { return };
         let lease_extension = attempt.lease_extension;
-        let origin = job.origin(work.run, work.order);
+        let origin = job.origin(work.run, work.source);
         let shard = origin.shard(id.record_index);
         let host = origin.roster.host(id.record_index).map(|host| &**host);
         let param = origin.trigger.and_then(|trigger| trigger.param.as_ref()).or(origin.spec.param.as_ref());
@@ -86,7 +84,7 @@ impl Registry {
 
     pub fn halt(&mut self, id: AttemptId, halt: Halt, io: &mut Io) {
         let Some(item) = self.0.get_mut(&id).filter(|item| item.ending.is_none()) else { return };
-        // The first cause of a ladder stands.
+        // A stop ladder keeps its first cause, so a second ladder is not sent.
         if item.halt.is_none_or(|sent| sent < halt && !matches!(halt, Halt::Ladder(_))) {
             item.halt = Some(halt);
             io.emit(Effect::Halt(id, halt));
@@ -99,7 +97,7 @@ impl Registry {
         }
     }
 
-    /// Interrupts the attempts whose lease extension has run out, `overdue` after the lease lapsed.
+    /// Interrupts the attempts whose lease extension has run out. `overdue` is the time since the lease lapsed.
     pub fn interrupt_overdue(&mut self, overdue: Millis, margin: Millis, io: &mut Io) {
         let ids = self.0.iter().filter(|(_, item)| item.lease_extension <= overdue).map(|(id, _)| *id);
         for id in ids.collect::<Vec<_>>() {
@@ -111,7 +109,8 @@ impl Registry {
         self.0.values().filter(|item| item.ending.is_none())
     }
 
-    /// Of the attempts that still run, less those that the supervisor could not kill either.
+    /// Returns the shortest lease extension of the running attempts. Unkillable attempts do not count, because the
+    /// supervisor could not kill them either.
     pub fn shortest_lease_extension(&self) -> Option<Millis> {
         self.live().filter(|item| !item.progress.unkillable).map(|item| item.lease_extension).min()
     }

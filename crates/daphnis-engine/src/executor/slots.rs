@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::agent::ShardId;
-use crate::shard::{Room, SlotKind};
+use crate::{
+    executor::io::ShardId,
+    shard::{Room, SlotKind},
+};
 
-/// A place in the queue. Failed-over shards go first.
+/// A ticket is a place in the queue. Failed-over shards go first.
 pub(super) type Ticket = (SlotKind, u64);
 
 pub(super) struct Slots {
-    /// These go below zero only when a claim thought lost turns out to have been stored.
+    /// These counts go below zero only when a claim that seemed lost turns out to have been stored.
     free_ordinary: i64,
     free_failover: i64,
     queue: BTreeMap<Ticket, ShardId>,
@@ -41,7 +43,7 @@ impl Slots {
         }
     }
 
-    /// What is free for a shard that holds `ticket`, given those ahead of it.
+    /// Returns which slots are free for the shard that holds `ticket`, given the shards ahead of it in the queue.
     pub fn room(&self, ticket: Option<Ticket>) -> Room {
         let ahead = self.queue.keys().next().filter(|first| ticket.is_none_or(|ticket| **first < ticket));
         Room {

@@ -1,24 +1,24 @@
 //! Moves a shard's waiting runs up, and claims their attempts.
 
 use daphnis_model::{
+    cause::{Cause, Consequence, Reason},
+    control::Control,
     journal::AttemptFacts,
     name::Name,
     record::{Attempt, Work},
-    run::{RunId, State},
+    run::{RunId, Source, State},
     time::{MINUTE, Millis, SECOND, WallTime},
 };
 
-use super::{
-    Pass, SlotKind,
-    endings::describe,
-    intake::{BLACKOUT, allowed_lateness, split},
-    lease_extension,
+use crate::{
+    backlog::split,
+    shard::{Pass, SlotKind, endings::stop_reason, intake::allowed_lateness, lease_extension},
 };
 
 /// Bounds the size of one write when many waiting runs end without starting.
 const RUNS_PER_STEP: usize = 32;
-/// How long a shard waits for an executor that may never come: its own of an `each_executor` job, or any for the
-/// hook of a deleted job.
+/// A shard waits this long for an executor that may never come. That is either the shard's own executor in an
+/// `each_executor` job, or any executor to run the hook of a deleted job.
 const ABSENCE: Millis = MINUTE;
 /// How long an attempt that is due waits for its shard to be moved to a better executor.
 const MOVE_WAIT: Millis = 5 * SECOND;
@@ -38,14 +38,9 @@ impl Pass<'_> {
                 continue;
             }
             match self.claim(&mut work) {
-                false if is_new => self.report(&work, State::Queued, Some("waiting for a slot".into()), None),
+                false if is_new => self.report(&work, State::Queued, Some(Reason::WaitingForSlot.into()), None),
                 false if work.stop.is_some() && !was_stopping => {
-                    self.report(
-                        &work,
-                        State::Stopping,
-                        Some("waiting for an executor to run post_force_stop".into()),
-                        None,
-                    );
+                    self.report(&work, State::Stopping, Some(Reason::WaitingToRunHook.into()), None);
                 }
                 _ => {}
             }
@@ -57,16 +52,16 @@ impl Pass<'_> {
 
     fn promote(&mut self) -> Option<Work> {
         let next = *self.out.record.waiting.first()?;
-        if self.at.claimer.is_none() && !self.host_has_left(next.first, next.order) {
+        if self.at.claimer.is_none() && !self.host_has_left(next.first, next.source) {
             return None;
         }
-        let origin = self.at.job.origin(next.first, next.order);
+        let origin = self.at.job.origin(next.first, next.source);
         self.out.record.waiting.splice(..1, split(origin.spec, next, next.first.at).1);
         let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
         let resume = resume.cloned().unwrap_or_default();
         Some(Work {
             run: next.first,
-            order: next.order,
+            source: next.source,
             stage: resume.stage,
             attempts: resume.attempts,
             retries: 0,
@@ -82,46 +77,48 @@ impl Pass<'_> {
         })
     }
 
-    /// The outcome of queued work that is to get no further attempt.
-    fn reason_to_drop(&mut self, work: &Work) -> Option<(State, String)> {
+    /// Returns the outcome of queued work if that work must get no further attempt.
+    fn reason_to_drop(&mut self, work: &Work) -> Option<(State, Cause)> {
         let spec = self.spec(work);
         let unstarted = work.stage == 0 && work.attempts == 0;
         if let Some(cause) = work.stop {
-            let stopped = describe(cause, work, spec);
+            let stopped = Cause::from(stop_reason(cause, work, spec));
             if !(work.hook_owed && spec.task(work.stage).may_have_post_hook()) {
                 return Some((State::Stopped, stopped));
             }
-            // A deleted job's placement can no longer be mended.
-            let is_forsaken = self.at.job.control.deleted && self.at.owned_since.is_none() && self.has_waited();
-            let remark = "post_force_stop did not run, as there was no executor for it";
-            return (is_forsaken || self.host_has_left(work.run, work.order))
-                .then(|| (State::Stopped, format!("{stopped}; {remark}")));
+            // Nobody can correct the placement of a deleted job, so its hook does not wait for ever.
+            let control = &self.at.job.control;
+            let is_forsaken = control.deleted && self.at.owned_since.is_none() && self.has_waited(control.current.from);
+            return (is_forsaken || self.host_has_left(work.run, work.source))
+                .then(|| (State::Stopped, stopped.then(Consequence::HookNotRun)));
         }
-        if self.host_has_left(work.run, work.order) {
-            return Some((if unstarted { State::Missed } else { State::Lost }, "its executor has left".into()));
+        if self.host_has_left(work.run, work.source) {
+            return Some((if unstarted { State::Missed } else { State::Lost }, Reason::ExecutorLeft.into()));
         }
-        if unstarted && work.order == 0 {
+        if unstarted && work.source == Source::Schedule {
             let deadline = work.run.at + allowed_lateness(spec);
             if spec.is_blacked_out(work.run.at) {
-                return Some((State::Skipped, BLACKOUT.into()));
+                return Some((State::Skipped, Reason::Blackout.into()));
             } else if self.at.now > deadline {
-                return Some((State::Missed, self.too_late(spec)));
+                return Some((State::Missed, self.too_late(spec).into()));
             }
             self.wake_at(deadline + 1);
         }
         None
     }
 
-    fn host_has_left(&mut self, run: RunId, order: u64) -> bool {
-        let Some(host) = self.at.job.origin(run, order).roster.host(self.at.record_index) else { return false };
-        let current = &self.at.job.control.current;
+    fn host_has_left(&mut self, run: RunId, source: Source) -> bool {
+        let Some(host) = self.at.job.origin(run, source).roster.host(self.at.record_index) else { return false };
+        let Control { current, departed, .. } = &self.at.job.control;
+        // A leader of version 0.1.0 drops the time of the departure, and then the wait counts from the last edit.
+        let left_at = departed.get(host).copied().unwrap_or(current.from);
         let owned_by_host = self.at.claimer.map_or(self.at.owned_since.is_some(), |claimer| claimer.name == *host);
-        !owned_by_host && current.roster.host(self.at.record_index) != Some(host) && self.has_waited()
+        !owned_by_host && current.roster.host(self.at.record_index) != Some(host) && self.has_waited(left_at)
     }
 
-    /// Whether the job has been as it is for long enough to give up on an executor.
-    fn has_waited(&mut self) -> bool {
-        let deadline = self.at.job.control.current.from + ABSENCE;
+    /// Returns whether an executor has been missing for long enough to give up on it.
+    fn has_waited(&mut self, since: WallTime) -> bool {
+        let deadline = since + ABSENCE;
         if self.at.now < deadline {
             self.wake_at(deadline);
         }
@@ -140,7 +137,7 @@ impl Pass<'_> {
     }
 
     fn claim(&mut self, work: &mut Work) -> bool {
-        let host = self.at.job.origin(work.run, work.order).roster.host(self.at.record_index);
+        let host = self.at.job.origin(work.run, work.source).roster.host(self.at.record_index);
         let Some(claimer) = self.at.claimer.filter(|claimer| host.is_none_or(|host| *host == claimer.name)) else {
             return false;
         };
@@ -175,7 +172,7 @@ impl Pass<'_> {
             ending: None,
         });
         let state = if hook_only { State::Stopping } else { State::Running };
-        let is_first = work.order == 0 && work.stage == 0 && work.attempts == 1 && !hook_only;
+        let is_first = work.source == Source::Schedule && work.stage == 0 && work.attempts == 1 && !hook_only;
         let late = is_first.then(|| self.at.now - work.run.at - self.at.job.jitter(self.spec(work), work.run.at));
         self.report(work, state, None, self.attempt_facts(work, state).map(|facts| AttemptFacts { late, ..facts }));
         self.out.claimed = Some(kind);

@@ -1,6 +1,7 @@
 //! Follows a shard's attempt to its end, and decides what comes after it.
 
 use daphnis_model::{
+    cause::{Cause, Consequence, Reason},
     job::JobSpec,
     journal::AttemptFacts,
     name::Name,
@@ -9,7 +10,7 @@ use daphnis_model::{
     time::Span,
 };
 
-use super::{Ending, Fate, Pass, Progress, Verdict};
+use crate::shard::{Ending, Fate, Pass, Progress, Verdict};
 
 impl Pass<'_> {
     pub(super) fn follow_attempt(&mut self) {
@@ -31,7 +32,7 @@ impl Pass<'_> {
         {
             attempt.stopping = true;
             let facts = self.attempt_facts(&work, State::Stopping);
-            self.report(&work, State::Stopping, Some(describe(cause, &work, self.spec(&work))), facts);
+            self.report(&work, State::Stopping, Some(stop_reason(cause, &work, self.spec(&work)).into()), facts);
         }
         self.out.record.work = Some(work);
     }
@@ -48,13 +49,14 @@ impl Pass<'_> {
         };
         let facts = self.attempt_facts(&work, state);
         let Some((facts, attempt)) = facts.zip(work.attempt.take()) else { return };
-        let mut cause = match verdict {
-            None => Some(format!("executor {} vanished", attempt.holder.name)),
-            Some(Verdict::Stopped(cause)) => {
-                let remark = ending.and_then(|ending| ending.message.as_ref()).map(|message| format!("; {message}"));
-                Some(describe(cause, &work, spec) + &remark.unwrap_or_default())
-            }
-            Some(_) => ending.and_then(|ending| ending.message.clone()),
+        let message = ending.and_then(|ending| ending.message.clone());
+        let mut cause: Option<Cause> = match verdict {
+            None => Some(Reason::ExecutorVanished { executor: attempt.holder.name.clone() }.into()),
+            Some(Verdict::Stopped(cause)) => Some(Cause {
+                reason: stop_reason(cause, &work, spec),
+                then: Vec::from_iter(message.map(Consequence::Remark)),
+            }),
+            Some(_) => message.map(Cause::from),
         };
         let facts = AttemptFacts {
             ended_at: Some(ending.map_or(self.at.now, |ending| ending.at)),
@@ -78,7 +80,7 @@ impl Pass<'_> {
         let outcome = match state {
             _ if starts_elsewhere => {
                 work.not_before = self.at.now;
-                cause = cause.map(|cause| format!("{cause}; trying another executor"));
+                cause = cause.map(|cause| cause.then(Consequence::TryingAnotherExecutor));
                 None
             }
             State::Succeeded if work.stage + 1 < spec.stage_count() => {
@@ -86,12 +88,13 @@ impl Pass<'_> {
                 None
             }
             State::Lost if attempt.hook_only && out_of_failovers => {
-                cause = Some("force-stopped, but post_force_stop was lost with its executor too often".into());
+                cause = Some(Reason::HookLost.into());
                 Some(State::Stopped)
             }
             State::Lost if work.stop.is_some() => None,
             State::Lost if spec.fails_over() && out_of_failovers => {
-                cause = cause.map(|cause| format!("{cause}, and max_failovers ({}) is spent", spec.max_failovers()));
+                cause =
+                    cause.map(|cause| cause.then(Consequence::FailoversSpent { max_failovers: spec.max_failovers() }));
                 Some(state)
             }
             State::Lost if spec.fails_over() => {
@@ -104,7 +107,8 @@ impl Pass<'_> {
                     work.retries += 1;
                     work.not_before = self.at.now + wait;
                     work.failed_on = Some(attempt.holder.name.clone());
-                    cause = cause.map(|cause| format!("{cause}; retry {} after {}", work.retries, Span(wait)));
+                    cause =
+                        cause.map(|cause| cause.then(Consequence::Retry { number: work.retries, after: Span(wait) }));
                 }
                 wait.is_none().then_some(state)
             }
@@ -125,13 +129,13 @@ impl Pass<'_> {
     }
 }
 
-pub(super) fn describe(cause: StopCause, work: &Work, spec: &JobSpec) -> String {
+pub(super) fn stop_reason(cause: StopCause, work: &Work, spec: &JobSpec) -> Reason {
     let task = spec.task(work.stage);
     match cause {
-        StopCause::Operator => "force-stopped".into(),
-        StopCause::Replaced => "a later fire replaced it".into(),
-        StopCause::Shutdown => "its executor shut down".into(),
-        StopCause::Timeout => format!("it ran past its timeout of {}", task.timeout().unwrap_or_default()),
-        StopCause::Stalled => format!("it stalled: no sign of life for {}", task.stall_timeout().unwrap_or_default()),
+        StopCause::Operator => Reason::ForceStopped,
+        StopCause::Replaced => Reason::Replaced,
+        StopCause::Shutdown => Reason::ExecutorShutDown,
+        StopCause::Timeout => Reason::TimedOut { timeout: task.timeout().unwrap_or_default() },
+        StopCause::Stalled => Reason::Stalled { stall_timeout: task.stall_timeout().unwrap_or_default() },
     }
 }

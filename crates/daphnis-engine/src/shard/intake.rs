@@ -1,17 +1,20 @@
 //! Takes fires and triggers into a shard's queue, or records why they do not run.
 
 use daphnis_model::{
+    cause::Reason,
     job::{CatchUp, JobSpec, Overlap},
     limits::WAITING_STRETCHES,
     record::Waiting,
-    run::{RunId, State, StopCause},
+    run::{RunId, Source, State, StopCause},
     time::{Millis, WallTime},
 };
 
-use super::{Pass, stops::covers};
+use crate::{
+    backlog::split,
+    shard::{Pass, stops::covers},
+};
 
 const LOOK_BACK: usize = 100;
-pub(super) const BLACKOUT: &str = "it fell in a blackout";
 
 impl Pass<'_> {
     pub(super) fn take_fires(&mut self, until: WallTime) {
@@ -41,57 +44,58 @@ impl Pass<'_> {
                 last = next;
             }
             self.out.record.fire = last;
-            self.admit(spec, Waiting { first: RunId::fire(first), last, order: 0, latest_only: false }, owned);
+            self.admit(spec, Waiting::range(RunId::fire(first), last, Source::Schedule), owned);
         }
     }
 
-    /// A stop does not wait out the jitter.
+    /// Returns when the fire is due. A fire that a stop covers does not wait for its jitter.
     fn due_at(&self, spec: &JobSpec, fire: WallTime) -> WallTime {
         let (job, run) = (self.at.job, RunId::fire(fire));
-        let stopped = |stop| covers(stop, run, 0, job.origin(run, 0).shard(self.at.record_index));
+        let stopped =
+            |stop| covers(stop, run, Source::Schedule, job.origin(run, Source::Schedule).shard(self.at.record_index));
         if job.control.stops.iter().any(stopped) { fire } else { fire + job.jitter(spec, fire) }
     }
 
     fn admit(&mut self, spec: &JobSpec, fires: Waiting, owned: bool) {
         if fires.first.at == fires.last && spec.is_blacked_out(fires.last) {
-            return self.close(fires, State::Skipped, BLACKOUT);
+            return self.close(fires, State::Skipped, Reason::Blackout);
         }
         let record = &mut self.out.record;
         let overlaps = owned && (record.work.is_some() || record.waiting.iter().any(|waiting| !waiting.latest_only));
         match (spec.overlap(), spec.catch_up()) {
-            (Overlap::Skip, _) if overlaps => self.close(fires, State::Skipped, "the shard was busy with another run"),
+            (Overlap::Skip, _) if overlaps => self.close(fires, State::Skipped, Reason::ShardBusy),
             (Overlap::Replace, _) if overlaps => {
-                if let Some(work) = record.work.as_mut().filter(|work| work.order == 0) {
+                if let Some(work) = record.work.as_mut().filter(|work| work.source == Source::Schedule) {
                     work.stop.get_or_insert(StopCause::Replaced);
                 }
-                self.keep_latest(spec, fires, State::Skipped, "a later fire replaced it");
+                self.keep_latest(spec, fires, State::Skipped, Reason::Replaced);
             }
             (Overlap::Queue, _) if owned => self.enqueue(spec, fires),
             (_, CatchUp::All) => self.enqueue(spec, fires),
             (_, CatchUp::Latest) => {
                 let cause = match self.at.owned_since {
-                    None => "no executor was eligible",
-                    Some(_) if owned => "its executor was held up until a later fire was due",
-                    Some(_) => "the shard had no executor until a later fire was due",
+                    None => Reason::NoEligibleExecutor,
+                    Some(_) if owned => Reason::ExecutorHeldUp,
+                    Some(_) => Reason::NoOwner,
                 };
                 self.keep_latest(spec, fires, State::Missed, cause);
             }
         }
     }
 
-    fn keep_latest(&mut self, spec: &JobSpec, mut fires: Waiting, state: State, cause: &str) {
+    fn keep_latest(&mut self, spec: &JobSpec, mut fires: Waiting, state: State, cause: Reason) {
         // The latest fire that may run is the one to keep, if it is not far back.
         let backwards = std::iter::successors(Some(fires.last), |fire| spec.last_fire(fires.first.at - 1, *fire - 1));
         if let Some(allowed) = backwards.take(LOOK_BACK).find(|fire| !spec.is_blacked_out(*fire))
             && let (Some(rest), Some(blacked_out)) = split(spec, fires, allowed)
         {
-            self.close(blacked_out, State::Skipped, BLACKOUT);
+            self.close(blacked_out, State::Skipped, Reason::Blackout);
             fires = rest;
         }
         let superseded: Vec<_> = self.out.record.waiting.extract_if(.., |waiting| waiting.latest_only).collect();
         let earlier = spec.last_fire(fires.first.at - 1, fires.last - 1).map(|last| Waiting { last, ..fires });
         for waiting in superseded.into_iter().chain(earlier) {
-            self.close(waiting, state, cause);
+            self.close(waiting, state, cause.clone());
         }
         self.out.record.waiting.push(Waiting { first: RunId::fire(fires.last), latest_only: true, ..fires });
     }
@@ -99,39 +103,38 @@ impl Pass<'_> {
     fn enqueue(&mut self, spec: &JobSpec, fires: Waiting) {
         let control = &self.at.job.control;
         let waiting = &mut self.out.record.waiting;
-        if let Some(tail) = waiting.last_mut().filter(|tail| tail.order == 0 && !tail.latest_only)
+        if let Some(tail) = waiting.last_mut().filter(|tail| tail.source == Source::Schedule && !tail.latest_only)
             && control.period_of(tail.last) == control.period_of(fires.first.at)
             && spec.next_fire(tail.last) == Some(fires.first.at)
         {
             tail.last = fires.last;
-        } else if waiting.iter().filter(|waiting| waiting.order == 0).count() < WAITING_STRETCHES {
+        } else if waiting.iter().filter(|waiting| waiting.source == Source::Schedule).count() < WAITING_STRETCHES {
             waiting.push(fires);
         } else {
-            self.close(fires, State::Skipped, "too many runs were already waiting");
+            self.close(fires, State::Skipped, Reason::TooManyWaiting);
         }
     }
 
     pub(super) fn take_triggers(&mut self) {
         let record = &mut self.out.record;
         for trigger in &self.at.job.control.triggers {
-            if trigger.order > record.order && trigger.shard(self.at.record_index).is_some() {
-                record.order = trigger.order;
-                let (first, last, order) = (trigger.run, trigger.last, trigger.order);
-                record.waiting.push(Waiting { first, last, order, latest_only: false });
+            if trigger.order > record.last_trigger && trigger.shard(self.at.record_index).is_some() {
+                record.last_trigger = trigger.order;
+                record.waiting.push(Waiting::range(trigger.run, trigger.last, trigger.source()));
             }
         }
     }
 
     pub(super) fn expire_waiting(&mut self) {
         for waiting in std::mem::take(&mut self.out.record.waiting) {
-            if waiting.order != 0 {
+            if waiting.source != Source::Schedule {
                 self.out.record.waiting.push(waiting);
                 continue;
             }
-            let spec = self.at.job.origin(waiting.first, 0).spec;
+            let spec = self.at.job.origin(waiting.first, Source::Schedule).spec;
             let (late, rest) = split(spec, waiting, self.at.now - allowed_lateness(spec) - 1);
             if let Some(late) = late {
-                self.close(late, State::Missed, &self.too_late(spec));
+                self.close(late, State::Missed, self.too_late(spec));
             }
             if let Some(rest) = rest {
                 self.wake_at(rest.first.at + allowed_lateness(spec) + 1);
@@ -140,25 +143,11 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn too_late(&self, spec: &JobSpec) -> String {
-        let reason = if self.at.owned_since.is_none() { "no executor was eligible" } else { "it could not start" };
-        format!("{reason} within max_lateness ({})", spec.max_lateness())
+    pub(super) fn too_late(&self, spec: &JobSpec) -> Reason {
+        Reason::TooLate { max_lateness: spec.max_lateness(), had_executor: self.at.owned_since.is_some() }
     }
 }
 
 pub(super) fn allowed_lateness(spec: &JobSpec) -> Millis {
     spec.max_lateness().0 + spec.jitter.unwrap_or_default().0
-}
-
-/// The runs of `waiting` up to and including `through`, and those after it.
-pub(super) fn split(spec: &JobSpec, waiting: Waiting, through: WallTime) -> (Option<Waiting>, Option<Waiting>) {
-    if through < waiting.first.at {
-        return (None, Some(waiting));
-    }
-    if through >= waiting.last {
-        return (Some(waiting), None);
-    }
-    let last = spec.last_fire(waiting.first.at, through).unwrap_or(waiting.first.at);
-    let rest = spec.next_fire(last).filter(|next| *next <= waiting.last);
-    (Some(Waiting { last, ..waiting }), rest.map(|next| Waiting { first: waiting.first.at(next), ..waiting }))
 }

@@ -1,4 +1,5 @@
-//! The lifecycle of one shard: from its record and its situation to the record that should be there.
+//! This is the lifecycle of one shard. A step takes the shard's record and situation, and returns the record that
+//! should be stored.
 
 mod attempts;
 mod endings;
@@ -27,9 +28,9 @@ pub struct Situation<'a> {
     pub job: &'a Job,
     pub record_index: u32,
     pub now: WallTime,
-    /// Fires due before this had no owner. `None` while no executor is eligible.
+    /// Fires that were due before this time had no owner. It is `None` while no executor is eligible.
     pub owned_since: Option<WallTime>,
-    /// Who would hold a new attempt. `None` if nothing may start here.
+    /// This member would hold a new attempt. It is `None` if nothing may start here.
     pub claimer: Option<&'a MemberId>,
     pub room: Room,
     /// What became of the record's attempt, if it has one.
@@ -38,7 +39,7 @@ pub struct Situation<'a> {
     pub session_timeout: Option<Millis>,
     /// This executor can start nothing.
     pub is_unhealthy: bool,
-    /// A recent view of the fleet. Few steps need one, and those say so.
+    /// This is a recent view of the fleet. Few steps need one, and those set `needs_fleet`.
     pub fleet: Option<&'a Fleet>,
 }
 
@@ -53,14 +54,14 @@ pub struct Room {
 pub enum SlotKind {
     Failover,
     Ordinary,
-    /// A clean-up hook never waits for a slot, or a full executor could hold up a stop.
+    /// A clean-up hook never waits for a slot, because an executor with no free slot could otherwise delay a stop.
     Uncounted,
 }
 
 #[derive(Clone, Copy)]
 pub enum Fate<'a> {
     Alive(&'a Progress),
-    /// Its holder's ephemeral node is gone, and any wait for its processes is over.
+    /// The ephemeral node of the attempt's holder is gone, and any wait for the attempt's processes is over.
     Vanished,
     Ended(&'a Progress, &'a Ending),
 }
@@ -82,7 +83,7 @@ pub struct Step {
     /// The record holds a new attempt, which may start once the record is stored.
     pub claimed: Option<SlotKind>,
     pub waits_for: Option<SlotKind>,
-    /// When the passing of time alone calls for another step.
+    /// Another step is needed at this time, even if nothing else happens.
     pub wake: Option<WallTime>,
     /// The next attempt should start on this executor, so the leader is asked to move the shard there.
     pub moves_to: Option<Name>,
@@ -97,7 +98,7 @@ pub fn unwritten(job: &Job) -> Stored {
     (Record { seq: job.control.floor, ..Record::default() }, None)
 }
 
-/// How long an attempt of `spec` may outlive a session with this timeout.
+/// Returns how long an attempt of `spec` may outlive a session with this timeout.
 pub fn lease_extension(spec: &JobSpec, session_timeout: Option<Millis>) -> Millis {
     session_timeout.map_or(0, |timeout| (spec.outage_tolerance().0 - timeout).max(0))
 }
@@ -123,16 +124,36 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     pass.stop_waiting();
     pass.expire_waiting();
     pass.advance(record.work.as_ref().is_some_and(|work| work.stop.is_some()));
+    check_invariants(record, &pass.out, situation);
     pass.out
 }
 
+/// States what every step has to keep. Tests and the simulator run with these checks on.
+fn check_invariants(before: &Record, step: &Step, situation: &Situation<'_>) {
+    let after = &step.record;
+    debug_assert!(after.fire >= before.fire, "a fire could be consumed twice");
+    debug_assert!(after.last_trigger >= before.last_trigger, "a trigger could be consumed twice");
+    debug_assert_eq!(after.seq, before.seq + step.events.len() as u64, "each transition has a number of its own");
+    let fence = |record: &Record| record.attempt().map(|attempt| attempt.fence);
+    if matches!(situation.fate, Fate::Alive(_)) && fence(before).is_some() {
+        debug_assert_eq!(fence(after), fence(before), "a live attempt keeps its shard");
+    }
+    let new_attempt = after.attempt().filter(|_| fence(after) != fence(before));
+    debug_assert_eq!(new_attempt.is_some(), step.claimed.is_some(), "each claim takes a slot");
+    debug_assert!(
+        new_attempt.is_none_or(|attempt| attempt.fence > before.seq && Some(&attempt.holder) == situation.claimer),
+        "only the claimer starts an attempt, and its fence is higher than every earlier one"
+    );
+}
+
 impl Step {
-    /// The write that stores this step, if the job and the record are still as the step saw them.
+    /// Returns the write that stores this step, if the job and the record are still as the step saw them.
     pub fn txn(&mut self, job: &Job, record_index: u32, version: Option<Version>) -> Txn {
         let uid = job.control.uid;
         let mut ops = vec![Op::Check(NodeKey::Control(job.name.clone()), Some(job.version))];
         if version.is_none() {
-            // A job made again under the same name could have reached the same control version.
+            // The job may have been deleted and created again under the same name, and the new job could have reached
+            // the same control version. So the write also checks a definition, whose key contains the uid.
             ops.push(Op::Check(NodeKey::Definition(uid, job.control.current.revision), None));
         }
         ops.push(Op::put(NodeKey::Record(uid, record_index), encode(&self.record), version));
@@ -143,7 +164,7 @@ impl Step {
     }
 }
 
-/// One step in the making.
+/// A pass holds a step while the step is being worked out.
 struct Pass<'a> {
     at: &'a Situation<'a>,
     out: Step,

@@ -1,20 +1,21 @@
 //! Turns a shard's transitions into journal events and receipts.
 
 use daphnis_model::{
+    cause::{Cause, Reason},
     job::JobSpec,
     journal::{AttemptFacts, Receipt, Stretch, Transition, What},
     record::{Waiting, Work},
-    run::{RunId, State},
+    run::{RunId, Source, State},
 };
 
-use super::Pass;
+use crate::shard::Pass;
 
 /// Longer stretches of runs with one outcome are recorded as one event.
 const LISTED_RUNS: u64 = 8;
 
 impl<'a> Pass<'a> {
     pub(super) fn spec(&self, work: &Work) -> &'a JobSpec {
-        self.at.job.origin(work.run, work.order).spec
+        self.at.job.origin(work.run, work.source).spec
     }
 
     pub(super) fn attempt_facts(&self, work: &Work, state: State) -> Option<AttemptFacts> {
@@ -35,23 +36,23 @@ impl<'a> Pass<'a> {
         })
     }
 
-    pub(super) fn report(&mut self, work: &Work, state: State, cause: Option<String>, attempt: Option<AttemptFacts>) {
+    pub(super) fn report(&mut self, work: &Work, state: State, cause: Option<Cause>, attempt: Option<AttemptFacts>) {
         let stage = self.spec(work).task(work.stage).stage_name().cloned();
         let checkpoint = work.checkpoint.clone().filter(|_| state.is_final() && state != State::Succeeded);
-        self.emit(work.run, work.order, state, |base| Transition { cause, stage, checkpoint, attempt, ..base });
+        self.emit(work.run, work.source, state, |base| Transition { cause, stage, checkpoint, attempt, ..base });
     }
 
     /// Gives an outcome to runs that never started.
-    pub(super) fn close(&mut self, runs: Waiting, state: State, cause: &str) {
-        let origin = self.at.job.origin(runs.first, runs.order);
+    pub(super) fn close(&mut self, runs: Waiting, state: State, reason: Reason) {
+        let origin = self.at.job.origin(runs.first, runs.source);
         let count = if runs.first.at == runs.last { 1 } else { origin.spec.count_fires(runs.first.at, runs.last) };
         let (stretch, events) =
             if count > LISTED_RUNS { (Some(Stretch { last: runs.last, count }), 1) } else { (None, count) };
         // A rerun that never starts leaves the shard where it was, for the next rerun.
         let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
         for at in std::iter::successors(Some(runs.first.at), |at| origin.spec.next_fire(*at)).take(events as usize) {
-            self.emit(runs.first.at(at), runs.order, state, |base| Transition {
-                cause: Some(cause.into()),
+            self.emit(runs.first.at(at), runs.source, state, |base| Transition {
+                cause: Some(reason.clone().into()),
                 stretch,
                 stage: resume.and_then(|resume| origin.spec.task(resume.stage).stage_name().cloned()),
                 checkpoint: resume.and_then(|resume| resume.checkpoint.clone()),
@@ -60,9 +61,9 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn emit(&mut self, run: RunId, order: u64, state: State, complete: impl FnOnce(Transition) -> Transition) {
+    fn emit(&mut self, run: RunId, source: Source, state: State, complete: impl FnOnce(Transition) -> Transition) {
         let (job, record_index) = (self.at.job, self.at.record_index);
-        let origin = job.origin(run, order);
+        let origin = job.origin(run, source);
         self.out.record.seq += 1;
         let transition = complete(Transition {
             run: origin.facts(run),
@@ -77,7 +78,7 @@ impl<'a> Pass<'a> {
         });
         if state.is_final() && job.control.has_dependants && origin.trigger.is_none_or(|trigger| !trigger.partial) {
             let participants = transition.run.participants.unwrap_or(transition.run.shards);
-            self.out.receipts.push(Receipt { job: job.control.uid, run, order, participants, record_index, state });
+            self.out.receipts.push(Receipt { job: job.control.uid, run, source, participants, record_index, state });
         }
         self.out.events.push(job.event(self.at.now, What::Shard(Box::new(transition))));
     }

@@ -1,19 +1,19 @@
-//! Trouble with an attempt that its outcome will not show.
+//! An alarm reports trouble with an attempt that the attempt's outcome will not show.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use daphnis_engine::executor::Launch;
 use daphnis_model::{
     alert::AlertEvent,
-    journal::{Event, What},
+    explanation::AlertDetail,
+    journal::{Event, Subject, What},
     name::Name,
     run::RunId,
 };
 
-use super::{MESSAGE_CHARS, Services};
-use crate::{clock, journal::Journal};
+use crate::{attempt::Services, clock, journal::Journal};
 
-/// Later ones are only in the attempt's log.
+/// Alarms past this number are written only to the attempt's log.
 const ALARMS_PER_ATTEMPT: u32 = 100;
 
 pub struct Alarms {
@@ -30,11 +30,15 @@ impl Alarms {
         Self { journal, job, run: launch.run, shard: launch.shard, raised: AtomicU32::new(0) }
     }
 
-    pub fn raise(&self, event: AlertEvent, detail: &str) {
+    pub fn raise(&self, event: AlertEvent, detail: AlertDetail) {
         if self.raised.fetch_add(1, Relaxed) < ALARMS_PER_ATTEMPT {
-            let detail = detail.chars().take(MESSAGE_CHARS).collect();
             let what = What::Alarm { event, run: Some(self.run), shard: Some(self.shard), detail };
-            self.journal.note(Event { job: self.job.clone(), uid: daphnis_store::new_uid(), at: clock::wall(), what });
+            self.journal.note(Event {
+                subject: Subject::Job(self.job.clone()),
+                uid: daphnis_store::new_uid(),
+                at: clock::wall(),
+                what,
+            });
         }
     }
 }

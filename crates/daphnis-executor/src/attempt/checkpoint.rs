@@ -10,19 +10,17 @@ use std::{
 use anyhow::{Context, Result};
 use daphnis_engine::executor::Launch;
 use daphnis_model::{Blob, limits::CHECKPOINT_BYTES};
+use daphnis_process::Account;
 use nix::libc::{EIO, EMFILE, ENFILE, ENOMEM, O_NOFOLLOW, O_NONBLOCK};
 
-use crate::{
-    process::Account,
-    scratch::{Scratch, ScratchFolder},
-};
+use crate::scratch::{Scratch, ScratchFolder};
 
-/// It is hidden, so that a job which empties its scratch folder with `rm *` keeps its checkpoint.
+/// The file is hidden, so that a job which empties its scratch folder with `rm *` keeps its checkpoint.
 const FILE: &str = ".checkpoint";
 
 pub struct Checkpoint {
     folder: ScratchFolder,
-    seen: Vec<u8>,
+    seen: bytes::Bytes,
 }
 
 impl Checkpoint {
@@ -51,10 +49,10 @@ impl Checkpoint {
         self.folder().join(FILE)
     }
 
-    /// What the file holds, if that is new.
+    /// Returns the contents of the checkpoint file if they have changed.
     pub fn take_change(&mut self, may_be_empty: bool) -> Result<Option<Blob>, &'static str> {
         let mut data = Vec::new();
-        // The job may have put anything in its place, and that counts as empty.
+        // The job may have replaced the file with anything. Such a replacement counts as an empty file.
         let file = OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(self.path());
         let error = file.and_then(|file| file.take(CHECKPOINT_BYTES as u64 + 1).read_to_end(&mut data)).err();
         // A fault of the host, such as a data folder that somebody has deleted, must not erase the stored checkpoint.
@@ -64,15 +62,15 @@ impl Checkpoint {
         if is_fault_of_host || data == self.seen || (data.is_empty() && !may_be_empty) {
             return Ok(None);
         }
-        self.seen.clone_from(&data);
-        if data.len() > CHECKPOINT_BYTES {
+        self.seen = data.into();
+        if self.seen.len() > CHECKPOINT_BYTES {
             Err("the checkpoint is over the limit of 4 KiB, and was not stored")
         } else {
-            Ok(Some(Blob(data)))
+            Ok(Some(Blob(self.seen.clone())))
         }
     }
 
-    /// Removes the folder, unless it is as good as new for another attempt.
+    /// Removes the scratch folder, unless the job left it unused, so that another attempt can have it.
     pub fn finish(self, scratch: &Scratch) {
         if is_empty_file(&self.path()) && self.folder.holds_only(1) {
             scratch.keep(self.folder);

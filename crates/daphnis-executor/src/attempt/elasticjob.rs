@@ -2,10 +2,10 @@
 
 use daphnis_engine::executor::Launch;
 use daphnis_model::job::Command;
+use daphnis_process::Spawn;
 use serde::Serialize;
 
-use super::Services;
-use crate::process::Spawn;
+use crate::attempt::Services;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,7 +31,7 @@ pub fn header(services: &Services, launch: &Launch) -> (String, String) {
     ("shardingContext".into(), context(services, launch, |c| c > '~'))
 }
 
-/// Spelt as Gson spells it, since scripts pick at the text with `sed` and `cut`.
+/// The context is formatted exactly as Gson formats it, because scripts parse the text with `sed` and `cut`.
 fn context(services: &Services, launch: &Launch, also_escaped: fn(char) -> bool) -> String {
     let context = Context {
         job_name: &launch.job,

@@ -1,9 +1,6 @@
 //! An attempt's calls to its handler: the run, and the hooks.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use daphnis_engine::{
     executor::{Input, Launch},
@@ -16,22 +13,26 @@ use daphnis_model::{
     logs::AttemptId,
     name::Name,
     run::StopCause,
-    time::{Millis, Monotonic, Span, WallTime, to_the_second},
+    time::{Monotonic, Span, to_the_second},
 };
+use daphnis_process::{Body, Outcome, Remote, Signal};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc},
     time::{sleep, timeout},
 };
 
-use super::{Body, Log, Outcome, Remote, Services, Setting, Signal, alarm::Alarms, ladder::Moment};
 use crate::{
+    attempt::{Services, alarm::Alarms, ladder::Moment},
     clock,
+    log::Log,
     recovery::{Entry, Recorder},
+    setting::Setting,
     worker::{Context, Done, Hired, Listener, Recipe, ToWorker, Workers},
 };
 
 const STRAY_POLL: Duration = Duration::from_millis(20);
-/// A worker that is slow to start is not a job that has stalled.
+/// An attempt shows activity this often while it waits for its worker, so that a slow start does not count as a stall.
 const WAITING_PULSE: Duration = Duration::from_millis(100);
 
 pub struct Calls(Arc<Shared>);
@@ -46,14 +47,15 @@ struct Shared {
     alarms: Alarms,
     inputs: mpsc::UnboundedSender<Input>,
     recorder: Recorder,
-    /// Held by an attempt that has a worker of its own only because an earlier one died with a shared worker.
+    /// The attempt holds this permit if it has its own worker only because an earlier attempt died with a shared
+    /// worker.
     own_worker: Option<OwnedSemaphorePermit>,
     state: Mutex<State>,
 }
 
 struct State {
     context: Context,
-    /// The worker of the last call, and the id that the run has in it.
+    /// This is the worker of the last call, with the id that the run has in that worker.
     worker: Option<(Hired, Option<u64>)>,
     has_lost_worker: bool,
 }
@@ -106,7 +108,7 @@ impl Calls {
         Body::prepare(|remote| shared.call(Some(moment), remote))
     }
 
-    /// A worker of this attempt alone ends with it. Returns whether a shared worker died during the attempt.
+    /// Ends the worker if it serves only this attempt. Returns whether a shared worker died during the attempt.
     pub async fn finish(self) -> bool {
         let worker = self.0.state().worker.take();
         if let Some((worker, _)) = worker.filter(|_| self.0.recipe.is_exclusive()) {
@@ -122,7 +124,10 @@ impl Listener for Shared {
     }
 
     fn on_alarm(&self, detail: &str) {
-        self.alarms.raise(AlertEvent::Raised, &self.log.masked(detail));
+        self.alarms.raise(
+            AlertEvent::Raised,
+            self.log.masked(detail).chars().take(super::MESSAGE_CHARS).collect::<String>().into(),
+        );
     }
 
     fn on_checkpoint(&self, data: Blob) {
@@ -133,10 +138,10 @@ impl Listener for Shared {
 
 impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
-    /// The worker that the run was in while that lives, and otherwise a fresh one.
+    /// Returns the worker that the run was in, or a fresh worker if that one is no longer usable.
     async fn worker(&self) -> Result<(Hired, Option<u64>), Outcome> {
         if let Some(current) = self.state().worker.clone().filter(|(worker, _)| worker.is_usable()) {
             return Ok(current);
@@ -152,21 +157,22 @@ impl Shared {
     }
 
     async fn call(self: Arc<Self>, hook: Option<Moment>, mut remote: Remote) -> Outcome {
-        // There is nothing to see before the stop if the run never started, or has died.
+        // The hook before the stop has nothing to look at if the run never started or has died.
         if hook == Some(Moment::Before) && !self.state().worker.as_ref().is_some_and(|(worker, _)| worker.is_usable()) {
             return Outcome::success();
         }
         let (worker, of) = tokio::select! {
             biased;
-            _ = remote.signal() => return Outcome::failure("it was stopped before its worker was ready".into()),
+            _ = remote.signal() => return Outcome::failure("it was stopped before its worker was ready"),
             worker = self.worker() => match worker {
                 Ok(worker) => worker,
                 Err(failure) => return failure,
             },
         };
-        // A stop that came while the worker was starting has not been signalled yet, and still wins.
+        // A stop may have arrived while the worker was starting. That stop has not been signalled yet, but it must
+        // still prevent the run.
         if hook.is_none() && self.state().context.stop_cause.is_some() {
-            return Outcome::failure("it was stopped before its worker was ready".into());
+            return Outcome::failure("it was stopped before its worker was ready");
         }
         let started = clock::monotonic();
         if let Some(keeper) = worker.keeper() {
@@ -210,9 +216,10 @@ impl Shared {
             let context = &self.state().context;
             (context.stop_cause.is_some(), Span(context.grace_ms).duration())
         };
-        // What a run leaves behind would work beside its retry, or outlive its stop.
+        // Threads or processes that a run leaves behind would work beside its retry, or outlive its stop.
         let must_be_clean = is_cancelled || (hook.is_none() && ((!ok && !unavailable) || is_stopping));
-        // An answer that crossed the cancel says nothing of the threads that the handler started.
+        // The worker may have answered before it saw the cancel. Such an answer does not show that the handler's
+        // threads have ended.
         if (is_cancelled && !cancelled)
             || (must_be_clean && timeout(grace, await_strays(&worker, started, &mut remote)).await != Ok(true))
         {
@@ -223,7 +230,7 @@ impl Shared {
             (false, true) => Verdict::NotStarted,
             (false, false) => Verdict::Failed,
         };
-        Outcome { verdict, exit_code: None, message }
+        Outcome { verdict, exit_code: None, message: message.map(Into::into) }
     }
 
     async fn kill(&self, worker: &Hired, remote: &Remote, reason: &str) -> Outcome {
@@ -245,7 +252,7 @@ impl Shared {
 async fn await_strays(worker: &Hired, since: Monotonic, remote: &mut Remote) -> bool {
     let mut is_signalled = false;
     while worker.has_strays(since) {
-        // While another call goes on, they may be its own.
+        // While another call is running in the worker, the processes may belong to that call.
         is_signalled = is_signalled || worker.terminate_strays_if_alone(since);
         tokio::select! {
             () = sleep(STRAY_POLL) => {}

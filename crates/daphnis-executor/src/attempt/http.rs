@@ -4,13 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
 use daphnis_model::job::Http;
+use daphnis_process::{Body, Outcome, Output};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::{Client, RequestBuilder, redirect};
 
-use super::{Body, Log, Outcome, Setting};
-use crate::process::Output;
+use crate::{log::Log, setting::Setting};
 
-/// A parameter may hold anything, and a header may not.
+/// These characters are escaped, because a parameter may hold any character and a header may not.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 const REDIRECTS: usize = 10;
 
@@ -19,7 +19,7 @@ pub fn start(http: &Http, setting: &Setting, facts: &[(&str, String)], log: Arc<
     Body::start(|mut remote| async move {
         tokio::select! {
             result = async { exchange(request?, &log).await } => result.unwrap_or_else(|error| Outcome::failure(format!("{error:#}"))),
-            _ = remote.signal() => Outcome::failure("the request was abandoned".into()),
+            _ = remote.signal() => Outcome::failure("the request was abandoned"),
         }
     })
 }
@@ -36,7 +36,7 @@ fn client(url: &str, only_reads: bool) -> Result<Client> {
             let problem = format!("it redirects to another site, {}; put that in the job's url", next.url());
             next.error(problem)
         }
-        // Following these would turn the request into a GET, which could succeed with the work not done.
+        // Following a 301 or 302 would turn the request into a GET, which could succeed without doing the work.
         _ if !only_reads && [301, 302].contains(&next.status().as_u16()) => {
             let problem = format!("it has moved to {}; put that in the job's url", next.url());
             next.error(problem)
@@ -67,7 +67,7 @@ fn build(http: &Http, setting: &Setting, facts: &[(&str, String)]) -> Result<Req
 }
 
 async fn exchange(request: RequestBuilder, log: &Log) -> Result<Outcome> {
-    // The URL may hold a token.
+    // The URL is removed from errors, because it may hold a token.
     let plain = |error: reqwest::Error| anyhow!(error.without_url());
     let mut response = request.send().await.map_err(plain)?;
     let status = response.status();

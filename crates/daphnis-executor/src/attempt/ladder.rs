@@ -1,21 +1,23 @@
-//! The one way an attempt is ended: `before_force_stop`, polite signal, grace, kill, confirm gone, `post_force_stop`.
+//! The stop ladder is the only way to end an attempt. Its steps are: run `before_force_stop`, send the polite signal,
+//! wait for the grace, kill, confirm that nothing is left, and run `post_force_stop`.
 
 use std::time::Duration;
 
-use daphnis_engine::{
-    executor::{Halt, Input},
-    shard::Verdict,
+use daphnis_engine::{executor::Halt, shard::Verdict};
+use daphnis_model::{run::StopCause, time::Span};
+use daphnis_process::{Body, Outcome, Signal};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
 };
-use daphnis_model::{alert::AlertEvent, job::Command, run::StopCause, time::Span};
-use tokio::time::{Instant, sleep, sleep_until};
-
-use super::{Attempt, Body, CHECKPOINT_POLL, Outcome, Signal, alarm::Alarms, next_halt};
 
 /// A killed process that is still there after this long is reported.
 const UNKILLABLE: Duration = Duration::from_secs(10);
 const HOOK_TRIES: usize = 3;
+/// This interval leaves time to store a checkpoint within a second after the job writes it.
+pub const CHECKPOINT_POLL: Duration = Duration::from_millis(400);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {
     Before,
     After,
@@ -27,34 +29,63 @@ impl Moment {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Hook<'a> {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hook {
     Handler,
-    Command(&'a Command),
+    Command,
 }
 
-impl<'a> Attempt<'a> {
-    /// `body` is `None` if the stop came first.
-    pub(super) async fn stop(&mut self, body: Option<&Body>, halt: Halt) -> Outcome {
+/// The ladder uses this trait to act on the attempt that it stops.
+pub trait Target: Send + Sync {
+    /// Returns the hooks in the sequence in which they run.
+    fn hooks(&self, moment: Moment) -> Vec<Hook>;
+    fn start_hook(&self, moment: Moment, hook: Hook, cause: StopCause) -> Option<Body>;
+    fn report_stopping(&self, cause: StopCause);
+    fn report_unkillable(&self, problem: &str);
+    /// Writes a line to the attempt's log.
+    fn note(&self, text: &str) -> impl Future<Output = ()> + Send;
+    fn poll_checkpoint(&mut self) -> impl Future<Output = ()> + Send;
+}
+
+pub struct Ladder<'a, T> {
+    pub target: &'a mut T,
+    pub grace: Span,
+    /// A more urgent halt can arrive while the stop is in progress.
+    pub halts: watch::Receiver<Option<Halt>>,
+}
+
+pub async fn next_halt(halts: &mut watch::Receiver<Option<Halt>>) -> Halt {
+    while halts.changed().await.is_ok() {
+        if let Some(halt) = *halts.borrow_and_update() {
+            return halt;
+        }
+    }
+    std::future::pending().await
+}
+
+impl<T: Target> Ladder<'_, T> {
+    /// `body` is `None` if the stop arrived before the body started.
+    pub async fn stop(&mut self, body: Option<&Body>, halt: Halt) -> Outcome {
         let cause = if let Halt::Ladder(cause) = halt { cause } else { StopCause::Shutdown };
         let mut stopped = Outcome { verdict: Verdict::Stopped(cause), exit_code: None, message: None };
         if let Some(body) = body {
             if matches!(halt, Halt::Ladder(_) | Halt::Hurry) {
-                _ = self.services.inputs.send(Input::Stopping(self.launch.id, cause));
-                self.log.note(&format!("stopping ({cause})")).await;
+                self.target.report_stopping(cause);
+                self.target.note(&format!("stopping ({cause})")).await;
             }
-            for hook in self.hooks(Moment::Before) {
+            for hook in self.target.hooks(Moment::Before) {
                 if self.urgency().is_none()
                     && let Some(problem) = self.run_hook(Moment::Before, hook, cause).await.message
                 {
-                    self.log.note(&problem).await;
+                    self.target.note(&problem.to_string()).await;
                 }
             }
             stopped.exit_code = self.end(body).await.exit_code;
         }
-        for hook in self.hooks(Moment::After) {
+        for hook in self.target.hooks(Moment::After) {
             let mut outcome = Outcome::lease_lost();
-            // A worker that is killed for a sibling's sake takes this hook with it.
+            // A worker may be killed because of another attempt. That interrupts this hook too, so the hook is tried
+            // again.
             for _ in 0..HOOK_TRIES {
                 if outcome.verdict == Verdict::Interrupted && !self.is_interrupted() {
                     outcome = self.run_hook(Moment::After, hook, cause).await;
@@ -70,23 +101,13 @@ impl<'a> Attempt<'a> {
         if matches!(halt, Halt::Interrupt(_)) { Outcome::lease_lost() } else { stopped }
     }
 
-    /// A handler's own hook comes before the job's command.
-    fn hooks(&self, moment: Moment) -> Vec<Hook<'a>> {
-        let hooks = &self.launch.spec.hooks;
-        let command = if moment == Moment::Before { &hooks.before_force_stop } else { &hooks.post_force_stop };
-        self.handler.iter().map(|_| Hook::Handler).chain(command.iter().map(Hook::Command)).collect()
+    pub async fn end_leftovers(&mut self, body: &Body) {
+        body.signal(Signal::Terminate);
+        self.target.note("the main process has exited; ending the processes that it left behind").await;
+        self.await_end(body).await;
     }
 
-    pub(super) async fn end_leftovers(&mut self, body: &Body, outcome: Outcome) -> Outcome {
-        if !body.is_gone() {
-            body.signal(Signal::Terminate);
-            self.log.note("the main process has exited; ending the processes that it left behind").await;
-            Box::pin(self.await_end(body, self.launch.spec.grace())).await;
-        }
-        outcome
-    }
-
-    /// A halt that leaves no time for the grace.
+    /// Returns the current halt if it leaves no time for the grace.
     fn urgency(&self) -> Option<Halt> {
         self.halts.borrow().filter(|halt| !matches!(halt, Halt::Ladder(_)))
     }
@@ -97,12 +118,12 @@ impl<'a> Attempt<'a> {
 
     async fn end(&mut self, body: &Body) -> Outcome {
         body.signal(Signal::Terminate);
-        self.await_end(body, self.launch.spec.grace()).await
+        self.await_end(body).await
     }
 
     /// Waits out the grace, then kills. Returns only when nothing is left, however long that takes.
-    async fn await_end(&mut self, body: &Body, grace: Span) -> Outcome {
-        let mut deadline = Instant::now() + grace.duration();
+    async fn await_end(&mut self, body: &Body) -> Outcome {
+        let mut deadline = Instant::now() + self.grace.duration();
         while Instant::now() < deadline {
             match self.urgency() {
                 Some(Halt::Interrupt(margin)) => deadline = deadline.min(Instant::now() + Span(margin).duration()),
@@ -113,7 +134,7 @@ impl<'a> Attempt<'a> {
                 outcome = body.gone() => return outcome,
                 _ = next_halt(&mut self.halts) => {}
                 () = sleep_until(deadline) => {}
-                () = sleep(CHECKPOINT_POLL) => self.store_checkpoint(false).await,
+                () = sleep(CHECKPOINT_POLL) => self.target.poll_checkpoint().await,
             }
         }
         self.kill(body).await
@@ -129,27 +150,21 @@ impl<'a> Attempt<'a> {
         };
         let problem =
             format!("a process cannot be killed, as {reason}; the shard starts nothing else until it is gone");
-        tracing::error!("shard {} of `{}`: {problem}", self.launch.shard, self.launch.job);
-        _ = self.services.inputs.send(Input::Unkillable(self.launch.id));
-        let detail = format!("on {}, {problem}", self.services.executor);
-        Alarms::new(self.services, self.launch).raise(AlertEvent::Unkillable, &detail);
-        self.log.note(&problem).await;
+        self.target.report_unkillable(&problem);
+        self.target.note(&problem).await;
         body.gone().await
     }
 
-    /// A hook has the grace to run in, unless a more urgent halt arrives meanwhile. Only a failure has a message.
-    async fn run_hook(&mut self, moment: Moment, hook: Hook<'_>, cause: StopCause) -> Outcome {
-        let (grace, urgency) = (self.launch.spec.grace(), self.urgency());
-        let body = match (hook, &self.handler) {
-            (Hook::Command(command), _) => {
-                self.log.note(&format!("running {}", moment.name())).await;
-                self.start_hook_command(command, cause)
-            }
-            (Hook::Handler, Some(handler)) => handler.hook(moment, cause),
-            (Hook::Handler, None) => return Outcome::success(),
-        };
+    /// A hook may run for as long as the grace, unless a more urgent halt arrives. The outcome has a message only if
+    /// the hook failed.
+    async fn run_hook(&mut self, moment: Moment, hook: Hook, cause: StopCause) -> Outcome {
+        let (grace, urgency) = (self.grace, self.urgency());
+        if hook == Hook::Command {
+            self.target.note(&format!("running {}", moment.name())).await;
+        }
+        let Some(body) = self.target.start_hook(moment, hook, cause) else { return Outcome::success() };
         let outcome = {
-            // The start of a fresh worker has a limit of its own.
+            // The grace counts from when the hook begins, because starting a fresh worker has its own time limit.
             let mut overdue = std::pin::pin!(async {
                 body.begun().await;
                 sleep(grace.duration()).await;
@@ -159,7 +174,7 @@ impl<'a> Attempt<'a> {
                     biased;
                     outcome = body.exited() => break outcome,
                     _ = next_halt(&mut self.halts) => if self.urgency() != urgency {
-                        break Outcome::failure("it was cut short".into());
+                        break Outcome::failure("it was cut short");
                     },
                     () = &mut overdue => break Outcome::failure(format!("it ran past the grace of {grace}")),
                 }
@@ -167,6 +182,115 @@ impl<'a> Attempt<'a> {
         };
         self.kill(&body).await;
         let problem = outcome.message.filter(|_| outcome.verdict != Verdict::Succeeded);
-        Outcome { message: problem.map(|problem| format!("{} failed: {problem}", moment.name())), ..outcome }
+        Outcome { message: problem.map(|problem| format!("{} failed: {problem}", moment.name()).into()), ..outcome }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use parking_lot::Mutex;
+
+    use super::*;
+
+    /// Records what happens to a job and its hooks, with the second at which it happens.
+    #[derive(Clone)]
+    struct Fake {
+        started: Instant,
+        steps: Arc<Mutex<Vec<String>>>,
+        hook_seconds: u64,
+    }
+
+    impl Fake {
+        fn step(&self, what: impl std::fmt::Display) {
+            self.steps.lock().push(format!("{} {what}", self.started.elapsed().as_secs()));
+        }
+
+        /// Starts a body that ends `seconds` after it gets `signal`.
+        fn body(&self, signal: Signal, seconds: u64) -> Body {
+            let fake = self.clone();
+            Body::start(|mut remote| async move {
+                loop {
+                    let received = remote.signal().await;
+                    fake.step(format!("{received:?}"));
+                    if received == signal {
+                        sleep(Duration::from_secs(seconds)).await;
+                        fake.step("gone");
+                        return Outcome::success();
+                    }
+                }
+            })
+        }
+    }
+
+    impl Target for Fake {
+        fn hooks(&self, _: Moment) -> Vec<Hook> {
+            vec![Hook::Command]
+        }
+
+        fn start_hook(&self, moment: Moment, _: Hook, _: StopCause) -> Option<Body> {
+            self.step(moment.name());
+            let length = Duration::from_secs(self.hook_seconds);
+            Some(Body::start(|mut remote| async move {
+                _ = tokio::time::timeout(length, remote.signal()).await;
+                Outcome::success()
+            }))
+        }
+
+        fn report_stopping(&self, _: StopCause) {}
+
+        fn report_unkillable(&self, _: &str) {
+            self.step("unkillable");
+        }
+
+        async fn note(&self, _: &str) {}
+
+        async fn poll_checkpoint(&mut self) {}
+    }
+
+    const STOP: Halt = Halt::Ladder(StopCause::Timeout);
+
+    /// Stops a body with a grace of 10 s. `later` is a halt that arrives after 4 s.
+    async fn stop(ends: (Signal, u64), hook_seconds: u64, later: Halt) -> (String, Outcome) {
+        let mut fake = Fake { started: Instant::now(), steps: Arc::default(), hook_seconds };
+        let (body, (halt, halts)) = (fake.body(ends.0, ends.1), watch::channel(Some(STOP)));
+        let mut ladder = Ladder { target: &mut fake, grace: Span(10_000), halts };
+        let (outcome, ()) = tokio::join!(ladder.stop(Some(&body), STOP), async {
+            sleep(Duration::from_secs(4)).await;
+            halt.send_replace(Some(later));
+        });
+        (fake.steps.lock().join(", "), outcome)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_job_that_obeys_is_not_killed_and_one_that_does_not_is_killed_after_the_grace() {
+        let (steps, outcome) = stop((Signal::Terminate, 2), 1, STOP).await;
+        assert_eq!(steps, "0 before_force_stop, 1 Terminate, 3 gone, 3 post_force_stop");
+        assert_eq!((outcome.verdict, outcome.message), (Verdict::Stopped(StopCause::Timeout), None));
+        let (steps, _) = stop((Signal::Kill, 0), 1, STOP).await;
+        assert_eq!(steps, "0 before_force_stop, 1 Terminate, 11 Kill, 11 gone, 11 post_force_stop");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_clean_up_hook_waits_for_a_process_that_cannot_be_killed() {
+        let (steps, _) = stop((Signal::Kill, 60), 0, STOP).await;
+        assert_eq!(steps, "0 before_force_stop, 0 Terminate, 10 Kill, 20 unkillable, 70 gone, 70 post_force_stop");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hook_that_hangs_gets_the_grace_and_is_reported() {
+        let (steps, outcome) = stop((Signal::Terminate, 0), 3600, STOP).await;
+        assert_eq!(steps, "0 before_force_stop, 10 Terminate, 10 gone, 10 post_force_stop");
+        assert_eq!(outcome.message, Some("post_force_stop failed: it ran past the grace of 10s".into()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_second_signal_skips_the_grace_and_a_lapsed_lease_skips_the_hook_too() {
+        let (steps, _) = stop((Signal::Kill, 0), 0, Halt::Hurry).await;
+        assert_eq!(steps, "0 before_force_stop, 0 Terminate, 4 Kill, 4 gone, 4 post_force_stop");
+        let (steps, outcome) = stop((Signal::Kill, 0), 0, Halt::Interrupt(1000)).await;
+        assert_eq!(steps, "0 before_force_stop, 0 Terminate, 5 Kill, 5 gone");
+        assert_eq!(outcome.verdict, Verdict::Interrupted);
     }
 }

@@ -1,61 +1,48 @@
 //! Runs one attempt from its start to its last hook.
 
 mod alarm;
-mod body;
 mod checkpoint;
 mod elasticjob;
 mod handler;
 mod http;
 mod ladder;
-mod log;
-mod mask;
 mod saturn;
-mod setting;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc};
 
-pub use body::{Body, Outcome, Remote, Signal};
 use checkpoint::Checkpoint;
 use daphnis_engine::{
     executor::{Halt, Input, Launch},
     shard::{Ending, Verdict},
 };
 use daphnis_model::{
+    alert::AlertEvent,
+    explanation::AlertDetail,
     job::{Action, Command, Convention, Hooks},
     name::Name,
     run::StopCause,
-    time::Span,
+    time::{Span, to_the_second},
 };
-pub use log::Log;
-pub use mask::{Mask, Secrets};
+use daphnis_process::{Body, Keepers, Outcome, Spawn, Terms};
+use ladder::{CHECKPOINT_POLL, Hook, Ladder, Moment, Target, next_halt};
 use saturn::ResultFile;
-pub use setting::Setting;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until},
 };
 
 use crate::{
-    clock,
-    echo::Echo,
-    health::Health,
-    journal::Journal,
-    process::{Keepers, Spawn, Terms},
-    recovery::Recorder,
-    scratch::{self, Scratch},
-    spool::Spool,
-    worker::Workers,
+    clock, echo::Echo, health::Health, journal::Journal, log::Log, recovery::Recorder, scratch, scratch::Scratch,
+    setting::Setting, spool::Spool, worker::Workers,
 };
 
-/// Leaves time to store a checkpoint within a second of its being written.
-const CHECKPOINT_POLL: Duration = Duration::from_millis(400);
 const MESSAGE_CHARS: usize = 1000;
 
-/// What all attempts of an executor share.
+/// All attempts of an executor share these services.
 pub struct Services {
     pub namespace: Name,
     pub executor: Name,
-    /// Where the executor was started, which is the default working folder.
+    /// The executor was started in this folder, which is the default working folder.
     pub start_folder: PathBuf,
     pub scratch: Scratch,
     pub health: Health,
@@ -72,7 +59,7 @@ struct Attempt<'a> {
     services: &'a Services,
     launch: &'a Launch,
     setting: Setting,
-    /// There is a file only if a command may use it.
+    /// The attempt has a checkpoint file only if a command may use it.
     checkpoint: Option<Checkpoint>,
     handler: Option<handler::Calls>,
     log: Arc<Log>,
@@ -92,7 +79,7 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
         Ok((setting, checkpoint.transpose()?))
     });
     let secrets = prepared.as_ref().ok().and_then(|(setting, _)| setting.secrets.clone());
-    let log = Arc::new(Log::new(&services, &launch, secrets));
+    let log = Arc::new(Log::new(services.spool.clone(), services.echo.as_ref(), &launch, secrets));
     let mut shared_worker_died = false;
     let outcome = match prepared {
         Ok((setting, checkpoint)) => {
@@ -114,14 +101,14 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
         }
         Err(error) => Outcome {
             verdict: launch.stopped.map_or(Verdict::NotStarted, Verdict::Stopped),
-            ..Outcome::failure(format!("{error:#}"))
+            ..Outcome::not_started(format!("{error:#}"))
         },
     };
     let at = clock::wall();
     let Outcome { verdict, exit_code, message } = outcome;
-    let message = message.map(|message| log.masked(&message).chars().take(MESSAGE_CHARS).collect::<String>());
+    let message = message.map(|reason| reason.map_text(|text| log.masked(&text).chars().take(MESSAGE_CHARS).collect()));
     if let Some(message) = message.as_ref().filter(|_| verdict != Verdict::Succeeded) {
-        log.note(message).await;
+        log.note(&message.to_string()).await;
     }
     let log_bytes = log.finish(verdict, Span(started.elapsed().as_millis() as i64)).await;
     match verdict {
@@ -139,7 +126,7 @@ impl Attempt<'_> {
         let task = self.launch.spec.task(self.launch.stage);
         let early_halt = self.launch.stopped.map(Halt::Ladder).or(*self.halts.borrow_and_update());
         if let Some(halt) = early_halt {
-            return Box::pin(self.stop(None, halt)).await;
+            return Box::pin(self.ladder().stop(None, halt)).await;
         }
         let mut result_file = None;
         let body = match (task.actions().next(), &self.handler) {
@@ -159,10 +146,10 @@ impl Attempt<'_> {
                 if task.job.convention == Some(Convention::ElasticJob) {
                     self.setting.headers.push(elasticjob::header(self.services, self.launch));
                 }
-                http::start(request, &self.setting, &setting::facts(self.services, self.launch), self.log.clone())
+                http::start(request, &self.setting, &facts(self.services, self.launch), self.log.clone())
             }
             (_, Some(handler)) => handler.run(),
-            _ => return Outcome::failure("there is nothing to run".into()),
+            _ => return Outcome::failure("there is nothing to run"),
         };
         let timeout = task.timeout().map(|timeout| Instant::now() + timeout.duration());
         let halt = loop {
@@ -178,7 +165,9 @@ impl Attempt<'_> {
             tokio::select! {
                 biased;
                 outcome = body.exited() => {
-                    let outcome = self.end_leftovers(&body, outcome).await;
+                    if !body.is_gone() {
+                        Box::pin(self.ladder().end_leftovers(&body)).await;
+                    }
                     return match &result_file {
                         Some(file) if outcome.verdict == Verdict::Succeeded => Outcome { exit_code: outcome.exit_code, ..file.outcome() },
                         _ => outcome,
@@ -190,8 +179,17 @@ impl Attempt<'_> {
             }
             self.store_checkpoint(false).await;
         };
-        // Boxed, so that the many attempts that are never stopped need no room for it.
-        Box::pin(self.stop(Some(&body), halt)).await
+        // The future is boxed, so that the many attempts that are never stopped need no memory for it.
+        Box::pin(self.ladder().stop(Some(&body), halt)).await
+    }
+
+    fn ladder(&mut self) -> Ladder<'_, Self> {
+        Ladder { halts: self.halts.clone(), grace: self.launch.spec.grace(), target: self }
+    }
+
+    fn hook_command(&self, moment: Moment) -> Option<&Command> {
+        let hooks = &self.launch.spec.hooks;
+        if moment == Moment::Before { hooks.before_force_stop.as_ref() } else { hooks.post_force_stop.as_ref() }
     }
 
     fn start_hook_command(&self, command: &Command, cause: StopCause) -> Body {
@@ -207,9 +205,7 @@ impl Attempt<'_> {
 
     fn spawn(&self, command: &Command) -> Spawn {
         let mut spawn = self.setting.spawn(command);
-        spawn
-            .env
-            .extend(setting::facts(self.services, self.launch).map(|(name, value)| (format!("DAPHNIS_{name}"), value)));
+        spawn.env.extend(facts(self.services, self.launch).map(|(name, value)| (format!("DAPHNIS_{name}"), value)));
         if let Some(checkpoint) = &self.checkpoint {
             let file = checkpoint.path();
             let paths = [("DAPHNIS_CHECKPOINT", &*file), (scratch::VARIABLE, checkpoint.folder())];
@@ -218,7 +214,7 @@ impl Attempt<'_> {
         spawn
     }
 
-    /// An empty file counts only after a success: otherwise it may have been caught half rewritten.
+    /// An empty file counts only after a success. At other times the job may be in the middle of rewriting the file.
     async fn store_checkpoint(&mut self, may_be_empty: bool) {
         match self.checkpoint.as_mut().map_or(Ok(None), |checkpoint| checkpoint.take_change(may_be_empty)) {
             Ok(Some(data)) => {
@@ -231,11 +227,54 @@ impl Attempt<'_> {
     }
 }
 
-async fn next_halt(halts: &mut watch::Receiver<Option<Halt>>) -> Halt {
-    while halts.changed().await.is_ok() {
-        if let Some(halt) = *halts.borrow_and_update() {
-            return halt;
+impl Target for Attempt<'_> {
+    fn hooks(&self, moment: Moment) -> Vec<Hook> {
+        let handler = self.handler.as_ref().map(|_| Hook::Handler);
+        handler.into_iter().chain(self.hook_command(moment).map(|_| Hook::Command)).collect()
+    }
+
+    fn start_hook(&self, moment: Moment, hook: Hook, cause: StopCause) -> Option<Body> {
+        match hook {
+            Hook::Handler => Some(self.handler.as_ref()?.hook(moment, cause)),
+            Hook::Command => Some(self.start_hook_command(self.hook_command(moment)?, cause)),
         }
     }
-    std::future::pending().await
+
+    fn report_stopping(&self, cause: StopCause) {
+        _ = self.services.inputs.send(Input::Stopping(self.launch.id, cause));
+    }
+
+    fn report_unkillable(&self, problem: &str) {
+        let Launch { id, job, shard, .. } = self.launch;
+        tracing::error!("shard {shard} of `{job}`: {problem}");
+        _ = self.services.inputs.send(Input::Unkillable(*id));
+        let detail = AlertDetail::Unkillable { shard: *shard, executor: self.services.executor.clone() };
+        alarm::Alarms::new(self.services, self.launch).raise(AlertEvent::Unkillable, detail);
+    }
+
+    async fn note(&self, text: &str) {
+        self.log.note(text).await;
+    }
+
+    async fn poll_checkpoint(&mut self) {
+        self.store_checkpoint(false).await;
+    }
+}
+
+/// Returns the facts that an attempt is told. Each name is the part of the variable's name after `DAPHNIS_`.
+fn facts(services: &Services, launch: &Launch) -> [(&'static str, String); 12] {
+    [
+        ("NAMESPACE", services.namespace.to_string()),
+        ("JOB", launch.job.to_string()),
+        ("RUN", launch.run.to_string()),
+        ("STAGE", launch.spec.task(launch.stage).stage_name().map(ToString::to_string).unwrap_or_default()),
+        ("EXECUTOR", services.executor.to_string()),
+        ("SHARD", launch.shard.to_string()),
+        ("SHARD_COUNT", launch.shard_count.to_string()),
+        ("SHARD_PARAM", launch.shard_param.clone()),
+        ("PARAM", launch.param.clone()),
+        ("SCHEDULED_AT", to_the_second(launch.run.at)),
+        ("ATTEMPT", launch.attempt.to_string()),
+        ("FENCE", launch.id.fence.to_string()),
+    ]
 }

@@ -9,22 +9,22 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use daphnis_engine::executor::Launch;
-use daphnis_model::job::{Command, Convention, EnvValue};
+use daphnis_model::{
+    cause::Reason,
+    job::{Command, Convention, EnvValue},
+};
+use daphnis_process::{Outcome, Spawn};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use serde_json::{Map, Value};
 
-use super::Outcome;
-use crate::{
-    process::Spawn,
-    scratch::{Scratch, ScratchFolder},
-};
+use crate::scratch::{Scratch, ScratchFolder};
 
-/// With `command`, a mistake in the profile does not end the shell.
+/// The profile is read through `command`, so that a mistake in the profile does not end the shell.
 const READ_PROFILE: &str = "[ ! -r /etc/profile ] || command . /etc/profile; ";
 const RESULT_BYTES: u64 = 1 << 20;
 const SUCCESS_GROUP: i32 = 200;
 
-/// What Saturn's `*=` gave each shard of a job in local mode.
+/// Returns the parameter that Saturn's `*=` gave to each shard of a job in local mode.
 pub fn local_mode_param(launch: &Launch) -> Option<String> {
     let job = &launch.spec;
     match (job.convention, job.shard_count(), job.env.get(Convention::SATURN_SHARD_PARAM)) {
@@ -42,7 +42,7 @@ pub fn adapt(spawn: &mut Spawn, command: &Command, result: &ResultFile) {
     spawn.env.push(("VIP_SATURN_OUTPUT_PATH".into(), result.path().to_string_lossy().into_owned()));
 }
 
-/// Each has a folder of its own, so that a script may write beside it and then rename.
+/// Each result file has its own folder, so that a script may write another file beside it and then rename that file.
 pub struct ResultFile(ScratchFolder);
 
 impl ResultFile {
@@ -57,7 +57,7 @@ impl ResultFile {
         self.0.path().join("result")
     }
 
-    /// The outcome of a command that has exited with status 0.
+    /// Returns the outcome of a command that has exited with status 0.
     pub fn outcome(&self) -> Outcome {
         self.read().and_then(|text| judge(&text)).unwrap_or_else(|error| {
             Outcome::failure(format!("cannot read the result in VIP_SATURN_OUTPUT_PATH: {error:#}"))
@@ -66,7 +66,7 @@ impl ResultFile {
 
     fn read(&self) -> Result<String> {
         let mut bytes = Vec::new();
-        // The job may have put anything in its place.
+        // The job may have replaced the file with anything, such as a link or a pipe.
         match OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(self.path()) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             file => _ = file?.take(RESULT_BYTES + 1).read_to_end(&mut bytes)?,
@@ -76,7 +76,7 @@ impl ResultFile {
     }
 }
 
-/// As in Saturn, the error group alone decides.
+/// As in Saturn, only the error group decides whether the command succeeded.
 fn judge(text: &str) -> Result<Outcome> {
     let text = text.trim_start_matches('\u{feff}').trim();
     if text.is_empty() {
@@ -100,11 +100,14 @@ fn judge(text: &str) -> Result<Outcome> {
         Some(message) => Some(format!("{message} ({codes})")),
         None => Some(codes),
     };
-    Ok(Outcome { message, ..if group == SUCCESS_GROUP { Outcome::success() } else { Outcome::failure(String::new()) } })
+    Ok(Outcome {
+        message: message.map(Reason::from),
+        ..if group == SUCCESS_GROUP { Outcome::success() } else { Outcome::failure(String::new()) }
+    })
 }
 
-/// Saturn also reads what a careless `echo` writes: bare words, single quotes, and line ends within text.
-/// Every scalar but `null` comes out as a string.
+/// Converts `text` to strict JSON, because Saturn also accepts what a careless `echo` writes: bare words, single
+/// quotes, and line ends within text. Every scalar except `null` becomes a string.
 fn strict_json(text: &str) -> String {
     let is_bare = |c: &char| !c.is_ascii_whitespace() && !"{}[]:,".contains(*c);
     let (mut strict, mut chars) = (String::new(), text.chars().peekable());
@@ -149,7 +152,11 @@ mod tests {
             ("{returnCode:2, errorGroup:550, returnMsg:'a \"b\"'}", Failed, "a \"b\" (return code 2, error group 550)"),
         ] {
             let outcome = judge(text).unwrap();
-            assert_eq!((outcome.verdict, outcome.message.unwrap_or_default()), (verdict, message.into()), "{text}");
+            assert_eq!(
+                (outcome.verdict, outcome.message.map(|reason| reason.to_string()).unwrap_or_default()),
+                (verdict, message.into()),
+                "{text}"
+            );
         }
         for text in ["done", "[]", r#"{"errorGroup":200"#, r#"{"errorGroup":"ok"}"#, r#"{"errorGroup":200.5}"#, "{}{}"]
         {

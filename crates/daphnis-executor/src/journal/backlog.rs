@@ -1,25 +1,29 @@
-//! Events on this executor's disk, in numbered files of JSON lines, each small enough for one write to the store.
+//! The backlog keeps events on this executor's disk, in numbered files of JSON lines. Each file is small enough for one
+//! write to the store.
 
-use std::{collections::VecDeque, fs::File, io::Write, path::PathBuf};
+use std::{collections::VecDeque, path::PathBuf};
 
 use anyhow::{Context, Result};
 use daphnis_model::{
     decode, encode,
     journal::{Event, What},
     name::Uid,
-    time::{Millis, WallTime},
+    time::WallTime,
 };
 use prometheus_client::metrics::gauge::Gauge;
 use serde::{Deserialize, Serialize};
 
-use super::{Diverted, Place, ranges::Ranges};
+use crate::{
+    journal::{Diverted, Place, ranges::Ranges},
+    segment_files::{SegmentFiles, SegmentName},
+};
 
 const SEGMENT_BYTES: u64 = 256 << 10;
 const RANGES_PER_WRITE: usize = 100;
-/// The number is the version of the format of this folder.
+/// The number in the file name is the version of this folder's format.
 const GAP_FILE: &str = "gap.1.json";
 
-/// A spell during which the journal was full, and what it has cost so far.
+/// A gap is a period during which the journal was full. It records what that has cost so far.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Gap {
     pub uid: Uid,
@@ -30,34 +34,28 @@ pub struct Gap {
 }
 
 pub struct Backlog {
-    folder: PathBuf,
+    files: SegmentFiles,
     limit: u64,
     bytes: Gauge,
     gap: Option<Gap>,
-    /// Numbers and sizes, oldest first.
-    segments: VecDeque<(u64, u64)>,
-    /// The last segment, while it takes more.
-    open: Option<File>,
+    /// The segments are listed with their sizes, and the oldest comes first.
+    segments: VecDeque<(SegmentName, u64)>,
+    is_last_open: bool,
     is_failing: bool,
     ranges: Ranges,
-    /// Ranges that are being handed in.
+    /// These ranges are being sent to the store.
     outgoing: Vec<Event>,
 }
 
 impl Backlog {
     pub fn open(folder: PathBuf, limit: u64, bytes: Gauge) -> Result<Self> {
-        let mut segments = Vec::new();
-        for entry in std::fs::read_dir(&folder).with_context(|| format!("cannot read {}", folder.display()))? {
-            let entry = entry?;
-            if let Ok(number) = entry.file_name().to_string_lossy().parse::<u64>() {
-                segments.push((number, entry.metadata()?.len()));
-            }
-        }
-        segments.sort_unstable();
+        let files = SegmentFiles::new(&folder);
+        let segments = files.list().with_context(|| format!("cannot read {}", folder.display()))?;
         bytes.set(segments.iter().map(|(_, size)| *size as i64).sum());
         let gap = std::fs::read(folder.join(GAP_FILE)).ok().and_then(|bytes| decode(&bytes).ok());
         let (segments, ranges, outgoing) = (segments.into(), Ranges::default(), Vec::new());
-        let mut backlog = Self { folder, limit, bytes, gap, segments, open: None, is_failing: false, ranges, outgoing };
+        let mut backlog =
+            Self { files, limit, bytes, gap, segments, is_last_open: false, is_failing: false, ranges, outgoing };
         if backlog.gap.is_none() && !backlog.segments.is_empty() {
             backlog.open_gap(crate::clock::wall());
         }
@@ -77,16 +75,16 @@ impl Backlog {
 
     pub fn close_gap(&mut self) {
         self.gap = None;
-        // One that stays behind is only reported twice.
-        _ = std::fs::remove_file(self.folder.join(GAP_FILE));
+        // If the file cannot be removed, the only harm is that the gap is reported twice.
+        _ = std::fs::remove_file(self.files.folder().join(GAP_FILE));
     }
 
-    /// While this process runs, the file says what would be true if it died.
+    /// While this process runs, the gap file describes the gap as it would be if the process died now.
     fn save_gap(&self, is_running: bool) {
         if let Some(gap) = self.gap {
-            // Without the file, the server goes by the executor's disappearance.
+            // If the file cannot be written, the server relies on the executor's disappearance instead.
             _ = std::fs::write(
-                self.folder.join(GAP_FILE),
+                self.files.folder().join(GAP_FILE),
                 encode(&Gap { interrupted: gap.interrupted || is_running, ..gap }),
             );
         }
@@ -113,37 +111,41 @@ impl Backlog {
         }
     }
 
-    /// Returns whether the disk took it.
+    /// Returns whether the event was written to the disk.
     fn append(&mut self, event: &Event) -> bool {
         let result = self.write(&[encode(event), vec![b'\n']].concat());
         if let Err(error) = &result {
             // The segment may end in half a line, so nothing more goes into it.
-            self.open = None;
+            self.is_last_open = false;
             if !std::mem::replace(&mut self.is_failing, true) {
-                tracing::warn!("outcomes are kept only as ranges: cannot write to {}: {error}", self.folder.display());
+                tracing::warn!(
+                    "outcomes are kept only as ranges: cannot write to {}: {error}",
+                    self.files.folder().display()
+                );
             }
         }
         result.is_ok()
     }
 
     fn write(&mut self, line: &[u8]) -> std::io::Result<()> {
-        let (last, size) = self.segments.back().copied().unwrap_or_default();
-        let mut file = match self.open.take().filter(|_| size < SEGMENT_BYTES) {
-            Some(file) => file,
-            None => File::create(self.path(last + 1)).inspect(|_| self.segments.push_back((last + 1, 0)))?,
+        let name = match self.segments.back() {
+            Some(&(last, size)) if self.is_last_open && size < SEGMENT_BYTES => last,
+            last => {
+                let name = SegmentName { number: last.map_or(1, |(last, _)| last.number + 1), job: None };
+                self.files.append(name, &[])?;
+                self.segments.push_back((name, 0));
+                name
+            }
         };
-        file.write_all(line)?;
-        self.open = Some(file);
+        self.files.append(name, line)?;
+        self.is_last_open = true;
         self.segments.back_mut().into_iter().for_each(|(_, size)| *size += line.len() as u64);
         self.bytes.inc_by(line.len() as i64);
         Ok(())
     }
 
-    fn path(&self, number: u64) -> PathBuf {
-        self.folder.join(number.to_string())
-    }
-
-    /// What to hand in next. It stays until [`Backlog::remove_oldest`].
+    /// Returns the events to send to the store next. They stay in the backlog until [`Backlog::remove_oldest`] is
+    /// called.
     pub fn oldest(&mut self) -> std::io::Result<Option<Vec<Event>>> {
         if self.outgoing.is_empty() && self.segments.is_empty() {
             self.outgoing = self.ranges.take(RANGES_PER_WRITE);
@@ -151,17 +153,13 @@ impl Backlog {
         if !self.outgoing.is_empty() {
             return Ok(Some(self.outgoing.clone()));
         }
-        let Some(&(number, _)) = self.segments.front() else { return Ok(None) };
-        self.open.take_if(|_| self.segments.len() == 1);
-        let text = match std::fs::read(self.path(number)) {
-            // Only a file that is gone is given up. Any other may be readable later.
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error),
-            text => text,
-        };
+        let Some(&(name, _)) = self.segments.front() else { return Ok(None) };
+        self.is_last_open &= self.segments.len() > 1;
+        let text = self.files.read(name)?;
         let lines = text.iter().flat_map(|text| text.split_inclusive(|byte| *byte == b'\n'));
         let events: Vec<Option<Event>> = lines.map(|line| decode(line).ok()).collect();
         if let Some(gap) = &mut self.gap {
-            gap.interrupted |= text.is_err() || events.contains(&None);
+            gap.interrupted |= text.is_none() || events.contains(&None);
         }
         Ok(Some(events.into_iter().flatten().collect()))
     }
@@ -169,14 +167,13 @@ impl Backlog {
     pub fn remove_oldest(&mut self) {
         if !self.outgoing.is_empty() {
             self.outgoing.clear();
-        } else if let Some((number, size)) = self.segments.pop_front() {
+        } else if let Some((name, size)) = self.segments.pop_front() {
             self.bytes.dec_by(size as i64);
-            // One that stays behind is only handed in twice.
-            _ = std::fs::remove_file(self.path(number));
+            self.files.remove(name);
         }
     }
 
-    /// Before an orderly exit.
+    /// Writes the ranges that are still in memory to the disk. It is called before an orderly exit.
     pub fn close(&mut self) {
         let ranges = [std::mem::take(&mut self.outgoing), self.ranges.take(usize::MAX)].concat();
         let is_whole = ranges.iter().all(|range| self.append(range));

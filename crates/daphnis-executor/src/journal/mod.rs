@@ -1,5 +1,5 @@
-//! Where events go while no server takes them: into the journal up to its limit, then onto this executor's disk up
-//! to another, then into counted ranges. Scheduling never waits for history.
+//! Keeps events while no server takes them. Events go into the journal until it reaches its limit, then onto this
+//! executor's disk until that reaches its limit, and then into counted ranges. Scheduling never waits for history.
 
 mod backlog;
 mod ranges;
@@ -7,7 +7,7 @@ mod ranges;
 use std::{
     collections::HashMap,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -15,20 +15,21 @@ use anyhow::Result;
 use backlog::{Backlog, Gap};
 use daphnis_engine::Job;
 use daphnis_model::{
-    journal::{Event, What},
+    journal::{Event, Subject, What},
     layout::NodeKey,
     name::{Name, Uid},
     run::RunId,
-    time::{Millis, WallTime},
+    time::WallTime,
     txn::{Found, Op, Rejection, Txn},
 };
 use futures_util::future::{BoxFuture, Either};
+use parking_lot::{Mutex, MutexGuard};
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::{sync::Notify, time::sleep};
 
-use crate::{Options, clock, join::CurrentSession};
+use crate::{Options, clock, session::CurrentSession};
 
-/// The journal is measured again once this executor may have added such a part of its limit.
+/// The journal is measured again once this executor may have added the journal's limit divided by this number.
 const MEASURES_PER_LIMIT: u64 = 64;
 const EVENT_BYTES: u64 = 1024;
 const PAUSE: Duration = Duration::from_millis(500);
@@ -46,11 +47,12 @@ struct Shared {
 
 struct State {
     is_full: bool,
-    /// Bytes written since the journal was last measured, roughly.
+    /// Roughly this many bytes were written since the journal was last measured.
     unmeasured: u64,
-    /// The run that each shard is at, and where its start went. Its end follows, so that none is left hanging.
+    /// For each shard, this holds the current run and where its start event went. The end event follows the start, so
+    /// that no run is left without an end.
     begun: HashMap<(Uid, u32), (RunId, Place)>,
-    /// Writes whose events go to the backlog once they are stored.
+    /// This counts the writes whose events go to the backlog once the write is stored.
     diverting: u32,
     backlog: Backlog,
 }
@@ -65,7 +67,7 @@ enum Place {
 struct Diverted {
     event: Event,
     place: Place,
-    /// The fire that would continue a range that ends with this event.
+    /// A range that ends with this event would be continued by this fire.
     next_fire: Option<WallTime>,
 }
 
@@ -81,10 +83,10 @@ impl Journal {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.state.lock()
     }
 
-    /// As [`daphnis_store::Namespace::commit`], but the events may take the long way.
+    /// Works like [`daphnis_store::Namespace::commit`], but the events may go through the backlog first.
     pub fn commit<'a, F: Fn(&Name) -> Option<&'a Job>>(
         &self,
         mut txn: Txn,
@@ -95,7 +97,9 @@ impl Journal {
         for event in std::mem::take(&mut txn.events) {
             match state.place(&event) {
                 Place::Journal => txn.events.push(event),
-                place => diverted.push(Diverted { next_fire: next_fire(&event, job(&event.job)), event, place }),
+                place => {
+                    diverted.push(Diverted { next_fire: next_fire(&event, job(event.subject.name())), event, place })
+                }
             }
         }
         state.unmeasured += txn.events.len() as u64 * EVENT_BYTES;
@@ -129,7 +133,7 @@ impl Journal {
         })
     }
 
-    /// `None` if another has written the node since.
+    /// Returns whether `write` was stored, or `None` if somebody else has written the node since.
     async fn was_stored(&self, write: &Op) -> Option<bool> {
         match (self.0.session.namespace().read(&[write.node().clone()]).await.ok()?.pop()?, write) {
             (Found::Data(data, _), _) if data == write.data() => Some(true),
@@ -139,7 +143,7 @@ impl Journal {
         }
     }
 
-    /// Stores an event that goes with no write. Twice would do no harm.
+    /// Stores an event that belongs to no write. Storing such an event twice does no harm.
     pub fn note(&self, event: Event) {
         let journal = self.clone();
         tokio::spawn(async move {
@@ -151,14 +155,15 @@ impl Journal {
     }
 
     fn about_me(&self, uid: Uid, at: WallTime, what: What) -> Event {
-        Event { job: self.0.session.me().name, uid, at, what }
+        Event { subject: Subject::Executor(self.0.session.me().name), uid, at, what }
     }
 
     pub fn announce(&self, what: What) {
         self.note(self.about_me(self.0.session.me().incarnation, clock::wall(), what));
     }
 
-    /// Says that this executor leaves of its own accord, and puts on disk what the next one is to hand in.
+    /// Records that this executor is leaving on purpose, and saves on disk the events that the next executor has to
+    /// send.
     pub async fn close(&self) {
         self.state().backlog.close();
         let left = self.about_me(self.0.session.me().incarnation, clock::wall(), What::Left {});
@@ -173,9 +178,9 @@ impl Journal {
         let mut announced = None;
         loop {
             let started = Instant::now();
-            // Whatever failed is tried again, as the gap is still open.
+            // An error is ignored, because the gap stays open and the next round tries again.
             _ = self.tend_once(&mut announced).await;
-            // Listing a long journal is work for ZooKeeper.
+            // The pause grows with the time that the round took, because listing a long journal puts load on ZooKeeper.
             sleep((started.elapsed() * 4).clamp(PAUSE, 10 * PAUSE)).await;
             if self.state().backlog.gap().is_none() {
                 self.0.wake.notified().await;

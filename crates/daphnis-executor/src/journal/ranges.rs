@@ -1,30 +1,30 @@
-//! The last resort: outcomes in memory, with consecutive fires of one shard and one state as one event.
+//! As a last resort, outcomes are kept in memory. Consecutive fires of one shard with the same state become one event.
 
 use std::collections::BTreeMap;
 
 use daphnis_model::{
+    cause::Reason,
     journal::{Event, Stretch, Transition, What},
     name::Uid,
-    run::State,
-    time::{Millis, WallTime},
+    run::{Source, State},
+    time::WallTime,
 };
 
-/// Some 50 MiB. Past this, outcomes are only counted.
+/// This many ranges take about 50 MiB. Further outcomes are only counted.
 const MOST_RANGES: usize = 100_000;
-const CAUSE: &str = "only the outcome was kept, as no server took history for too long";
 
-/// A job's revision, order and shard, a state, and the fire that would continue the range.
-type Series = (Uid, u32, u64, u32, State, WallTime);
+/// The key consists of a job's revision, source and shard, a state, and the fire that would continue the range.
+type Series = (Uid, u32, Source, u32, State, WallTime);
 
 #[derive(Default)]
 pub struct Ranges(BTreeMap<Series, Event>);
 
 impl Ranges {
-    /// Returns whether the event's outcome is kept. `next_fire` is the one after the event's last.
+    /// Returns whether the event's outcome is kept. `next_fire` is the fire after the last one that the event covers.
     pub fn fold(&mut self, mut event: Event, next_fire: Option<WallTime>) -> bool {
         let What::Shard(new) = &mut event.what else { return false };
         let Transition { run, shard, state, .. } = **new;
-        let key = |fire| (event.uid, run.revision, run.order, shard, state, fire);
+        let key = |fire| (event.uid, run.revision, run.source, shard, state, fire);
         if !state.is_final() {
             return false;
         }
@@ -41,7 +41,7 @@ impl Ranges {
         }
         // A range that nothing can continue still needs a key of its own.
         let key = key(next_fire.filter(|_| is_plain).unwrap_or(WallTime(-last.0)));
-        (new.attempt, new.cause) = (None, Some(CAUSE.into()));
+        (new.attempt, new.cause) = (None, Some(Reason::OnlyOutcomeKept.into()));
         self.0.insert(key, event);
         true
     }

@@ -1,11 +1,13 @@
 //! The recovery file: lines of JSON that say what one executor process runs, and which outcomes it has yet to store.
 //!
-//! A thread of its own writes it, so a slow disk delays neither the lease nor a start. A later version has to read it.
+//! A separate thread writes the file, so a slow disk delays neither the lease nor a start. Later versions of Daphnis
+//! have to be able to read the file.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
-    io::{self, Write},
+    io,
+    io::Write,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, mpsc},
@@ -13,27 +15,18 @@ use std::{
 };
 
 use daphnis_engine::recovery::{Note, Unreleased};
-use daphnis_model::{
-    decode,
-    logs::AttemptId,
-    name::Uid,
-    time::{Millis, Monotonic},
-};
+use daphnis_model::{decode, logs::AttemptId, name::Uid, time::Monotonic};
+use daphnis_process::{TreeEvent, cgroup::Cgroup, tree::ProcessId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::Place;
-use crate::{
-    clock,
-    process::{cgroup::Cgroup, tree::ProcessId},
-    scratch::create_private,
-};
+use crate::{clock, recovery::Place, scratch::create_private};
 
 /// After a write, entries gather for this long, so that a busy executor does not wake the thread for each.
 const GATHER: Duration = Duration::from_millis(2);
-/// How often the file is looked after, and says that the executor is alive.
+/// The writer looks after the file this often, and records in it that the executor is alive.
 pub(super) const TICK: Duration = Duration::from_secs(1);
-/// The least time between two flushes to the disk. A power cut loses what was written since the last.
+/// Two flushes to the disk are at least this far apart. A power cut loses what was written since the last flush.
 const SYNC_PAUSE: Duration = Duration::from_millis(200);
 /// The file is written afresh when it has grown by this much, as the supervisor reads all of it during a failover.
 const GROWTH_BYTES: usize = 1 << 20;
@@ -41,7 +34,7 @@ const CLOSE_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
-    /// Names the process, and marks what it starts.
+    /// This id names the executor process, and marks the processes that it starts.
     pub id: Uid,
     pub process: ProcessId,
     pub place: Place,
@@ -54,7 +47,7 @@ pub struct Header {
 pub enum Entry {
     Header(Box<Header>),
     Note(Note),
-    /// A worker's tree belongs to no one attempt.
+    /// `attempt` is `None` for a worker's tree, which belongs to no single attempt.
     TreeBegins {
         keeper: ProcessId,
         attempt: Option<AttemptId>,
@@ -71,8 +64,18 @@ pub enum Entry {
         attempt: AttemptId,
         keeper: i32,
     },
-    /// At this monotonic time, the sessions above were still those of the trees.
+    /// At this monotonic time, the process sessions recorded earlier in the file still belonged to the trees.
     Alive(Monotonic),
+}
+
+impl From<TreeEvent> for Entry {
+    fn from(event: TreeEvent) -> Self {
+        match event {
+            TreeEvent::Begins { keeper, attempt } => Self::TreeBegins { keeper, attempt },
+            TreeEvent::Session { keeper, session } => Self::Session { keeper, session },
+            TreeEvent::Gone { keeper } => Self::TreeGone { keeper },
+        }
+    }
 }
 
 pub struct Tree {
@@ -81,7 +84,7 @@ pub struct Tree {
     attempt: Option<AttemptId>,
 }
 
-/// What the entries add up to.
+/// This is the state that results from applying all entries of a file.
 #[derive(Default)]
 pub struct Contents {
     pub header: Option<Header>,
@@ -92,7 +95,7 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// A crash may have cut the last line short, and a power cut any.
+    /// Lines that cannot be decoded are skipped. A crash may cut the last line short, and a power cut may cut any line.
     pub fn read(path: &Path) -> Self {
         let (mut contents, bytes) = (Self::default(), std::fs::read(path).unwrap_or_default());
         bytes.split(|byte| *byte == b'\n').filter_map(|line| decode(line).ok()).for_each(|entry| contents.add(entry));
@@ -120,7 +123,7 @@ impl Contents {
         }
     }
 
-    /// The fewest entries that add up to this.
+    /// Returns the fewest entries that reproduce these contents.
     fn entries(&self) -> impl Iterator<Item = Entry> {
         let trees = self.trees.values().flat_map(|&Tree { keeper, session, attempt }| {
             let session = session.map(|session| Entry::Session { keeper: keeper.number, session });
@@ -143,23 +146,23 @@ pub struct Recorder(mpsc::Sender<Message>);
 
 enum Message {
     Entry(Entry),
-    /// Answered once all earlier entries are written. The file is removed if they leave nothing to recover.
+    /// The writer answers once all earlier entries are written. It removes the file if there is nothing to recover.
     Close(oneshot::Sender<()>),
 }
 
 struct Writer {
     path: PathBuf,
     contents: Contents,
-    /// `None` after a failure, until the whole file has been written again.
+    /// This is `None` after a failure, until the whole file has been written again.
     file: Option<Arc<File>>,
-    /// The file's size when it was last written afresh, and what has been added since.
+    /// These are the file's size when it was last rewritten, and the number of bytes added since.
     sizes: (usize, usize),
     syncs: mpsc::SyncSender<Arc<File>>,
     is_failing: bool,
 }
 
 impl Recorder {
-    /// Returns the file's path too.
+    /// Starts the writer, and also returns the file's path.
     pub fn start(folder: &Path, header: Header) -> io::Result<(Self, PathBuf)> {
         let path = folder.join(format!("{}.1.jsonl", header.id));
         let ((sender, messages), (syncs, unsynced)) = (mpsc::channel(), mpsc::sync_channel::<Arc<File>>(1));
@@ -227,7 +230,7 @@ impl Writer {
         }
     }
 
-    /// Only notes matter after a power cut, as no process outlives that.
+    /// Only notes cause a flush. Other entries do not matter after a power cut, because no process survives one.
     fn append(&mut self, lines: &[u8], has_notes: bool) {
         // After a failed write the file may end in half a line, so nothing more goes into it.
         self.file.take_if(|file| file.write_all(lines).is_err());

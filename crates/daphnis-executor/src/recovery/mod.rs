@@ -1,8 +1,8 @@
-//! Cleans up after an executor process that has died: kills what it left running, stores the outcomes that it had
-//! not, and only then releases its shards.
+//! Cleans up after an executor process that has died. Recovery kills what the process left running, stores the outcomes
+//! that it had not stored yet, and only then releases its shards.
 //!
-//! Its supervisor does that at once. If the supervisor died too, or could not reach the store, the next executor in the same
-//! folder does it before it registers. Both go by the *recovery file* that the dead process kept.
+//! The supervisor does that at once. If the supervisor died too, or could not reach the store, the next executor in the
+//! same folder does it before it registers. Both read the *recovery file* that the dead process kept.
 
 mod file;
 mod place;
@@ -23,21 +23,21 @@ pub use place::Place;
 use sweep::Sweep;
 use tokio::{task::spawn_blocking, time::sleep};
 
-use crate::{join::CurrentSession, scratch};
+use crate::{scratch, session::CurrentSession};
 
-/// How long a killed process may take to die before its shard is held and the others are released.
+/// A killed process may take this long to die. After that its shard is held, and the other shards are released.
 pub const KILL_WAIT: Duration = Duration::from_secs(5);
 const SURVIVOR_POLL: Duration = Duration::from_millis(500);
 
-/// What one dead executor process has left.
+/// Holds what one dead executor process has left behind.
 pub struct Remains {
     file: Option<PathBuf>,
     pub contents: Contents,
     distance: Distance,
     sweep: Sweep,
-    /// Attempts with a process that cannot be killed.
+    /// These attempts have a process that cannot be killed.
     survivors: BTreeSet<AttemptId>,
-    /// Those that the store has been told of.
+    /// The store has been told about these survivors.
     held: BTreeSet<AttemptId>,
 }
 
@@ -54,7 +54,7 @@ impl Remains {
         let mut all = Vec::new();
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let remains = Self::read(Some(entry.path()), here);
-            // An executor whose folder was deleted loses its lock, and may live on.
+            // The process may still be alive: an executor whose folder was deleted loses its lock but keeps running.
             let is_alive = |header: &Header| remains.distance == Distance::Here && header.process.is_alive();
             if !remains.contents.header.as_ref().is_some_and(is_alive) {
                 all.extend(remains.kill_leftovers(KILL_WAIT).await);
@@ -74,7 +74,7 @@ impl Remains {
         spawn_blocking(sweep).await.ok()
     }
 
-    /// These keepers' trees could not be killed.
+    /// Records that the trees of these keepers could not be killed.
     pub fn note_survivors(&mut self, keepers: &BTreeSet<i32>) {
         self.survivors = self.contents.attempts_below(keepers).collect();
     }
@@ -85,7 +85,8 @@ impl Remains {
         let mut members = namespace.members().await?;
         members.retain(|member| unreleased.incarnations.contains(&member.incarnation));
         let mut is_dead = self.distance != Distance::OtherMachine;
-        // A folder that was copied with its disk can look like one from before a reboot.
+        // A folder that was copied with its disk can look like a folder from before a reboot. So the executor counts as
+        // dead only if it has stopped renewing.
         for member in members.iter().filter(|_| self.distance == Distance::Ended) {
             is_dead = is_dead && !namespace.is_renewing(member).await?;
         }
@@ -114,11 +115,11 @@ impl Remains {
             let id = header.id;
             spawn_blocking(move || scratch::remove_folders_of(id));
         }
-        // One that stays behind is only handed over twice.
+        // If the file cannot be removed, the only harm is that its contents are handed over twice.
         _ = self.file.take().map(std::fs::remove_file);
     }
 
-    /// Releases each shard that is held for a process that cannot be killed, as soon as that is gone.
+    /// Waits for the processes that cannot be killed, and releases each held shard as soon as its processes are gone.
     pub async fn outwait_survivors(mut self, session: CurrentSession) {
         for attempt in &self.survivors {
             tracing::error!("a process of attempt {attempt} cannot be killed; its shard is held until it is gone");
@@ -128,7 +129,7 @@ impl Remains {
             let Some(remains) = self.kill_leftovers(Duration::ZERO).await else { return };
             self = remains;
             if self.survivors != self.held {
-                // After a failure they still differ, so it is tried again.
+                // After a failure `held` still differs from `survivors`, so the next round tries again.
                 _ = self.hand_over(&session.namespace()).await;
             }
         }

@@ -1,4 +1,4 @@
-//! Where a process ran, which decides what a later one can know of it.
+//! A place says where a process ran. That decides what a later process can find out about it.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,15 +7,15 @@ pub struct Place {
     hostname: String,
     machine_id: String,
     boot_id: String,
-    /// Process ids mean something only within this.
+    /// A process id has a meaning only within its PID namespace.
     pid_namespace: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Distance {
-    /// Its processes can be found and killed.
+    /// The executor ran here, so its processes can be found and killed.
     Here,
-    /// It ran before a reboot, or in an earlier container on this kernel, so none of its processes is left.
+    /// The executor ran before a reboot, or in an earlier container on this kernel, so none of its processes is left.
     Ended,
     /// The folder has been moved, and the old machine may still be running.
     OtherMachine,
@@ -23,7 +23,7 @@ pub(super) enum Distance {
 
 impl Place {
     pub fn here() -> Self {
-        // A container may have no machine id, and then its host name has to do.
+        // A container may have no machine id. Then its host name is used to identify it.
         let read = |path| std::fs::read_to_string(path).unwrap_or_default().trim().to_owned();
         Self {
             hostname: crate::hostname(),

@@ -1,4 +1,4 @@
-//! Finds and kills what a dead executor's attempts left running, when no living ancestor can vouch for them.
+//! Finds and kills what a dead executor's attempts left running, when no living ancestor can confirm that it is gone.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,24 +6,24 @@ use std::{
 };
 
 use daphnis_model::time::Millis;
+use daphnis_process::{
+    MARK_VARIABLE, tree,
+    tree::{Found, Process, ProcessId},
+};
 use nix::unistd::{Pid, getpid};
 
-use super::{Contents, Header, file::TICK};
-use crate::process::{
-    MARK_VARIABLE,
-    tree::{self, Found, Process, ProcessId},
-};
+use crate::recovery::{Contents, Header, file::TICK};
 
 const ROUND_PAUSE: Duration = Duration::from_millis(10);
 
-/// The keeper whose tree a process belongs to, if that is known.
+/// The owner is the keeper whose tree a process belongs to, or `None` if that is not known.
 type Owner = Option<i32>;
 
 #[derive(Default)]
 pub(super) struct Sweep {
     /// A process that has been recognised once stays known when its parent dies.
     known: BTreeMap<ProcessId, Owner>,
-    /// Those whose environment has been read.
+    /// The environment of these processes has been read already.
     examined: BTreeSet<ProcessId>,
 }
 
@@ -69,17 +69,18 @@ impl Sweep {
             self.known.extend(in_cgroup.filter_map(|pid| Some((all.get(&pid.as_raw())?.id, Some(keeper)))));
         }
 
-        // A job may have started this very executor, which then carries every sign of that job.
+        // A job may have started this executor, which then looks like one of that job's processes. So this process, its
+        // ancestors and its descendants are spared.
         let ancestors = std::iter::successors(all.get(&getpid().as_raw()), |process| all.get(&process.parent));
         let mut own: BTreeSet<i32> = ancestors.take(all.len()).map(|process| process.id.number).collect();
         own.extend(tree::descendants(getpid()).iter().map(|process| process.number));
         let mut candidates: Vec<&Process> = all.values().filter(|process| !own.contains(&process.id.number)).collect();
         candidates.retain(|process| process.id.started_at >= header.process.started_at);
-        // Parents come before their children, but for those that started in the same instant.
+        // Sorting puts parents before their children, unless they started in the same instant.
         candidates.sort_by_key(|process| (process.id.started_at, process.id.number));
         let mark = format!("{MARK_VARIABLE}={}", header.id);
         for process in candidates {
-            // A keeper exits by itself once its tree is gone, and until then it keeps that tree together.
+            // A keeper is not killed. It keeps its tree together, and exits by itself once the tree is gone.
             if contents.trees.get(&process.id.number).is_some_and(|tree| tree.keeper == process.id) {
                 continue;
             }

@@ -1,7 +1,7 @@
 //! Logs wait in files until a server takes them, so they outlive a server's outage and this process.
 //!
-//! When the spool is full, the job with the most in it pays. While a server takes logs, that job's output waits for
-//! room. While none does, that job's oldest logs are dropped, and readers see the gap in the offsets.
+//! When the spool is full, the job with the most logs in it is limited. While a server takes logs, that job's output
+//! waits for room. While no server does, that job's oldest logs are dropped, and readers see the gap in the offsets.
 
 mod segments;
 mod uploader;
@@ -9,6 +9,7 @@ mod uploader;
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
+use axum::body::Bytes;
 use daphnis_model::name::Uid;
 use futures_util::future::{BoxFuture, OptionFuture};
 use segments::Segments;
@@ -16,11 +17,10 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, sleep, sleep_until, timeout},
 };
-use uploader::Uploader;
+use uploader::Upload;
+pub use uploader::Uploader;
 
-use crate::join::CurrentSession;
-
-/// Chunks on their way to the disk. When it is full, attempts wait to write.
+/// This many chunks may be queued for the disk. When the queue is full, attempts wait to write.
 const QUEUED_CHUNKS: usize = 64;
 const SEND_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(1);
@@ -32,21 +32,21 @@ const WAITING_PULSE: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Spool {
     messages: mpsc::Sender<Message>,
-    /// The jobs whose output has to wait.
+    /// The output of these jobs has to wait.
     paused: watch::Receiver<BTreeSet<Uid>>,
 }
 
 enum Message {
-    Chunk(Uid, Vec<u8>),
-    /// Answered when all is sent, or sending has failed.
+    Chunk(Uid, Bytes),
+    /// The spool answers when everything is sent, or when sending has failed.
     Flush(oneshot::Sender<()>),
 }
 
 impl Spool {
-    pub fn start(folder: PathBuf, session: CurrentSession, options: &crate::Options) -> Result<Self> {
+    pub fn start(folder: PathBuf, uploader: impl Upload) -> Result<Self> {
         let segments = Segments::open(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
         let ((sender, messages), (pauses, paused)) = (mpsc::channel(QUEUED_CHUNKS), watch::channel(BTreeSet::new()));
-        tokio::spawn(run(segments, Uploader::new(session, options), messages, pauses));
+        tokio::spawn(run(segments, uploader, messages, pauses));
         Ok(Self { messages: sender, paused })
     }
 
@@ -59,10 +59,10 @@ impl Spool {
     }
 
     pub async fn push(&self, job: Uid, chunk: Vec<u8>) {
-        _ = self.messages.send(Message::Chunk(job, chunk)).await;
+        _ = self.messages.send(Message::Chunk(job, chunk.into())).await;
     }
 
-    /// Gives the server a moment to take what is left. The rest goes when this executor next starts.
+    /// Gives the server a moment to take the remaining logs. The rest is sent when this executor next starts.
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
         _ = timeout(FLUSH_TIMEOUT, async {
@@ -73,13 +73,13 @@ impl Spool {
     }
 }
 
-async fn run(
+async fn run<U: Upload>(
     mut segments: Segments,
-    mut uploader: Uploader,
+    mut uploader: U,
     mut messages: mpsc::Receiver<Message>,
     paused: watch::Sender<BTreeSet<Uid>>,
 ) {
-    let mut sending: Option<BoxFuture<'static, (u64, Uploader, Result<()>)>> = None;
+    let mut sending: Option<BoxFuture<'static, (u64, U, Result<()>)>> = None;
     let (mut next_send, mut sent_at) = (Instant::now(), Instant::now());
     let (mut flush, mut is_failing) = (None, false);
     let mut batch = Vec::new();
@@ -110,7 +110,7 @@ async fn run(
                         let mut uploader = uploader.clone();
                         sent_at = Instant::now();
                         sending = Some(Box::pin(async move {
-                            let result = uploader.deliver(&body).await;
+                            let result = uploader.deliver(body).await;
                             (number, uploader, result)
                         }));
                     }
@@ -133,5 +133,67 @@ async fn run(
             }
             () = sleep(RETRY), if is_any_paused => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const JOB: Uid = Uid(1);
+
+    /// This fake server refuses a number of requests, and then passes on what it receives.
+    #[derive(Clone)]
+    struct Server {
+        refusals: u32,
+        received: mpsc::UnboundedSender<Bytes>,
+    }
+
+    impl Upload for Server {
+        async fn deliver(&mut self, body: Bytes) -> Result<()> {
+            if self.refusals > 0 {
+                self.refusals -= 1;
+                anyhow::bail!("the server is down");
+            }
+            Ok(self.received.send(body)?)
+        }
+    }
+
+    fn start(folder: &tempfile::TempDir, refusals: u32) -> (Spool, mpsc::UnboundedReceiver<Bytes>) {
+        let (received, bodies) = mpsc::unbounded_channel();
+        (Spool::start(folder.path().into(), Server { refusals, received }).unwrap(), bodies)
+    }
+
+    async fn receive(bodies: &mut mpsc::UnboundedReceiver<Bytes>, length: usize) -> Vec<u8> {
+        let mut all = Vec::new();
+        while all.len() < length {
+            all.extend(timeout(Duration::from_secs(600), bodies.recv()).await.unwrap().unwrap());
+        }
+        all
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn logs_arrive_whole_and_in_order_once_the_server_is_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let (spool, mut bodies) = start(&folder, 30);
+        for byte in 0..20 {
+            spool.push(JOB, vec![byte]).await;
+            sleep(Duration::from_secs(1)).await;
+        }
+        assert_eq!(receive(&mut bodies, 20).await, Vec::from_iter(0..20));
+        spool.flush().await;
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_next_executor_sends_what_no_server_took_from_the_last() {
+        let folder = tempfile::tempdir().unwrap();
+        let (spool, _) = start(&folder, u32::MAX);
+        spool.push(JOB, b"before".into()).await;
+        spool.flush().await;
+        drop(spool);
+        let (spool, mut bodies) = start(&folder, 0);
+        spool.push(JOB, b" after".into()).await;
+        assert_eq!(receive(&mut bodies, 12).await, b"before after");
     }
 }

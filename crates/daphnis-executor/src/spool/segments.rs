@@ -1,20 +1,20 @@
 //! The spool's files. Quiet jobs share one queue of segments, and each noisy job has a queue of its own.
 //!
-//! A file is named by its number, and a noisy job's by the job too. A job's chunks are in the order of those numbers.
+//! A file is named by its number, and a noisy job's file also by the job. A job's chunks are sorted by those numbers.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::OpenOptions,
-    io::{self, ErrorKind, Write},
-    path::{Path, PathBuf},
+    io,
+    path::Path,
     time::{Duration, Instant},
 };
 
+use bytes::{Bytes, BytesMut};
 use daphnis_model::name::Uid;
 
-use crate::scratch::create_private;
+use crate::segment_files::{SegmentFiles, SegmentName};
 
-/// What may wait on disk, and what may wait in memory because the disk did not take it.
+/// These limits say how much may wait on disk, and how much may wait in memory after a write to the disk has failed.
 const LIMITS: Sizes = Sizes { disk: 256 << 20, memory: 16 << 20 };
 const SEGMENT_BYTES: u64 = 1 << 20;
 /// An empty file still takes a block.
@@ -23,7 +23,7 @@ const SMALLEST_FILE: u64 = 4096;
 const NOISY_BYTES: u64 = 256 << 10;
 const UNREADABLE_PAUSE: Duration = Duration::from_secs(1);
 
-/// The noisy job that a queue belongs to, or `None` for the shared one.
+/// A queue is named by the noisy job that it belongs to. `None` names the shared queue.
 type Queue = Option<Uid>;
 
 #[derive(Clone, Copy, Default)]
@@ -36,33 +36,33 @@ struct Sizes {
 struct Segment {
     queue: Queue,
     bytes: u64,
-    /// Its contents, if they could not be written.
-    in_memory: Option<Vec<u8>>,
-    /// What each job has in it, if it is in the shared queue.
+    /// This holds the segment's contents if they could not be written to the disk.
+    in_memory: Option<BytesMut>,
+    /// For a segment of the shared queue, this says how many bytes each job has in it.
     shares: BTreeMap<Uid, u64>,
     unreadable_until: Option<Instant>,
 }
 
 pub(super) struct Segments {
-    folder: PathBuf,
+    files: SegmentFiles,
     limits: Sizes,
     all: BTreeMap<u64, Segment>,
     last_number: u64,
-    /// For each queue that has a segment, the numbers of its segments.
+    /// This holds the segment numbers of each queue that has a segment.
     queues: BTreeMap<Queue, BTreeSet<u64>>,
-    /// For each queue, the segment that takes more.
+    /// Each queue appends new chunks to the segment that is named here.
     open: BTreeMap<Queue, u64>,
-    /// What each job has in the shared queue.
+    /// This says how many bytes each job has in the shared queue.
     shares: BTreeMap<Uid, u64>,
     sizes: Sizes,
-    /// A warning is given once, until the spool has been empty.
+    /// Each warning is given once, and is not repeated until the spool has been empty.
     warnings: BTreeSet<&'static str>,
 }
 
 impl Segments {
     pub fn open(folder: &Path) -> io::Result<Self> {
         let mut segments = Self {
-            folder: folder.into(),
+            files: SegmentFiles::new(folder),
             limits: LIMITS,
             all: BTreeMap::new(),
             last_number: 0,
@@ -72,16 +72,8 @@ impl Segments {
             sizes: Sizes::default(),
             warnings: BTreeSet::new(),
         };
-        for entry in folder.read_dir()? {
-            let entry = entry?;
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let (number, job) = name.split_once('.').unwrap_or((&name, ""));
-            if let Ok(number) = number.parse() {
-                segments.insert(
-                    number,
-                    Segment { queue: job.parse().ok(), bytes: entry.metadata()?.len(), ..Segment::default() },
-                );
-            }
+        for (SegmentName { number, job }, bytes) in segments.files.list()? {
+            segments.insert(number, Segment { queue: job, bytes, ..Segment::default() });
         }
         Ok(segments)
     }
@@ -90,13 +82,18 @@ impl Segments {
         self.all.is_empty()
     }
 
-    /// Whether more waits than the shared queue's newest logs.
+    /// Returns whether anything is waiting besides the shared queue's newest logs.
     pub fn has_backlog(&self) -> bool {
         self.all.len() > usize::from(self.open.contains_key(&None))
     }
 
-    fn path(&self, number: u64, queue: Queue) -> PathBuf {
-        self.folder.join(queue.map_or(number.to_string(), |job| format!("{number}.{job}")))
+    /// The disk may be slow, so it is never touched on the runtime's own thread.
+    async fn with_files<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&SegmentFiles) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let files = self.files.clone();
+        tokio::task::spawn_blocking(move || work(&files)).await?
     }
 
     fn warn(&mut self, what: &'static str, detail: impl std::fmt::Display) {
@@ -122,9 +119,9 @@ impl Segments {
         Some(segment)
     }
 
-    pub async fn append(&mut self, chunks: Vec<(Uid, Vec<u8>)>) {
+    pub async fn append(&mut self, chunks: Vec<(Uid, Bytes)>) {
         // The shared queue sorts first, as a job that turns noisy has its earlier chunks there.
-        let mut additions: BTreeMap<Queue, (Vec<u8>, BTreeMap<Uid, u64>)> = BTreeMap::new();
+        let mut additions: BTreeMap<Queue, (BytesMut, BTreeMap<Uid, u64>)> = BTreeMap::new();
         for (job, chunk) in chunks {
             let share = self.shares.get(&job).copied().unwrap_or(0);
             let is_noisy = share >= NOISY_BYTES || self.queues.contains_key(&Some(job));
@@ -133,37 +130,38 @@ impl Segments {
                 *self.shares.entry(job).or_default() += chunk.len() as u64;
                 *shares.entry(job).or_default() += chunk.len() as u64;
             }
-            bytes.extend(chunk);
+            bytes.extend_from_slice(&chunk);
         }
         for (queue, (bytes, shares)) in additions {
-            self.append_to(queue, bytes, shares).await;
+            self.append_to(queue, bytes.freeze(), shares).await;
         }
     }
 
-    async fn append_to(&mut self, queue: Queue, bytes: Vec<u8>, shares: BTreeMap<Uid, u64>) {
+    async fn append_to(&mut self, queue: Queue, bytes: Bytes, shares: BTreeMap<Uid, u64>) {
         let open = self.open.get(&queue).copied().and_then(|number| Some((number, self.take(number)?)));
         let (mut number, mut segment) = open.unwrap_or((self.last_number + 1, Segment { queue, ..Segment::default() }));
+        let (name, data) = (SegmentName { number, job: queue }, bytes.clone());
         if segment.in_memory.is_none()
-            && let Err(error) = append_to_file(self.path(number, queue), bytes.clone()).await
+            && let Err(error) = self.with_files(move |files| files.append(name, &data)).await
         {
             self.warn(
                 "logs wait in memory",
-                format_args!("cannot write to {}: {error}", self.folder.clone().display()),
+                format_args!("cannot write to {}: {error}", self.files.clone().folder().display()),
             );
             // The file may end in half a chunk, so nothing more goes into it.
             self.insert(number, segment);
             (number, segment) =
-                (self.last_number + 1, Segment { queue, in_memory: Some(Vec::new()), ..Segment::default() });
+                (self.last_number + 1, Segment { queue, in_memory: Some(BytesMut::new()), ..Segment::default() });
         }
         segment.bytes += bytes.len() as u64;
-        segment.in_memory.iter_mut().for_each(|held| held.extend(&bytes));
+        segment.in_memory.iter_mut().for_each(|held| held.extend_from_slice(&bytes));
         shares.into_iter().for_each(|(job, share)| *segment.shares.entry(job).or_default() += share);
         self.open.extend((segment.bytes < SEGMENT_BYTES).then_some((queue, number)));
         self.insert(number, segment);
     }
 
-    /// The oldest segment that can be read, which then takes no more. It stays until it is removed.
-    pub async fn read_next(&mut self) -> Option<(u64, Vec<u8>)> {
+    /// Returns the oldest readable segment, and closes it to new chunks. The segment stays until the caller removes it.
+    pub async fn read_next(&mut self) -> Option<(u64, Bytes)> {
         loop {
             let now = Instant::now();
             let mut readable =
@@ -173,22 +171,23 @@ impl Segments {
                 segment.queue.is_none() && (self.open.get(&None) != Some(number) || **number + 1 < self.last_number)
             };
             let (&number, segment) = readable.clone().find(is_quiet).or_else(|| readable.next())?;
-            let (queue, is_empty) = (segment.queue, segment.bytes == 0);
+            let (name, is_empty) = (SegmentName { number, job: segment.queue }, segment.bytes == 0);
             let read = match segment.in_memory.clone() {
-                Some(bytes) => Ok(bytes),
-                None => tokio::fs::read(self.path(number, queue)).await,
+                Some(bytes) => Ok(Some(bytes.freeze())),
+                None if is_empty => Ok(None),
+                None => self.with_files(move |files| files.read(name)).await,
             };
             self.open.retain(|_, open| *open != number);
+            let path = self.files.path(name);
             match read {
-                Ok(bytes) => return Some((number, bytes)),
-                Err(error) if is_empty || error.kind() == ErrorKind::NotFound => {
+                Ok(Some(bytes)) => return Some((number, bytes)),
+                Ok(None) => {
                     if !is_empty {
-                        self.warn("logs are lost", format_args!("{} is gone", self.path(number, queue).display()));
+                        self.warn("logs are lost", format_args!("{} is gone", path.display()));
                     }
                     self.remove(number).await;
                 }
                 Err(error) => {
-                    let path = self.path(number, queue);
                     self.warn("logs wait until they can be read", format_args!("{}: {error}", path.display()));
                     self.all
                         .entry(number)
@@ -204,8 +203,8 @@ impl Segments {
             let share = self.shares.remove(job).unwrap_or(0).saturating_sub(*bytes);
             self.shares.extend((share > 0).then_some((*job, share)));
         }
-        // One that stays behind is only sent twice.
-        _ = tokio::fs::remove_file(self.path(number, segment.queue)).await;
+        let (files, name) = (self.files.clone(), SegmentName { number, job: segment.queue });
+        _ = tokio::task::spawn_blocking(move || files.remove(name)).await;
         if self.all.is_empty() && segment.in_memory.is_none() && segment.bytes > 0 {
             self.warnings.clear();
         }
@@ -215,13 +214,13 @@ impl Segments {
         self.sizes.disk > self.limits.disk * factor || self.sizes.memory > self.limits.memory * factor
     }
 
-    /// The noisy jobs, while the spool is full.
+    /// Returns the noisy jobs if the spool is full, and no jobs otherwise.
     pub fn jobs_over_limit(&self) -> BTreeSet<Uid> {
         self.queues.keys().flatten().copied().filter(|_| self.is_over(1)).collect()
     }
 
-    /// Drops the oldest logs of the longest queue until the rest fit. While noisy jobs wait for a server that takes
-    /// their logs, the quiet ones may go on to twice the limit.
+    /// Drops the oldest logs of the longest queue until the rest fit. While a server takes logs, noisy jobs wait, and
+    /// quiet jobs may fill the spool to twice the limit.
     pub async fn make_room(&mut self, is_server_taking: bool) {
         while self.is_over(if is_server_taking { 2 } else { 1 }) {
             let in_memory = self.sizes.memory > self.limits.memory;
@@ -231,7 +230,7 @@ impl Segments {
                 segments.map(|(number, segment)| (number, segment.bytes)).collect::<Vec<_>>()
             };
             let longest = self.queues.iter().map(|(queue, numbers)| (queue.is_some(), counted(numbers)));
-            // Any noisy job goes before the quiet ones, however many those are.
+            // A noisy job's logs are dropped before those of the quiet jobs, however many quiet jobs there are.
             let longest = longest
                 .filter(|(_, segments)| !segments.is_empty())
                 .max_by_key(|(is_noisy, segments)| (*is_noisy, segments.iter().map(|(_, bytes)| bytes).sum::<u64>()));
@@ -246,14 +245,6 @@ impl Sizes {
     fn of(&mut self, segment: &Segment) -> &mut u64 {
         if segment.in_memory.is_some() { &mut self.memory } else { &mut self.disk }
     }
-}
-
-async fn append_to_file(path: PathBuf, bytes: Vec<u8>) -> io::Result<()> {
-    let append = move || {
-        path.parent().map_or(Ok(()), create_private)?;
-        OpenOptions::new().create(true).append(true).open(path)?.write_all(&bytes)
-    };
-    tokio::task::spawn_blocking(append).await?
 }
 
 #[cfg(test)]
@@ -276,8 +267,8 @@ mod tests {
     async fn flood(segments: &mut Segments, is_server_taking: bool) {
         segments.limits = Sizes { disk: 6 << 20, memory: 6 << 20 };
         for round in 1..=10 {
-            let noise = std::iter::repeat_n((NOISY, vec![round; 32 << 10]), 32);
-            segments.append(noise.chain([(QUIET, vec![0])]).collect()).await;
+            let noise = std::iter::repeat_n((NOISY, vec![round; 32 << 10].into()), 32);
+            segments.append(noise.chain([(QUIET, vec![0].into())]).collect()).await;
             segments.make_room(is_server_taking).await;
         }
     }
@@ -288,7 +279,7 @@ mod tests {
         for can_write in [true, false] {
             let mut segments = Segments::open(folder.path()).unwrap();
             if !can_write {
-                segments.folder = "/dev/null/spool".into();
+                segments.files = SegmentFiles::new("/dev/null/spool".as_ref());
             }
             flood(&mut segments, false).await;
             let sent = drain(&mut segments).await;
@@ -312,7 +303,7 @@ mod tests {
     async fn a_segment_that_cannot_be_read_is_kept() {
         let folder = tempfile::tempdir().unwrap();
         let mut segments = Segments::open(folder.path()).unwrap();
-        segments.append(vec![(QUIET, vec![7])]).await;
+        segments.append(vec![(QUIET, vec![7].into())]).await;
         let (file, aside) = (folder.path().join("1"), folder.path().join("aside"));
         std::fs::rename(&file, &aside).and_then(|()| std::fs::create_dir(&file)).unwrap();
         assert!(segments.read_next().await.is_none() && !segments.is_empty());

@@ -3,34 +3,38 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use daphnis_model::{
-    fleet::Server,
-    layout::{NodeKey, escape},
-};
+use axum::body::Bytes;
+use daphnis_model::{fleet::Server, layout::NodeKey, name::escape};
 
-use crate::{Options, join::CurrentSession};
+use crate::session::CurrentSession;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const SEND_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The spool sends its logs through this trait.
+pub trait Upload: Clone + Send + 'static {
+    fn deliver(&mut self, body: Bytes) -> impl Future<Output = Result<()>> + Send;
+}
+
 #[derive(Clone)]
-pub(super) struct Uploader {
+pub struct Uploader {
     session: CurrentSession,
-    token: String,
     authorities: Vec<reqwest::Certificate>,
     server: Option<(String, reqwest::Client)>,
 }
 
+impl Upload for Uploader {
+    async fn deliver(&mut self, body: Bytes) -> Result<()> {
+        tokio::time::timeout(SEND_TIMEOUT, self.try_each_server(&body)).await.context("no answer")?
+    }
+}
+
 impl Uploader {
-    pub fn new(session: CurrentSession, options: &Options) -> Self {
-        Self { session, token: options.log_token.clone(), authorities: options.authorities.clone(), server: None }
+    pub fn new(session: CurrentSession, authorities: Vec<reqwest::Certificate>) -> Self {
+        Self { session, authorities, server: None }
     }
 
-    pub async fn deliver(&mut self, body: &[u8]) -> Result<()> {
-        tokio::time::timeout(SEND_TIMEOUT, self.try_each_server(body)).await.context("no answer")?
-    }
-
-    async fn try_each_server(&mut self, body: &[u8]) -> Result<()> {
+    async fn try_each_server(&mut self, body: &Bytes) -> Result<()> {
         if let Some(server) = self.server.take()
             && self.post(server, body).await.is_ok()
         {
@@ -49,9 +53,9 @@ impl Uploader {
         result
     }
 
-    async fn post(&mut self, (url, client): (String, reqwest::Client), body: &[u8]) -> Result<()> {
+    async fn post(&mut self, (url, client): (String, reqwest::Client), body: &Bytes) -> Result<()> {
         let request = client.post(format!("{url}/api/v1/namespaces/{}/logs", escape(&self.session.namespace().name)));
-        request.bearer_auth(&self.token).body(body.to_vec()).send().await?.error_for_status()?;
+        request.bearer_auth(self.session.log_token()).body(body.clone()).send().await?.error_for_status()?;
         self.server = Some((url, client));
         Ok(())
     }

@@ -1,8 +1,13 @@
-//! What the supervisor does when an executor process has ended.
+//! The supervisor cleans up here after an executor process has ended.
 
 use std::{collections::BTreeSet, time::Duration};
 
 use daphnis_engine::recovery::Note;
+use daphnis_process::{
+    cgroup::Cgroup,
+    tree,
+    tree::{Change, Found, Process, ProcessId},
+};
 use daphnis_store::{Error, Namespace};
 use nix::{
     sys::signal::{SIGKILL, kill},
@@ -10,13 +15,9 @@ use nix::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::{Ended, StoreAccess, Supervisor};
 use crate::{
-    process::{
-        cgroup::Cgroup,
-        tree::{self, Change, Found, Process, ProcessId},
-    },
     recovery::{KILL_WAIT, Remains},
+    supervisor::{Ended, StoreAccess, Supervisor},
 };
 
 /// If the store cannot be reached in this time, the next executor hands over what is left.
@@ -34,7 +35,7 @@ impl Supervisor {
         ended.incarnation.into_iter().for_each(|last| remains.contents.unreleased.add(Note::Joining(last)));
         let has_left_in_order = ended.status == Some(Change::Exited(0)) && remains.contents.header.is_none();
         let store_access = self.store_access.clone().filter(|_| ended.incarnation.is_some() && !has_left_in_order);
-        // The session is opened while the processes die, as a failover waits for both.
+        // The session is opened while the processes are being killed, because a failover has to wait for both.
         let connecting = store_access.map(|store_access| tokio::spawn(connect(store_access)));
 
         let keepers = remains.contents.trees.values().map(|tree| tree.keeper).collect();
@@ -44,7 +45,7 @@ impl Supervisor {
         let outcomes = remains.contents.unreleased.outcomes();
         let hand_over = async {
             let Some(namespace) = connecting.await.map_err(|_| Error::Ended)?? else { return Ok(()) };
-            // A survivor of unknown origin is left to the next executor, which looks further.
+            // A surviving process of unknown origin is left to the next executor, which searches more widely.
             let result = match &survivors {
                 Some(keepers) => {
                     remains.note_survivors(keepers);
@@ -62,11 +63,11 @@ impl Supervisor {
         if matches!(result, Ok(Ok(()))) && survivors.is_some() { 0 } else { outcomes }
     }
 
-    /// Kills everything that the executor started. Returns the keepers whose trees cannot be killed, or `None` if
-    /// some other process cannot. Such a keeper is left alive, as it keeps its tree together.
+    /// Kills everything that the executor started. Returns the keepers whose trees cannot be killed, or `None` if some
+    /// other process cannot be killed. Such a keeper is left alive, because it keeps its tree together.
     async fn kill_all(&mut self, mut keepers: Vec<ProcessId>, cgroup: Option<Cgroup>) -> Option<BTreeSet<i32>> {
         let started = Instant::now();
-        // The kernel then kills even what this process may not signal.
+        // With a cgroup, the kernel kills even the processes that this process may not signal.
         let is_all_killable = cgroup.as_ref().is_some_and(Cgroup::kill);
         loop {
             tree::reap(|_, _| {});
@@ -95,7 +96,7 @@ impl Supervisor {
     }
 }
 
-/// `None` if there is no such namespace.
+/// Returns `None` if there is no such namespace.
 async fn connect(StoreAccess { connector, namespace }: StoreAccess) -> Result<Option<Namespace>, Error> {
     let started = Instant::now();
     loop {

@@ -1,12 +1,9 @@
-//! The line between an executor and its supervisor, and the signals that both heed.
+//! An executor and its supervisor talk over this link. The signals that both obey are also handled here.
 
 use std::{os::fd::AsFd, path::PathBuf};
 
 use anyhow::{Context, Result};
-use daphnis_model::{
-    name::Uid,
-    time::{Millis, Monotonic},
-};
+use daphnis_model::{name::Uid, time::Monotonic};
 use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -18,9 +15,10 @@ use tokio::{
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// Sent before registering, so that the supervisor knows of a node whose creation was never confirmed.
+    /// The executor sends this before it registers, so that the supervisor knows of a node whose creation was never
+    /// confirmed.
     Joining(Uid),
-    /// With no later report by then, on the monotonic clock, the executor is frozen.
+    /// If no later report arrives by this monotonic time, the supervisor treats the executor as frozen.
     Deadline(Monotonic),
     RecoveryFile(PathBuf),
 }
@@ -53,13 +51,14 @@ pub fn open<T: Serialize + Send + 'static>(socket: std::os::unix::net::UnixStrea
 
 impl<T> Sender<T> {
     pub fn send(&self, message: T) {
-        // That the other side is gone is learnt from reading.
+        // An error is ignored here, because the reading side notices when the other process is gone.
         _ = self.0.send(message);
     }
 }
 
 impl Receiver {
-    /// `None` once the other side is gone. A restarted executor may be of a later version, and say more.
+    /// Returns `None` once the other side is gone. Unknown messages are skipped, because a restarted executor may be of
+    /// a later version.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Option<T> {
         loop {
             if let Ok(message) = daphnis_model::decode(self.0.next_line().await.ok()??.as_bytes()) {
@@ -69,7 +68,8 @@ impl Receiver {
     }
 }
 
-/// The first SIGTERM or SIGINT drains, and the next quits. SIGHUP only drains, as a terminal that closes may send two.
+/// The first SIGTERM or SIGINT drains, and the next one quits. SIGHUP only drains, because a terminal that closes may
+/// send it twice.
 pub struct Signals {
     sources: [Signal; 2],
     hangup: Option<Signal>,
@@ -94,18 +94,19 @@ impl Signals {
     }
 }
 
-/// As it does under `nohup`, whose user wants it to outlive the terminal.
+/// Returns whether this process ignores SIGHUP. It does under `nohup`, whose user wants it to outlive the terminal.
 fn ignores_hangup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     ignored.is_some_and(|signals| signals & 1 << (nix::libc::SIGHUP - 1) != 0)
 }
 
-/// The executor's end.
+/// This is the executor's end of the link.
 pub struct Link {
     reporter: Reporter,
     shutdowns: Option<Receiver>,
-    /// Counted apart from the supervisor's orders, so that one signal sent to both processes is one signal.
+    /// These signals are counted apart from the supervisor's shutdown requests, so that a signal sent to both processes
+    /// counts once.
     signals: Signals,
 }
 

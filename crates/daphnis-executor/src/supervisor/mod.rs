@@ -1,5 +1,6 @@
-//! The executor's small parent. A dead process need not cost a session timeout: the supervisor kills what the executor
-//! started, confirms that, frees its shards at once, and starts another.
+//! The supervisor is the executor's small parent process. When the executor dies, the supervisor kills what it started,
+//! confirms that, frees its shards at once, and starts another executor. So a failover need not wait for a session
+//! timeout.
 
 mod cleanup;
 mod link;
@@ -22,6 +23,10 @@ use daphnis_model::{
     name::{Name, Uid},
     time::{Millis, Monotonic, Span},
 };
+use daphnis_process::{
+    tree,
+    tree::{Change, ProcessId},
+};
 use daphnis_store::Connector;
 use link::Signals;
 pub(crate) use link::{Link, Report, Reporter, Shutdown};
@@ -31,38 +36,34 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::{
-    clock,
-    process::tree::{self, Change, ProcessId},
-    recovery::Place,
-};
+use crate::{clock, recovery::Place};
 
-/// A supervisor of version 0.1.0 sets this very name when it restarts an upgraded executor.
+/// This name must not change, because a supervisor of version 0.1.0 sets it when it restarts an upgraded executor.
 const CHILD_MARK: &str = "DAPHNIS_WARDEN_PID";
 const START_FOLDER: &str = "DAPHNIS_START_FOLDER";
 const EXIT_RESTART: u8 = 75;
 const EXIT_EXPELLED: u8 = 76;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// An executor that lasted this long starts the backoff afresh.
+/// The restart backoff is reset after an executor has run for this long.
 const HEALTHY: Duration = Duration::from_secs(10);
 /// Sleeping does not count suspend, so the deadline is checked at least this often.
 const LONGEST_SLEEP: Millis = 250;
 
-/// Where the executor registers. The embedded store needs none, as it dies with the executor.
+/// Says where the executor registers. This is not needed with the embedded store, which dies with the executor.
 #[derive(Clone)]
 pub struct StoreAccess {
     pub connector: Arc<dyn Connector>,
     pub namespace: Name,
 }
 
-/// Whether this process is a supervisor's child, and so should do the work itself.
+/// Returns whether this process is a supervisor's child, and so should do the work itself.
 pub fn is_supervised() -> bool {
     std::env::var_os(CHILD_MARK).is_some()
 }
 
-/// The folder in which the supervisor was started, by the path that its user took to it. If that leads through a link such
-/// as `current`, each attempt follows the link afresh.
+/// Returns the folder in which the supervisor was started, by the path that the user took to it. If that path leads
+/// through a link such as `current`, each attempt follows the link afresh.
 pub(crate) fn start_folder() -> PathBuf {
     let is_here = |path: &PathBuf| {
         let identity = |path: &Path| path.metadata().ok().map(|folder| (folder.dev(), folder.ino()));
@@ -80,7 +81,7 @@ pub(crate) fn start_folder() -> PathBuf {
     std::env::var_os(START_FOLDER).map(PathBuf::from).or_else(by_path).unwrap_or_else(by_process)
 }
 
-/// How the child tells its supervisor what to do next.
+/// Returns the exit code with which the executor tells its supervisor what to do next.
 pub fn exit_code(exit: Exit) -> ExitCode {
     ExitCode::from(match exit {
         Exit::Drained => 0,
@@ -90,23 +91,24 @@ pub fn exit_code(exit: Exit) -> ExitCode {
 }
 
 struct Supervisor {
-    /// By path, so that a restart picks up a binary that has been upgraded in place.
+    /// The program is started by its path, so that a restart picks up a binary that has been upgraded in place.
     program: PathBuf,
     start_folder: PathBuf,
     place: Place,
     store_access: Option<StoreAccess>,
     signals: Signals,
     child_signals: tokio::signal::unix::Signal,
-    /// Children that are not the present executor's: a sidecar that an entry script left, or what could not be killed.
+    /// These children do not belong to the present executor. They are sidecars that an entry script left, or processes
+    /// that could not be killed.
     strangers: Vec<ProcessId>,
     is_leaving: bool,
     has_worked: bool,
 }
 
-/// What the supervisor knows of an executor process that has ended, or is to be ended.
+/// Holds what the supervisor knows of an executor process that has ended, or is to be ended.
 #[derive(Default)]
 struct Ended {
-    /// `None` if it is frozen.
+    /// This is `None` if the executor is frozen.
     status: Option<Change>,
     incarnation: Option<Uid>,
     recovery_file: Option<PathBuf>,
@@ -152,7 +154,7 @@ pub async fn supervise(store_access: Option<StoreAccess>) -> Result<ExitCode> {
         }
         let ending = match ended.status {
             Some(Change::Exited(0)) => return Ok(ExitCode::SUCCESS),
-            // It has said what is wrong with its set-up, and starting again would only repeat that.
+            // The executor has reported what is wrong with its set-up, and a restart would only repeat that.
             Some(Change::Exited(code @ (1 | 2))) if !supervisor.has_worked => return Ok(ExitCode::from(code as u8)),
             Some(Change::Exited(code)) if code == i32::from(EXIT_RESTART) && !supervisor.is_leaving => continue,
             Some(Change::Exited(code)) if code == i32::from(EXIT_EXPELLED) => "was declared dead".into(),
@@ -179,7 +181,7 @@ impl Supervisor {
         let mut command = Command::new(&self.program);
         command.args(std::env::args_os().skip(1)).env(CHILD_MARK, getpid().to_string()).stdin(OwnedFd::from(theirs));
         command.env(START_FOLDER, &self.start_folder);
-        // In a group of its own, a Ctrl-C reaches it once, through the supervisor.
+        // The executor gets its own process group, so that a Ctrl-C reaches it only once, through the supervisor.
         let child = command.process_group(0).spawn().context("cannot start the executor")?;
         let executor = Pid::from_raw(child.id() as i32);
         drop(command);
@@ -188,7 +190,8 @@ impl Supervisor {
         loop {
             let pause = deadline.map(|deadline: Monotonic| (deadline - clock::monotonic()).min(LONGEST_SLEEP));
             tokio::select! {
-                // Reports first: after a pause of the supervisor's own, a renewal may be waiting to be read.
+                // Reports are read before the deadline is checked. If the supervisor itself was paused, a renewal may
+                // be waiting to be read.
                 biased;
                 report = reports.next(), if is_linked => match report {
                     Some(Report::Joining(uid)) => ended.incarnation = Some(uid),

@@ -1,16 +1,17 @@
-//! The two named pipes between an executor and a worker. Paths, unlike descriptors, pass through any launcher.
+//! An executor and a worker talk over two named pipes, because paths, unlike descriptors, pass through any launcher.
 
 use anyhow::{Context, Result, bail};
+use daphnis_process::Spawn;
 use nix::{sys::stat::Mode, unistd::mkfifo};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::unix::pipe,
 };
 
-use super::wire::{FromWorker, LINE_BYTES};
 use crate::{
-    process::Spawn,
-    scratch::{self, Scratch, ScratchFolder},
+    scratch,
+    scratch::{Scratch, ScratchFolder},
+    worker::wire::{FromWorker, LINE_BYTES},
 };
 
 const TURN_BYTES: usize = 16 << 10;
@@ -18,7 +19,7 @@ const TURN_BYTES: usize = 16 << 10;
 pub struct Inbox {
     pipe: BufReader<pipe::Receiver>,
     line: Vec<u8>,
-    /// What has been read since other tasks last had their turn.
+    /// This many bytes have been read since other tasks last had their turn.
     read_in_turn: usize,
     _folder: ScratchFolder,
 }
@@ -32,7 +33,8 @@ pub fn open(scratch: &Scratch, spawn: &mut Spawn) -> Result<(pipe::Sender, Inbox
         mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR)?;
         spawn.env.push((variable.into(), path.to_string_lossy().into()));
     }
-    // Open at both ends, neither side's open blocks, and a worker's end is learnt from its keeper alone.
+    // The executor opens both ends of each pipe, so that neither side blocks in `open`. As a result, only the keeper
+    // can report that the worker has ended.
     let mut options = pipe::OpenOptions::new();
     let (sender, receiver) = (options.read_write(true).open_sender(&to_worker)?, options.open_receiver(&from_worker)?);
     folder.hand_over(&[&to_worker, &from_worker])?;
@@ -40,7 +42,7 @@ pub fn open(scratch: &Scratch, spawn: &mut Spawn) -> Result<(pipe::Sender, Inbox
 }
 
 impl Inbox {
-    /// Loses nothing if it is cancelled.
+    /// Returns the next message. No data is lost if the future is cancelled.
     pub async fn next(&mut self) -> Result<FromWorker> {
         let room = LINE_BYTES + 1 - self.line.len() as u64;
         (&mut self.pipe).take(room).read_until(b'\n', &mut self.line).await?;
@@ -55,7 +57,8 @@ impl Inbox {
         message
     }
 
-    /// Messages that are already buffered would never yield, and a flood of them would starve the lease.
+    /// Lets other tasks run. Reading buffered messages never yields, so a flood of them could keep the lease from being
+    /// renewed.
     pub async fn take_turns(&mut self) {
         if self.read_in_turn > TURN_BYTES {
             self.read_in_turn = 0;
@@ -63,7 +66,7 @@ impl Inbox {
         }
     }
 
-    /// Whether the worker wrote more before it died.
+    /// Returns whether the worker wrote more before it died.
     pub fn has_more(&self) -> bool {
         use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
         let pipe = std::os::fd::AsFd::as_fd(self.pipe.get_ref());

@@ -1,16 +1,11 @@
-//! Resident workers: which attempts share one, when one starts and ends, and the wait after one has failed.
+//! Manages resident workers: which attempts share one, when one starts and ends, and the wait after one has failed.
 
 mod channel;
 mod process;
 mod schedule;
 mod wire;
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use daphnis_engine::{executor::HandlerJob, shard::Verdict};
 use daphnis_model::{
@@ -18,7 +13,9 @@ use daphnis_model::{
     name::{Name, Uid},
     time::{Millis, Span},
 };
+use daphnis_process::{Keepers, Outcome, Spawn};
 use futures_util::future::join_all;
+use parking_lot::{Mutex, MutexGuard};
 use process::Worker;
 pub use process::{Hired, Listener};
 use tokio::{
@@ -28,39 +25,34 @@ use tokio::{
 };
 pub use wire::{Context, Done, ToWorker};
 
-use crate::{
-    attempt::{Outcome, Secrets, Setting},
-    join::CurrentSession,
-    process::{Keepers, Spawn},
-    scratch::Scratch,
-};
+use crate::{mask::Secrets, scratch::Scratch, session::CurrentSession, setting::Setting};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const SECRET_POLL: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// How many attempts at once get a worker of their own because a shared one died. A worker can be a whole JVM, so
-/// hundreds would take the host's memory. The others share again, and have their turn next time.
+/// At most this many attempts at once get their own worker because a shared worker died. A worker can be a whole JVM,
+/// so hundreds would use up the host's memory. The other attempts share again, and have their turn next time.
 const OWN_WORKERS: usize = 32;
 
-/// Workers with the same key stand in for each other.
+/// Workers of the same kind can replace each other.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct WorkerKind {
     spawn: Spawn,
-    /// The job and its revision, unless the worker is shared.
+    /// This names the job and its revision. It is `None` if the worker is shared.
     owner: Option<(Uid, u32)>,
-    /// It serves one attempt.
+    /// An exclusive worker serves only one attempt.
     is_exclusive: bool,
     /// A worker is killed whole, so its attempts have to tolerate an outage equally long.
     lease_extension: Millis,
 }
 
-/// How to start a worker.
+/// A recipe says how to start a worker.
 #[derive(Clone)]
 pub struct Recipe {
     key: WorkerKind,
     secrets: Option<Arc<Secrets>>,
     start_timeout: Span,
-    /// A worker that stays is held by its job, and leaves as soon as that lets go.
+    /// A resident worker is kept in use by its job, and exits as soon as the job releases it.
     idle_timeout: Span,
     grace: Span,
 }
@@ -116,15 +108,15 @@ struct Pool {
 #[derive(Default)]
 struct State {
     posts: HashMap<WorkerKind, Post>,
-    /// Each with the tasks that keep its resident workers running.
+    /// Each job is stored with the tasks that keep its resident workers running.
     jobs: HashMap<Name, (HandlerJob, JoinSet<()>)>,
 }
 
 #[derive(Default)]
 struct Post {
-    /// Those that have not ended. Only the last is given new calls.
+    /// These workers have not ended. Only the last one is given new calls.
     workers: Vec<Arc<Worker>>,
-    /// Failures since a worker last finished a call.
+    /// This counts the failures since a worker last finished a call.
     failures: u32,
     not_before: Option<Instant>,
 }
@@ -135,16 +127,16 @@ impl Workers {
         Self(Arc::new(Pool { keepers, session, start_folder, scratch, own_workers, state: Mutex::default() }))
     }
 
-    /// Leave for one attempt to have a worker of its own, unless too many have one already.
+    /// Returns a permit for one attempt to have its own worker, or `None` if too many attempts have one already.
     pub fn allow_own(&self) -> Option<OwnedSemaphorePermit> {
         self.0.own_workers.clone().try_acquire_owned().ok()
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.state.lock()
     }
 
-    /// A worker that is ready, started if need be.
+    /// Returns a worker that is ready, and starts one if necessary.
     pub async fn hire(&self, recipe: &Recipe) -> Result<Hired, Outcome> {
         loop {
             match self.find_or_start(recipe) {
@@ -187,7 +179,7 @@ impl Workers {
         state.posts.retain(|_, post| !post.workers.is_empty() || !post.not_before.is_none_or(is_forgiven));
     }
 
-    /// Tells a worker of a job, before its first call.
+    /// Tells a worker about a job before the job's first call.
     pub fn announce(&self, worker: &Hired, job: &Name, handler: &str) {
         let enabled = self.state().jobs.get(job).is_none_or(|(job, _)| job.enabled);
         worker.announce(job, handler, enabled);
@@ -231,7 +223,7 @@ impl Workers {
             Some(Recipe::new((job.uid, job.revision), &job.spec, handler, &setting, job.lease_extension))
         };
         loop {
-            // What goes wrong here is reported by the attempt that next needs the worker.
+            // An error is ignored here, because the attempt that next needs the worker reports it.
             if let Some(current) = recipe().await
                 && let Ok(worker) = self.hire(&current).await
             {
@@ -245,7 +237,7 @@ impl Workers {
         }
     }
 
-    /// No attempt is running.
+    /// Shuts down all workers. The caller makes sure that no attempt is running.
     pub async fn shut_down(&self) {
         let workers: Vec<_> = {
             let mut state = self.state();

@@ -3,19 +3,17 @@
 use std::{
     collections::{HashMap, VecDeque},
     ops::Deref,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use anyhow::{Result, bail, ensure};
+use bytes::BytesMut;
 use daphnis_engine::shard::Verdict;
-use daphnis_model::{
-    Blob, encode,
-    limits::CHECKPOINT_BYTES,
-    name::Name,
-    time::{Millis, Monotonic, WallTime},
-};
+use daphnis_model::{Blob, encode, limits::CHECKPOINT_BYTES, name::Name, time::Monotonic};
+use daphnis_process::{Body, Outcome, Output, Signal, Terms, tree, tree::ProcessId};
 use nix::{sys::signal, unistd::Pid};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::{
     io::AsyncWriteExt,
     net::unix::pipe,
@@ -24,30 +22,27 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::{
-    Pool, Recipe,
-    channel::{self, Inbox},
-    schedule,
-    wire::{Done, FromWorker, ToWorker, VERSION},
-};
 use crate::{
-    attempt::{Body, Log, Mask, Outcome, Signal},
-    process::{
-        Output, Terms,
-        tree::{self, ProcessId},
+    log::Log,
+    mask::Mask,
+    worker::{
+        Pool, Recipe, channel,
+        channel::Inbox,
+        schedule,
+        wire::{Done, FromWorker, ToWorker, VERSION},
     },
 };
 
-/// The end of a worker's own output, kept to explain its death.
+/// This many bytes from the end of a worker's own output are kept, to explain why the worker died.
 const TAIL_BYTES: usize = 600;
-/// What a worker may leave unread before it is taken for hung.
+/// A worker that leaves more than this many bytes unread is treated as hung.
 const UNREAD_BYTES: usize = 64 << 20;
 const REQUESTS_AT_ONCE: usize = 64;
 /// Output that belongs to no attempt goes to the executor's own log, up to this much a minute.
 const REMARK_BYTES: usize = 16 << 10;
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
-/// The attempt that a call belongs to.
+/// A listener stands for the attempt that a call belongs to.
 pub trait Listener: Send + Sync {
     fn log(&self) -> &Arc<Log>;
     fn on_checkpoint(&self, data: Blob);
@@ -59,7 +54,7 @@ pub struct Worker {
     phase: watch::Sender<Phase>,
     state: Mutex<State>,
     has_mail: Notify,
-    /// Something that its supervising task waits for has changed.
+    /// This wakes the worker's supervising task when something that the task waits for has changed.
     nudge: Notify,
     keeper: OnceLock<Pid>,
     is_unkillable: watch::Sender<bool>,
@@ -69,7 +64,7 @@ pub struct Worker {
 enum Phase {
     Starting,
     Ready,
-    /// What its unfinished calls come to.
+    /// The worker has died, and its unfinished calls get this outcome.
     Dead(Outcome),
 }
 
@@ -77,7 +72,7 @@ enum Phase {
 enum Demand {
     #[default]
     Stay,
-    /// Leave as soon as nobody needs it.
+    /// The worker should exit as soon as nobody needs it.
     Retire,
     ShutDown,
     Kill,
@@ -90,13 +85,13 @@ struct State {
     calls: HashMap<u64, Call>,
     last_call: u64,
     has_worked: bool,
-    outbox: Vec<u8>,
+    outbox: BytesMut,
     announced: HashMap<(Name, String), bool>,
-    /// The processes that it had when it said hello.
+    /// The worker already had these processes when it said hello.
     own_processes: Vec<ProcessId>,
     mask: Option<Mask>,
     tail: VecDeque<u8>,
-    /// When the present minute began, and how much has been logged in it.
+    /// This holds when the present minute began, and how many bytes have been logged in that minute.
     remarks: Option<(Instant, usize)>,
 }
 
@@ -106,7 +101,7 @@ struct Call {
     is_cancelled: bool,
 }
 
-/// Keeps a worker from leaving.
+/// A worker does not exit for being idle while this handle exists.
 pub struct Hired(Arc<Worker>);
 
 impl Hired {
@@ -169,10 +164,10 @@ impl Worker {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
-    /// `None` if it is on its way out.
+    /// Returns `None` if the worker is being shut down or killed.
     pub(super) fn hire(self: &Arc<Self>) -> Option<Hired> {
         let mut state = self.state();
         (state.demand < Demand::ShutDown).then(|| {
@@ -239,11 +234,11 @@ impl Worker {
         let line = encode(message);
         let mut state = self.state();
         state.outbox.extend(line);
-        state.outbox.push(b'\n');
+        state.outbox.extend(b"\n");
         self.has_mail.notify_one();
     }
 
-    /// The receiver fails if the worker dies first.
+    /// The returned receiver fails if the worker dies before it answers the call.
     pub fn open_call(&self, listener: Arc<dyn Listener>) -> (u64, oneshot::Receiver<Done>) {
         let (done, answer) = oneshot::channel();
         let mut state = self.state();
@@ -294,14 +289,14 @@ impl Worker {
         !self.strays(since).is_empty()
     }
 
-    /// Returns whether it did, which is when every open call is being stopped.
+    /// Sends SIGTERM to the stray processes, but only if every open call is being stopped. Returns whether that was so.
     pub fn terminate_strays_if_alone(&self, since: Monotonic) -> bool {
         let is_alone = self.state().calls.values().all(|call| call.is_cancelled);
         self.strays(since).into_iter().filter(|_| is_alone).for_each(|pid| _ = signal::kill(pid, signal::SIGTERM));
         is_alone
     }
 
-    /// Returns what its unfinished calls come to.
+    /// Runs the worker until it dies, and returns the outcome for its unfinished calls.
     async fn live(self: &Arc<Self>, pool: &Pool) -> Outcome {
         let mut spawn = self.recipe.key.spawn.clone();
         spawn.env.extend(
@@ -339,12 +334,12 @@ impl Worker {
             Some(Err(problem)) if !was_leaving => failure(format!("{what}: {problem:#}{tail}")),
             _ => Outcome {
                 verdict: Verdict::Interrupted,
-                ..Outcome::failure("its worker was killed to stop another attempt".into())
+                ..Outcome::failure("its worker was killed to stop another attempt")
             },
         }
     }
 
-    /// Kills what is left. A call that finished just before an exit keeps its outcome.
+    /// Kills what is left of the worker. A call that finished just before the worker exited keeps its outcome.
     async fn bury(&self, body: &Body, inbox: &mut Inbox, has_exited: bool) {
         body.signal(Signal::Kill);
         tokio::select! {
@@ -360,7 +355,7 @@ impl Worker {
         }
     }
 
-    /// Returns when it is time for the kill.
+    /// Returns when it is time to kill the worker.
     async fn supervise(&self) {
         let mut idle_since = Instant::now();
         loop {
@@ -492,7 +487,7 @@ impl Worker {
     }
 }
 
-/// The worker's own standard output and error.
+/// Receives the worker's own standard output and standard error.
 impl Output for Worker {
     async fn write(&self, bytes: &[u8]) {
         let (bytes, only_call) = {

@@ -1,15 +1,12 @@
-//! A handler's request to change a job's schedule.
-
-use std::{collections::HashMap, sync::Arc};
+//! Carries out a handler's request to change a job's schedule.
 
 use anyhow::{Context, Result, anyhow, bail};
-use daphnis_engine::{Job, edit::Edit};
+use daphnis_engine::edit::Edit;
 use daphnis_model::{
     access::{AuditEntry, AuditResult},
-    control::Control,
+    cause::Reason,
     job::JobSpec,
-    journal::{Event, What},
-    layout::NodeKey,
+    journal::{Event, Subject, What},
     name::Name,
     schedule::Schedule,
     txn::Rejection,
@@ -18,26 +15,17 @@ use daphnis_store::{Namespace, new_uid};
 
 use crate::clock;
 
-/// The leader settles the edit. Making it twice changes nothing, so a lost reply is simply tried again.
+/// The leader settles the edit. Making the edit twice changes nothing, so it is simply sent again if the reply is lost.
 pub async fn set(namespace: &Namespace, executor: &Name, job: &str, schedule: &str) -> Result<()> {
     let missing = || format!("there is no job `{job}`");
     let name: Name = job.parse().ok().with_context(missing)?;
     let schedule: Schedule = schedule.parse().map_err(|problem: String| anyhow!(problem))?;
     loop {
-        let control = namespace.get::<Control>(NodeKey::Control(name.clone())).await?;
-        let (control, version) = control.filter(|(control, _)| !control.deleted).with_context(missing)?;
-        let keys: Vec<NodeKey> =
-            control.revisions().into_iter().map(|revision| NodeKey::Definition(control.uid, revision)).collect();
-        let definitions: HashMap<_, _> =
-            control.revisions().into_iter().zip(namespace.get_all::<Arc<JobSpec>>(&keys).await?).collect();
-        let Some(job) =
-            Job::assemble(&name, &control, version, |revision| Some(definitions.get(&revision)?.clone()?.0))
-        else {
-            continue;
-        };
+        let job = namespace.load_jobs(vec![name.clone()], |_| None).await?.remove(&name);
+        let job = job.filter(|job| !job.control.deleted).with_context(missing)?;
         let mut edit = Edit::of(&job, clock::wall());
         edit.revise(&JobSpec { schedule: Some(schedule.clone()), ..JobSpec::clone(&job.spec) }, &[]);
-        edit.check_size()?;
+        edit.check_size().map_err(|_| anyhow!(Reason::OrdersTooLarge))?;
         if !edit.is_changed() {
             return Ok(());
         }
@@ -50,7 +38,8 @@ pub async fn set(namespace: &Namespace, executor: &Name, job: &str, schedule: &s
             detail: schedule.to_string(),
         };
         let mut txn = edit.into_txn();
-        txn.events.push(Event { uid: new_uid(), ..job.event(clock::wall(), What::Audit(Box::new(entry))) });
+        let (subject, what) = (Subject::Namespace(namespace.name.clone()), What::Audit(Box::new(entry)));
+        txn.events.push(Event { subject, uid: new_uid(), at: clock::wall(), what });
         match namespace.commit(txn).await {
             Ok(()) => return Ok(()),
             Err(Rejection::Refused(reason)) => bail!(reason),

@@ -162,5 +162,6 @@ fn link(links: Vec<(Name, String)>, Imported { file, losses, notes, .. }: &mut I
             notes.push(Remark::new(name, "upStream", format!("`{absent}` is not in this import, so apply it first")));
         }
     }
-    find_cycle(&upstream).map_or(Ok(()), |(_, message)| Err(Error(message)))
+    find_cycle(&upstream)
+        .map_or(Ok(()), |cycle| Err(Error(daphnis_model::jobfile::describe(&cycle.job, "after", &cycle.to_string()))))
 }

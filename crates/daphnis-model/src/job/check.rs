@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// What is wrong, and under which key of the job.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
     pub field: &'static str,
     pub message: String,

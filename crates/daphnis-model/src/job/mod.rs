@@ -21,7 +21,7 @@ use crate::{
     is_default,
     level::Level,
     schedule::{Blackout, Schedule},
-    time::{HOUR, MINUTE, Millis, SECOND, Span, WallTime, Zone},
+    time::{HOUR, MINUTE, SECOND, Span, WallTime, Zone},
 };
 
 words! {

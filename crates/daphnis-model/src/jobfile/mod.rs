@@ -1,6 +1,7 @@
 //! Job files: reading them with errors that point at a line, and writing them.
 
 mod de;
+mod error;
 pub mod tree;
 
 use std::{
@@ -101,10 +102,11 @@ impl Reader {
     /// The jobs, and where each is defined.
     pub fn finish(mut self) -> Result<(JobFile, BTreeMap<Name, Origin>), Vec<Problem>> {
         let upstream = self.jobs.jobs.iter().filter_map(|(name, job)| Some((name, &job.after.as_ref()?.jobs[..])));
-        if let Some((name, message)) = find_cycle(&upstream.collect())
-            && let Some(origin) = self.origins.get(&name)
+        if let Some(cycle) = find_cycle(&upstream.collect())
+            && let Some(origin) = self.origins.get(&cycle.job)
         {
-            self.problems.push(Problem { origin: origin.clone(), message });
+            self.problems
+                .push(Problem { origin: origin.clone(), message: describe(&cycle.job, "after", &cycle.to_string()) });
         }
         if self.problems.is_empty() { Ok((self.jobs, self.origins)) } else { Err(self.problems) }
     }
@@ -162,7 +164,7 @@ impl Reader {
             Err(message) => return self.problem(*line, message),
         };
         let (line, problem) = match Channel::deserialize(element) {
-            Err(de::Error { line: at, message, .. }) => (at.unwrap_or(*line), message),
+            Err(error::Error { line: at, message, .. }) => (at.unwrap_or(*line), message),
             Ok(channel) if let Some(fault) = channel.fault() => (*line, fault),
             Ok(channel) if self.jobs.channels.get(&name).is_some_and(|first| *first != channel) => {
                 (*line, "it is defined twice, in different ways; rename or remove one".into())
@@ -188,7 +190,7 @@ impl Reader {
         }
         let job = match JobSpec::deserialize(element) {
             Ok(job) => job,
-            Err(de::Error { line: at, mut keys, message }) => {
+            Err(error::Error { line: at, mut keys, message }) => {
                 keys.reverse();
                 return self.problem(at.unwrap_or(*line), describe(&name, &keys.join("."), &message));
             }
@@ -209,8 +211,21 @@ pub fn describe(job: &Name, field: &str, message: &str) -> String {
     if field.is_empty() { format!("job `{job}`: {message}") } else { format!("job `{job}`, {field}: {message}") }
 }
 
-/// A job that comes after itself by way of others, and a message that shows the way.
-pub fn find_cycle(upstream: &BTreeMap<&Name, &[Name]>) -> Option<(Name, String)> {
+/// A job that comes after itself by way of others.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cycle {
+    pub job: Name,
+    /// Each of these comes after the next. The first and the last are `job`.
+    pub path: Vec<Name>,
+}
+
+impl std::fmt::Display for Cycle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "a cycle: {}; remove one link", crate::sentence::Sentence::join(&self.path, " after "))
+    }
+}
+
+pub fn find_cycle(upstream: &BTreeMap<&Name, &[Name]>) -> Option<Cycle> {
     let mut cleared = BTreeSet::new();
     for (&start, jobs) in upstream {
         let mut path = vec![(start, jobs.iter())];
@@ -219,9 +234,8 @@ pub fn find_cycle(upstream: &BTreeMap<&Name, &[Name]>) -> Option<(Name, String)>
             match rest.next() {
                 Some(next) if next == *job || cleared.contains(next) => {}
                 Some(next) if !on_path.insert(next) => {
-                    let ring = path.iter().map(|(job, _)| &***job).skip_while(|job| *job != &**next);
-                    let ring = ring.chain([&**next]).collect::<Vec<_>>().join(" after ");
-                    return Some((next.clone(), describe(next, "after", &format!("a cycle: {ring}; remove one link"))));
+                    let ring = path.iter().map(|(job, _)| *job).skip_while(|job| *job != next).chain([next]);
+                    return Some(Cycle { job: next.clone(), path: ring.cloned().collect() });
                 }
                 Some(next) => path.push((next, upstream.get(next).copied().unwrap_or_default().iter())),
                 None => {

@@ -5,12 +5,12 @@ use std::{
     rc::Rc,
 };
 
-use saphyr_parser::{Event, Parser, ScalarStyle};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-use super::de::Error;
+use super::error::Error;
 use crate::limits::{JOB_FILE_BYTES, JOB_FILE_DEPTH};
 
-/// Aliases may multiply a file, but only up to this.
+/// Aliases can make a file expand to many times its size, so the expanded size is limited.
 const EXPANDED_BYTES: usize = 4 * JOB_FILE_BYTES;
 const NODE_BYTES: usize = 8;
 
@@ -22,7 +22,7 @@ pub struct Element {
 
 #[derive(Clone, Debug)]
 pub enum Value {
-    /// Nothing after the colon, `~` or `null`.
+    /// A value is null if it is `~` or `null`, or if nothing follows the colon.
     Null,
     Text(Rc<str>),
     List(Rc<[Element]>),
@@ -44,21 +44,22 @@ struct Open {
     size_before: usize,
 }
 
-/// The documents of a stream.
+/// Returns the documents of a YAML stream.
 pub fn parse(text: &str) -> Result<Vec<Element>, Error> {
     let mut documents = Vec::new();
     let mut open: Vec<Open> = Vec::new();
     let mut anchors: HashMap<usize, (Element, usize)> = HashMap::new();
     let mut size = 0;
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| syntax_error(text, error.marker().line(), error.info()))?;
+        let (event, span) = event.map_err(|error| syntax_error(text, error.marker().line(), &error.info()))?;
         let line = span.start.line();
         let (element, anchor, size_before) = match event {
-            Event::Scalar(_, _, _, Some(tag)) if !tag.is_yaml_core_schema() => {
+            Event::Scalar { tag: Some(tag), .. } if !tag.is_yaml_core_schema() => {
                 return Err(Error::at(line, "a value that starts with ! is a YAML tag; put it in quotes"));
             }
-            Event::Scalar(text, style, anchor, tag) => {
-                let null = style == ScalarStyle::Plain && tag.is_none() && ["", "~", "null"].contains(&&*text);
+            Event::Scalar { value: text, style, anchor_id: anchor, tag, .. } => {
+                let null =
+                    matches!(style, ScalarStyle::Plain { .. }) && tag.is_none() && ["", "~", "null"].contains(&&*text);
                 let size_before = size;
                 size += NODE_BYTES + text.len();
                 (
@@ -67,22 +68,22 @@ pub fn parse(text: &str) -> Result<Vec<Element>, Error> {
                     size_before,
                 )
             }
-            Event::Alias(anchor) => {
+            Event::Alias { anchor_id: anchor, .. } => {
                 let (element, bytes) =
                     anchors.get(&anchor).ok_or_else(|| Error::at(line, "an alias is inside itself"))?;
                 size += bytes;
                 (element.clone(), 0, size)
             }
-            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+            Event::SequenceStart { anchor_id: anchor, .. } | Event::MappingStart { anchor_id: anchor, .. } => {
                 if open.len() == JOB_FILE_DEPTH {
                     return Err(Error::at(line, format!("nesting is over the limit of {JOB_FILE_DEPTH} levels")));
                 }
-                let is_map = matches!(event, Event::MappingStart(..));
+                let is_map = matches!(event, Event::MappingStart { .. });
                 open.push(Open { line, anchor, is_map, items: Vec::new(), size_before: size });
                 size += NODE_BYTES;
                 continue;
             }
-            Event::SequenceEnd | Event::MappingEnd => {
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let Some(Open { line, anchor, is_map, items, size_before }) = open.pop() else { continue };
                 let value = if is_map { Value::Map(entries(items)?.into()) } else { Value::List(items.into()) };
                 (Element { line, value }, anchor, size_before)

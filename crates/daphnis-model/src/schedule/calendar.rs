@@ -1,19 +1,17 @@
 //! Finds and counts the fires of a cron expression.
 
-use std::{
-    collections::BTreeSet,
-    sync::{Mutex, PoisonError},
-};
+use std::{self, collections::BTreeSet};
 
 use croner::Cron;
 use jiff::civil::{Date, Weekday};
+use parking_lot::Mutex;
 
 use crate::time::{DAY, HOUR, Millis, SECOND, WallTime, Zone, timestamp};
 
 /// No clock change in use skips or repeats more than this.
 const CLOCK_CHANGE: Millis = 2 * HOUR;
 
-/// `L`, `L-2` and `L-2W`.
+/// This stands for a day that is counted from the end of the month, such as `L`, `L-2` or `L-2W`.
 #[derive(Debug)]
 pub struct FromMonthEnd {
     pub days_before: i8,
@@ -40,11 +38,11 @@ impl FromMonthEnd {
 pub struct Calendar {
     cron: Cron,
     from_month_end: Option<FromMonthEnd>,
-    /// The seconds, minutes and hours that match, a bit for each.
+    /// These masks have one bit for each second, minute and hour that matches.
     times: [u64; 3],
-    /// Without this, `croner` would search for 31 February until the year 5000.
+    /// This is true if no date matches. Without it, `croner` would search for 31 February until the year 5000.
     never: bool,
-    /// The last question and its answer. Each step of each shard asks for the same next fire.
+    /// The last search and its result are cached, because each step of each shard asks for the same next fire.
     latest: Mutex<Option<(Zone, WallTime, Option<WallTime>)>>,
 }
 
@@ -73,7 +71,7 @@ impl Calendar {
     }
 
     pub fn next(&self, zone: &Zone, after: WallTime) -> Option<WallTime> {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self.latest.lock();
         match &*latest {
             Some((asked, from, fire)) if *from <= after && fire.is_none_or(|fire| after < fire) && asked == zone => {
                 *fire
@@ -96,7 +94,7 @@ impl Calendar {
         }
     }
 
-    /// Counts by arithmetic where the zone's offset is monotonic, and one by one just after it changes.
+    /// Counts fires by arithmetic where the zone's offset is constant, and one by one just after the offset changes.
     pub fn count(&self, zone: &Zone, mut after: WallTime, through: WallTime) -> u64 {
         let mut count = 0;
         let changes = zone.0.following(timestamp(after - CLOCK_CHANGE));
@@ -126,7 +124,7 @@ impl Calendar {
             .sum()
     }
 
-    /// How many of a day's fires come before this whole second of the day.
+    /// Returns how many of a day's fires come before this whole second of the day.
     fn fires_before(&self, time_of_day: Millis) -> u64 {
         let time = time_of_day.clamp(0, DAY) / SECOND;
         let (mut before, mut per_unit) = (0, 1);

@@ -68,7 +68,7 @@ pub fn parse(text: &str) -> Result<Calendar, String> {
         weekdays(weekday, dialect)?,
         years.as_ref().map_or("*".into(), list),
     ];
-    // Debian's rule: only a job at fixed times of day is shielded from a clock change.
+    // As in Debian's cron, only a job that runs at fixed times of day is protected from a clock change.
     let fixed_time = ![second, minute, hour].into_iter().any(is_wildcard);
     let cron = CronParser::builder()
         .dom_and_dow(day.starts_with('*') || weekday.starts_with('*'))
@@ -123,7 +123,7 @@ fn days_of_month(text: &str, dialect: Dialect) -> Result<(String, Option<FromMon
     }
 }
 
-/// The weekday field as `croner` counts it, from Sunday as 0.
+/// Returns the weekday field in the numbering of `croner`, where Sunday is 0.
 fn weekdays(text: &str, dialect: Dialect) -> Result<String, String> {
     let field = if dialect == Dialect::Quartz { &QUARTZ_WEEKDAY } else { &CRONTAB_WEEKDAY };
     let from_sunday = |value: u32| (value - field.min) % 7;

@@ -4,15 +4,11 @@ mod blackout;
 mod calendar;
 mod fields;
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    str::FromStr,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
 pub use blackout::Blackout;
 use calendar::Calendar;
+use parking_lot::Mutex;
 
 use crate::time::{Millis, SECOND, Span, WallTime, Zone};
 
@@ -22,13 +18,13 @@ pub struct Schedule(Arc<(String, Rule)>);
 
 #[derive(Debug)]
 enum Rule {
-    /// Multiples of the interval since 1970, so that neither an edit nor a restart shifts the fires.
+    /// The fires are multiples of the interval since 1970, so that neither an edit nor a restart shifts them.
     Every(Millis),
     Calendar(Box<Calendar>),
 }
 
 impl Schedule {
-    /// The first fire later than `after`.
+    /// Returns the first fire later than `after`.
     pub fn next(&self, zone: &Zone, after: WallTime) -> Option<WallTime> {
         match &self.0.1 {
             Rule::Every(interval) => (after.0.div_euclid(*interval) + 1).checked_mul(*interval).map(WallTime),
@@ -36,17 +32,17 @@ impl Schedule {
         }
     }
 
-    /// The fires later than `after`, in order.
+    /// Returns the fires later than `after`, in order.
     pub fn fires<'a>(&'a self, zone: &'a Zone, mut after: WallTime) -> impl Iterator<Item = WallTime> + 'a {
         std::iter::from_fn(move || self.next(zone, after).inspect(|fire| after = *fire))
     }
 
-    /// The last fire in `(after, through]`.
+    /// Returns the last fire in `(after, through]`.
     pub fn last(&self, zone: &Zone, after: WallTime, through: WallTime) -> Option<WallTime> {
         let next = |after| self.next(zone, after).filter(|fire| *fire <= through);
         let mut last = (after < through).then(|| next(after))??;
         let mut none_after = through;
-        // Bisecting with `next` cannot disagree with it about daylight saving.
+        // The search bisects with `next`, so that `last` and `next` cannot disagree about daylight saving.
         while let Some(later) = next(last) {
             last = later;
             let middle = last + (none_after - last) / 2;
@@ -58,7 +54,7 @@ impl Schedule {
         Some(last)
     }
 
-    /// How many fires `(after, through]` holds, without visiting each.
+    /// Counts the fires in `(after, through]` without visiting each one.
     pub fn count(&self, zone: &Zone, after: WallTime, through: WallTime) -> u64 {
         match &self.0.1 {
             _ if through <= after => 0,
@@ -71,11 +67,11 @@ impl Schedule {
 impl FromStr for Schedule {
     type Err = String;
 
-    /// Thousands of jobs have a few schedules between them, so each is parsed and kept once.
+    /// Thousands of jobs share a few schedules, so each schedule is parsed and kept only once.
     fn from_str(text: &str) -> Result<Self, String> {
         const REMEMBERED: usize = 4096;
         static KNOWN: Mutex<BTreeMap<String, Schedule>> = Mutex::new(BTreeMap::new());
-        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || KNOWN.lock();
         if let Some(schedule) = known().get(text) {
             return Ok(schedule.clone());
         }

@@ -1,4 +1,5 @@
-//! What one job's orders made due. It remembers all that the control node ever said, which the leader prunes.
+//! Works out what one job's orders made due. It remembers everything that the control node ever held, because the
+//! leader prunes that node.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +12,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::Name,
     run::RunId,
-    time::{Millis, WallTime},
+    time::WallTime,
 };
 
 pub struct Timeline {
@@ -74,7 +75,7 @@ impl Timeline {
         (ordered, stops)
     }
 
-    /// Whether a stop covers this fire.
+    /// Returns whether a stop covers this fire.
     pub fn is_cut_off(&self, fire: RunId, shard: u32) -> bool {
         self.stops.iter().any(|stop| fire.at <= stop.through && is_named(stop, fire, shard))
     }
@@ -85,7 +86,7 @@ impl Timeline {
         current.map_or(0, |period| period.roster.len())
     }
 
-    /// Every fire and shard of the periods that have ended. `None` while one is unsettled.
+    /// Returns every fire and shard of the periods that have ended, or `None` while a period is unsettled.
     pub fn due_fires(&self) -> Option<BTreeSet<(WallTime, u32)>> {
         let mut due = BTreeSet::new();
         for (period, next) in self.periods.iter().zip(self.periods.iter().skip(1)).filter(|(period, _)| period.enabled)

@@ -1,20 +1,26 @@
-//! Holds a history to the promises. It shares no decision with the engine: it sees which processes ran, what was
-//! ordered and what was recorded, and works out for itself what was due.
+//! Checks that a history keeps the promises. The checker shares no decision with the engine. It sees which processes
+//! ran, what was ordered and what was recorded, and works out for itself what was due.
 
+mod downstream;
 mod dues;
 mod outages;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use daphnis_engine::{executor::Launch, shard::Verdict};
+use daphnis_engine::{
+    executor::Launch,
+    plan::{PastRun, PastShard, backfill::Successes},
+    shard::Verdict,
+};
 use daphnis_model::{
+    cause::{Consequence, Reason},
     control::Stop,
     job::JobSpec,
     journal::{Event, Transition, What},
     layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
-    run::{RunId, RunKind, State},
+    run::{RunId, RunKind, Source, State},
     time::{Millis, SECOND, WallTime},
     txn::Txn,
 };
@@ -47,9 +53,9 @@ type Part = (Uid, RunId, u32);
 #[derive(Default)]
 struct Account {
     outcome: Option<State>,
-    /// The revision, and the number of shards.
+    /// The shape is the revision and the number of shards.
     shape: (u32, u32),
-    /// When a stop first covered it.
+    /// A stop first covered this shard of the run at this time.
     stopped_at: Option<WallTime>,
     /// The executor and the id of the attempt that the record shows.
     claim: Option<(Name, AttemptId)>,
@@ -72,7 +78,8 @@ pub struct Checker {
     now: WallTime,
     violation: Option<Violation>,
     pub outcomes: u64,
-    /// Old executors neither keep outcomes nor heed those that others have kept.
+    pub downstream: downstream::Downstream,
+    /// Old executors neither keep outcomes nor use the outcomes that others have kept.
     pub has_old_executors: bool,
     exposures: BTreeMap<AttemptId, outages::Exposure>,
 }
@@ -141,7 +148,8 @@ impl Checker {
         self.now = now;
         for event in &txn.events {
             if let What::Defined { revision, spec } = &event.what {
-                let timeline = self.jobs.entry(event.uid).or_insert_with(|| Timeline::new(event.job.clone()));
+                let timeline =
+                    self.jobs.entry(event.uid).or_insert_with(|| Timeline::new(event.subject.name().clone()));
                 timeline.revisions.insert(*revision, spec.clone());
             }
         }
@@ -156,10 +164,11 @@ impl Checker {
             stops.iter().for_each(|stop| self.on_stop(control.uid, stop));
         }
         for event in &txn.events {
+            self.downstream.on_event(event, now);
             match &event.what {
                 What::Shard(transition) => self.on_transition(event, transition),
                 What::Accepted { run, refused: None, .. }
-                    if run.id.kind == RunKind::Upstream && run.order == run.id.number =>
+                    if run.id.kind == RunKind::Upstream && run.source == run.id.first_source() =>
                 {
                     self.on_upstream_run(event, run.id);
                 }
@@ -182,7 +191,8 @@ impl Checker {
         self.jobs.get(&part.0).is_some_and(|job| job.hook_attempts.contains(&id))
     }
 
-    /// It covers what is known to be under way, whatever its scheduled time, and fires up to its own time.
+    /// A stop covers the runs that are known to be under way, whatever their scheduled time. It also covers the fires
+    /// up to the time of the stop.
     fn on_stop(&mut self, job: Uid, stop: &Stop) {
         for ((_, run, shard), account) in self.accounts.iter_mut().filter(|((uid, ..), _)| *uid == job) {
             if account.outcome.is_none() && dues::is_named(stop, *run, *shard) {
@@ -191,14 +201,15 @@ impl Checker {
         }
     }
 
-    fn spec(&self, job: Uid, revision: u32) -> Arc<JobSpec> {
+    pub fn spec(&self, job: Uid, revision: u32) -> Arc<JobSpec> {
         self.jobs.get(&job).and_then(|job| job.revisions.get(&revision)).cloned().unwrap_or_default()
     }
 
     fn on_transition(&mut self, event: &Event, transition: &Transition) {
         let Transition { run, shard, state, attempt, stretch, cause, .. } = transition;
         let (spec, part) = (self.spec(event.uid, run.revision), (event.uid, run.id, *shard));
-        let is_cut_off = run.order == 0 && self.jobs.get(&event.uid).is_some_and(|job| job.is_cut_off(run.id, *shard));
+        let is_cut_off = run.source == Source::Schedule
+            && self.jobs.get(&event.uid).is_some_and(|job| job.is_cut_off(run.id, *shard));
         let account = self.accounts.entry(part).or_default();
         let (earlier, is_stopped) = (account.outcome, is_cut_off || account.stopped_at.is_some());
         account.shape = (run.revision, run.shards);
@@ -228,7 +239,9 @@ impl Checker {
             return;
         }
         let account = &self.accounts[&part];
-        let is_excused = cause.as_ref().is_some_and(|cause| cause.contains("post_force_stop"));
+        let is_excused = cause
+            .as_ref()
+            .is_some_and(|cause| cause.reason == Reason::HookLost || cause.then.contains(&Consequence::HookNotRun));
         let (is_hook_owed, is_whole) = (account.is_hook_owed, account.stages_recorded == spec.stage_count());
         self.expect(Promise::StopMeansStopped, *state != State::Stopped || !is_hook_owed || is_excused, || {
             format!("{part:?} is stopped, with no hook")
@@ -249,12 +262,12 @@ impl Checker {
             });
             self.outcomes += 1;
         }
-        if run.order == 0 {
+        if run.source == Source::Schedule {
             self.last_outcome.insert((event.uid, *shard), run.id.at);
         }
     }
 
-    /// Some upstream job must have a run of that time in which no shard did other than succeed.
+    /// Some upstream job must have a run of that time in which no shard had an outcome other than success.
     fn on_upstream_run(&mut self, event: &Event, run: RunId) {
         let mut runs: BTreeMap<(Uid, RunId), Vec<bool>> = BTreeMap::new();
         for ((job, upstream, _), account) in
@@ -264,11 +277,11 @@ impl Checker {
         }
         let is_earned = runs.values().any(|shards| shards.iter().all(|succeeded| *succeeded));
         self.expect(Promise::NeverLost, is_earned, || {
-            format!("{run} of {} follows no whole success: {runs:?}", event.job)
+            format!("{run} of {} follows no whole success: {runs:?}", event.subject.name())
         });
     }
 
-    /// Attempts of `executor` that any other could take over.
+    /// Returns the attempts of `executor` that any other executor could take over.
     pub fn movable_attempts_of(&self, executor: &Name, is_confirmed: bool) -> Vec<(Part, AttemptId)> {
         let is_free = |job: Uid| {
             let mut revisions = self.jobs.get(&job).into_iter().flat_map(|job| job.revisions.values());
@@ -300,18 +313,31 @@ impl Checker {
             .collect()
     }
 
-    pub fn rerunnable(&self, job: Uid, shape: (u32, u32)) -> Vec<(RunId, u32)> {
-        let has_failed = |account: &Account| {
-            account.shape == shape && account.outcome.is_some_and(|state| state != State::Succeeded)
-        };
-        self.accounts
-            .iter()
-            .filter(|(part, account)| part.0 == job && has_failed(account))
-            .map(|(part, _)| (part.1, part.2))
-            .collect()
+    /// Returns what a server's history would know of the job's runs.
+    pub fn past_runs(&self, job: Uid) -> Vec<PastRun> {
+        let mut runs: BTreeMap<RunId, PastRun> = BTreeMap::new();
+        for (&(_, id, shard), account) in self.accounts.iter().filter(|(part, _)| part.0 == job) {
+            let new = PastRun { id, revision: 0, shard_count: 0, param: None, started_at: None, shards: Vec::new() };
+            let (run, state) = (runs.entry(id).or_insert(new), account.outcome.unwrap_or(State::Queued));
+            (run.revision, run.shard_count) = account.shape.max((run.revision, run.shard_count));
+            run.shards.push(PastShard { shard, state, cause: None, stage: None, checkpoint: None, last_attempt: None });
+        }
+        // History counts a shard of a fire as queued until it hears of it.
+        runs.retain(|id, run| id.kind != RunKind::Scheduled || run.shards.len() as u32 == run.shard_count);
+        runs.into_values().collect()
     }
 
-    /// A shard on a schedule that has had no outcome for a fire later than `since`.
+    pub fn successes(&self, job: Uid) -> Successes {
+        let mut successes = Successes::new();
+        for ((_, run, shard), account) in self.accounts.iter().filter(|(part, _)| part.0 == job) {
+            if account.outcome == Some(State::Succeeded) && matches!(run.kind, RunKind::Scheduled | RunKind::Backfill) {
+                successes.entry((run.at, account.shape.1)).or_default().insert(*shard);
+            }
+        }
+        successes
+    }
+
+    /// Describes a scheduled shard that has had no outcome for a fire later than `since`, if there is one.
     pub fn silent_shard(&self, since: WallTime) -> Option<String> {
         let mut scheduled =
             self.jobs.iter().flat_map(|(uid, job)| (0..job.scheduled_shards()).map(move |shard| (*uid, shard)));
@@ -320,7 +346,8 @@ impl Checker {
             .map(|shard| format!("{shard:?} is silent"))
     }
 
-    /// Something due with no outcome, or an outcome of something that was never due. Every schedule must have ended.
+    /// Describes something that was due and has no outcome, or an outcome of something that was never due. Every
+    /// schedule must have ended before this is called.
     pub fn unaccounted(&self) -> Option<String> {
         if let Some((part, _)) = self.accounts.iter().find(|(_, account)| account.outcome.is_none()) {
             return Some(format!("{part:?} has no outcome"));

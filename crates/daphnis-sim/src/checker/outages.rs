@@ -1,4 +1,4 @@
-//! What an outage may cost: no finished work, and no running work within its tolerance.
+//! Checks that an outage loses no finished work, and no running work that is within its tolerance.
 
 use daphnis_engine::shard::Verdict;
 use daphnis_model::{
@@ -10,7 +10,7 @@ use daphnis_model::{
     time::{Millis, WallTime},
 };
 
-use super::{Checker, Promise};
+use crate::checker::{Checker, Promise};
 
 /// One attempt that a record shows.
 pub struct Exposure {
@@ -18,9 +18,9 @@ pub struct Exposure {
     tolerance: Millis,
     pub started_at: WallTime,
     pub verdict: Option<Verdict>,
-    /// Its executor has seen it end.
+    /// The attempt's executor has seen the attempt end.
     is_kept: bool,
-    /// From this time on, nobody can be blamed for giving it up.
+    /// From this time on, giving up the attempt breaks no promise.
     forfeit_at: WallTime,
 }
 

@@ -14,7 +14,7 @@ use redb::{Database, ReadableTable, TableDefinition};
 use super::tree::{Node, Tree};
 
 const NODES: TableDefinition<&str, (Version, &[u8])> = TableDefinition::new("nodes");
-/// Opening the file after a failure repairs it, which reads all of it.
+/// Tries to reopen the file are this far apart, because opening it after a failure repairs it, which reads all of it.
 const REOPEN_PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) struct File {
@@ -22,13 +22,14 @@ pub(super) struct File {
     /// After a failure the database takes no more writes, and has to be opened again.
     database: Option<Database>,
     failure: Option<(Instant, String)>,
-    /// Paths whose last write failed, so that the file may hold either value. The next write sets them right.
+    /// The last write of these paths failed, so the file may hold the old or the new value. The next write corrects
+    /// them.
     doubtful: BTreeSet<String>,
 }
 
 impl File {
     pub fn open(path: &Path) -> Result<(Self, Tree), redb::Error> {
-        // Definitions may hold secrets.
+        // Only the owner may read the file, because job definitions may hold secrets.
         OpenOptions::new().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)?;
         let (database, mut tree) = (open_database(path)?, Tree::default());
         let transaction = database.begin_write()?;

@@ -3,21 +3,18 @@
 mod file;
 mod tree;
 
-use std::{
-    path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::{Duration, SystemTime},
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use daphnis_model::txn::{Found, Op};
 use file::File;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, watch};
 use tree::Tree;
 
 use crate::{Connector, Error, Read, Store, Watch, WriteError, Written, check_size, namespace::check_format};
 
-/// Sessions here never expire. This only sets how soon the supervisor takes the process for frozen.
+/// Sessions here never expire. This timeout only sets how soon the supervisor decides that the process is frozen.
 const SESSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Ephemeral nodes are never written to the file, so none is left after a crash.
@@ -52,10 +49,11 @@ impl Embedded {
     }
 
     fn lock(&self) -> MutexGuard<'_, Shared> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
-    /// The lock is held while the disk is written, so it is never taken on the runtime's own threads.
+    /// Runs `work` under the lock. The lock is held during disk writes, so it is never taken on the runtime's own
+    /// threads.
     async fn with<T: Send + 'static>(&self, work: impl FnOnce(&mut Shared) -> T + Send + 'static) -> Result<T, Error> {
         let store = self.clone();
         tokio::task::spawn_blocking(move || work(&mut store.lock())).await.map_err(|_| Error::Ended)
@@ -120,8 +118,7 @@ impl Store for Session {
         let sets = ops.iter().any(|op| matches!(op, Op::Set(..)));
         let (ops, session) = (ops.to_vec(), self.id);
         self.store.with(move |shared| shared.write(&ops, session)).await.map_err(unknown)??;
-        let time = Some(daphnis_clock::wall()).filter(|_| sets);
-        Ok(Written { time: time })
+        Ok(Written { time: sets.then(daphnis_clock::wall) })
     }
 
     fn watch(&self, path: String, recursive: bool, changed: Box<dyn Fn(&str) + Send + Sync>) -> Watch {
@@ -150,7 +147,7 @@ impl Store for Session {
     async fn close(&self) {
         self.closed.send_replace(true);
         let session = self.id;
-        // Deleting ephemerals touches no disk, and so cannot fail.
+        // Deleting ephemeral nodes does not touch the disk, so it cannot fail.
         _ = self
             .store
             .with(move |shared| {

@@ -10,16 +10,16 @@ use crate::Read;
 pub(super) struct Node {
     pub data: Vec<u8>,
     pub version: Version,
-    /// The session of an ephemeral node.
+    /// An ephemeral node belongs to this session. Other nodes have `None`.
     pub owner: Option<u64>,
 }
 
-/// A path that changed, and what was there before.
+/// A change consists of the path that changed and the node that was there before.
 pub(super) type Change = (String, Option<Node>);
 
 #[derive(Default)]
 pub(super) struct Tree {
-    /// By parent, then name.
+    /// The key is the path of the parent and then the name of the node.
     nodes: BTreeMap<(String, String), Node>,
     last_number: u32,
 }
@@ -60,7 +60,7 @@ impl Tree {
         owned.map(|((parent, name), _)| format!("{parent}/{name}")).collect()
     }
 
-    /// Applies all of `ops`, or none and returns the index of the one in conflict.
+    /// Applies all of `ops` or none of them. The error is the index of the operation that was in conflict.
     pub fn apply(&mut self, ops: &[Op<String>], session: u64) -> Result<Vec<Change>, usize> {
         let mut changes = Vec::new();
         for (index, op) in ops.iter().enumerate() {

@@ -1,31 +1,35 @@
-//! Access lists. Whoever can write a job can run code on the fleet, so no node is ever open to all.
+//! Sets and checks access lists. Whoever can write a job can run code on the fleet, so no node is ever open to all.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use daphnis_model::{
     encode,
-    layout::{NodeKey, escape, unescape},
+    layout::{NodeKey, namespace_at},
     level::Format,
+    name::{Name, escape},
 };
 use futures_util::future::try_join_all;
+use parking_lot::Mutex;
 use zookeeper_client as zk;
 
-use super::{ROOT, ZooKeeperOptions};
-use crate::{Error, Secret, namespace::check_format};
+use crate::{
+    Error, FIRST_GENERATION, Secret, generation,
+    namespace::check_format,
+    zookeeper::{ROOT, ZooKeeperOptions},
+};
 
 const RELOCKED_AT_ONCE: usize = 256;
 
-/// The root admits the cluster's secret. A namespace and all below it admit that and the namespace's own.
+/// The root admits only the cluster's secret. The nodes of a namespace also admit the namespace's own secret.
 pub(super) struct Access {
     secret: Secret,
-    /// By the first segment of a path.
+    /// This holds the generation of each namespace, as it was last read.
+    generations: Mutex<HashMap<Name, u32>>,
+    /// This holds the access list for new nodes, keyed by the first segment of their paths.
     lists: Mutex<HashMap<String, Arc<[zk::Acl]>>>,
 }
 
-/// One access list for each key of the secret.
+/// Returns one access list for each key of the secret.
 pub(super) fn lists(secret: &Secret) -> impl Iterator<Item = Vec<zk::Acl>> {
     let entry = |id: String| zk::Acl::new(zk::Permission::ALL, zk::AuthId::new("digest", &id));
     secret.access_ids().into_iter().map(move |ids| ids.into_iter().map(entry).collect())
@@ -33,7 +37,7 @@ pub(super) fn lists(secret: &Secret) -> impl Iterator<Item = Vec<zk::Acl>> {
 
 impl Access {
     pub fn new(secret: &Secret) -> Self {
-        Self { secret: secret.clone(), lists: Mutex::default() }
+        Self { secret: secret.clone(), generations: Mutex::default(), lists: Mutex::default() }
     }
 
     /// Creates the root if it is missing, and refuses a cluster that others could write to.
@@ -65,22 +69,41 @@ impl Access {
     }
 
     pub async fn verify_namespace(&self, client: &zk::Client, root: &str) -> Result<(), Error> {
+        self.read_generation(client, root).await?;
         let below = NodeKey::skeleton().map(|(key, _)| key.path());
         try_join_all(below.map(|path| self.verify(client, format!("{root}{path}")))).await.map(drop)
     }
 
-    /// What a new node at `path` is locked with.
+    /// Returns the access list for a new node at `path`.
     pub fn list_for(&self, path: &str) -> Arc<[zk::Acl]> {
-        let mut known = self.lists.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.lists.lock();
         let list = known.entry(top_of(path).into());
         list.or_insert_with(|| lists(&self.secret_for(path)).take(1).flatten().collect()).clone()
     }
 
     fn secret_for(&self, path: &str) -> Secret {
-        unescape(top_of(path)).and_then(|name| self.secret.for_namespace(&name)).unwrap_or(self.secret.clone())
+        let generation = |name: &Name| self.generations.lock().get(name).copied().unwrap_or(FIRST_GENERATION);
+        let derived = namespace_at(top_of(path)).and_then(|name| self.secret.for_namespace(&name, generation(&name)));
+        derived.unwrap_or(self.secret.clone())
     }
 
-    /// Locks every node with the first key alone. Returns how many there are.
+    /// If `path` is the root of a namespace, reads its generation. Another process may have deleted the namespace since
+    /// the last read, and that changes the generation.
+    pub async fn read_generation(&self, client: &zk::Client, path: &str) -> Result<(), Error> {
+        let name =
+            namespace_at(top_of(path)).filter(|_| path.rfind('/') == Some(0) && self.secret.namespace().is_none());
+        let Some(name) = name else { return Ok(()) };
+        let generation = match client.get_data(&format!("{ROOT}{}", generation::path(&name))).await {
+            Ok((data, _)) => generation::decode(&name, &data)?,
+            Err(zk::Error::NoNode) => FIRST_GENERATION,
+            Err(error) => return Err(error.into()),
+        };
+        self.generations.lock().insert(name, generation);
+        self.lists.lock().remove(top_of(path));
+        Ok(())
+    }
+
+    /// Locks every node with only the first key. Returns the number of nodes.
     pub async fn relock(&self, client: &zk::Client) -> Result<usize, Error> {
         let (mut level, mut count) = (vec![String::new()], 0);
         while !level.is_empty() {
@@ -93,9 +116,10 @@ impl Access {
         Ok(count)
     }
 
-    /// Returns the node's children.
+    /// Locks one node with only the first key, and returns the node's children.
     async fn relock_one(&self, client: &zk::Client, path: &str) -> Result<Vec<String>, Error> {
         let whole = format!("{ROOT}{path}");
+        self.read_generation(client, path).await?;
         let relock = async {
             client.set_acl(&whole, &self.list_for(path), None).await?;
             client.list_children(&whole).await

@@ -8,9 +8,10 @@ use tokio::{net::lookup_host, time::timeout};
 const DEFAULT_PORT: u16 = 2181;
 const LOOKUP_WAIT: Duration = Duration::from_secs(2);
 
-/// One connect string for each address of each host, with the chroot, in random order.
+/// Returns one connect string for each address of each host, in random order. Each string includes the chroot.
 ///
-/// Given a name, the client uses the first address that accepts a connection, even if that server has no quorum.
+/// Names are resolved here because the client would use the first address that accepts a connection, even if that
+/// server has no quorum.
 pub(super) async fn resolve(hosts: &str, has_tls: bool) -> Vec<String> {
     let after_scheme = hosts.rfind("://").map_or(0, |scheme| scheme + "://".len());
     let (hosts, chroot) = hosts.split_at(hosts[after_scheme..].find('/').map_or(hosts.len(), |at| after_scheme + at));
@@ -26,11 +27,12 @@ async fn addresses_of(host: &str, has_tls: bool) -> Vec<String> {
     let lookup = lookup_host(if has_port { host.to_owned() } else { format!("{host}:{DEFAULT_PORT}") });
     let found = timeout(LOOKUP_WAIT, lookup).await.into_iter().flatten().flatten();
     let mut addresses: Vec<String> = found.map(|address| address.to_string()).collect();
-    // The client itself deals with a host that has one address, or explains what is wrong with it.
+    // The client itself can handle a host with one address, and can explain why a host has none.
     if addresses.len() < 2 {
         return vec![host.into()];
     }
-    // The client checks a certificate against what it was told to connect to, and it may have the name alone.
+    // The client checks a certificate against the address that it was given. A certificate may list only the host's
+    // name, so the name is tried too.
     addresses.extend(has_tls.then(|| host.into()));
     addresses
 }

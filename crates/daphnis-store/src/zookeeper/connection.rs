@@ -1,11 +1,11 @@
 //! One connection to one ZooKeeper server.
 //!
-//! Left alone, the client reconnects with a backoff that has no cap, and gives up a session that ZooKeeper still
-//! holds. So a client is used only until its connection is lost, and `session` resumes the session with a new one.
+//! By default the client reconnects with a backoff that has no upper limit, and gives up a session that ZooKeeper still
+//! holds. So a client is used only until its connection is lost, and `session` resumes the session with a new client.
 
 use std::{cell::Cell, future::poll_fn, pin::pin, time::Duration};
 
-use daphnis_model::time::{Millis, Monotonic};
+use daphnis_model::time::Monotonic;
 use futures_util::future::Either;
 use spawns_core::{Spawn, Task};
 use tokio::sync::oneshot;
@@ -14,20 +14,20 @@ use zookeeper_client as zk;
 use super::{Tls, ZooKeeperOptions};
 use crate::Error;
 
-/// A silent connection is given up for another after this long at most. The client's own 12 s, at the default
-/// session timeout, would spend most of the lease on a hung server.
+/// A silent connection is replaced after this long at most. The client itself waits 12 s at the default session
+/// timeout, which would spend most of the lease on a hung server.
 const SILENCE: Duration = Duration::from_secs(4);
 
 pub(super) struct Connection {
     pub client: zk::Client,
-    /// The server that it goes to.
+    /// The connection goes to the server at this address.
     pub address: String,
-    /// A monotonic time from before ZooKeeper's leader accepted the session on this connection.
+    /// This time was taken before ZooKeeper's leader accepted the session on this connection.
     pub opened_at: Monotonic,
     _in_use: oneshot::Sender<()>,
 }
 
-/// Takes the background task that the client starts, which it does through the `spawns` crate.
+/// Captures the background task that the client starts through the `spawns` crate.
 #[derive(Default)]
 struct Catcher(Cell<Option<Task>>);
 
@@ -38,7 +38,7 @@ impl Spawn for Catcher {
 }
 
 impl Connection {
-    /// Tries the server once. It opens a new session, unless it is given one to resume.
+    /// Tries once to connect to the server. The connection opens a new session, unless the caller gives one to resume.
     pub async fn open(
         options: &ZooKeeperOptions,
         address: &str,
@@ -86,7 +86,8 @@ impl Connection {
         Ok(Self { client, address: address.into(), opened_at, _in_use: in_use })
     }
 
-    /// The answer to a request of the client, which would otherwise wait for ever once the connection is lost.
+    /// Waits for the answer to a request, and fails if the connection is lost. The request alone would then wait for
+    /// ever.
     pub async fn answer<T, E: From<zk::Error>>(&self, request: impl Future<Output = Result<T, E>>) -> Result<T, E> {
         tokio::select! {
             biased;
@@ -112,7 +113,7 @@ async fn run_until_disconnected(task: Task, state: zk::StateWatcher, unused: one
         zk::SessionState::Disconnected = lost(state) => {}
         () = &mut task => return,
     }
-    // The task is no longer polled, so it cannot take the session back. It is not dropped yet, because a request
-    // that finds it gone panics.
+    // The task is no longer polled, so it cannot reconnect and take the session back. The task is kept until the
+    // connection is unused, because a request panics if the task is gone.
     _ = unused.await;
 }

@@ -15,7 +15,7 @@ use connection::Connection;
 use daphnis_model::{
     limits::WRITE_BYTES,
     name::Name,
-    time::{Millis, Monotonic, WallTime},
+    time::{Monotonic, WallTime},
     txn::{Found, Life, Op},
 };
 pub use scratch::ScratchRoot;
@@ -27,36 +27,36 @@ use crate::{Connector, Error, Read, Secret, Store, Watch, WriteError, Written, c
 const ROOT: &str = "/daphnis";
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 /// ZooKeeper keeps its last 500 transactions in its heap, in several copies, however large they are. So a large write
-/// is followed by empty ones, enough to bring the average down to this.
+/// is followed by enough empty writes to bring the average size down to this number.
 const AVERAGE_WRITE_BYTES: usize = 96 << 10;
 
 #[derive(Clone)]
 pub struct ZooKeeperOptions {
-    /// `host:port`, separated by commas, and perhaps a chroot after the last.
+    /// The servers are written as `host:port`, separated by commas. A chroot may follow the last one.
     pub hosts: String,
     pub secret: Secret,
     pub session_timeout: Duration,
-    /// Whether to keep trying to resume the session however long ZooKeeper is away. Otherwise it is given up after its
-    /// timeout, and the requests that wait for it fail.
+    /// If this is true, the store keeps trying to resume the session however long ZooKeeper is unreachable. Otherwise
+    /// the session is given up after its timeout, and the requests that wait for it fail.
     pub outlasts_outages: bool,
-    /// The only namespace that will be used. Its access lists are verified on connecting.
+    /// If this is set, only this namespace will be used. Its access lists are verified when the store connects.
     pub namespace: Option<Name>,
     pub transport: Transport,
 }
 
-/// What the ensemble itself asks of its clients.
+/// These are the security settings that the ZooKeeper ensemble itself requires of its clients.
 #[derive(Clone, Default)]
 pub struct Transport {
     pub tls: Option<Tls>,
-    /// A user and a password, for DIGEST-MD5.
+    /// These are the user and the password for DIGEST-MD5.
     pub sasl: Option<(String, String)>,
 }
 
-/// All in PEM.
+/// All certificates and keys here are in PEM format.
 #[derive(Clone)]
 pub struct Tls {
     pub authority: String,
-    /// A certificate and its key.
+    /// These are the client's certificate and its key.
     pub identity: Option<(String, String)>,
 }
 
@@ -87,7 +87,7 @@ impl ZooKeeperOptions {
         Error::Unavailable(format!("cannot reach ZooKeeper at {hosts}; check --zookeeper{hint} and that it is running"))
     }
 
-    /// Locks every node with the secret's first key alone, which ends a rotation. Returns how many there are.
+    /// Locks every node with only the secret's first key, which ends a rotation. Returns the number of nodes.
     pub async fn relock(&self) -> Result<usize, Error> {
         if self.secret.namespace().is_some() {
             return Err(Error::Unusable("this needs the cluster's secret, not a namespace's".into()));
@@ -96,7 +96,7 @@ impl ZooKeeperOptions {
         connection.answer(Access::new(&self.secret).relock(&connection.client)).await
     }
 
-    /// Tries each server once. Nothing has been written when it returns.
+    /// Tries each server once to open a session. This function writes nothing.
     async fn open_session(&self) -> Result<Connection, Error> {
         for address in addresses::resolve(&self.hosts, self.transport.tls.is_some()).await {
             match self.open_if_recent(&address).await {
@@ -139,8 +139,8 @@ impl From<zk::Error> for Error {
         match error {
             zk::Error::SessionExpired | zk::Error::ClientClosed => Error::Ended,
             zk::Error::NoAuth | zk::Error::AuthFailed => Error::Unusable(
-                "ZooKeeper refused the secret: it is not the one that this cluster was set up with; \
-             check DAPHNIS_SECRET or --secret-file"
+                "ZooKeeper refused the secret: it is not the one that this cluster was set up with, or its namespace \
+                 has been deleted since; check DAPHNIS_SECRET or --secret-file"
                     .into(),
             ),
             zk::Error::BadArguments(_) | zk::Error::Unimplemented => Error::Unusable(format!("ZooKeeper: {error}")),
@@ -183,6 +183,12 @@ impl Store for ZooKeeper {
         check_size(ops)?;
         let connection = self.session.connections().current().await;
         let connection = connection.map_err(|error| WriteError::Unknown(error.to_string()))?;
+        // A new namespace is created by one write that starts with its root. The generation is read first, because the
+        // namespace is locked with the secret of that generation.
+        if let Some(Op::Create(path, ..)) = ops.first() {
+            let read = connection.answer(self.access.read_generation(&connection.client, path));
+            read.await.map_err(|error| WriteError::Unknown(error.to_string()))?;
+        }
         let mut writer = connection.client.new_multi_writer();
         for op in ops {
             let path = format!("{ROOT}{}", op.node());
@@ -220,7 +226,8 @@ impl Store for ZooKeeper {
                 }
                 other => WriteError::Refused(format!("ZooKeeper refused a write: {other}")),
             }),
-            // A reset or silent connection is not reported as `ConnectionLoss`, so every such error is doubted.
+            // The client does not report a reset or silent connection as `ConnectionLoss`. So after any failed request,
+            // the outcome of the write is unknown.
             Err(zk::MultiWriteError::RequestFailed { source }) => {
                 Err(WriteError::Unknown(format!("ZooKeeper did not confirm a write: {source}")))
             }

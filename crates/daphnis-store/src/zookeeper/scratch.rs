@@ -1,4 +1,4 @@
-//! A chroot of a drill's own, so that it needs no secret of the real cluster and can reach none of its nodes.
+//! A drill gets its own chroot, so that it needs no secret of the real cluster and cannot reach the cluster's nodes.
 
 use zookeeper_client as zk;
 
@@ -7,7 +7,7 @@ use crate::{Error, new_uid};
 
 pub struct ScratchRoot {
     options: ZooKeeperOptions,
-    /// Below the chroot of `options`, if they have one.
+    /// This path is below the chroot of `options`, if `options` has one.
     pub path: String,
 }
 
@@ -26,7 +26,7 @@ impl ScratchRoot {
         }
     }
 
-    /// The paths below it, each parent before its children.
+    /// Returns the paths below this chroot. Each parent comes before its children.
     pub async fn nodes(&self) -> Result<Vec<String>, Error> {
         let connection = self.options.open_session().await?;
         connection.answer(self.walk(&connection.client)).await

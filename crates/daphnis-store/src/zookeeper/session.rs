@@ -1,9 +1,9 @@
-//! A session that outlives its connections. Only ZooKeeper can say that it has expired: after an outage of any
+//! Keeps a session alive across connections. Only ZooKeeper can say that a session has expired: after an outage of any
 //! length, a restarted ensemble still holds every session for another timeout.
 
 use std::{sync::Arc, time::Duration};
 
-use daphnis_model::time::{Millis, Monotonic};
+use daphnis_model::time::Monotonic;
 use tokio::{
     sync::watch,
     task::AbortHandle,
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::Error;
 
-/// The pause after every server has been tried in vain.
+/// When no server could be reached, the next round of tries starts after this pause.
 const RETRY: Duration = Duration::from_millis(200);
 const CLOSE_WAIT: Duration = Duration::from_secs(2);
 
@@ -27,7 +27,7 @@ enum State {
     Ended,
 }
 
-/// It ends when it is dropped.
+/// The session ends when this value is dropped.
 pub(super) struct Session {
     state: watch::Sender<State>,
     keeper: AbortHandle,
@@ -55,7 +55,8 @@ impl Session {
         _ = self.state.subscribe().wait_for(|state| matches!(state, State::Ended)).await;
     }
 
-    /// The client closes the session when its last clone is dropped. If ZooKeeper is away, the session simply expires.
+    /// Ends the session. The client closes the session when its last clone is dropped. If ZooKeeper is unreachable, the
+    /// session expires instead.
     pub async fn close(&self) {
         self.keeper.abort();
         let State::Connected(connection) = self.state.send_replace(State::Ended) else { return };
@@ -73,7 +74,7 @@ impl Drop for Session {
 }
 
 impl Connections {
-    /// Waits until there is one.
+    /// Returns the current connection, and waits if there is none at the moment.
     pub async fn current(&mut self) -> Result<Arc<Connection>, Error> {
         let is_settled = |state: &State| match state {
             State::Connected(connection) => connection.client.state() == zk::SessionState::SyncConnected,
@@ -88,7 +89,7 @@ impl Connections {
 }
 
 async fn keep(options: ZooKeeperOptions, state: watch::Sender<State>) {
-    // A session that has been closed meanwhile stays so.
+    // `close` may run while this task reconnects. A closed session must stay closed, so `Ended` is never replaced.
     let set = |new| state.send_modify(|state| *state = if matches!(state, State::Ended) { State::Ended } else { new });
     loop {
         let (client_state, session, granted, address) = match &*state.borrow() {
@@ -114,16 +115,17 @@ async fn keep(options: ZooKeeperOptions, state: watch::Sender<State>) {
     }
 }
 
-/// Fails only if ZooKeeper refuses the session.
+/// Keeps trying to resume the session on a new connection. Fails only if ZooKeeper refuses the session.
 async fn resume(options: &ZooKeeperOptions, session: &zk::SessionInfo, failed: &str) -> Result<Connection, Error> {
     loop {
         let mut addresses = addresses::resolve(&options.hosts, options.transport.tls.is_some()).await;
-        // A server that hangs would cost seconds again.
+        // The server that just failed is tried last. If it hangs, trying it would cost several seconds again.
         addresses.sort_by_key(|address| address == failed);
         for address in addresses {
             let resumed = async {
                 let connection = Connection::open(options, &address, Some(session)).await?;
-                // This server may lag behind the last one, and a write whose reply was lost may still be on its way.
+                // The sync is needed because this server may lag behind the last one, and because a write whose reply
+                // was lost may still be on its way.
                 connection.answer(connection.client.sync(ROOT)).await?;
                 Ok(connection)
             };

@@ -1,6 +1,6 @@
 //! Persistent watches that outlive a connection.
 //!
-//! No one-shot watch is ever used: on ZooKeeper 3.8 it would destroy a recursive one on the same path.
+//! One-shot watches are never used, because on ZooKeeper 3.8 one would destroy a recursive watch on the same path.
 
 use std::time::Duration;
 

@@ -1,5 +1,6 @@
 //! The commands and their flags.
 
+pub mod import;
 mod processes;
 mod remote;
 
@@ -92,7 +93,7 @@ pub enum Command {
     /// Prove failover on a scratch fleet, with real faults
     Drill(Drill),
     /// Print another scheduler's jobs as a job file, all disabled
-    Import(crate::import::Import),
+    Import(import::Import),
 }
 
 #[derive(Args)]
@@ -137,6 +138,9 @@ pub enum Offline {
         /// Print the token that opens the metrics of the namespace's executors
         #[arg(long)]
         metrics: bool,
+        /// For a namespace that was deleted and created again, as `daphnis namespace list` shows it [default: 1]
+        #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(1..))]
+        generation: Option<u32>,
     },
     /// Check job files, with no server
     Validate(JobFiles),

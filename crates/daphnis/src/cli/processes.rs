@@ -9,7 +9,7 @@ use daphnis_model::{
     time::{Limit, SECOND, Span},
 };
 
-use super::label;
+use crate::cli::label;
 
 #[derive(Args)]
 pub struct Up {

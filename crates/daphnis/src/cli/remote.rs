@@ -8,7 +8,7 @@ use daphnis_model::{
     time::Span,
 };
 
-use super::{JobFiles, label};
+use crate::cli::{JobFiles, label};
 
 #[derive(Subcommand)]
 pub enum Remote {

@@ -2,16 +2,11 @@
 
 use anyhow::Result;
 use daphnis_model::{
-    access::{AuditQuery, AuditRow, NamespaceRow, NewToken, TokenRequest, TokenRow},
-    layout::escape,
-    name::Name,
+    access::{AuditQuery, AuditRow, NamespaceRow, NewToken, TokenQuery, TokenRequest, TokenRow},
+    name::{Name, escape},
 };
 
-use super::Commands;
-use crate::{
-    cli,
-    output::{self, or_dash},
-};
+use crate::{cli, output, output::or_dash, remote::Commands};
 
 impl Commands {
     pub async fn token(&self, action: cli::Token, namespace: Option<Name>) -> Result<()> {
@@ -35,7 +30,8 @@ impl Commands {
                 })
             }
             cli::Token::Revoke { name } => {
-                let row: TokenRow = client.delete(&format!("/tokens/{}", escape(&name)), &()).await?;
+                let row: TokenRow =
+                    client.delete(&format!("/tokens/{}", escape(&name)), &TokenQuery { namespace }).await?;
                 self.show(&row, |_| output::print(format!("{name} is revoked")))
             }
         }
@@ -46,14 +42,26 @@ impl Commands {
         match action {
             cli::Namespace::List => {
                 let rows: Vec<NamespaceRow> = client.get("/namespaces").await?;
-                self.list(&rows, "The token's namespace does not exist yet.", ["NAME", "JOBS", "EXECUTORS"], |row| {
-                    [row.name.to_string(), row.jobs.to_string(), row.executors.to_string()]
-                })
+                self.list(
+                    &rows,
+                    "The token's namespace does not exist yet.",
+                    ["NAME", "JOBS", "EXECUTORS", "GENERATION"],
+                    |row| {
+                        [
+                            row.name.to_string(),
+                            row.jobs.to_string(),
+                            row.executors.to_string(),
+                            row.generation.max(1).to_string(),
+                        ]
+                    },
+                )
             }
             cli::Namespace::Create { name } => {
                 let row: NamespaceRow = client.put(&path(&name)).await?;
+                let generation =
+                    if row.generation > 1 { format!(" --generation {}", row.generation) } else { String::new() };
                 output::advise(format!(
-                    "`daphnis secret --namespace {}` prints its executors' secret.",
+                    "`daphnis secret --namespace {}{generation}` prints its executors' secret.",
                     name.in_shell()
                 ));
                 self.show(&row, |_| output::print(format!("{name} is ready")))

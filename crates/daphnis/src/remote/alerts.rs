@@ -4,14 +4,10 @@ use anyhow::Result;
 use daphnis_model::{
     alert::{Channel, Format, Webhook},
     api::{AlertQuery, AlertRow, Change, ChannelRow},
-    layout::escape,
+    name::escape,
 };
 
-use super::Commands;
-use crate::{
-    cli,
-    output::{self, or_dash},
-};
+use crate::{cli, output, output::or_dash, remote::Commands};
 
 impl Commands {
     pub async fn alerts(&self, query: &AlertQuery) -> Result<()> {
@@ -26,7 +22,7 @@ impl Commands {
                 since,
                 over,
                 or_dash(row.run),
-                row.detail.clone(),
+                row.detail.to_string(),
             ]
         })
     }

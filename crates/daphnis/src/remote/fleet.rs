@@ -2,19 +2,21 @@
 
 use anyhow::Result;
 use daphnis_model::{
-    api::{DeclareDeadRequest, DeclaredDead, ExecutorRow},
+    api::{DeclareDeadRequest, DeclaredDead, ExecutorRow, ExecutorState},
     count,
-    layout::escape,
-    name::Name,
+    name::{Name, escape},
     time::{NOTABLE_SKEW, SECOND, Span},
 };
 use serde_json::json;
 
-use super::{
-    Commands,
-    progress::{Poll, wait},
+use crate::{
+    output,
+    output::or_dash,
+    remote::{
+        Commands,
+        progress::{Poll, wait},
+    },
 };
-use crate::output::{self, or_dash};
 
 impl Commands {
     pub async fn executors(&self) -> Result<()> {
@@ -23,7 +25,7 @@ impl Commands {
         self.list(&rows, "No executor is connected. Start one with `daphnis executor`.", header, |row| {
             [
                 row.name.to_string(),
-                row.state.clone(),
+                row.state.to_string(),
                 if row.leader { "yes".into() } else { String::new() },
                 row.shards.to_string(),
                 row.running.to_string(),
@@ -71,8 +73,8 @@ impl Commands {
         wait(async || {
             let rows: Vec<ExecutorRow> = self.client.get("/executors").await?;
             match rows.into_iter().find(|row| row.name == *name) {
-                Some(row) if ["drained", "offline"].contains(&&*row.state) => Ok(Poll::Done(())),
-                Some(row) if !["active", "unhealthy"].contains(&&*row.state) => {
+                Some(row) if matches!(row.state, ExecutorState::Drained | ExecutorState::Offline) => Ok(Poll::Done(())),
+                Some(row) if !row.state.is_in_service() => {
                     Ok(Poll::Pending(format!("{name}: waiting for {}", count(row.running, "attempt"))))
                 }
                 _ => anyhow::bail!("somebody has undrained `{name}`"),

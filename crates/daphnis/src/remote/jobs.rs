@@ -10,13 +10,7 @@ use daphnis_model::{
     name::Name,
 };
 
-use super::Commands;
-use crate::{
-    cli,
-    client::job_path,
-    files::Jobs,
-    output::{self, or_dash},
-};
+use crate::{cli, client::job_path, files::Jobs, output, output::or_dash, remote::Commands};
 
 /// Like "2 created, 1 unchanged".
 pub fn summarise(changes: &[Change]) -> String {
@@ -37,6 +31,7 @@ impl Commands {
     pub async fn apply(&self, jobs: Jobs, arguments: cli::Apply) -> Result<()> {
         let prune = arguments.prune.then(|| arguments.selector.into_iter().collect());
         let request = Apply {
+            if_enabled: Default::default(),
             jobs: jobs.file.jobs,
             channels: jobs.file.channels,
             dry_run: arguments.dry_run,

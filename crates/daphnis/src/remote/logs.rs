@@ -7,17 +7,18 @@ use std::{
 
 use anyhow::{Result, bail};
 use daphnis_model::{
-    api::{AttemptQuery, AttemptRow, LogPiece, LogQuery, Status, StatusQuery},
+    api::{AttemptQuery, AttemptRow, LogQuery, Status, StatusQuery},
+    log_reader::LogReader,
     logs::AttemptId,
     run::RunId,
 };
 use serde::Serialize;
 
-use super::Commands;
 use crate::{
     cli::Logs,
     client::{job_path, may_pass},
     output,
+    remote::Commands,
 };
 
 const POLL: Duration = Duration::from_millis(200);
@@ -139,19 +140,12 @@ impl Commands {
     }
 
     async fn read_log(&self, attempt: &AttemptRow, offset: &mut u64) -> Result<Vec<u8>> {
-        let mut text = Vec::new();
-        while attempt.log_bytes.is_none_or(|length| *offset < length) {
-            let piece: LogPiece =
-                self.client.query(&format!("/attempts/{}/log", attempt.id), &LogQuery { offset: *offset }).await?;
-            if piece.bytes.0.is_empty() {
-                break;
-            } else if piece.offset > *offset {
-                text.extend(format!("\n[daphnis] {} bytes are missing here\n", piece.offset - *offset).bytes());
-            }
-            *offset = piece.offset + piece.bytes.0.len() as u64;
-            text.extend(piece.bytes.0);
-        }
-        Ok(text)
+        let (mut log, path) = (LogReader::at(*offset), format!("/attempts/{}/log", attempt.id));
+        while attempt.log_bytes.is_none_or(|length| log.offset < length)
+            && log.add(self.client.query(&path, &LogQuery { offset: log.offset }).await?)
+        {}
+        *offset = log.offset;
+        Ok(log.text)
     }
 }
 

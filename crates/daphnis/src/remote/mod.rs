@@ -17,12 +17,15 @@ use daphnis_model::{
     api::{
         AlertQuery, AttemptQuery, BackfillRequest, RerunRequest, RollbackRequest, RunQuery, StopRequest, TriggerRequest,
     },
+    english::Rendered,
+    explanation::Note,
 };
 pub use jobs::summarise;
 use serde::Serialize;
 
 use crate::{
-    cli::{self, Global, Remote},
+    cli,
+    cli::{Global, Remote},
     client::Client,
     files, output,
 };
@@ -116,6 +119,6 @@ impl Commands {
     }
 }
 
-fn note_all(notes: &[String]) {
+fn note_all(notes: &[Rendered<Note>]) {
     notes.iter().for_each(|note| output::advise(format!("note: {note}")));
 }

@@ -11,12 +11,15 @@ use daphnis_model::{
 };
 use serde::Serialize;
 
-use super::{
-    Commands, note_all,
-    progress::{Poll, wait},
-    runs::{print_run, tally},
+use crate::{
+    client::job_path,
+    output,
+    remote::{
+        Commands, note_all,
+        progress::{Poll, wait},
+        runs::{print_run, tally},
+    },
 };
-use crate::{client::job_path, output};
 
 impl Commands {
     /// `route` is that of a trigger or of a rerun.

@@ -8,10 +8,11 @@ use daphnis_model::{
     run::{RunId, State},
 };
 
-use super::{Commands, jobs::when, note_all};
 use crate::{
     client::job_path,
-    output::{self, elapsed, or_dash},
+    output,
+    output::{elapsed, or_dash},
+    remote::{Commands, jobs::when, note_all},
 };
 
 /// Like "2 running, 1 succeeded".
@@ -35,7 +36,7 @@ pub fn print_run(RunDetail { summary, shard_states }: &RunDetail) -> Result<()> 
             or_dash(row.executor.as_ref()),
             output::time(row.started_at),
             elapsed(row.started_at.filter(|_| row.state != State::Queued), row.ended_at),
-            row.cause.clone().unwrap_or_default(),
+            row.cause.as_deref().unwrap_or_default().into(),
         ]
     });
     output::table(["SHARD", "STATE", "STAGE", "ATTEMPT", "EXECUTOR", "STARTED", "TOOK", "NOTE"], rows)
@@ -64,7 +65,7 @@ impl Commands {
                 row.state.to_string(),
                 output::time(Some(row.started_at)),
                 elapsed(Some(row.started_at), row.ended_at),
-                row.message.clone().unwrap_or_default(),
+                row.message.as_deref().unwrap_or_default().into(),
             ]
         })
     }

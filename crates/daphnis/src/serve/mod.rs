@@ -5,9 +5,9 @@ mod up;
 use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
-use daphnis_executor::supervisor::{self, StoreAccess};
+use daphnis_executor::{supervisor, supervisor::StoreAccess};
 use daphnis_model::{count, name::Name};
-use daphnis_server::{AlertOptions, Retention};
+use daphnis_service::{AlertOptions, Retention};
 use daphnis_store::{Connector, Secret, Tls, Transport, ZooKeeperOptions};
 use tokio::{
     net::TcpListener,
@@ -16,8 +16,10 @@ use tokio::{
 pub use up::up;
 
 use crate::{
-    cli::{self, Capacity, Global, Serving},
-    files::{self, read_text},
+    cli,
+    cli::{Capacity, Global, Serving},
+    files,
+    files::read_text,
     local, output,
 };
 
@@ -44,12 +46,10 @@ pub async fn server(arguments: cli::Server) -> Result<ExitCode> {
         Some(url) => url.as_str().trim_end_matches('/').into(),
         None => daphnis_server::url_of(listener.local_addr()?, &daphnis_executor::hostname(), tls_cert.is_some()),
     };
-    let options = daphnis_server::Options {
-        database: database_file.as_deref().map(read_text).transpose()?.or(database),
-        admin_token_file,
-        tls: tls_cert.zip(tls_key),
-        ..server_options(serving, connector.secret.clone(), Arc::new(connector), listener, url, data_dir)
-    };
+    let mut options = server_options(serving, connector.secret.clone(), Arc::new(connector), listener, url, data_dir);
+    options.service.database = database_file.as_deref().map(read_text).transpose()?.or(database);
+    options.service.admin_token_file = admin_token_file;
+    options.tls = tls_cert.zip(tls_key);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let shutdown = async {
         tokio::select! {
@@ -81,9 +81,9 @@ pub async fn executor(global: &Global, arguments: cli::Executor) -> Result<ExitC
         drop(listener);
         return supervisor::supervise(Some(StoreAccess { connector, namespace })).await;
     }
-    let monitor = listener.zip(secret.for_namespace(&namespace).map(|secret| secret.metrics_tokens()));
     let options = executor_options(capacity, connector, namespace, &secret, local::data_dir(data_dir.as_deref(), "")?)?;
-    let options = daphnis_executor::Options { session_timeout: Some(session_timeout), authorities, monitor, ..options };
+    let options =
+        daphnis_executor::Options { session_timeout: Some(session_timeout), authorities, monitor: listener, ..options };
     daphnis_executor::run(options).await.map(supervisor::exit_code)
 }
 
@@ -123,20 +123,17 @@ fn server_options(
     data_dir: PathBuf,
 ) -> daphnis_server::Options {
     let sender = serving.smtp_from.unwrap_or_else(|| format!("daphnis@{}", daphnis_executor::hostname()));
-    daphnis_server::Options {
+    let service = daphnis_service::Options {
         connector,
         secret,
-        listener,
         url,
         data_dir,
         database: None,
         admin_token_file: None,
-        tls: None,
         sign_in_code: None,
         rate_limit: serving.rate_limit,
         retention: Retention { age: serving.retention, bytes: serving.retention_size.0 },
         catalog_limit: serving.catalog_limit.0,
-        saturn_worker: serving.saturn_worker,
         alerts: AlertOptions {
             secrets_dir: serving.secrets_dir,
             smtp: serving.smtp.map(|url| (url, sender)),
@@ -144,7 +141,8 @@ fn server_options(
             repeat: serving.alert_repeat,
             grace: serving.alert_grace,
         },
-    }
+    };
+    daphnis_server::Options { service, listener, tls: None, saturn_worker: serving.saturn_worker }
 }
 
 fn executor_options(
@@ -158,13 +156,7 @@ fn executor_options(
         || daphnis_executor::hostname().parse().map_err(|_| anyhow!("this host has no usable name; give --name"));
     Ok(daphnis_executor::Options {
         connector,
-        // With another namespace's secret, connecting fails first and says so.
-        log_token: secret
-            .for_namespace(&namespace)
-            .into_iter()
-            .flat_map(|secret| secret.log_tokens())
-            .take(1)
-            .collect(),
+        secret: secret.clone(),
         authorities: Vec::new(),
         namespace,
         name: capacity.name.map_or_else(hostname, Ok)?,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, process::ExitCode, sync::Arc};
 use anyhow::{Context, Result};
 use daphnis_executor::supervisor;
 use daphnis_model::{api::Apply, decode, encode, name::Name};
-use daphnis_server::ADMIN_TOKEN_FILE;
+use daphnis_service::ADMIN_TOKEN_FILE;
 use daphnis_store::{Embedded, Secret};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -13,8 +13,8 @@ use tokio::sync::Notify;
 use crate::{
     cli::{Global, Up},
     client::Client,
-    files,
-    local::{self, Pointer},
+    files, local,
+    local::Pointer,
     output,
 };
 
@@ -66,8 +66,8 @@ async fn run(arguments: Up) -> Result<ExitCode> {
     let code = daphnis_store::random_token()?;
     let console = serving.public_url.as_ref().map_or(&*url, |public| public.as_str().trim_end_matches('/'));
     let link = format!("{console}/sign-in?code={code}");
-    let server = super::server_options(serving, secret, connector, listener, url, data_dir.clone());
-    let server = daphnis_server::Options { sign_in_code: Some(code), ..server };
+    let mut server = super::server_options(serving, secret, connector, listener, url, data_dir.clone());
+    server.service.sign_in_code = Some(code);
 
     let finished = Notify::new();
     let work = async {

@@ -4,12 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use daphnis_model::access::{AuditRow, NamespaceRow, Role, TokenRow};
 use daphnis_store::{Connector, Read, Transport, ZooKeeperOptions};
+use daphnis_testbed::postgres;
 use serde_json::{Value, json};
 
-use crate::{
-    lab::{Answer, Database, Lab, assert_has, on_both_databases},
-    postgres,
-};
+use crate::lab::{Answer, Database, Lab, assert_has, on_both_databases};
 
 on_both_databases!(
     every_route_is_tried_with_every_role,
@@ -32,6 +30,7 @@ const NEEDS: [(Role, &str); 4] = [
 async fn every_route_is_tried_with_every_role(database: Database) {
     let mut lab = Lab::on(database, &[]).await;
     lab.start(&[], &[]).await;
+    lab.cli("namespace create other").await;
     let mut tokens = Vec::new();
     for role in Role::ALL {
         for scope in ["", "default", "other"] {
@@ -117,6 +116,8 @@ async fn a_token_is_stored_hashed_and_ends_when_it_expires_or_is_revoked(databas
     assert_has(&shown, "lasting");
     assert!([&*lasting, &lab.token(), &lab.secret, postgres::PASSWORD].iter().all(|secret| !shown.contains(secret)));
 
+    assert_has(&lab.refused("token create early --role admin --namespace later").await, "no namespace `later`");
+    lab.cli("namespace create team").await;
     let lead = lab.new_token("lead --role admin --namespace team").await;
     assert_has(&lab.run_as(&lead, "token create wider --role viewer").await.stderr, "namespace `team` alone");
     assert_has(&lab.run_as(&lead, "token revoke lasting").await.stderr, "no token `lasting`");
@@ -124,7 +125,7 @@ async fn a_token_is_stored_hashed_and_ends_when_it_expires_or_is_revoked(databas
     let seen: Vec<TokenRow> = serde_json::from_str(&lab.run_as(&lead, "token list --json").await.stdout).unwrap();
     assert_eq!(seen.iter().map(|row| &*row.name).collect::<Vec<_>>(), ["mate", "lead"]);
     let seen: Vec<AuditRow> = serde_json::from_str(&lab.run_as(&lead, "audit --json").await.stdout).unwrap();
-    assert!(seen.len() == 3 && seen.iter().all(|row| row.namespace.as_deref() == Some("team")), "{seen:?}");
+    assert!(seen.len() == 5 && seen.iter().all(|row| row.namespace.as_deref() == Some("team")), "{seen:?}");
 
     let temporary = lab.new_token("temporary --role admin --expires 1h").await;
     assert!(
@@ -223,7 +224,7 @@ async fn one_teams_executor_reaches_nothing_of_anothers_and_a_deleted_namespace_
 
     assert_has(&lab.refused("namespace delete team").await, "has jobs or executors");
     lab.cli("delete theirs --wait -n team").await;
-    lab.supervisor("t").unwrap().signal(daphnis_testbed::process::Signal::SIGTERM);
+    lab.supervisor("t").unwrap().signal(daphnis_sandbox::process::Signal::SIGTERM);
     lab.await_exit("t").await.unwrap();
     lab.until("it to be deleted", async || {
         (lab.run(&["namespace", "delete", "team"]).await.unwrap().code == Some(0)).then_some(())
@@ -234,6 +235,13 @@ async fn one_teams_executor_reaches_nothing_of_anothers_and_a_deleted_namespace_
     lab.cli("namespace create team").await;
     assert_has(&lab.run_as(&editor, "jobs -n team").await.stderr, "does not accept");
     lab.cli("apply -f team.yaml -n team").await;
+    assert_eq!(lab.cli("runs -n team --json").await.trim(), "[]");
+    assert!(!can_read(&lab, &secret, "team", "/team/controls/theirs").await);
+    lab.write("team.secret", &lab.cli("secret -n team --generation 2").await);
+    lab.launch_executor("t", &["--secret-file", "team.secret"]).await.unwrap();
+    lab.cli("trigger theirs --wait -n team").await;
+    lab.until("its log", async || lab.cli("logs theirs -n team").await.contains("DAPHNIS_JOB=theirs").then_some(()))
+        .await;
 }
 
 #[tokio::test]
@@ -254,7 +262,7 @@ async fn the_secret_is_rotated_while_jobs_run_and_then_the_old_one_opens_nothing
         lab.kill_server();
         lab.start_server().await.unwrap();
         for name in ["a", "b"] {
-            lab.supervisor(name).unwrap().signal(daphnis_testbed::process::Signal::SIGTERM);
+            lab.supervisor(name).unwrap().signal(daphnis_sandbox::process::Signal::SIGTERM);
             lab.await_exit(name).await.unwrap();
             lab.start_executor(name, &["--secret-file", "namespace.secret"]).await.unwrap();
         }

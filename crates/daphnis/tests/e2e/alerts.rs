@@ -4,13 +4,11 @@ use daphnis_model::{
     api::{AlertRow, ChannelRow},
     run::State::*,
 };
-use daphnis_testbed::{Output, process::Signal};
+use daphnis_sandbox::{Output, process::Signal};
+use daphnis_testbed::receivers::{Hook, Mailbox};
 use serde_json::json;
 
-use crate::{
-    lab::{Database, Lab, assert_has, on_both_databases},
-    receivers::{Hook, Mailbox},
-};
+use crate::lab::{Database, Lab, assert_has, on_both_databases};
 
 on_both_databases!(each_kind_of_trouble_is_told_and_so_is_its_end, output_is_mailed_as_cron_mails_it);
 

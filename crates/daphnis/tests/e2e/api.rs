@@ -1,6 +1,6 @@
 //! What programs rely on: version checks, idempotency keys, limits, metrics and logs in JSON.
 
-use daphnis_testbed::{LinkState, free_address, process::Signal};
+use daphnis_sandbox::{LinkState, free_address, process::Signal};
 use serde_json::{Value, json};
 
 use crate::lab::{Answer, Database, Lab, SHORT_SESSION, assert_has, http};

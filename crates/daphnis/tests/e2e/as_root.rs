@@ -7,9 +7,9 @@ use std::{
 };
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::{
-    Output, free_address,
-    process::{self, Process, Signal},
+use daphnis_sandbox::{
+    Output, free_address, process,
+    process::{Process, Signal},
     wait_for,
 };
 
@@ -141,7 +141,7 @@ async fn a_full_disk_under_up_ends_no_work() {
     wait_for("the full disk to be noticed", async || fleet.log("up").contains("No space left").then_some(()))
         .await
         .unwrap();
-    let past_the_lease = daphnis_testbed::now() + 35_000;
+    let past_the_lease = daphnis_sandbox::now() + 35_000;
     wait_for("work to go on", async || {
         fleet.ledger().notes("long", "alive").pop().filter(|note| note.at > past_the_lease)
     })

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use daphnis_testbed::{Fleet, process::Process, wait_for, witness};
+use daphnis_sandbox::{Fleet, process::Process, wait_for, witness};
 use serde_json::{Value, json};
 
 use crate::lab::{Answer, http};

@@ -1,12 +1,12 @@
 //! Skewed clocks and daylight saving, with `libfaketime`.
 
 use daphnis_model::time::{Millis, SECOND, Zone, parse_instant, to_the_second};
-use daphnis_testbed::{now, process::Signal};
+use daphnis_sandbox::{now, process::Signal};
 
 use crate::lab::{Lab, assert_has};
 
 /// Processes started from now on have a wall clock that is this far ahead.
-fn shift_clock(lab: &mut Lab, ahead: WallTime) {
+fn shift_clock(lab: &mut Lab, ahead: Millis) {
     let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
     assert!(std::path::Path::new(&library).exists(), "install Debian's libfaketime");
     lab.env.extend(

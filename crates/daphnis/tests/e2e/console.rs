@@ -1,7 +1,7 @@
 //! The console in a real browser.
 
 use daphnis_model::run::State;
-use daphnis_testbed::process::Signal;
+use daphnis_sandbox::process::Signal;
 use serde_json::Value;
 
 use crate::{
@@ -109,7 +109,7 @@ async fn a_live_page_keeps_its_ticks_tells_when_it_is_cut_off_and_ends_with_its_
     assert_has(&lab.cli("status c").await, "disabled");
     assert_has(&lab.cli("status d").await, "enabled");
 
-    daphnis_testbed::process::send(lab.server_pid().unwrap(), Signal::SIGTERM);
+    daphnis_sandbox::process::send(lab.server_pid().unwrap(), Signal::SIGTERM);
     browser.sees("#stale", "out of date").await;
     lab.kill_server();
     lab.start_server().await.unwrap();

@@ -1,7 +1,7 @@
 //! Who gets into the console, and what they may do there.
 
 use daphnis_model::access::{AuditResult, AuditRow, Role};
-use daphnis_testbed::{process::Process, wait_for};
+use daphnis_sandbox::{process::Process, wait_for};
 
 use crate::{
     lab::{Database, Lab, assert_has, fleet_on},
@@ -50,6 +50,7 @@ async fn every_action_is_tried_with_every_role_and_with_none() {
     let lab = Lab::new(&[], &[]).await;
     lab.define("job: {command: 'true'}").await;
     let stranger = Visitor { cookies: "daphnis-session-0=1".into(), ..Visitor::stranger(&lab.url()) };
+    lab.cli("namespace create other").await;
     let outsider = Visitor::with_token(&lab, &lab.new_token("outsider --role admin --namespace other").await).await;
     for (path, _, fields) in ACTIONS {
         let path = format!("/ns/default{path}");

@@ -171,6 +171,27 @@ async fn each_kind_of_file_is_uploaded_after_its_diff_and_a_loss_has_to_be_allow
     assert_has(&overtaken.html, ">meanwhile</del>");
     assert_eq!(admin.confirm(UPLOAD, &overtaken, &[]).await.status, 303);
 
+    let delete = admin.post("/ns/default/batch/delete", &[("job", "sweep")]).await;
+    lab.cli("delete sweep --wait").await;
+    lab.define("sweep: {command: another}").await;
+    let seen = delete
+        .html
+        .split("name=\"revisions\" value=\"")
+        .nth(1)
+        .unwrap()
+        .split('"')
+        .next()
+        .unwrap()
+        .replace("&quot;", "\"");
+    let fields = [("job", "sweep"), ("key", "1"), ("revisions", &seen)];
+    assert_eq!(admin.post("/ns/default/batch/delete", &fields).await.status, 412);
+
+    lab.cli("enable sweep").await;
+    let enabling = admin.upload(Some(("jobs.yaml", b"jobs: {sweep: {command: newer, enabled: true}}")), &[]).await;
+    lab.cli("disable sweep").await;
+    assert_eq!(admin.confirm(UPLOAD, &enabling, &[]).await.status, 412);
+    assert!(jobs().await.iter().all(|job| !job.enabled));
+
     let before: JobFile = lab.list("export").await;
     let download = admin.get("/ns/default/download").await.html;
     assert_has(&admin.upload(Some(("default.yaml", download.as_bytes())), &[]).await.text(), "Nothing changes");

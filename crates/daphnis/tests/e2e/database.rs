@@ -3,7 +3,7 @@
 use daphnis_model::{
     api::{Backfill, RunRow},
     run::State::*,
-    time::to_the_second,
+    time::{WallTime, to_the_second},
 };
 use serde_json::Value;
 
@@ -22,8 +22,8 @@ async fn history_answers_for_every_kind_of_run(database: Database) {
     // The fire that is caught up may still run when the next is due.
     let ticks = |more| format!("ticks: {{schedule: '@every 1s', overlap: queue, shards: 2, command: note ran{more}}}");
     lab.define(&ticks("")).await;
-    let since = daphnis_testbed::now();
-    lab.until("a stretch of fires to pass", async || (daphnis_testbed::now() > since + 11_000).then_some(())).await;
+    let since = daphnis_sandbox::now();
+    lab.until("a stretch of fires to pass", async || (daphnis_sandbox::now() > since + 11_000).then_some(())).await;
     lab.start_executor("a", &[]).await.unwrap();
     lab.runs_in("ticks", Succeeded, 2).await;
     lab.cli("disable ticks").await;
@@ -33,7 +33,7 @@ async fn history_answers_for_every_kind_of_run(database: Database) {
     let range = format!(
         "--from {} --to {}",
         to_the_second(stretch.run.at),
-        to_the_second(stretch.through.unwrap().as_millisecond() + 2000)
+        to_the_second(WallTime::from(stretch.through.unwrap()) + 2000)
     );
     let plan: Backfill = lab.list(&format!("backfill ticks {range} --dry-run")).await;
     assert_eq!((plan.already_succeeded, plan.stretches[0].fires), (2, stretch.fires));
@@ -174,8 +174,8 @@ async fn a_long_audit_trail_pushes_out_no_runs() {
     lab.start_server().await.unwrap();
     lab.until("the old logs to go", async || (lab.run(&["runs", "mark"]).await.unwrap().code == Some(1)).then_some(()))
         .await;
-    let until = daphnis_testbed::now() + 3000;
-    while daphnis_testbed::now() < until {
+    let until = daphnis_sandbox::now() + 3000;
+    while daphnis_sandbox::now() < until {
         assert_eq!(lab.runs("job").await.len(), 3);
     }
 }

@@ -1,7 +1,7 @@
 //! `after`, and backfills.
 
 use daphnis_model::{api::Backfill, run::State::*, time::to_the_second};
-use daphnis_testbed::process::Signal;
+use daphnis_sandbox::process::Signal;
 
 use crate::lab::{Lab, assert_has};
 

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use daphnis_testbed::{
-    Ensemble, Fleet,
-    process::{self, Process, Signal},
+use daphnis_sandbox::{
+    Ensemble, Fleet, process,
+    process::{Process, Signal},
     wait_for, wait_within,
 };
 use serde_json::Value;

@@ -5,7 +5,7 @@ use daphnis_model::{
     run::State::*,
     time::to_the_second,
 };
-use daphnis_testbed::now;
+use daphnis_sandbox::now;
 
 use crate::{
     faults::count_nodes,
@@ -96,7 +96,7 @@ async fn deleting_stops_the_run_and_its_backlog_and_a_namesake_starts_afresh() {
     assert_eq!(lab.notes("job", "post").len(), 2);
     assert!(lab.runs("job").await.is_empty());
     // The witness checks that fences rise across the two jobs.
-    assert_eq!(lab.complete("job").await.summary.revision, 1);
+    assert_eq!(lab.complete("job").await.summary.revision, 2);
     assert_eq!(lab.notes("job", "start").len(), 4);
     assert_eq!(lab.cli("runs").await.matches(" 2 stopped ").count(), 3);
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use daphnis_model::{
-    run::State::{self, *},
-    time::SECOND,
+    run::{State, State::*},
+    time::{SECOND, WallTime},
 };
-use daphnis_testbed::{now, process::Signal};
+use daphnis_sandbox::{now, process::Signal};
 
 use crate::lab::{Lab, SHORT_SESSION, assert_has};
 
@@ -52,7 +52,7 @@ async fn only_unfinished_shards_fail_over_and_a_fire_in_the_gap_runs_late_once()
     })
     .await;
     lab.start_executor("b", SHORT_SESSION).await.unwrap();
-    let fire = jiff::Timestamp::from_second(now() / SECOND + 4).unwrap();
+    let fire = jiff::Timestamp::from_second(now().0 / SECOND + 4).unwrap();
     lab.define(&format!(
         "once: {{schedule: '{}', placement: {{prefer: {{name: a}}}}, command: work 0s}}",
         fire.strftime("%S %M %H %d %m ? %Y")
@@ -121,7 +121,8 @@ async fn a_leaver_finishes_its_work_and_takes_no_more_not_even_from_a_crash() {
     let run = lab.trigger("job").await;
     lab.noted("job", "start", 3).await;
     lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
-    lab.until("a to be leaving", async || (lab.listed().await.unwrap()[0].state == "leaving").then_some(())).await;
+    lab.until("a to be leaving", async || (lab.listed().await.unwrap()[0].state.as_str() == "leaving").then_some(()))
+        .await;
     lab.signal_executor("b", Signal::SIGKILL).unwrap();
     assert_ne!(lab.noted("job", "start", 4).await[3].executor, "a");
     lab.cli("trigger more --wait").await;

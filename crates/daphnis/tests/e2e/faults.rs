@@ -1,11 +1,11 @@
 //! Faults of Daphnis's own processes and of ZooKeeper. `drill.rs` runs many more.
 
 use daphnis_model::run::State::*;
-use daphnis_store::Read;
-use daphnis_testbed::{
-    LinkState,
-    process::{self, Process, Signal},
+use daphnis_sandbox::{
+    LinkState, process,
+    process::{Process, Signal},
 };
+use daphnis_store::Read;
 
 use crate::{
     lab::{Lab, SHORT_SESSION, assert_has},
@@ -70,9 +70,10 @@ async fn nor_do_a_supervisor_and_an_executor_that_are_frozen_together() {
         lab.signal_executor("a", Signal::SIGSTOP).unwrap();
     })
     .await;
-    let frozen = lab.signal_executor("a", Signal::SIGCONT).unwrap();
+    lab.await_gone("a").await;
+    lab.signal_executor("a", Signal::SIGCONT).unwrap();
     lab.supervisor("a").unwrap().signal(Signal::SIGCONT);
-    lab.until("a new executor", async || lab.executor_pid("a").filter(|pid| *pid != frozen)).await;
+    // Whichever runs first decides: the executor joins again by itself, or the supervisor replaces it.
     lab.await_joined("a").await.unwrap();
     assert_eq!(lab.attempt_states("job").await, [Lost, Succeeded]);
 }
@@ -232,8 +233,8 @@ async fn ten_thousand_shards_run_are_stopped_and_leave_nothing() {
 
 #[tokio::test]
 async fn an_order_whose_reply_is_lost_is_carried_out_once() {
-    let zookeeper = daphnis_testbed::Ensemble::start_quick().await.unwrap();
-    let link = daphnis_testbed::Link::to(zookeeper.hosts()).await.unwrap();
+    let zookeeper = daphnis_sandbox::Ensemble::start_quick().await.unwrap();
+    let link = daphnis_sandbox::Link::to(zookeeper.hosts()).await.unwrap();
     let mut fleet = crate::lab::fleet_on(&link.address.to_string());
     fleet.start_server().await.unwrap();
     link.set(LinkState::LosingReplies { about: "last_order", every: 2 });

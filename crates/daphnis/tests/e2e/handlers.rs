@@ -5,10 +5,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use daphnis_model::{run::State::*, time::to_the_second};
-use daphnis_testbed::{
-    LinkState,
-    process::{self, Signal},
-};
+use daphnis_sandbox::{LinkState, process, process::Signal};
 
 use crate::lab::{Lab, SHORT_SESSION, assert_has, repository};
 
@@ -77,7 +74,7 @@ async fn a_handler_gets_its_context_and_its_own_log_and_result(worker: &str) {
     for (attempt, param) in lab.attempts("结算").await.into_iter().zip(["北", "a \"b\"", "c"]) {
         let (shard, at) = (attempt.shard, to_the_second(run.at));
         assert_eq!(
-            attempt.message.unwrap(),
+            attempt.message.as_deref().unwrap(),
             format!("default|结算|{run}||a|{shard}|3|{param}|p|{at}|1|{}", attempt.fence)
         );
         assert_eq!(
@@ -101,7 +98,7 @@ async fn errors_checkpoints_progress_and_requests_reach_the_executor(worker: &st
         define(&lab, worker, "job", &format!("{handler}, isolation: shared"), fields).await;
         let run = lab.complete("job").await.summary;
         assert_eq!(run.state, state, "{handler}: {:?}", run.cause);
-        assert_has(&run.cause.unwrap_or_default(), message);
+        assert_has(run.cause.as_deref().unwrap_or_default(), message);
     }
     assert_has(&lab.cli("jobs").await, "@yearly");
     assert_has(&lab.cli("logs job").await, "alarm (critical): rescheduled: @yearly");

@@ -1,7 +1,7 @@
 //! Logs and history.
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::process::{Process, Signal};
+use daphnis_sandbox::process::{Process, Signal};
 
 use crate::lab::{Database, Lab, on_both_databases};
 

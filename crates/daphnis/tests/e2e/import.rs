@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, process::Stdio};
 
-use daphnis_model::run::State::{self, *};
-use daphnis_testbed::Output;
+use daphnis_model::run::{State, State::*};
+use daphnis_sandbox::Output;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -33,7 +33,7 @@ async fn move_in(lab: &Lab, arguments: &[&str]) -> String {
 async fn try_out(lab: &Lab, job: &str, flags: &str) -> Vec<(State, String)> {
     let run = lab.trigger(format!("{job} --force {flags}").trim()).await;
     let shards = lab.outcome(job, run).await.shard_states;
-    shards.into_iter().map(|shard| (shard.state, shard.cause.unwrap_or_default())).collect()
+    shards.into_iter().map(|shard| (shard.state, shard.cause.as_deref().unwrap_or_default().into())).collect()
 }
 
 fn worker_jar() -> String {

@@ -9,11 +9,11 @@ use daphnis_model::{
     api::{Accepted, AlertRow, AttemptRow, RunDetail, RunRow, Status},
     name::Name,
     run::{RunId, State},
+    time::WallTime,
 };
+use daphnis_sandbox::{Ensemble, Fleet, Output, free_address, process::Process, wait_for, witness::Entry};
 use daphnis_store::{Connector, Namespace, Secret, ZooKeeperOptions};
-use daphnis_testbed::{Ensemble, Fleet, Output, free_address, process::Process, wait_for, witness::Entry};
-
-use crate::postgres::Postgres;
+use daphnis_testbed::postgres::Postgres;
 
 /// Long enough to outlast a busy machine's pauses, and short enough to wait for.
 pub const SHORT_SESSION: &[&str] = &["--session-timeout", "5s"];
@@ -284,7 +284,7 @@ impl Lab {
     /// Waits until the executor is listed in this state.
     pub async fn in_state(&self, name: &str, state: &str) {
         self.until(&format!("{name} to be {state}"), async || {
-            self.listed().await.ok()?.iter().any(|row| &*row.name == name && row.state == state).then_some(())
+            self.listed().await.ok()?.iter().any(|row| &*row.name == name && row.state.as_str() == state).then_some(())
         })
         .await;
     }
@@ -347,6 +347,6 @@ pub fn assert_every_second_once(notes: &[Entry], shards: u32) {
     let fires = |shard| notes.iter().filter(|note| note.shard == shard).map(|note| note.run.at).collect::<Vec<_>>();
     let first = notes.iter().map(|note| note.run.at).min().unwrap();
     for fires in (0..shards).map(fires) {
-        assert_eq!(fires, (first..=*fires.last().unwrap()).step_by(1000).collect::<Vec<_>>());
+        assert_eq!(fires, (first.0..=fires.last().unwrap().0).step_by(1000).map(WallTime).collect::<Vec<_>>());
     }
 }

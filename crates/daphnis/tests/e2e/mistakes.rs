@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use daphnis_testbed::Output;
+use daphnis_sandbox::Output;
 
 use crate::lab::{Lab, assert_has, fleet_on, repository};
 

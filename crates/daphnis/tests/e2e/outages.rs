@@ -7,7 +7,7 @@ use daphnis_model::{
     run::State::*,
     time::to_the_second,
 };
-use daphnis_testbed::process::Signal;
+use daphnis_sandbox::process::Signal;
 use serde_json::Value;
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::process::Signal;
+use daphnis_sandbox::process::Signal;
 
 use crate::lab::{Lab, assert_has};
 
@@ -108,7 +108,8 @@ async fn a_drain_waits_for_attempts_and_with_a_disable_outlasts_a_restart_of_eve
     lab.trigger("job").await;
     lab.noted("job", "start", 2).await;
     let release = async {
-        lab.until("the drain", async || (lab.listed().await.unwrap()[1].state == "draining").then_some(())).await;
+        lab.until("the drain", async || (lab.listed().await.unwrap()[1].state.as_str() == "draining").then_some(()))
+            .await;
         lab.release("go");
     };
     tokio::join!(lab.cli("drain b --wait"), release);
@@ -118,7 +119,7 @@ async fn a_drain_waits_for_attempts_and_with_a_disable_outlasts_a_restart_of_eve
         lab.supervisor(name).unwrap().signal(Signal::SIGTERM);
         lab.await_exit(name).await.unwrap();
     }
-    assert_eq!(lab.listed().await.unwrap()[0].state, "offline");
+    assert_eq!(lab.listed().await.unwrap()[0].state.as_str(), "offline");
     lab.kill_server();
     lab.zookeeper.kill(0);
     lab.zookeeper.launch(0).unwrap();

@@ -3,7 +3,7 @@
 use std::{os::unix::fs::symlink, path::PathBuf};
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::process::{self, Signal};
+use daphnis_sandbox::{process, process::Signal};
 
 use crate::{
     lab::{Lab, SHORT_SESSION},

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use daphnis_model::{run::State, time::to_the_second};
-use daphnis_testbed::process;
+use daphnis_sandbox::process;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpListener,

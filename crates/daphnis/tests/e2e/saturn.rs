@@ -1,7 +1,7 @@
 //! Jobs compiled against Saturn's published API, run by the Java SDK.
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::process::Signal;
+use daphnis_sandbox::process::Signal;
 
 use crate::{
     handlers::{await_lines, built, lines},
@@ -32,7 +32,7 @@ async fn jobs_are_found_as_saturn_finds_them_and_their_results_count() {
         define(&lab, class, "isolation: shared", fields).await;
         let run = lab.complete("job").await.summary;
         assert_eq!(run.state, state, "{class}: {:?}", run.cause);
-        assert_has(&run.cause.unwrap_or_default(), message);
+        assert_has(run.cause.as_deref().unwrap_or_default(), message);
     }
     assert_has(&lab.cli("jobs").await, "0 0 3 * * ?");
     define(&lab, "EchoJob", "isolation: shared", "shards: [north, south], param: p").await;

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use daphnis_model::{
     api::RunRow,
     run::State,
-    time::{SECOND, to_the_second},
+    time::{SECOND, WallTime, to_the_second},
 };
-use daphnis_testbed::{LinkState, now, process::Signal};
+use daphnis_sandbox::{LinkState, now, process::Signal};
 
 use crate::lab::{Lab, assert_every_second_once, assert_has};
 
@@ -159,9 +159,16 @@ async fn jitter_is_the_same_on_every_shard_and_survives_an_edit_and_a_blackout_s
         assert!(fires.windows(2).all(|pair| pair[1] - pair[0] == 2 * SECOND), "{fires:?}");
     }
     let spec = serde_json::from_value(serde_json::json!({"schedule": "@every 2s", "jitter": "1900ms"})).unwrap();
-    let job =
-        daphnis_engine::edit::Edit::create("late".parse().unwrap(), daphnis_model::name::Uid(0), &spec, &[], (0, 0), 0)
-            .job;
+    let job = daphnis_engine::edit::Edit::create(
+        "late".parse().unwrap(),
+        daphnis_model::name::Uid(0),
+        &spec,
+        &[],
+        (0, 0),
+        WallTime(0),
+    )
+    .job()
+    .clone();
     assert!(starts.iter().all(|start| start.at >= start.run.at + job.jitter(&spec, start.run.at)));
     assert!(starts.iter().any(|start| job.jitter(&spec, start.run.at) > 0));
 

@@ -1,7 +1,7 @@
 //! Stages, checkpoints and retries.
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::process::Signal;
+use daphnis_sandbox::process::Signal;
 
 use crate::lab::{Lab, assert_has};
 

@@ -1,10 +1,7 @@
 //! Stop means stopped.
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::{
-    LinkState, now,
-    process::{self, Signal},
-};
+use daphnis_sandbox::{LinkState, now, process, process::Signal};
 
 use crate::lab::{Lab, SHORT_SESSION, assert_has};
 

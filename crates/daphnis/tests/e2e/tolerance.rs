@@ -1,7 +1,7 @@
 //! Outages of ZooKeeper: running work goes on, and finished work stays finished.
 
 use daphnis_model::{api::DeclaredDead, run::State::*};
-use daphnis_testbed::{LinkState, now, process::Signal};
+use daphnis_sandbox::{LinkState, now, process::Signal};
 
 use crate::{
     lab::{Lab, SHORT_SESSION, assert_has},

@@ -1,11 +1,11 @@
 //! TLS for the API, and TLS and SASL to ZooKeeper.
 
-use daphnis_testbed::{Output, free_address};
+use daphnis_sandbox::{Output, free_address};
 
 use crate::lab::{Lab, assert_has, fleet_on};
 
 /// Writes NAME.crt, NAME.key, and both as NAME.pem. The certificate is its own authority.
-fn certify(lab: &daphnis_testbed::Fleet, name: &str, host: &str) {
+fn certify(lab: &daphnis_sandbox::Fleet, name: &str, host: &str) {
     let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed([host.into()]).unwrap();
     let (certificate, key) = (cert.pem(), signing_key.serialize_pem());
     for (end, text) in [("pem", key.clone() + &certificate), ("crt", certificate), ("key", key)] {

@@ -1,7 +1,7 @@
 //! A fault of one host, or one noisy job, is not the other jobs' problem.
 
 use daphnis_model::run::State::*;
-use daphnis_testbed::free_address;
+use daphnis_sandbox::free_address;
 
 use crate::lab::{Lab, assert_has, http};
 
@@ -112,7 +112,7 @@ async fn a_reader_of_standard_error_that_has_stopped_holds_up_nothing() {
     lab.start_executor("a", &[]).await.unwrap();
     lab.define("job: {command: work 0s}").await;
     lab.cli("trigger job --wait").await;
-    lab.signal_executor("a", daphnis_testbed::process::Signal::SIGKILL).unwrap();
+    lab.signal_executor("a", daphnis_sandbox::process::Signal::SIGKILL).unwrap();
     lab.cli("trigger job --wait").await;
     assert_eq!(lab.log("a"), "");
 }

@@ -3,9 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 
 use daphnis_model::{api::RunRow, run::State};
-use daphnis_testbed::{
-    Fleet, Output,
-    process::{self, Process, Signal},
+use daphnis_sandbox::{
+    Fleet, Output, process,
+    process::{Process, Signal},
     wait_for,
 };
 

@@ -1,6 +1,6 @@
 //! What Daphnis needs of ZooKeeper, and how much it asks of it.
 
-use daphnis_testbed::{Ensemble, Output};
+use daphnis_sandbox::{Ensemble, Output};
 use serde_json::json;
 
 use crate::lab::{Database, Lab, assert_has, fleet_on, repository};

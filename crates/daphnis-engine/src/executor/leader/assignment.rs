@@ -1,4 +1,5 @@
-//! Who should own each shard. A repair costs in proportion to the jobs that it touches, not to the whole fleet's.
+//! Works out which executor should own each shard. The cost of a repair depends on the jobs that it touches, not on all
+//! the jobs of the fleet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,15 +12,15 @@ use daphnis_model::{
 use crate::{
     Job,
     eligibility::Fleet,
-    executor::agent::ShardId,
+    executor::io::ShardId,
     placement::{Goal, Need, place},
 };
 
-/// All of a job that bears on placement.
+/// A shape holds the parts of a job that affect placement.
 #[derive(Default, PartialEq)]
 pub(super) struct Shape {
     rule: Placement,
-    /// Each with the one executor that may own it, for `each_executor`.
+    /// For an `each_executor` job, each record index comes with the one executor that may own it.
     indexes: Vec<(u32, Option<Name>)>,
     pub follows_fleet: bool,
     pub revision: u32,
@@ -48,7 +49,7 @@ impl Shape {
 struct Placed {
     /// What each shard adds to its owner's load.
     load: u64,
-    /// By record index. `None` if no executor is eligible.
+    /// Each record index has an owner, or `None` if no executor is eligible.
     owners: Vec<(u32, Option<MemberId>)>,
 }
 
@@ -57,9 +58,9 @@ pub(super) struct Assignment {
     by_job: BTreeMap<Name, Placed>,
     pub by_member: BTreeMap<MemberId, Page>,
     loads: BTreeMap<MemberId, u64>,
-    /// Jobs with a shard that has no owner.
+    /// These jobs have a shard with no owner.
     pub homeless: BTreeSet<Name>,
-    /// Members whose shards have changed since this was last emptied.
+    /// The shards of these members have changed since this set was last emptied.
     pub changed: BTreeSet<MemberId>,
 }
 
@@ -95,7 +96,7 @@ impl Assignment {
     }
 
     /// Places `jobs` again, and with `receivers` balances them. A job with no shape is gone.
-    /// Returns the shards that have come to have no owner (true), or have ceased to.
+    /// Returns the shards that now have no owner (true), and those that have an owner again (false).
     pub fn solve(
         &mut self,
         jobs: &BTreeSet<Name>,

@@ -1,4 +1,4 @@
-//! What the holder of the latch does: places shards, tidies jobs and starts downstream ones.
+//! The leader is the executor that holds the latch. It places shards, reconciles jobs and starts downstream jobs.
 
 mod assignment;
 mod placer;
@@ -16,26 +16,28 @@ use placer::Placer;
 use receipts::Receipts;
 use reconciler::Reconciler;
 
-use super::{
-    agent::ShardId,
-    catalog::Catalog,
-    io::{Io, Now, Writer},
+use crate::{
+    Job,
+    clock::Now,
+    executor::{
+        catalog::Catalog,
+        io::{Io, ShardId, Writer},
+    },
 };
-use crate::Job;
 
 /// The wait after a write that the store refused.
 const RETRY: Millis = 1000;
 
 pub(super) struct Leader {
     me: MemberId,
-    /// Everything has been read once. Half a list would look like dead executors and deleted jobs.
+    /// Everything has been read once. Before that, unread executors would look dead and unread jobs would look deleted.
     is_informed: bool,
     placer: Placer,
     reconciler: Reconciler,
     receipts: Receipts,
 }
 
-/// The leader's way to the store: every write checks its latch node.
+/// The leader reaches the store through this context, so that every write checks the leader's latch node.
 struct LeaderContext<'a> {
     me: &'a MemberId,
     catalog: &'a Catalog,
@@ -93,7 +95,7 @@ impl Leader {
         }
     }
 
-    /// Returns the shards that have come to have no eligible executor (true), or have ceased to.
+    /// Returns the shards that now have no eligible executor (true), and those for which that has ended (false).
     pub fn advance(&mut self, catalog: &Catalog, now: Now, io: &mut Io) -> Vec<(ShardId, bool)> {
         self.is_informed |= io.is_quiet();
         if !self.is_informed {
@@ -109,10 +111,10 @@ impl Leader {
         tended
     }
 
-    /// On the monotonic clock.
+    /// Returns the monotonic time at which the leader next has something to do.
     pub fn next_wake(&self, now: Now) -> Option<Monotonic> {
         let times = [self.placer.next_wake(now), self.reconciler.next_wake(), self.receipts.next_wake()];
-        // What is overdue waits for an answer, which wakes the node anyway.
+        // Overdue work is waiting for an answer, and that answer wakes the executor anyway.
         times.into_iter().flatten().filter(|at| *at > now.monotonic).min()
     }
 }

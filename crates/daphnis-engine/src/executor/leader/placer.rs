@@ -15,22 +15,22 @@ use daphnis_model::{
     txn::{Found, Life, Op},
 };
 
-use super::{
-    LeaderContext,
-    assignment::{Assignment, Shape},
-};
 use crate::{
     Job,
+    clock::Now,
     eligibility::Fleet,
     executor::{
-        agent::ShardId,
-        io::{Io, Now, Writer},
+        io::{Io, ShardId, Writer},
+        leader::{
+            LeaderContext,
+            assignment::{Assignment, Shape},
+        },
     },
 };
 
-/// Rebalancing waits for this much calm, so that a deploy causes few passes...
+/// Rebalancing waits until nothing has changed for this long, so that a deploy causes few passes.
 const CALM: Millis = 500;
-/// ...but no longer than this.
+/// Rebalancing waits no longer than this, even if the changes go on.
 const LONGEST_WAIT: Millis = 5000;
 const PAGE_BYTES: usize = 64 << 10;
 const WRITE_BYTES: usize = 256 << 10;
@@ -39,14 +39,14 @@ const WRITE_BYTES: usize = 256 << 10;
 pub(super) struct Placer {
     pub fleet: Fleet,
     shapes: BTreeMap<Name, Shape>,
-    /// What the store holds, once the writes in flight commit.
+    /// The store will hold this placement once the writes in flight commit.
     stored: BTreeMap<MemberId, BTreeMap<u32, Page>>,
-    /// What it should hold. `None` until worked out from what the last leader stored.
+    /// The store should hold this placement. It is `None` until it is worked out from what the last leader stored.
     wanted: Option<Assignment>,
     /// Executors that have become available since the last rebalance.
     newcomers: BTreeSet<MemberId>,
     available: BTreeSet<MemberId>,
-    /// Jobs to place again.
+    /// These jobs have to be placed again.
     unsolved: BTreeSet<Name>,
     hosts_changed: bool,
     /// When rebalancing was first asked for, and when it is due.
@@ -65,7 +65,7 @@ impl Placer {
         if self.shapes.get(name) == shape.as_ref() {
             return;
         }
-        // A new revision matters only to the executors that could not start the last.
+        // A new revision matters only to the executors that could not start the previous revision.
         let is_contested = || self.fleet.members.values().any(|member| member.cannot_start.contains_key(name));
         if let Some((old, new)) = self.shapes.get_mut(name).zip(shape.as_ref()) {
             old.revision = new.revision;

@@ -7,15 +7,17 @@ use daphnis_model::{
     journal::{Receipt, Tally},
     layout::NodeKey,
     name::{Name, Uid},
-    time::{Millis, Monotonic},
+    time::Monotonic,
     txn::{Found, Op, Txn, Version},
 };
 
-use super::LeaderContext;
 use crate::{
     Job, downstream,
     edit::Edit,
-    executor::io::{Io, Writer},
+    executor::{
+        io::{Io, Writer},
+        leader::LeaderContext,
+    },
 };
 
 const RECEIPTS_PER_WRITE: usize = 500;
@@ -25,12 +27,12 @@ const WRITE_BYTES: usize = 256 << 10;
 pub(super) struct Receipts {
     waiting: BTreeMap<Uid, Vec<Receipt>>,
     tallies: BTreeMap<Uid, (Vec<Tally>, Version)>,
-    /// Each job's upstream jobs, and the other way round.
+    /// These two maps hold each job's upstream jobs and each job's dependants.
     upstream: BTreeMap<Name, Vec<Name>>,
     dependants: BTreeMap<Name, BTreeSet<Name>>,
-    /// Folds in flight, with the dependants that they change.
+    /// These folds are in flight. Each is listed with the dependants that it changes.
     folding: BTreeMap<Uid, Vec<Name>>,
-    /// A job is gone, so its tally may have to go.
+    /// A job is gone, so its tally may have to be deleted.
     has_orphans: bool,
     resume_at: Monotonic,
 }
@@ -104,7 +106,7 @@ impl Receipts {
         }
     }
 
-    /// `None` while something that the fold depends on is being read.
+    /// Returns `None` while something that the fold depends on is being read.
     fn fold(&self, job: Uid, context: &LeaderContext<'_>) -> Option<(Txn, Vec<Name>)> {
         let upstream = context.catalog.name(job);
         // An unknown job is gone only if it is not about to be read, and a new dependant may be on its way too.
@@ -125,7 +127,7 @@ impl Receipts {
                 downstream::count(upstream, receipt, &mut tallies, &mut dependants, context.now.wall);
             }
             // A trigger and its event take some 400 bytes.
-            if dependants.iter().map(|dependant| dependant.events.len() * 400).sum::<usize>() > WRITE_BYTES {
+            if dependants.iter().map(|dependant| dependant.events().len() * 400).sum::<usize>() > WRITE_BYTES {
                 break;
             }
         }
@@ -134,7 +136,7 @@ impl Receipts {
         } else if version.is_some() {
             txn.ops.push(Op::Delete(NodeKey::Tally(job), version));
         }
-        let names = dependants.iter().map(|dependant| dependant.job.name.clone()).collect();
+        let names = dependants.iter().map(|dependant| dependant.job().name.clone()).collect();
         for dependant in dependants.into_iter().filter(Edit::is_changed) {
             let edit = dependant.into_txn();
             txn.ops.extend(edit.ops);

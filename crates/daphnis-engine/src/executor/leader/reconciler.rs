@@ -1,4 +1,4 @@
-//! The leader's upkeep of control nodes. A job with nothing unfinished costs nothing.
+//! The leader reconciles control nodes here. A job with nothing unfinished costs nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,23 +9,28 @@ use daphnis_model::{
     txn::{Found, Version},
 };
 
-use super::LeaderContext;
 use crate::{
-    Job, downstream,
+    Job,
+    clock::Now,
+    downstream,
     edit::{Edit, Floor},
     eligibility::Fleet,
     executor::{
         agent::decode_record,
         catalog::Catalog,
-        io::{Io, Now, Writer},
+        io::{Io, Writer},
+        leader::LeaderContext,
     },
-    reconcile::{self, Snapshot},
-    shard::{self, Stored},
+    reconcile,
+    reconcile::Snapshot,
+    shard,
+    shard::Stored,
 };
 
-/// Nobody watches records, so a job with unfinished orders is looked at after this long, then twice as long...
+/// Nobody watches records, so a job with unfinished orders is checked after this long. The pause then doubles each
+/// time.
 const FIRST_PAUSE: Millis = 200;
-/// ...up to this.
+/// The pause between two checks of a job grows no longer than this.
 const LONGEST_PAUSE: Millis = 30_000;
 
 #[derive(Default)]
@@ -39,7 +44,7 @@ pub(super) struct Reconciler {
 struct Reconciliation {
     due: Option<Monotonic>,
     wait: Millis,
-    /// The records read so far, since the control node was at this version.
+    /// These records have been read since the control node was at this version.
     snapshot: Option<(Version, BTreeMap<u32, Stored>)>,
     is_writing: bool,
 }
@@ -77,7 +82,7 @@ impl Reconciler {
     pub fn on_read(&mut self, key: &NodeKey, found: &Found, catalog: &Catalog, io: &mut Io) {
         match key {
             NodeKey::Floor => self.floor = io.decode(key, found).ok().flatten(),
-            // An answer that was asked for again may be older than the survey.
+            // If the record has been asked for again, this answer may be older than the snapshot, so it is ignored.
             NodeKey::Record(uid, record_index) if !io.is_reading(key) => {
                 let Some(job) = catalog.name(*uid).and_then(|name| catalog.job(name)) else { return };
                 let Some((_, records)) = self.jobs.get_mut(&job.name).and_then(|pending| pending.snapshot.as_mut())

@@ -1,0 +1,199 @@
+//! Draws the frame around every page.
+
+use std::sync::LazyLock;
+
+use axum::{
+    Extension,
+    http::StatusCode,
+    response::{Html, IntoResponse, Response},
+};
+use daphnis_http::Error;
+use daphnis_model::access::Role;
+use daphnis_service::hash;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use crate::{
+    components::{parts, parts::icon},
+    request::{
+        live::{Live, Trouble},
+        view::View,
+    },
+    translations::preferences::Preferences,
+};
+
+pub const STYLE: &str = concat!(
+    include_str!("../assets/frame.css"),
+    include_str!("../assets/parts.css"),
+    include_str!("../assets/figures.css")
+);
+pub const SCRIPT: &str = include_str!("../assets/console.js");
+/// This hash is part of the URL of each asset. A changed asset gets a new URL, so browsers may cache assets.
+static EDITION: LazyLock<String> = LazyLock::new(|| hash(&[STYLE, SCRIPT].concat())[..8].into());
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Section {
+    Overview,
+    Jobs,
+    Runs,
+    Executors,
+    Alerts,
+    Audit,
+    Tokens,
+    Namespaces,
+    None,
+}
+
+impl View {
+    /// Renders a page that keeps itself up to date.
+    pub fn live_page(&self, section: Section, title: &str, content: Markup) -> Response {
+        (Extension(Live), frame(self, section, title, true, content)).into_response()
+    }
+
+    pub fn page(&self, section: Section, title: &str, content: Markup) -> Response {
+        frame(self, section, title, false, content).into_response()
+    }
+}
+
+fn document(prefs: &Preferences, title: &str, body: Markup) -> Html<String> {
+    let zone = prefs.local_zone.as_ref().map(ToString::to_string);
+    let page = html! {
+        (DOCTYPE)
+        html lang=(prefs.t("en", "zh-Hans")) data-theme=(prefs.theme) data-zone=[zone] {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · Daphnis" }
+                link rel="icon" href="/assets/icon.svg";
+                link rel="stylesheet" href={ "/assets/console.css?" (*EDITION) };
+                script defer src={ "/assets/console.js?" (*EDITION) } {}
+            }
+            body { (PreEscaped(include_str!("../assets/signs.svg"))) (body) }
+        }
+    };
+    Html(page.into_string())
+}
+
+fn brand() -> Markup {
+    html! { a.brand href="/" { img src="/assets/icon.svg" alt="" width="26" height="26"; "Daphnis" } }
+}
+
+/// Renders a page for a user who is not signed in.
+pub fn bare(prefs: &Preferences, title: &str, content: Markup) -> Html<String> {
+    document(prefs, title, html! { main.bare { (brand()) (content) } })
+}
+
+fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup) -> Html<String> {
+    let links = [
+        (Section::Overview, "", "overview", v.t("Overview", "概览"), Role::Viewer),
+        (Section::Jobs, "/jobs", "jobs", v.t("Jobs", "作业"), Role::Viewer),
+        (Section::Runs, "/runs", "runs", v.t("Runs", "运行记录"), Role::Viewer),
+        (Section::Executors, "/executors", "executors", v.t("Executors", "执行器"), Role::Viewer),
+        (Section::Alerts, "/alerts", "alerts", v.t("Alerts", "告警"), Role::Viewer),
+        (Section::Audit, "/audit", "audit", v.t("Audit trail", "审计日志"), Role::Admin),
+        (Section::Tokens, "/tokens", "tokens", v.t("Tokens", "令牌"), Role::Admin),
+    ];
+    let body = html! {
+        a.skip href="#main" { (v.t("Skip to the content", "跳到正文")) }
+        aside #side {
+            (brand())
+            a.namespace href=(v.url("/namespaces")) aria-current=[(section == Section::Namespaces).then_some("page")] {
+                span { small { (v.t("Namespace", "命名空间")) } b { (v.namespace) } }
+                (icon("switch"))
+            }
+            nav aria-label=(v.t("Sections", "导航")) {
+                @for (to, path, sign, label, role) in links {
+                    @if v.may(role) {
+                        a href=(v.url(path)) aria-current=[(to == section).then_some("page")] { (icon(sign)) (label) }
+                    }
+                }
+            }
+            @if is_live {
+                button #pulse type="button" data-keep hidden data-live=(v.t("Live", "实时更新"))
+                    data-paused=(v.t("Paused", "已暂停")) data-lost=(v.t("Disconnected", "连接已断开"))
+                    title=(v.t("Pause or resume updates", "暂停或恢复更新")) {}
+            }
+            details #account .menu {
+                summary {
+                    (icon("person"))
+                    span { b { (v.principal.name) } small { (v.role(v.principal.role)) " · " (v.zone()) } }
+                }
+                div {
+                    (preferences(v, if v.is_post { "/" } else { v.here() }))
+                    form method="post" action="/sign-out" { button.button { (v.t("Sign out", "退出登录")) } }
+                }
+            }
+        }
+        main #main {
+            @if is_live {
+                p #stale .callout.warning role="alert" data-keep hidden {
+                    b { (v.t("This page is out of date.", "此页面已不是最新状态。")) } " "
+                    span data-lost=(v.t(
+                        "The server does not answer; trying again. Jobs keep running without it.",
+                        "服务器无响应，正在重试。作业不受影响，会继续运行。",
+                    )) {}
+                }
+            }
+            (content)
+        }
+        div #notice role="status" data-keep { @if let Some(notice) = &v.notice { p { (parts::prose(&notice.0)) } } }
+        dialog #dialog data-keep aria-labelledby="confirmation-title" {}
+    };
+    document(v, &format!("{title} · {}", v.namespace), body)
+}
+
+pub fn preferences(prefs: &Preferences, back: &str) -> Markup {
+    let themes =
+        [("auto", prefs.t("Auto", "自动")), ("light", prefs.t("Light", "浅色")), ("dark", prefs.t("Dark", "深色"))];
+    let clocks = [("local", prefs.t("Local time", "本地时间")), ("utc", "UTC")];
+    let groups: [(_, _, &[_]); 3] = [
+        ("language", prefs.t("en", "zh"), &[("en", "English"), ("zh", "中文")]),
+        ("theme", prefs.theme, &themes),
+        ("clock", if prefs.is_utc { "utc" } else { "local" }, &clocks),
+    ];
+    html! {
+        form.preferences method="post" action="/preferences" {
+            input type="hidden" name="back" value=(back);
+            @for (name, chosen, choices) in groups {
+                div.segments role="group" {
+                    @for (value, label) in choices {
+                        button name=(name) value=(value) aria-pressed=(*value == chosen) { (label) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn explain(prefs: &Preferences, error: &Error) -> (&'static str, Markup) {
+    let title = match error.status {
+        StatusCode::NOT_FOUND => prefs.t("Not found", "未找到"),
+        StatusCode::FORBIDDEN => prefs.t("Not allowed", "没有权限"),
+        StatusCode::TOO_MANY_REQUESTS => prefs.t("Too many requests", "请求过多"),
+        StatusCode::SERVICE_UNAVAILABLE => prefs.t("Not available just now", "暂时不可用"),
+        _ => prefs.t("That did not work", "操作未成功"),
+    };
+    let body = html! {
+        section.dialog {
+            h1 #confirmation-title { (title) }
+            (parts::problem(&error.message))
+            @if error.status.is_server_error() {
+                p { (prefs.t("Executors go on running jobs without the server.", "即使服务器不可用，执行器仍会继续运行作业。")) }
+            }
+            footer { a.button href="/" data-back { (prefs.t("Go back", "返回")) } }
+        }
+    };
+    (title, body)
+}
+
+pub fn problem(v: &View, error: Error) -> Response {
+    let (title, body) = explain(v, &error);
+    // After a server error the page keeps updating itself, so that it comes back when the fault is over.
+    let page = frame(v, Section::None, title, error.status.is_server_error() && !v.is_post, body);
+    (error.status, Extension(Trouble(error.message)), page).into_response()
+}
+
+/// Renders the error page for a request that admission has refused.
+pub fn refusal(prefs: &Preferences, error: Error) -> Response {
+    let (title, body) = explain(prefs, &error);
+    (error.status, Extension(Trouble(error.message)), bare(prefs, title, body)).into_response()
+}

@@ -1,0 +1,90 @@
+//! Shows the answer of `why` in the reader's language and time zone, with the next steps as links.
+
+use daphnis_http::{Error, Result};
+use daphnis_model::{
+    access::Role,
+    api::Why,
+    english::Rendered,
+    explanation::NextStep,
+    name::Name,
+    sentence::{Piece, Sentence},
+    time::{parse_instant, to_the_second},
+};
+use daphnis_service::NamespaceHandle;
+use maud::{Markup, html};
+
+use crate::{
+    components::{parts, parts::card},
+    request::view::{View, with_query},
+};
+
+/// Renders the explanation for `job`. The result is empty while the database is down.
+pub async fn explain(v: &View, ns: &NamespaceHandle, job: &Name) -> Result<Markup> {
+    let answer = match v.query.some("at").map(|at| parse_instant(at, &v.zone())).transpose() {
+        Ok(at) => ns.why(job, at.map(to_the_second).as_deref()).await.map_err(Error::from),
+        Err(problem) => Err(Error::invalid(problem)),
+    };
+    let answer = match answer {
+        Ok(Why { reasons, .. }) => html! {
+            ul.why {
+                @for reason in reasons {
+                    li {
+                        (with_links(v, job, v.sentence(&reason.fact)))
+                        @if let Some(step) = reason.next_step.as_ref().and_then(Rendered::value) { (next_step(v, job, step)) }
+                    }
+                }
+            }
+        },
+        Err(error) if error.status.is_client_error() => html! { div.padded { (parts::problem(&error.message)) } },
+        Err(error) => return Err(error),
+    };
+    let (title, now) = match v.query.has("at") {
+        true => (v.t("What it did then, and why", "当时的情况及原因"), Some(v.here_with(&[("at", "")]))),
+        false => (v.t("What it is doing, and why", "当前情况及原因"), None),
+    };
+    let body = html! {
+        (answer)
+        form #why .filters.padded {
+            label.quiet for="at" { (v.t("Ask about a time", "查询某一时刻")) }
+            input #at type="datetime-local" step="1" name="at" value=(v.query.get("at"));
+            button.button { (v.t("Explain", "查询")) }
+        }
+    };
+    Ok(card(title, html! { @if let Some(now) = now { a href=(now) { (v.t("Back to now", "返回当前")) } } }, body))
+}
+
+fn with_links(v: &View, job: &Name, Sentence(pieces): Sentence) -> Markup {
+    html! {
+        @for piece in pieces {
+            @match piece {
+                Piece::Text(text) => (text.replace('`', "")),
+                Piece::Run(run) => a href=(v.run_url(job, run)) { (run) },
+                Piece::Time(at) => (v.time(at)),
+            }
+        }
+    }
+}
+
+/// A step that is a command is shown as a button, if the user's role allows that command.
+fn next_step(v: &View, job: &Name, step: &NextStep) -> Markup {
+    let button = |path: &str, label: &str, query: &[(&str, &str)]| {
+        html! { @if v.may(Role::Operator) { (parts::ask(&with_query(&v.job_url(job, path), query), "small", "", label)) } }
+    };
+    match step {
+        NextStep::Enable { .. } => button("/enable", v.t("Enable", "启用"), &[]),
+        NextStep::Trigger { .. } => button("/trigger", v.t("Trigger", "立即执行"), &[]),
+        NextStep::Rerun { run, .. } => button("/rerun", v.t("Rerun", "重跑"), &[("run", &run.to_string())]),
+        NextStep::Backfill { fire, .. } => {
+            let fire = to_the_second(*fire);
+            button("/backfill", v.t("Backfill", "补跑"), &[("from", &fire), ("to", &fire)])
+        }
+        NextStep::DeclareDead { executor } | NextStep::KillAsRoot { then_declare_dead: Some(executor) }
+            if v.may(Role::Admin) =>
+        {
+            parts::declare_dead_button(v, executor, "small")
+        }
+        // These steps need no link here. The fact already links to the run, and the graph links to the other jobs.
+        NextStep::ReadLogs { .. } | NextStep::FollowOrStop { .. } | NextStep::AskWhy { .. } => html! {},
+        _ => html! { small { (parts::prose(&v.phrase(step))) } },
+    }
+}

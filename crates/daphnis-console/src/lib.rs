@@ -1,0 +1,53 @@
+//! The web console. Pages are rendered here. They work without their script, which only keeps them up to date.
+
+/// Formats a sentence in the reader's language.
+macro_rules! say {
+    ($prefs:expr, $english:literal, $chinese:literal) => {
+        if $prefs.is_chinese { format!($chinese) } else { format!($english) }
+    };
+}
+
+mod components {
+    pub mod action;
+    pub mod attention;
+    pub mod charts;
+    pub mod dialog;
+    pub mod form;
+    pub mod graph;
+    pub mod grid;
+    pub mod layout;
+    pub mod parts;
+    pub mod timeline;
+    pub mod why;
+}
+mod console;
+mod pages {
+    pub mod actions;
+    pub mod admin;
+    pub mod alerts;
+    pub mod batch;
+    pub mod editor;
+    pub mod executors;
+    pub mod job;
+    pub mod jobs;
+    pub mod log;
+    pub mod overview;
+    pub mod revisions;
+    pub mod run;
+    pub mod sign_in;
+    pub mod upload;
+}
+mod request {
+    pub mod fields;
+    pub mod guard;
+    pub mod live;
+    pub mod view;
+}
+mod router;
+mod translations {
+    pub mod chinese;
+    pub mod preferences;
+    pub mod schedule;
+}
+
+pub use router::router;

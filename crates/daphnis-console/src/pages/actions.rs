@@ -1,0 +1,347 @@
+//! These pages give commands for one job. Each page asks for confirmation, and says what the command will affect.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::response::Response;
+use daphnis_engine::{Job, backlog::Backlog, plan, reconcile::Snapshot};
+use daphnis_http::{Error, Result};
+use daphnis_model::{
+    access::Role,
+    api::{Accepted, Backfill, BackfillRequest, RerunRequest, StopProgress, StopRequest, TriggerRequest},
+    english::Rendered,
+    explanation::Note,
+    limits::SHARDS_PER_JOB,
+    name::Name,
+    run::{RunId, State},
+};
+use daphnis_service::Operation;
+use maud::{Markup, html};
+
+use crate::{
+    components::{
+        action::Action,
+        dialog::Dialog,
+        parts,
+        parts::{hidden, input, tick},
+    },
+    request::{
+        fields::Fields,
+        view::{View, local_path},
+    },
+    translations::schedule,
+};
+
+const HITS: usize = 50;
+
+/// Reads a list of shards like "0, 2, 5-7". An empty list means all shards.
+fn shards(v: &View, fields: &Fields) -> Result<Vec<u32>> {
+    let (text, mut ranges) = (fields.get("shards"), Vec::new());
+    let wrong = || {
+        Error::invalid(say!(
+            v,
+            "`{text}` is not a list of shards; write it like `0, 2, 5-7`",
+            "`{text}` 不是分片列表，请写成 `0, 2, 5-7`"
+        ))
+    };
+    for item in text.split([',', '，']).filter(|_| !text.is_empty()) {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
+            (Ok(first), Ok(last)) if first <= last && last < SHARDS_PER_JOB => ranges.push((first, last)),
+            _ => return Err(wrong()),
+        }
+    }
+    ranges.sort_unstable();
+    let mut shards: Vec<u32> = Vec::new();
+    for (first, last) in ranges {
+        shards.extend(shards.last().map_or(first, |taken| first.max(taken + 1))..=last);
+    }
+    Ok(shards)
+}
+
+fn with_notes(v: &View, text: String, notes: &[Rendered<Note>]) -> String {
+    notes.iter().fold(text, |text, note| format!("{text} ({})", v.phrase(note)))
+}
+
+pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
+    let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
+    let dialog = async {
+        let job = ns.job(&name).await?;
+        let (count, own) = (v.shards(job.control.current.roster.len()), job.spec.param.as_deref().unwrap_or_default());
+        let param_hint = match own {
+            "" => v.t("Given to every shard as `DAPHNIS_PARAM`.", "通过 `DAPHNIS_PARAM` 传给每个分片。").into(),
+            _ => say!(v, "Left empty, it is the job's own: `{own}`", "留空则使用作业自身的参数：`{own}`"),
+        };
+        let shards_hint = say!(
+            v,
+            "Like `0, 2, 5-7`. Left empty, it runs on its {count}.",
+            "如 `0, 2, 5-7`。留空则运行全部 {count}。"
+        );
+        let body = html! {
+            p { (v.t("It runs once, now. A shard that is busy finishes first.", "立即运行一次。正忙的分片会先完成当前任务。")) }
+            (input("param", v.t("Parameter", "参数"), fields.raw("param"), &param_hint))
+            (input("shards", v.t("Shards", "分片"), fields.get("shards"), &shards_hint))
+            @if !job.control.current.enabled {
+                (tick("force", v.t("Run it although it is disabled", "即使已禁用也运行"), fields.has("force")))
+            }
+            (hidden("key", &uuid::Uuid::new_v4().to_string()))
+        };
+        Ok(Dialog::new(
+            say!(v, "Trigger {name}", "立即执行 {name}"),
+            Action::Trigger.verb(&v),
+            &v.job_url(&name, ""),
+            body,
+        ))
+    };
+    let command = async {
+        let request = TriggerRequest {
+            param: Some(fields.raw("param").to_owned()).filter(|param| !param.is_empty()),
+            shards: shards(&v, &fields)?,
+            force: fields.has("force"),
+            idempotency_key: Some(fields.required("key")?),
+        };
+        let Accepted { run, notes, .. } = ns.execute(Operation::Trigger { job: name.clone(), request }).await?;
+        Ok(v.done(&v.run_url(&name, run), with_notes(&v, v.t("The run is queued.", "已加入队列。").into(), &notes)))
+    };
+    v.ask(Role::Operator, dialog, command).await
+}
+
+/// Returns the page that the user goes back to after a command about a run.
+fn origin(v: &View, fields: &Fields, name: &Name, run: Option<RunId>) -> String {
+    let default = run.map_or_else(|| v.job_url(name, ""), |run| v.run_url(name, run));
+    local_path(fields.get("back")).map_or(default, Into::into)
+}
+
+/// This handler reads no history, so that a job can be stopped while the database is down.
+pub async fn force_stop(v: View, fields: Fields) -> Result<Response> {
+    let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
+    let request = StopRequest { run: fields.optional("run")?, shards: shards(&v, &fields)? };
+    let back = origin(&v, &fields, &name, request.run);
+    let dialog = async {
+        let job = ns.job(&name).await?;
+        let hooks = [&job.spec.hooks.before_force_stop, &job.spec.hooks.post_force_stop];
+        let (grace, list) = (v.length(job.spec.grace().0), parts::ranges(&request.shards));
+        let body = html! {
+            (hits(&v, &job, &ns.snapshot(&job).await?, &request))
+            p {
+                (say!(v, "Each process is asked to end, and killed after {grace}. ", "先通知进程退出，{grace}后强制终止。"))
+                @if hooks.iter().any(|hook| hook.is_some()) { (v.t("The job's stop hooks run. ", "将执行作业的停止钩子。")) }
+                @if job.control.current.enabled && job.spec.schedule.is_some() {
+                    (v.t("The schedule goes on unless you disable the job too.", "除非同时禁用作业，否则定时调度会继续。"))
+                }
+            }
+            @if job.control.current.enabled && request.run.is_none() {
+                (tick("disable", v.t("Disable the job too", "同时禁用作业"), fields.has("disable")))
+            }
+            @for key in ["run", "shards", "back"] { (hidden(key, fields.get(key))) }
+        };
+        let title = match (request.run, list.is_empty()) {
+            (_, false) => say!(v, "Force-stop shard {list} of {name}?", "强制停止 {name} 的分片 {list}？"),
+            (Some(run), _) => say!(v, "Force-stop run {run} of {name}?", "强制停止 {name} 的运行 {run}？"),
+            (None, _) => say!(v, "Force-stop {name}?", "强制停止 {name}？"),
+        };
+        Ok(Dialog::new(title, Action::ForceStop.verb(&v), &back, body).destructive())
+    };
+    let command = async {
+        // First, or a fire could slip in between the two. Whatever comes of it, the stop goes out.
+        let disable = Operation::SetEnabled { job: name.clone(), enabled: false };
+        let disabled = if fields.has("disable") { ns.execute(disable).await } else { Ok(()) };
+        let progress: StopProgress =
+            ns.execute(Operation::ForceStop { job: name.clone(), request: request.clone() }).await?;
+        disabled?;
+        let (reached, remaining) = (v.shards(progress.reached.unwrap_or(0)), v.shards(progress.remaining));
+        let notice = match (progress.reached.unwrap_or(0), progress.remaining) {
+            (0, 0) => v.t("Nothing was running or waiting.", "没有运行中或等待中的任务。").into(),
+            (_, 0) => say!(v, "Stopped {reached}.", "已停止 {reached}。"),
+            _ => say!(v, "Stopping {remaining}.", "正在停止 {remaining}。"),
+        };
+        Ok(v.done(&back, with_notes(&v, notice, &progress.notes)))
+    };
+    v.ask(Role::Operator, dialog, command).await
+}
+
+/// Shows what a stop would affect if it were sent now.
+fn hits(v: &View, job: &Job, snapshot: &Snapshot, request: &StopRequest) -> Markup {
+    let is_named = |shard: &u32| request.shards.is_empty() || request.shards.contains(shard);
+    let (mut groups, mut waiting) = (BTreeMap::<_, Vec<u32>>::new(), 0);
+    for backlog @ Backlog { record_index, record, .. } in snapshot.backlogs(job) {
+        if job.control.current.roster.shard(record_index).as_ref().is_some_and(is_named) {
+            waiting = waiting.max(backlog.count_queued());
+        }
+        if let Some(work) = record.work.as_ref().filter(|work| request.run.is_none_or(|run| run == work.run))
+            && let Some(shard) = job.origin(work.run, work.source).roster.shard(record_index).filter(is_named)
+        {
+            groups
+                .entry((work.run, work.attempt.as_ref().map(|attempt| &attempt.holder.name)))
+                .or_default()
+                .push(shard);
+        }
+    }
+    let runs = v.count(waiting, "waiting run", "个等待中的运行");
+    html! {
+        ul.hits {
+            @for ((run, executor), shards) in groups.iter().take(HITS) {
+                @let list = parts::shorten(&parts::ranges(shards), 80);
+                li {
+                    (parts::state(v, if executor.is_some() { State::Running } else { State::Queued })) " "
+                    b { (say!(v, "Shard {list}", "分片 {list}")) }
+                    @if let Some(executor) = executor { (say!(v, " on {executor}", "，位于 {executor}")) }
+                    small { (run) }
+                }
+            }
+            @if groups.len() > HITS {
+                @let more = v.shards(groups.values().skip(HITS).map(Vec::len).sum::<usize>());
+                li { (say!(v, "and {more} besides", "另有 {more}")) }
+            }
+            @if waiting > 0 && request.run.is_none() {
+                li { (parts::state(v, State::Queued)) " " (runs) }
+            } @else if groups.is_empty() {
+                li.quiet { (v.t(
+                    "Nothing of it is running now. The stop still reaches whatever is due by the time you confirm.",
+                    "当前没有运行中的任务。确认时已到期的任务仍会被停止。",
+                )) }
+            }
+        }
+    }
+}
+
+pub async fn rerun(v: View, fields: Fields) -> Result<Response> {
+    let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
+    let request = RerunRequest { run: fields.required("run")?, shards: shards(&v, &fields)? };
+    let (run, back) = (request.run, origin(&v, &fields, &name, Some(request.run)));
+    let dialog = async {
+        let mut again: BTreeMap<State, Vec<u32>> = BTreeMap::new();
+        let past = ns.run(&ns.job(&name).await?, run).await?.to_past();
+        for shard in plan::rerun::eligible(&past, &request.shards) {
+            again.entry(shard.state).or_default().push(shard.shard);
+        }
+        let named: BTreeSet<u32> = again.values().flatten().copied().collect();
+        let body = html! {
+            ul.hits {
+                @for (state, shards) in &again {
+                    @let list = parts::shorten(&parts::ranges(shards), 200);
+                    li { (parts::state(&v, *state)) " " b { (say!(v, "Shard {list}", "分片 {list}")) } }
+                }
+                @if again.is_empty() {
+                    li.quiet { (v.t("Each such shard has succeeded, or is still going.", "相关分片均已成功或仍在进行。")) }
+                }
+            }
+            p { (v.t(
+                "They run the current revision, with the run's own time, parameter and checkpoints. What succeeded is not repeated.",
+                "将使用当前版本，并沿用该次运行的时间、参数和检查点。已成功的分片不会重复运行。",
+            )) }
+            (hidden("shards", &parts::ranges(&Vec::from_iter(named))))
+            @for key in ["run", "back"] { (hidden(key, fields.get(key))) }
+        };
+        let dialog =
+            Dialog::new(say!(v, "Rerun {run} of {name}?", "重跑 {name} 的 {run}？"), v.t("Rerun", "重跑"), &back, body);
+        Ok(Dialog { verb: dialog.verb.filter(|_| !again.is_empty()), ..dialog })
+    };
+    let command = async {
+        let notes =
+            ns.execute::<Accepted>(Operation::Rerun { job: name.clone(), request: request.clone() }).await?.notes;
+        Ok(v.done(&back, with_notes(&v, v.t("The rerun is queued.", "重跑已加入队列。").into(), &notes)))
+    };
+    v.ask(Role::Operator, dialog, command).await
+}
+
+/// The first post shows the plan. A second post with the same range carries out the backfill.
+pub async fn backfill(v: View, fields: Fields) -> Result<Response> {
+    let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
+    let (from, to, force) = (fields.get("from"), fields.get("to"), fields.has("force"));
+    let (asked, back) = (format!("{from}|{to}|{force}"), v.job_url(&name, ""));
+    let request = BackfillRequest { from: from.into(), to: to.into(), force, dry_run: fields.get("planned") != asked };
+    let dialog = async |plan: Option<Markup>| {
+        let zone = ns.job(&name).await?.spec.zone().to_string();
+        let hint = say!(
+            v,
+            "Like `2027-01-31 02:30`, in {zone}. Both ends are included.",
+            "如 `2027-01-31 02:30`，时区为 {zone}，包含首尾。"
+        );
+        let verb = if plan.is_some() { v.t("Backfill", "补跑") } else { v.t("Show what would run", "预览") };
+        let body = html! {
+            (input("from", v.t("From", "开始"), from, ""))
+            (input("to", v.t("To", "结束"), to, &hint))
+            (tick("force", v.t("Also run what has succeeded", "已成功的也重新运行"), force))
+            @if let Some(plan) = plan { (plan) (hidden("planned", &asked)) }
+        };
+        Ok(Dialog::new(say!(v, "Backfill {name}", "补跑 {name}"), verb, &back, body))
+    };
+    let command = async {
+        let plan: Backfill = ns.execute(Operation::Backfill { job: name.clone(), request: request.clone() }).await?;
+        let fires = v.count(plan.stretches.iter().map(|stretch| stretch.fires).sum::<u64>(), "fire", "次触发");
+        if !request.dry_run {
+            return Ok(v.done(&back, say!(v, "Queued {fires}.", "已将 {fires}加入队列。")));
+        }
+        let spared = plan.already_succeeded;
+        let plan = html! {
+            p {
+                b {
+                    (say!(
+                        v, "{fires} would run; {spared} that succeeded are left out.", "将运行 {fires}，跳过 {spared} 次已成功的。"
+                    ))
+                }
+            }
+            ul.hits {
+                @for stretch in plan.stretches.iter().take(HITS) {
+                    li {
+                        (format!("{:.0} – {:.0}", stretch.first, stretch.last))
+                        @if let Some(list) = stretch.shards.as_deref().map(parts::ranges) {
+                            small { (say!(v, "Shard {list}", "分片 {list}")) }
+                        }
+                    }
+                }
+            }
+        };
+        Ok(dialog(Some(plan)).await?.show(&v, None))
+    };
+    v.ask(Role::Operator, dialog(None), command).await
+}
+
+pub async fn switch(v: View) -> Result<Response> {
+    let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
+    let (enables, back) = (v.uri.path().ends_with("/enable"), v.job_url(&name, ""));
+    let action = if enables { Action::Enable } else { Action::Disable };
+    let dialog = async {
+        let (spec, verb) = (ns.job(&name).await?.spec, action.verb(&v));
+        let body = html! {
+            ul.hits { li {
+                (schedule::starts(&v, &spec)) @if spec.schedule.is_some() { " (" (spec.zone()) ")" }
+                @for fire in schedule::next_fires(&spec, 1) { small { (v.t("Next fire: ", "下次触发：")) (v.time(fire)) } }
+            } }
+            p { (action.effect(&v)) }
+        };
+        Ok(Dialog {
+            is_destructive: !enables,
+            ..Dialog::new(say!(v, "{verb} {name}?", "{verb} {name}？"), verb, &back, body)
+        })
+    };
+    let command = async {
+        ns.execute::<()>(Operation::SetEnabled { job: name.clone(), enabled: enables }).await?;
+        let state = if enables { v.t("enabled", "已启用") } else { v.t("disabled", "已禁用") };
+        Ok(v.done(&back, say!(v, "{name} is {state}.", "{name} {state}。")))
+    };
+    v.ask(Role::Operator, dialog, command).await
+}
+
+pub async fn delete(v: View, fields: Fields) -> Result<Response> {
+    let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
+    let dialog = async {
+        let job = ns.job(&name).await?;
+        let body = html! {
+            (hits(&v, &job, &ns.snapshot(&job).await?, &StopRequest::default()))
+            p { (Action::Delete.effect(&v)) }
+            (hidden("if_revision", &job.control.current.revision.to_string()))
+        };
+        let title = say!(v, "Delete {name}?", "删除 {name}？");
+        Ok(Dialog::new(title, Action::Delete.verb(&v), &v.job_url(&name, ""), body).destructive())
+    };
+    let command = async {
+        ns.execute::<()>(Operation::DeleteJob {
+            job: name.clone(),
+            if_revision: Some(fields.required("if_revision")?),
+        })
+        .await?;
+        Ok(v.done(&v.url("/jobs"), say!(v, "{name} is deleted.", "{name} 已删除。")))
+    };
+    v.ask(Role::Editor, dialog, command).await
+}

@@ -1,0 +1,388 @@
+//! These pages show the fleet and single executors, and give commands to executors.
+
+use std::collections::BTreeSet;
+
+use axum::response::Response;
+use daphnis_http::{Error, Result};
+use daphnis_model::{
+    access::Role,
+    api::{DeclaredDead, ExecutorRow, ExecutorState},
+    fleet::Page,
+    name::Name,
+    run::State,
+    time::{NOTABLE_SKEW, SECOND, WallTime},
+};
+use daphnis_service::{ErrorKind, Jobs, NamespaceHandle, Operation, UnfinishedAttempt};
+use maud::{Markup, html};
+
+use crate::{
+    components::{
+        dialog::Dialog,
+        layout::Section,
+        parts,
+        parts::{ask, card},
+    },
+    request::view::{View, if_in_time},
+    translations::preferences::grouped,
+};
+
+const PAGE: usize = 50;
+const SHOWN_ATTEMPTS: u32 = 100;
+
+pub fn none_connected(v: &View) -> Markup {
+    let command = format!("daphnis executor --zookeeper HOSTS --namespace {}", v.namespace.in_shell());
+    let advice = say!(v, "Nothing runs until one is: `{command}`", "没有执行器就无法运行作业：`{command}`");
+    parts::empty(v.t("No executor is connected", "没有已连接的执行器"), &advice)
+}
+
+pub fn state(v: &View, row: &ExecutorRow) -> Markup {
+    match row.state {
+        ExecutorState::Active => parts::badge(State::Succeeded, v.t("Active", "在线")),
+        ExecutorState::Unhealthy => parts::badge(State::Failed, v.t("Unhealthy", "异常")),
+        ExecutorState::Draining => parts::badge(State::Stopping, v.t("Draining", "排空中")),
+        ExecutorState::Drained => parts::badge(State::Stopped, v.t("Drained", "已排空")),
+        ExecutorState::Leaving => parts::badge(State::Stopping, v.t("Leaving", "退出中")),
+        ExecutorState::Offline => parts::badge(State::Lost, v.t("Offline", "离线")),
+    }
+}
+
+/// Returns the total weight of an executor's shards. The leader balances this weight across executors.
+fn load(page: Option<&Page>, jobs: &Jobs) -> u64 {
+    let weight = |name| jobs.get(name).and_then(|job| job.spec.placement.load).unwrap_or(1);
+    page.into_iter().flatten().map(|(name, indexes)| u64::from(weight(name)) * indexes.len() as u64).sum()
+}
+
+fn orders(v: &View, row: &ExecutorRow, class: &str) -> Markup {
+    let url = |order: &str| format!("{}/{order}", v.executor_url(&row.name));
+    html! {
+        @if v.may(Role::Operator) && row.state != ExecutorState::Leaving {
+            @if row.state.is_in_service() {
+                (ask(&url("drain"), class, "", v.t("Drain", "排空")))
+            } @else {
+                (ask(&url("undrain"), class, "", v.t("Undrain", "恢复")))
+            }
+            @if row.pid.is_some() { (ask(&url("restart"), class, "", v.t("Restart", "重启"))) }
+        }
+    }
+}
+
+/// Lists executors that are no longer connected, although their attempts have no outcome yet.
+fn out_of_reach(v: &View, names: BTreeSet<&Name>) -> Markup {
+    html! {
+        @for name in names {
+            p.callout.warning {
+                (say!(
+                    v,
+                    "{name} is out of reach. Its attempts may still be running, so their shards wait. ",
+                    "{name} 已失联。其任务可能仍在运行，因此相应分片需要等待。"
+                ))
+                (parts::declare_dead_button(v, name, "small"))
+            }
+        }
+    }
+}
+
+/// Shows what the executor cannot start, and why.
+fn trouble(v: &View, row: &ExecutorRow) -> Markup {
+    html! {
+        @if let Some(problem) = &row.unhealthy {
+            p.callout.warning { (say!(v, "It can start nothing: {problem}", "无法启动任何任务：{problem}")) }
+        }
+        @for (job, reason) in &row.cannot_start {
+            p.callout.warning {
+                (v.t("It could not start ", "无法启动 ")) a href=(v.job_url(job, "")) { (job) } (v.t(": ", "：")) (reason)
+            }
+        }
+    }
+}
+
+fn skew(v: &View, row: &ExecutorRow) -> Markup {
+    let length = v.length(row.clock_skew_ms.abs() / SECOND * SECOND);
+    html! {
+        @if row.clock_skew_ms.abs() >= NOTABLE_SKEW {
+            (parts::badge(State::Missed, &say!(v, "Clock off by {length}", "时钟偏差 {length}")))
+        }
+    }
+}
+
+pub async fn page(v: View) -> Result<Response> {
+    let ns = v.open().await?;
+    let (executors, placement, jobs) = (ns.executors().await?, ns.placement().await?, ns.recent_jobs().await?);
+    let unfinished_attempts = if_in_time(ns.unfinished_attempts(None, SHOWN_ATTEMPTS + 1)).await;
+    let heaviest = placement.values().map(|page| load(Some(page), &jobs)).max().unwrap_or(0);
+    let versions: BTreeSet<&String> = executors.iter().filter_map(|row| row.version.as_ref()).collect();
+    let (shown, pager) = parts::paged(&v, &executors, PAGE);
+    let is_connected = |name: &Name| executors.iter().any(|row| row.name == *name && row.pid.is_some());
+    let missing =
+        unfinished_attempts.iter().flatten().map(|attempt| &attempt.executor).filter(|name| !is_connected(name));
+    let columns = [
+        v.t("Executor", "执行器"),
+        v.t("State", "状态"),
+        v.t("Load", "负载"),
+        v.t("Slots in use", "槽位占用"),
+        v.t("Labels", "标签"),
+        v.t("Version", "版本"),
+        "",
+    ];
+    let rows = html! {
+        @for row in shown {
+            @let load = load(placement.get(&row.name), &jobs);
+            tr {
+                td {
+                    a.name href=(v.executor_url(&row.name)) { (row.name) } " "
+                    @if row.leader { span.chip.accent { (v.t("Leader", "主节点")) } }
+                    @if let Some(started) = row.started_at {
+                        small { (v.t("Started ", "启动于 ")) (v.ago(WallTime::from(started))) }
+                    }
+                }
+                td {
+                    (state(&v, row)) (skew(&v, row))
+                    @if !row.cannot_start.is_empty() {
+                        @let jobs = v.jobs(row.cannot_start.len());
+                        small { (say!(v, "Cannot start {jobs}", "无法启动 {jobs}")) }
+                    }
+                }
+                td.number { (parts::meter(load, heaviest)) " " (grouped(load)) small { (v.shards(row.shards)) } }
+                td.number {
+                    (parts::meter(row.running.into(), row.slots.into())) " " (row.running) " / " (row.slots)
+                    @let spare = row.failover_slots;
+                    small { (say!(v, "and {spare} for failover", "另有 {spare} 个用于故障转移")) }
+                }
+                td.wide { (parts::labels(&row.labels)) }
+                td.quiet { (row.version.as_deref().unwrap_or("–")) }
+                td { div.actions { (orders(&v, row, "small")) } }
+            }
+        }
+    };
+    let title = v.t("Executors", "执行器");
+    let actions =
+        html! { @if v.may(Role::Operator) { (ask(&v.url("/rebalance"), "", "", v.t("Rebalance", "重新均衡"))) } };
+    let content = html! {
+        (parts::heading(&[], html! { (title) small { (v.count(executors.len(), "executor", "个执行器")) } }, actions))
+        @if versions.len() > 1 {
+            p.callout.warning { (v.t("The executors are not all at one version.", "各执行器的版本不一致。")) }
+        }
+        (out_of_reach(&v, missing.collect()))
+        section.card {
+            @if executors.is_empty() { (none_connected(&v)) } @else { (parts::table(&columns, rows)) (pager) }
+        }
+        (attempts(&v, unfinished_attempts.as_deref()))
+    };
+    Ok(v.live_page(Section::Executors, title, content))
+}
+
+fn attempts(v: &View, unfinished_attempts: Option<&[UnfinishedAttempt]>) -> Markup {
+    let Some(unfinished_attempts) = unfinished_attempts else { return parts::no_history(v) };
+    let columns = [
+        v.t("State", "状态"),
+        v.t("Job", "作业"),
+        v.t("Shard", "分片"),
+        v.t("Executor", "执行器"),
+        v.t("Started", "开始于"),
+        "",
+    ];
+    let rows = html! {
+        @for attempt in unfinished_attempts.iter().take(SHOWN_ATTEMPTS as usize) {
+            tr {
+                td { (parts::state(v, attempt.state)) }
+                td.wide {
+                    a.name href=(v.run_url(&attempt.job, attempt.run)) { (attempt.job) }
+                    @if let Some(stage) = &attempt.stage { " " small.inline { (stage) } }
+                }
+                @let shard = attempt.shard;
+                td.number { (say!(v, "shard {shard}", "分片 {shard}")) }
+                td { a href=(v.executor_url(&attempt.executor)) { (attempt.executor) } }
+                td.quiet { (v.ago(attempt.started_at)) }
+                td { a.button.small href=(v.log_url(&attempt.job, attempt.run, attempt.shard)) { (v.t("Log", "日志")) } }
+            }
+        }
+    };
+    let body = match unfinished_attempts {
+        [] => html! { p.fine.quiet { (v.t("Nothing is running.", "没有运行中的任务。")) } },
+        _ => parts::table(&columns, rows),
+    };
+    let aside = html! {
+        @if unfinished_attempts.len() > SHOWN_ATTEMPTS as usize {
+            small { (say!(v, "The {SHOWN_ATTEMPTS} oldest", "最早的 {SHOWN_ATTEMPTS} 个")) }
+        }
+    };
+    card(v.t("Running attempts", "运行中的任务"), aside, body)
+}
+
+async fn named(ns: &NamespaceHandle, name: &Name) -> Result<ExecutorRow> {
+    let row = ns.executors().await?.into_iter().find(|row| row.name == *name);
+    row.ok_or_else(|| Error::not_found(format!("no executor `{name}` is connected")))
+}
+
+pub async fn one(v: View) -> Result<Response> {
+    let ns = v.open().await?;
+    let name: Name = v.part("name")?;
+    let unfinished_attempts = if_in_time(ns.unfinished_attempts(Some(&name), SHOWN_ATTEMPTS + 1)).await;
+    let row = match named(&ns, &name).await {
+        Err(error) if error.status.is_client_error() && unfinished_attempts.iter().flatten().next().is_some() => {
+            let content = html! {
+                (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], html! { (name) }, html! {}))
+                (out_of_reach(&v, [&name].into()))
+                (attempts(&v, unfinished_attempts.as_deref()))
+            };
+            return Ok(v.live_page(Section::Executors, &name, content));
+        }
+        row => row?,
+    };
+    let (page, jobs) = (ns.placement().await?.remove(&row.name).unwrap_or_default(), ns.recent_jobs().await?);
+    let owned: Vec<_> = page.iter().filter_map(|(name, indexes)| Some((jobs.get(name)?, indexes))).collect();
+    let (shown, pager) = parts::paged(&v, &owned, PAGE);
+    let shards = html! {
+        @if owned.is_empty() { p.fine.quiet { (v.t("It owns no shard.", "未分配任何分片。")) } }
+        ul.list {
+            @for (job, indexes) in shown {
+                @let shards: BTreeSet<u32> = indexes.iter().filter_map(
+                    |record_index| job.control.current.roster.shard(*record_index)
+                ).collect();
+                li {
+                    span.wide { a.name href=(v.job_url(&job.name, "")) { (job.name) } }
+                    @let list = parts::shorten(&parts::ranges(&Vec::from_iter(shards)), 30);
+                    span.quiet { (say!(v, "shard {list}", "分片 {list}")) }
+                }
+            }
+        }
+        (pager)
+    };
+    let title = html! {
+        (row.name) (state(&v, &row)) (skew(&v, &row)) @if row.leader { span.chip.accent { (v.t("Leader", "主节点")) } }
+    };
+    let actions = html! { (orders(&v, &row, "")) (parts::declare_dead_button(&v, &row.name, "")) };
+    let content = html! {
+        (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], title, actions))
+        (trouble(&v, &row))
+        dl.facts.card {
+            div { dt { (v.t("Load", "负载")) } dd { (grouped(load(Some(&page), &jobs))) } }
+            div {
+                dt { (v.t("Slots in use", "槽位占用")) } dd { (row.running) " / " (row.slots) " + " (row.failover_slots) }
+            }
+            @if let (Some(host), Some(pid)) = (&row.host, row.pid) {
+                div { dt { (v.t("Host and process", "主机与进程")) } dd { (host) " · " (pid) } }
+            }
+            @if let Some(version) = &row.version { div { dt { (v.t("Version", "版本")) } dd { (version) } } }
+            @if let Some(at) = row.started_at {
+                div { dt { (v.t("Started", "启动于")) } dd { (v.time(WallTime::from(at))) } }
+            }
+            @if let Some(timeout) = row.session_timeout {
+                div { dt { (v.t("Session timeout", "会话超时")) } dd { (v.length(timeout.0)) } }
+            }
+            @if !row.labels.is_empty() { div { dt { (v.t("Labels", "标签")) } dd { (parts::labels(&row.labels)) } } }
+        }
+        (attempts(&v, unfinished_attempts.as_deref()))
+        (card(v.t("Its shards", "分配的分片"), html! { small { (v.shards(row.shards)) } }, shards))
+    };
+    Ok(v.live_page(Section::Executors, &row.name, content))
+}
+
+pub async fn order(v: View) -> Result<Response> {
+    let (ns, name, order) = (v.open().await?, v.part::<Name>("name")?, v.part::<String>("order")?);
+    let (verb, effect) = match &*order {
+        "drain" => (
+            v.t("Drain", "排空"),
+            v.t(
+                "It takes no new work, and its shards move to the others. Running attempts finish. It lasts until you undrain it.",
+                "不再接收新任务，其分片将迁往其他执行器。运行中的任务会继续完成。排空状态持续到手动恢复为止。",
+            ),
+        ),
+        "undrain" => (v.t("Undrain", "恢复"), v.t("It takes work again.", "重新开始接收任务。")),
+        "restart" => (
+            v.t("Restart", "重启"),
+            v.t(
+                "It takes no new work, waits for its attempts up to its drain timeout, and starts again.",
+                "不再接收新任务，等待运行中的任务结束（最长至排空超时）后重启。",
+            ),
+        ),
+        _ => return Err(Error::not_found("there is no such order")),
+    };
+    let back = v.url("/executors");
+    let dialog = async {
+        let row = named(&ns, &name).await?;
+        let (fleet, jobs) = (ns.recent_fleet().await?, ns.recent_jobs().await?);
+        let page = ns.placement().await?.remove(&name).unwrap_or_default();
+        let stranded = page.keys().filter_map(|job| jobs.get(job)).filter(|job| {
+            job.control.current.enabled && fleet.eligible(&job.spec.placement).all(|(id, _)| id.name == name)
+        });
+        let stranded: Vec<&str> = stranded.map(|job| &*job.name).collect();
+        let (shards, running) = (v.shards(row.shards), v.count(row.running, "running attempt", "个运行中的任务"));
+        let body = html! {
+            ul.hits { li { (say!(v, "It has {shards} and {running}.", "现有 {shards}、{running}。")) } }
+            p { (effect) }
+            @if !stranded.is_empty() && order != "undrain" {
+                @let (count, names) = (v.jobs(stranded.len()), parts::shorten(&stranded.join(", "), 200));
+                p.callout.warning {
+                    (say!(v, "No other executor can run {count}: {names}", "有 {count}无法在其他执行器上运行：{names}"))
+                }
+            }
+        };
+        let dialog = Dialog::new(say!(v, "{verb} {name}?", "{verb} {name}？"), verb, &back, body);
+        Ok(Dialog { is_destructive: order != "undrain", ..dialog })
+    };
+    let command = async {
+        let executor = name.clone();
+        let operation = match &*order {
+            "restart" => Operation::Restart { executor },
+            _ => Operation::SetDrained { executor, drained: order == "drain" },
+        };
+        ns.execute::<()>(operation).await?;
+        Ok(v.done(&back, say!(v, "{verb}: {name} has the order.", "已向 {name} 下达{verb}指令。")))
+    };
+    v.ask(Role::Operator, dialog, command).await
+}
+
+pub async fn declare_dead(v: View) -> Result<Response> {
+    let (ns, name, back) = (v.open().await?, v.part::<Name>("name")?, v.url("/executors"));
+    let dialog = async {
+        let title = say!(v, "Declare {name} dead?", "宣告 {name} 宕机？");
+        let plan =
+            match ns.execute::<DeclaredDead>(Operation::DeclareDead { executor: name.clone(), dry_run: true }).await {
+                Err(error) if error.kind == ErrorKind::Conflict => {
+                    let body = html! { p { (v.t(
+                        "It is alive: it has just renewed its lease. To take it out of service, drain it.",
+                        "它刚刚续约，仍在运行。如需停用，请排空它。",
+                    )) } };
+                    return Ok(Dialog { verb: None, ..Dialog::new(title, "", &back, body) });
+                }
+                plan => plan?,
+            };
+        let body = html! {
+            ul.hits {
+                @for (job, shards) in plan.released.iter().take(PAGE) { li { b { (job) } small { (v.shards(*shards)) } } }
+                @if plan.released.len() > PAGE {
+                    @let more = v.jobs(plan.released.len() - PAGE);
+                    li { (say!(v, "and {more} besides", "另有 {more}")) }
+                } @else if plan.released.is_empty() {
+                    li.quiet { (v.t("No shard waits for its outage tolerance.", "没有分片在等待其容忍时长结束。")) }
+                }
+            }
+            p { (v.t("Its attempts count as lost, and its shards move at once.", "其任务将记为丢失，分片立即迁移。")) }
+            p.callout.warning { (v.t(
+                "First make sure that the host is off. If it is only cut off, a shard can run twice at once.",
+                "请先确认主机已关闭。如果它只是网络中断，同一分片可能会同时运行两份。",
+            )) }
+        };
+        Ok(Dialog::new(title, v.t("Declare dead", "宣告宕机"), &back, body).destructive())
+    };
+    let command = async {
+        ns.execute::<()>(Operation::DeclareDead { executor: name.clone(), dry_run: false }).await?;
+        Ok(v.done(&back, say!(v, "{name} is declared dead.", "已宣告 {name} 宕机。")))
+    };
+    v.ask(Role::Admin, dialog, command).await
+}
+
+pub async fn rebalance(v: View) -> Result<Response> {
+    let back = v.url("/executors");
+    let body = html! { p { (v.t(
+        "The leader moves shards until the load is even. Running attempts stay where they are.",
+        "主节点将迁移分片直至负载均衡，运行中的任务不受影响。",
+    )) } };
+    let dialog = Dialog::new(v.t("Rebalance?", "重新均衡？").into(), v.t("Rebalance", "重新均衡"), &back, body);
+    let command = async {
+        v.open().await?.execute::<()>(Operation::Rebalance).await?;
+        Ok(v.done(&back, v.t("The leader is evening the load.", "主节点正在均衡负载。").into()))
+    };
+    v.ask(Role::Operator, async { Ok(dialog) }, command).await
+}

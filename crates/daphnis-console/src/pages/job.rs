@@ -1,0 +1,158 @@
+//! This page shows what one job does next, what it has done, and why.
+
+use std::collections::BTreeMap;
+
+use axum::response::Response;
+use daphnis_engine::Job;
+use daphnis_http::Result;
+use daphnis_model::{access::Role, fleet::Page, name::Name, run::State};
+use maud::{Markup, html};
+
+use crate::{
+    components::{
+        graph,
+        grid::Grid,
+        layout::Section,
+        parts,
+        parts::{ask, card, icon},
+        why,
+    },
+    request::view::{View, if_in_time, with_query},
+    translations::schedule,
+};
+
+const FIRES: usize = 5;
+const OWNERS: usize = 12;
+
+/// Draws the heading that all pages of a job share. `tab` is the end of the current page's path.
+pub fn heading(v: &View, job: &Job, tab: &str) -> Markup {
+    let url = |path: &str| v.job_url(&job.name, path);
+    let is_enabled = job.control.current.enabled;
+    let title = html! {
+        (job.name)
+        @if !is_enabled { (parts::badge(State::Skipped, v.t("Disabled", "已禁用"))) }
+    };
+    let actions = html! {
+        @if v.may(Role::Operator) {
+            (ask(&url("/trigger"), "primary", "running", v.t("Trigger", "立即执行")))
+            (ask(&url("/force-stop"), "danger", "stopped", v.t("Force-stop", "强制停止")))
+            @if is_enabled {
+                (ask(&url("/disable"), "", "", v.t("Disable", "禁用")))
+            } @else {
+                (ask(&url("/enable"), "", "", v.t("Enable", "启用")))
+            }
+        }
+        @if v.may(Role::Editor) { a.button href=(url("/edit")) { (v.t("Edit", "编辑")) } }
+        details.menu {
+            summary.button { (v.t("More", "更多")) (icon("down")) }
+            div {
+                @if v.may(Role::Operator) && job.spec.schedule.is_some() {
+                    a href=(url("/backfill")) data-ask { (v.t("Backfill", "补跑")) }
+                }
+                a href=(with_query(&v.url("/download"), &[("job", &job.name)])) { (v.t("Download", "下载")) }
+                @if v.may(Role::Editor) {
+                    a href=(with_query(&v.url("/new"), &[("copy", &job.name)])) { (v.t("Copy", "复制")) }
+                    a.danger href=(url("/delete")) data-ask { (v.t("Delete", "删除")) }
+                }
+            }
+        }
+    };
+    let tabs = [
+        ("", v.t("Status", "状态")),
+        ("/runs", v.t("Runs", "运行记录")),
+        ("/definition", v.t("Definition", "定义")),
+        ("/revisions", v.t("Revisions", "版本")),
+    ];
+    html! {
+        (parts::heading(&[(v.t("Jobs", "作业"), v.url("/jobs"))], title, actions))
+        p.lead { @if let Some(text) = &job.spec.description { span { (text) } } (parts::labels(&job.spec.labels)) }
+        nav.tabs aria-label=(job.name) {
+            @for (path, label) in tabs { a href=(url(path)) aria-current=[(path == tab).then_some("page")] { (label) } }
+            a href=(with_query(&v.url("/alerts"), &[("subject", &job.name)])) { (v.t("Alerts", "告警")) }
+        }
+    }
+}
+
+pub async fn page(v: View) -> Result<Response> {
+    let ns = v.open().await?;
+    let job = ns.job(&v.part("job")?).await?;
+    let (jobs, placement) = (ns.recent_jobs().await?, ns.placement().await?);
+    let (grid, why, graph) = tokio::join!(
+        if_in_time(Grid::read(&v, &ns, &job)),
+        if_in_time(why::explain(&v, &ns, &job.name)),
+        if_in_time(graph::draw(&v, &ns, &jobs, &job))
+    );
+    let content = html! {
+        (heading(&v, &job, ""))
+        div.columns.lopsided {
+            @if let Some(why) = why { (why) }
+            (timetable(&v, &job))
+        }
+        @match grid {
+            Some(grid) => (grid.draw()),
+            None => (parts::no_history(&v)),
+        }
+        div.columns.lopsided { @if let Some(graph) = graph { (graph) } (owners(&v, &job, &placement)) }
+    };
+    Ok(v.live_page(Section::Jobs, &job.name, content))
+}
+
+fn timetable(v: &View, job: &Job) -> Markup {
+    let spec = &job.spec;
+    let body = html! {
+        p.schedule {
+            b { (schedule::starts(v, spec)) }
+            @if let Some(text) = &spec.schedule {
+                small {
+                    code { (text) } " " (spec.zone())
+                    @if let Some(jitter) = spec.jitter { " · " (say!(v, "up to {jitter} later", "最多随机延后 {jitter}")) }
+                }
+            }
+        }
+        ul.list.tight {
+            @for fire in schedule::next_fires(spec, FIRES) {
+                li {
+                    span.wide { (v.full_time(fire)) " " small.inline { (v.format(fire, "%Z")) } }
+                    @if !job.control.current.enabled {
+                        span.quiet { (v.t("if enabled", "若已启用")) }
+                    } @else if spec.is_blacked_out(fire) {
+                        (parts::badge(State::Skipped, v.t("Blackout", "暂停时段")))
+                    } @else { span.quiet { (v.ago(fire)) } }
+                }
+            }
+        }
+    };
+    card(v.t("Schedule", "调度"), html! {}, body)
+}
+
+fn owners(v: &View, job: &Job, placement: &BTreeMap<Name, Page>) -> Markup {
+    let roster = &job.control.current.roster;
+    let shards_of = |page: &Page| {
+        let mut shards: Vec<u32> =
+            page.get(&job.name)?.iter().filter_map(|record_index| roster.shard(*record_index)).collect();
+        shards.sort_unstable();
+        Some(shards).filter(|shards| !shards.is_empty())
+    };
+    let owners: Vec<_> = placement.iter().filter_map(|(executor, page)| Some((executor, shards_of(page)?))).collect();
+    let ownerless = (roster.len() as usize).saturating_sub(owners.iter().map(|(_, shards)| shards.len()).sum());
+    let body = html! {
+        ul #owners .list {
+            @for (executor, shards) in owners.iter().take(OWNERS) {
+                li {
+                    a.name href=(v.executor_url(executor)) { (executor) }
+                    @let list = parts::shorten(&parts::ranges(shards), 120);
+                    span.wide.quiet { (say!(v, "shard {list}", "分片 {list}")) }
+                    span.number { (shards.len()) }
+                }
+            }
+            @if owners.len() > OWNERS {
+                @let more = owners.len() - OWNERS;
+                li.quiet { (say!(v, "and {more} more executors", "另有 {more} 个执行器")) }
+            }
+            @if ownerless > 0 || owners.is_empty() {
+                li { span.wide { (v.t("No executor", "未分配")) } span.number { (ownerless) } }
+            }
+        }
+    };
+    card(v.t("Where its shards are", "分片分配"), html! { small { (v.shards(roster.len())) } }, body)
+}

@@ -1,0 +1,270 @@
+//! These pages show lists of runs, and single runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::response::Response;
+use daphnis_engine::Job;
+use daphnis_http::Result;
+use daphnis_model::{
+    access::Role,
+    api::{AttemptRow, RunQuery, RunRow},
+    cause::Cause,
+    job::JobSpec,
+    name::Name,
+    run::{RunId, State},
+};
+use daphnis_service::{NamespaceHandle, StoredRun};
+use maud::{Markup, html};
+
+use crate::{
+    components::{
+        layout::Section,
+        parts,
+        parts::{ask, card},
+        timeline::Timeline,
+    },
+    pages::job,
+    request::view::{View, if_in_time, with_query},
+};
+
+const PAGE: usize = 50;
+
+/// Lists the runs of the job in the path. If the path names no job, lists the runs of the whole namespace.
+pub async fn list(v: View) -> Result<Response> {
+    let ns = v.open().await?;
+    let job = if v.path.contains_key("job") { Some(ns.job(&v.part("job")?).await?) } else { None };
+    let name = job.as_ref().map(|job| job.name.clone());
+    let runs = ns.runs(&RunQuery { job: name, limit: Some(PAGE as u32), cursor: v.query.optional("cursor")? }).await?;
+    let title = v.t("Runs", "运行记录");
+    let columns = [
+        v.t("State", "状态"),
+        if job.is_some() { v.t("Run", "运行") } else { v.t("Job", "作业") },
+        v.t("Due", "计划时间"),
+        v.t("Kind", "类型"),
+        v.t("Shards", "分片"),
+        v.t("Took", "耗时"),
+        v.t("Note", "说明"),
+    ];
+    let rows = html! {
+        @for run in &runs.rows {
+            tr {
+                td { (parts::state(&v, run.state)) }
+                td {
+                    a.name href=(v.run_url(&run.job, run.run)) { @if job.is_some() { (run.run) } @else { (run.job) } }
+                }
+                td { (v.time(run.run.at)) }
+                td.quiet { (v.kind(run.kind)) }
+                td { (parts::tally(&v, &run.shards)) }
+                td.number { (parts::took(&v, run.started_at, run.ended_at)) }
+                @let note = parts::run_note(&v, run);
+                td.wide { span.clip title=(note) { (note) } }
+            }
+        }
+    };
+    let content = html! {
+        @match &job {
+            Some(job) => (job::heading(&v, job, "/runs")),
+            None => (parts::heading(&[], html! { (title) }, html! {})),
+        }
+        section.card {
+            @if runs.rows.is_empty() {
+                @let advice = v.t("A run shows here as soon as it fires or is triggered.", "作业触发后，运行记录会立即显示在这里。");
+                (parts::empty(v.t("No runs yet", "还没有运行记录"), advice))
+            } @else { (parts::table(&columns, rows)) }
+            (parts::older(&v, runs.next.as_deref()))
+        }
+    };
+    Ok(v.live_page(if job.is_some() { Section::Jobs } else { Section::Runs }, title, content))
+}
+
+/// This type holds everything that the pages of one run show.
+pub struct Run {
+    pub job: Job,
+    pub past: StoredRun,
+    /// This is the revision of the job that the run used, if that revision is still known.
+    spec: Option<JobSpec>,
+}
+
+impl Run {
+    /// Reads the run. While the database is down, the inner `Err` holds a page from which the run can still be stopped.
+    pub async fn read(v: &View, ns: &NamespaceHandle) -> Result<std::result::Result<Self, Response>> {
+        let (job, run) = (ns.job(&v.part("job")?).await?, v.part::<RunId>("run")?);
+        let past = match if_in_time(async { Ok::<_, ()>(ns.run(&job, run).await) }).await {
+            Some(Ok(past)) => past,
+            Some(Err(error)) if !error.kind.is_server_fault() => return Err(error.into()),
+            _ => {
+                let shard = v.part("shard").ok();
+                let actions = orders(v, &job.name, run, shard, &[State::Running], "");
+                let content =
+                    html! { (parts::heading(&trail(v, &job.name), html! { (run) }, actions)) (parts::no_history(v)) };
+                return Ok(Err(v.live_page(Section::Jobs, &job.name, content)));
+            }
+        };
+        let spec = match job.definition(past.summary.revision) {
+            Some(spec) => Some(JobSpec::clone(spec)),
+            None => {
+                let revisions = ns.revisions(&job.name).await?;
+                revisions.into_iter().find(|then| then.revision == past.summary.revision).map(|then| then.spec)
+            }
+        };
+        Ok(Ok(Self { job, past, spec }))
+    }
+
+    pub fn shard_param(&self, shard: u32) -> Option<&str> {
+        self.spec.as_ref()?.shard_param(shard)
+    }
+}
+
+pub fn trail<'a>(v: &'a View, job: &'a Name) -> Vec<(&'a str, String)> {
+    vec![(v.t("Jobs", "作业"), v.url("/jobs")), (job, v.job_url(job, ""))]
+}
+
+/// Draws the buttons for the orders that make sense for shards in `states`.
+pub fn orders(v: &View, job: &Name, run: RunId, shard: Option<u32>, states: &[State], class: &str) -> Markup {
+    let (run, shard) = (run.to_string(), shard.map(|shard| shard.to_string()).unwrap_or_default());
+    let url = |path| with_query(&v.job_url(job, path), &[("run", &run), ("shards", &shard), ("back", v.here())]);
+    html! {
+        @if v.may(Role::Operator) {
+            @if states.iter().any(|state| state.is_final() && *state != State::Succeeded) {
+                (ask(&url("/rerun"), class, "rerun", v.t("Rerun", "重跑")))
+            }
+            @if states.iter().any(|state| !state.is_final()) {
+                (ask(&url("/force-stop"), &format!("danger {class}"), "stopped", v.t("Force-stop", "强制停止")))
+            }
+        }
+    }
+}
+
+pub async fn page(v: View) -> Result<Response> {
+    let run = match Run::read(&v, &v.open().await?).await? {
+        Ok(run) => run,
+        Err(page) => return Ok(page),
+    };
+    let (name, summary) = (&run.job.name, &run.past.summary);
+    let states: Vec<State> = summary.shards.keys().copied().collect();
+    let title = html! { (summary.run) (parts::state(&v, summary.state)) };
+    let note = parts::run_note(&v, summary);
+    let content = html! {
+        (parts::heading(&trail(&v, name), title, orders(&v, name, summary.run, None, &states, "")))
+        (facts(&v, summary))
+        @if summary.through.is_some() { p class={ "callout s-" (summary.state) } { (note) } }
+        (lanes(&v, &run))
+    };
+    Ok(v.live_page(Section::Jobs, &format!("{name} {}", summary.run), content))
+}
+
+fn facts(v: &View, run: &RunRow) -> Markup {
+    html! {
+        dl.facts.card {
+            div { dt { (v.t("Due", "计划时间")) } dd { (v.time(run.run.at)) } }
+            div { dt { (v.t("Kind", "类型")) } dd { (v.kind(run.kind)) } }
+            div { dt { (v.t("Took", "耗时")) } dd { (parts::took(v, run.started_at, run.ended_at)) } }
+            div { dt { (v.t("Shards", "分片")) } dd { (parts::tally(v, &run.shards)) } }
+            div {
+                dt { (v.t("Revision", "版本")) }
+                dd { a href=(v.job_url(&run.job, &format!("/revisions#revision-{}", run.revision))) { (run.revision) } }
+            }
+            @if let Some(param) = &run.param { div { dt { (v.t("Parameter", "参数")) } dd { code { (param) } } } }
+        }
+    }
+}
+
+/// A lane holds either all attempts of a shard, or the shard's attempts on one executor.
+struct Lane<'a> {
+    executor: Option<&'a Name>,
+    shard: u32,
+    state: State,
+    cause: Option<&'a Cause>,
+}
+
+fn lanes(v: &View, run: &Run) -> Markup {
+    let (name, past) = (&run.job.name, &run.past);
+    let mut attempts: BTreeMap<u32, Vec<&AttemptRow>> = BTreeMap::new();
+    past.attempts.iter().for_each(|attempt| attempts.entry(attempt.shard).or_default().push(attempt));
+    let attempts_of = |shard| attempts.get(&shard).map_or(&[][..], Vec::as_slice);
+    let (by_executor, only) = (v.query.get("by") == "executor", v.query.get("state").parse::<State>().ok());
+    let mut lanes = Vec::new();
+    for shard in past.shards.iter().filter(|shard| only.is_none_or(|only| only == shard.state)) {
+        let last: BTreeMap<&Name, State> =
+            attempts_of(shard.shard).iter().filter(|_| by_executor).map(|row| (&row.executor, row.state)).collect();
+        let lane = Lane { executor: None, shard: shard.shard, state: shard.state, cause: shard.cause.as_ref() };
+        lanes.extend(last.iter().map(|(name, state)| Lane {
+            executor: Some(name),
+            state: *state,
+            cause: None,
+            ..lane
+        }));
+        lanes.extend(last.is_empty().then_some(lane));
+    }
+    // If the lanes need several pages, the most urgent are sorted first, so that the first page shows what went wrong.
+    let is_long = lanes.len() > PAGE;
+    lanes.sort_by_key(|lane| (lane.executor, is_long.then(|| parts::urgency(lane.state)), lane.shard));
+    let (shown, pager) = parts::paged(v, &lanes, PAGE);
+    let timeline = Timeline::new(v, past);
+    let body = html! {
+        div.scroll { table #timeline .timeline.stacks {
+            thead { tr {
+                th { (v.t("Shard", "分片")) }
+                th { (v.t("State", "状态")) }
+                th { (v.t("Executor", "执行器")) }
+                th.wide { (timeline.axis()) }
+                th { span.unseen { (v.t("Actions", "操作")) } }
+            } }
+            tbody {
+                @for Lane { executor, shard, state, cause } in shown {
+                    @let (own, log) = (attempts_of(*shard), v.log_url(name, past.summary.run, *shard));
+                    tr id=[(!by_executor).then(|| format!("shard-{shard}"))] {
+                        td {
+                            a.name href=(log) { (shard) }
+                            @if let Some(param) = run.shard_param(*shard) {
+                                " " small.inline { (parts::shorten(param, 24)) }
+                            }
+                        }
+                        @let cause = cause.map(|cause| v.phrase(cause));
+                        td title=[&cause] { (parts::state(v, *state)) }
+                        td.route { @if let Some(executor) = executor { (route(v, &[executor])) } @else {
+                            (route(v, &own.iter().map(|attempt| &attempt.executor).collect::<Vec<_>>()))
+                        } }
+                        td.wide {
+                            (timeline.lane(own, *executor, *state, &log))
+                            @if let Some(cause) = cause { small.clip title=(cause) { (cause) } }
+                        }
+                        td { div.actions {
+                            @if executor.is_none() {
+                                (orders(v, name, past.summary.run, Some(*shard), &[*state], "small"))
+                            }
+                            a.button.small href=(log) { (v.t("Log", "日志")) }
+                        } }
+                    }
+                }
+            }
+        } }
+        footer.legend {
+            (parts::legend(v, past.attempts.iter().map(|attempt| attempt.state).collect::<BTreeSet<_>>()))
+            (timeline.legend())
+        }
+        (pager)
+    };
+    let mut states = vec![("", v.t("All", "全部"))];
+    states.extend(past.summary.shards.keys().map(|state| (state.as_str(), v.state(*state))));
+    let aside = html! {
+        div.actions {
+            @if states.len() > 2 || only.is_some() { (parts::segments(v, "state", &states)) }
+            (parts::segments(v, "by", &[("", v.t("By shard", "按分片")), ("executor", v.t("By executor", "按执行器"))]))
+        }
+    };
+    card(v.t("Timeline", "时间线"), aside, body)
+}
+
+/// Shows the last executors that a shard has run on.
+fn route(v: &View, executors: &[&Name]) -> Markup {
+    let mut executors = executors.to_vec();
+    executors.dedup();
+    html! {
+        @for (index, executor) in executors.iter().skip(executors.len().saturating_sub(3)).enumerate() {
+            @if index > 0 { " → " }
+            a href=(v.executor_url(executor)) { (executor) }
+        }
+        @if executors.is_empty() { "–" }
+    }
+}

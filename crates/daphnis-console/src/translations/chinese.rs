@@ -1,0 +1,317 @@
+//! Writes causes and explanations in Chinese. `daphnis_model::english` has the same sentences in English.
+//!
+//! Text that a job or the operating system wrote stays as it is.
+
+use daphnis_model::{
+    cause::{Cause, Consequence, Reason},
+    english::{English, NAMED_PROCESSES, Rendered},
+    explanation::{
+        Activity, AlertDetail, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses, WhichRun,
+    },
+    limits::WAITING_TRIGGERS,
+    name::Name,
+    sentence,
+    sentence::Sentence,
+};
+
+use crate::translations::preferences::Preferences;
+
+pub trait Chinese {
+    /// Returns the sentence in Chinese. `prefs` provides the names of states.
+    fn chinese(&self, prefs: &Preferences) -> Sentence;
+}
+
+impl Preferences {
+    /// Puts a value into words in the reader's language.
+    pub fn sentence(&self, value: &(impl English + Chinese)) -> Sentence {
+        if self.is_chinese { value.chinese(self) } else { value.english() }
+    }
+
+    pub fn phrase(&self, value: &(impl English + Chinese)) -> String {
+        self.sentence(value).to_string()
+    }
+}
+
+impl<T: Chinese> Chinese for Rendered<T> {
+    fn chinese(&self, prefs: &Preferences) -> Sentence {
+        self.value().map_or_else(|| sentence![&**self], |value| value.chinese(prefs))
+    }
+}
+
+impl<T: Chinese> Chinese for Option<T> {
+    fn chinese(&self, prefs: &Preferences) -> Sentence {
+        sentence![self.as_ref().map(|value| value.chinese(prefs))]
+    }
+}
+
+impl Chinese for Reason {
+    fn chinese(&self, _: &Preferences) -> Sentence {
+        match self {
+            Self::Message { text } | Self::CannotStart { problem: text } => sentence![text],
+            Self::ExitStatus { status } => sentence!["退出码 ", status],
+            Self::KilledBySignal { signal } => sentence!["被 ", signal, " 终止"],
+            Self::LeaseLost => sentence!["其执行器的租约已失效"],
+            Self::ExecutorVanished { executor } => sentence!["执行器 ", executor, " 失联"],
+            Self::ExecutorShutDown => sentence!["其执行器已关闭"],
+            Self::ExecutorLeft => sentence!["其执行器已退出"],
+            Self::ForceStopped => sentence!["已被强制停止"],
+            Self::StoppedBeforeStart => sentence!["启动前即被强制停止"],
+            Self::HookLost => sentence!["已被强制停止，但 post_force_stop 多次随执行器失联而丢失"],
+            Self::Replaced => sentence!["被之后的触发取代"],
+            Self::TimedOut { timeout } => sentence!["超过了 ", timeout, " 的超时时间"],
+            Self::Stalled { stall_timeout } => sentence!["已卡住：", stall_timeout, " 内没有任何动静"],
+            Self::Blackout => sentence!["处于暂停时段"],
+            Self::ShardBusy => sentence!["该分片正忙于另一次运行"],
+            Self::TooManyWaiting => sentence!["等待中的运行过多"],
+            Self::NoEligibleExecutor => sentence!["没有符合条件的执行器"],
+            Self::ExecutorHeldUp => sentence!["其执行器受阻，直至下一次触发到期"],
+            Self::NoOwner => sentence!["直至下一次触发到期，该分片都没有执行器"],
+            Self::TooLate { max_lateness, had_executor } => {
+                let problem = if *had_executor { "未能启动" } else { "没有符合条件的执行器" };
+                sentence!["在 max_lateness（", max_lateness, "）内", problem]
+            }
+            Self::WaitingForSlot => sentence!["正在等待槽位"],
+            Self::WaitingToRunHook => sentence!["正在等待执行器运行 post_force_stop"],
+            Self::UpstreamLate { jobs, within } => sentence![Sentence::join(jobs, "、"), " 未在 ", within, " 内成功"],
+            Self::TooManyOrders => {
+                sentence!["已有 ", WAITING_TRIGGERS, " 次运行在等待，达到上限；请稍后再试，或强制停止它们"]
+            }
+            Self::OrdersTooLarge => sentence!["该作业未完成的指令超过 512 KiB 上限；请稍后再试，或减少分片"],
+            Self::NoShards => sentence!["没有符合条件的执行器，因此该 `each_executor` 作业没有分片"],
+            Self::OnlyOutcomeKept => sentence!["长时间没有服务器接收历史，仅保留了结果"],
+            Self::StoreLost => sentence!["ZooKeeper 的数据已丢失，无法得知其结果"],
+        }
+    }
+}
+
+impl Chinese for Cause {
+    fn chinese(&self, prefs: &Preferences) -> Sentence {
+        let consequences = self.then.iter().map(|consequence| match consequence {
+            Consequence::Retry { number, after } => sentence!["；", after, " 后进行第 ", number, " 次重试"],
+            Consequence::TryingAnotherExecutor => sentence!["；改由其他执行器尝试"],
+            Consequence::FailoversSpent { max_failovers } => {
+                sentence!["，且 max_failovers（", max_failovers, "）已用尽"]
+            }
+            Consequence::HookNotRun => sentence!["；没有可用的执行器，post_force_stop 未运行"],
+            Consequence::Remark(remark) => sentence!["；", remark.chinese(prefs)],
+        });
+        sentence![self.reason.chinese(prefs), Sentence::join(consequences, "")]
+    }
+}
+
+impl Chinese for Fact {
+    fn chinese(&self, prefs: &Preferences) -> Sentence {
+        match self {
+            Self::Disabled => sentence!["作业已禁用。"],
+            Self::NoExecutor(why) => sentence!["没有执行器能运行它（", why.chinese(prefs), "）。"],
+            Self::ExecutorUnhealthy { executor, problem } => {
+                sentence!["执行器 ", executor, " 异常，不再接收任务：", problem, "。"]
+            }
+            Self::CannotStart { executor, problem, is_passed_over } => {
+                let effect =
+                    if *is_passed_over { "暂时不再使用" } else { "而主节点版本过旧，无法迁移" };
+                sentence!["执行器 ", executor, " 无法启动它，", effect, "：", problem, "。"]
+            }
+            Self::ToleranceNotInForce => sentence!["outage_tolerance 尚未生效，ZooKeeper 不可用时任务会被终止。"],
+            Self::Shards { count, activity, behind } => {
+                let behind = (*behind > 0).then(|| sentence!["，其后还有 ", behind, " 次运行在等待"]);
+                sentence![count, " 个分片", activity.chinese(prefs), behind, "。"]
+            }
+            Self::MoreShards { count } => sentence!["另有 ", count, " 个分片处于其他状态。"],
+            Self::Run { which, run, state, started_at } => {
+                let which = match which {
+                    WhichRun::Last => "最近一次运行 ",
+                    WhichRun::Asked => "当时的运行 ",
+                    WhichRun::BeforeAsked => "此前的运行 ",
+                };
+                let started = started_at.map(|at| sentence!["，开始于 ", at]);
+                sentence![which, run, " 的状态为", prefs.state(*state), started, "。"]
+            }
+            Self::ClockWasAhead { until } => {
+                sentence!["某个大幅超前的时钟已消耗了直至 ", until, " 的触发，它们不会重复。"]
+            }
+            Self::AwaitsUpstream { jobs, any, until } => {
+                let jobs = Sentence::join(jobs, if *any { " 或 " } else { " 和 " });
+                sentence!["正在等待 ", jobs, " 的全部分片成功", until.map(|at| sentence!["，截止 ", at]), "。"]
+            }
+            Self::NextFire { at } => sentence!["下次触发时间为 ", at, "。"],
+            Self::NextFireInBlackout { at } => sentence!["下次触发（", at, "）处于暂停时段，将被跳过。"],
+            Self::NoMoreFires => sentence!["调度不会再触发。"],
+            Self::OnDemand => sentence!["没有调度，仅在手动触发时运行。"],
+            Self::DidNotExist { at, created_at } => {
+                sentence!["作业在 ", at, " 尚不存在", created_at.map(|at| sentence!["，创建于 ", at]), "。"]
+            }
+            Self::HadNoSchedule { at, had_upstream } => {
+                sentence!["在 ", at, " 时没有调度，", if *had_upstream { "仅由上游作业触发。" } else { "仅手动触发。" }]
+            }
+            Self::NoFireWasDue { revision, at, next } => {
+                sentence![
+                    "版本 ",
+                    revision,
+                    " 在 ",
+                    at,
+                    " 没有触发",
+                    next.map(|next| sentence!["，下一次为 ", next]),
+                    "。"
+                ]
+            }
+            Self::WasDisabled { at, since } => sentence!["在 ", at, " 时处于禁用状态（自 ", since, " 起），不会补跑。"],
+            Self::HadNoHosts => sentence!["它在每个符合条件的执行器上运行，但一直没有这样的执行器。"],
+            Self::NoRecord { fire } => sentence![fire, " 的触发没有记录：仍在等待，或已超出保留期。"],
+            Self::HistoryGap(gap) => sentence!["请注意：", gap.chinese(prefs), "。"],
+        }
+    }
+}
+
+impl Chinese for Activity {
+    fn chinese(&self, prefs: &Preferences) -> Sentence {
+        match self {
+            Self::Held { run, obstacle } => sentence!["被 ", run, " 占用：", obstacle.chinese(prefs)],
+            Self::Running { run, executor } => sentence!["正在 ", executor, " 上执行 ", run],
+            Self::Stopping { run, executor } => sentence!["正在 ", executor, " 上停止 ", run],
+            Self::AwaitingHook { run } => sentence!["正在停止 ", run, "，等待执行器运行 post_force_stop"],
+            Self::AwaitingRetry { run, at } => sentence!["将于 ", at, " 重试 ", run],
+            Self::AwaitingExecutor { run } => sentence!["正在等待执行器来执行 ", run],
+            Self::AwaitingSlot { run } => sentence!["正在等待空闲槽位来执行 ", run],
+            Self::Queued { runs } => sentence!["有 ", runs, " 次运行在等待执行器"],
+            Self::InState { state, cause } => {
+                sentence![prefs.state(*state), cause.is_some().then_some("："), cause.chinese(prefs)]
+            }
+        }
+    }
+}
+
+impl Chinese for Obstacle {
+    fn chinese(&self, _: &Preferences) -> Sentence {
+        match self {
+            Self::Unkillable { executor, .. } => sentence![executor, " 上有进程无法终止"],
+            Self::OutOfReach { executor, until } => {
+                let until = until.map(|at| sentence!["（", at, "）"]);
+                sentence!["执行器 ", executor, " 失联，在 outage_tolerance 结束", until, "之前它可能仍在运行"]
+            }
+        }
+    }
+}
+
+impl Chinese for NextStep {
+    fn chinese(&self, prefs: &Preferences) -> Sentence {
+        let command = |start: &str, name: &Name| sentence!["daphnis ", start, " ", name.in_shell().to_string()];
+        match self {
+            // These are commands, which read the same in every language.
+            Self::Enable { .. } | Self::Trigger { .. } | Self::Rerun { .. } | Self::Backfill { .. } => self.english(),
+            Self::AskWhy { .. } | Self::ReadLogs { .. } | Self::FollowOrStop { .. } => self.english(),
+            Self::StartExecutor { namespace } => {
+                sentence!["请启动执行器：", command("executor --zookeeper HOSTS --namespace", namespace)]
+            }
+            Self::RepairExecutor => sentence!["请修复异常的执行器"],
+            Self::UndrainExecutor => sentence!["请恢复一个已排空的执行器，或启动带有所需标签的执行器"],
+            Self::AddLabels => sentence!["请启动带有这些标签的执行器（--label KEY=VALUE），或修改作业的 `placement`"],
+            Self::AddSlots => sentence!["请调高执行器的 --slots，或增加执行器"],
+            Self::Upgrade(old) => sentence!["请升级", old.chinese(prefs)],
+            Self::ChangeSchedule => sentence!["请修改 `schedule`，并用 daphnis next 检查"],
+            Self::RecreateJob => sentence!["请导出该作业，删除后重新应用"],
+            Self::KillAsRoot { then_declare_dead } => {
+                let declare =
+                    then_declare_dead.as_ref().map(|name| sentence!["，然后执行：", command("declare-dead", name)]);
+                sentence!["请以 root 身份终止该进程", declare]
+            }
+            Self::DeclareDead { executor } => sentence!["如确认该主机已宕机：", command("declare-dead", executor)],
+        }
+    }
+}
+
+impl Chinese for Note {
+    fn chinese(&self, prefs: &Preferences) -> Sentence {
+        match self {
+            Self::NoExecutor(why) => sentence!["当前没有执行器能运行它（", why.chinese(prefs), "）"],
+            Self::Held(obstacle) => sentence![obstacle.chinese(prefs), "；", obstacle.next_step().chinese(prefs)],
+        }
+    }
+}
+
+impl Chinese for Ineligibility {
+    fn chinese(&self, _: &Preferences) -> Sentence {
+        if self.0.is_empty() {
+            return sentence!["没有已连接的执行器"];
+        }
+        let groups = self.0.iter().map(|(exclusion, count)| match exclusion {
+            Exclusion::LacksLabel { key, values } => sentence![count, " 个缺少 ", key, "=", values.join("|")],
+            Exclusion::Unhealthy => sentence![count, " 个异常"],
+            Exclusion::Draining => sentence![count, " 个正在排空"],
+        });
+        sentence!["共 ", self.executors(), " 个执行器：", Sentence::join(groups, "，")]
+    }
+}
+
+impl Chinese for OldProcesses {
+    fn chinese(&self, _: &Preferences) -> Sentence {
+        let executors: Vec<String> = self.executors.iter().map(|name| format!("`{name}`")).collect();
+        let kinds =
+            [("执行器 ", &executors), ("服务器 ", &self.servers)].into_iter().filter(|(_, names)| !names.is_empty());
+        let lists = kinds.map(|(kind, names)| {
+            let more = (names.len() > NAMED_PROCESSES).then(|| sentence![" 等 ", names.len(), " 个"]);
+            sentence![kind, Sentence::join(names.iter().take(NAMED_PROCESSES), "、"), more]
+        });
+        Sentence::join(lists, " 和")
+    }
+}
+
+impl Chinese for Gap {
+    fn chinese(&self, _: &Preferences) -> Sentence {
+        let Self { executor, first_at, last_at, loss, .. } = self;
+        match last_at.zip(loss.as_ref()) {
+            Some((last_at, loss)) => {
+                sentence![executor, " 从 ", first_at, " 到 ", last_at, " 的历史有缺口（", loss, "）"]
+            }
+            None => sentence![executor, " 尚未提交自 ", first_at, " 以来的结果"],
+        }
+    }
+}
+
+impl Chinese for AlertDetail {
+    fn chinese(&self, prefs: &Preferences) -> Sentence {
+        match self {
+            Self::Text { text } => sentence![text],
+            Self::Run { cause } => cause.chinese(prefs),
+            Self::Shard { shard, executor, cause } => {
+                let on = executor.as_ref().map(|executor| sentence!["（", executor, "）"]);
+                sentence!["分片 ", shard, on, cause.is_some().then_some("："), cause.chinese(prefs)]
+            }
+            Self::Slow { shards, limit } => sentence![shards, " 个分片已运行超过 ", limit],
+            Self::Unplaced { ineligibility } => ineligibility.chinese(prefs),
+            Self::Unkillable { shard, executor } => {
+                sentence!["分片 ", shard, "：", executor, " 上有进程无法终止；在它退出之前，该分片不会启动其他任务"]
+            }
+            Self::CannotStart { executor, others, problem } => {
+                sentence![
+                    "在 ",
+                    executor,
+                    (*others > 0).then(|| sentence![" 及另外 ", others, " 个执行器"]),
+                    " 上：",
+                    problem
+                ]
+            }
+            Self::ExecutorLost => sentence!["已崩溃、冻结或与 ZooKeeper 断开"],
+            Self::JournalFull => sentence!["事件日志已满，其结果暂存于本机磁盘"],
+            Self::BacklogAbandoned => sentence!["它已失联；除非它恢复，否则其磁盘上的结果将丢失"],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use daphnis_model::{run::State, time::Span};
+
+    use super::*;
+
+    #[test]
+    fn a_cause_is_translated_and_a_jobs_own_words_are_not() {
+        let prefs = Preferences { is_chinese: true, ..Preferences::of(&Default::default()) };
+        let shards = |reason: Reason| {
+            let activity = Activity::InState { state: State::TimedOut, cause: Some(reason.into()) };
+            prefs.phrase(&Fact::Shards { count: 2, activity, behind: 0 })
+        };
+        assert_eq!(shards(Reason::TimedOut { timeout: Span(5000) }), "2 个分片超时：超过了 5s 的超时时间。");
+        assert_eq!(shards("exit status 3".into()), "2 个分片超时：exit status 3。");
+    }
+}

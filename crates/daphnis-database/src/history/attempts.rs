@@ -1,0 +1,156 @@
+//! Reads attempts. An attempt is one time that a shard ran something.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use daphnis_model::{
+    api::{AttemptQuery, AttemptRow},
+    cause::Cause,
+    logs::AttemptId,
+    name::{Name, Uid},
+    run::{RunId, State},
+    time::{WallTime, timestamp},
+};
+use serde::Deserialize;
+
+use crate::{
+    database::Database,
+    page::{Page, Paging},
+    sql::{filter::Filter, statement::params},
+};
+
+#[derive(Deserialize)]
+struct Row {
+    uid: Uid,
+    run: RunId,
+    shard: u32,
+    fence: u64,
+    #[serde(rename = "slot")]
+    record_index: u32,
+    job: Name,
+    number: u32,
+    stage: Option<Name>,
+    executor: Name,
+    state: State,
+    hook_only: u8,
+    exit_code: Option<i32>,
+    message: Option<Cause>,
+    started_at: WallTime,
+    ended_at: Option<WallTime>,
+    log_bytes: Option<u64>,
+    /// This is when the attempt's run began. Only listings fill it in.
+    #[serde(default)]
+    begun_at: WallTime,
+}
+
+/// A shard that is running, and when it began on its run.
+#[derive(Deserialize)]
+pub struct Busy {
+    pub job: Name,
+    pub run: RunId,
+    pub since: WallTime,
+}
+
+impl From<Row> for AttemptRow {
+    fn from(row: Row) -> Self {
+        Self {
+            id: AttemptId { job: row.uid, record_index: row.record_index, fence: row.fence },
+            job: row.job,
+            run: row.run,
+            shard: row.shard,
+            stage: row.stage,
+            attempt: row.number,
+            executor: row.executor,
+            state: row.state,
+            fence: row.fence,
+            hook_only: row.hook_only != 0,
+            exit_code: row.exit_code,
+            cause_code: row.message.as_ref().map(Cause::code),
+            message: row.message.map(Into::into),
+            started_at: timestamp(row.started_at),
+            ended_at: row.ended_at.map(timestamp),
+            log_bytes: row.log_bytes,
+        }
+    }
+}
+
+impl Database {
+    /// Lists attempts, newest first, by run and then by start. If `uid` is given, the attempts of earlier jobs with the
+    /// same name are left out.
+    pub async fn attempts(
+        &self,
+        namespace: &Name,
+        query: &AttemptQuery,
+        uid: Option<Uid>,
+        paging: &Paging,
+    ) -> Result<Page<AttemptRow>> {
+        const ORDER: &[&str] = &["begun_at", "started_at", "-shard", "fence", "uid"];
+        let key = paging.key::<(WallTime, WallTime, i64, u64, Uid)>()?;
+        let is_unfinished = query.state.is_some_and(|state| !state.is_final());
+        let mut filter = Filter::default()
+            .and("namespace =", Some(namespace))
+            .and("runs.job =", query.job.as_ref())
+            .and("uid =", uid)
+            .and("run =", query.run)
+            .and("shard =", query.shard)
+            .and("number =", query.attempt)
+            .and("state =", query.state)
+            .and("started_at <", query.older_than.map(|age| daphnis_clock::wall() - age.0));
+        filter.conditions.extend(is_unfinished.then(|| "ended_at IS NULL".into()));
+        // Runs are indexed by time and by job, but attempts are indexed only while they are unfinished. A cross join
+        // fixes which table is read first.
+        let tables = match query.run {
+            _ if is_unfinished => "attempts INDEXED BY attempts_unfinished CROSS JOIN runs".into(),
+            Some(_) => "attempts CROSS JOIN runs".into(),
+            None => format!("{} CROSS JOIN attempts", crate::history::runs::in_order(query.job.as_ref())),
+        };
+        let select = format!("SELECT attempts.*, begun_at FROM {tables} USING (namespace, run, uid)");
+        let key = key.map(|(begun, started, shard, fence, uid)| params![begun, started, shard, fence, uid]);
+        let (sql, values) = filter.below(ORDER, key).finish(&select, ORDER, paging);
+        let key = |row: &Row| (row.begun_at, row.started_at, -i64::from(row.shard), row.fence, row.uid);
+        Ok(paging.page(self.sql.query(sql, values).await?, key).map(Into::into))
+    }
+
+    /// Counts the attempts of the runs that began since `since`. Returns how many have ended, and how many of those did
+    /// not succeed.
+    pub async fn count_attempts(&self, namespace: &Name, job: &Name, since: WallTime) -> Result<(u64, u64)> {
+        #[derive(Deserialize)]
+        struct Counts {
+            ended: u64,
+            errors: u64,
+        }
+        let sql = "SELECT count(*) AS ended, count(*) FILTER (WHERE state <> 'succeeded') AS errors
+            FROM runs INDEXED BY runs_by_job CROSS JOIN attempts USING (namespace, run, uid)
+            WHERE namespace = ?1 AND runs.job = ?2 AND begun_at >= ?3 AND ended_at IS NOT NULL";
+        let counts = self.sql.query::<Counts>(sql, params![namespace, job, since]).await?.pop();
+        Ok(counts.map_or((0, 0), |counts| (counts.ended, counts.errors)))
+    }
+
+    /// Returns the running shards, and when each began its run. Earlier stages and retries count towards that time, but
+    /// attempts from before a rerun do not.
+    pub async fn busy_shards(&self, namespace: &Name) -> Result<Vec<Busy>> {
+        let sql = "SELECT runs.job, runs.run, coalesce((SELECT min(started_at) FROM attempts AS earlier
+                WHERE (namespace, run, uid, shard) = (runs.namespace, runs.run, runs.uid, attempts.shard)
+                AND started_at >= begun_at), started_at) AS since
+            FROM attempts INDEXED BY attempts_unfinished CROSS JOIN runs USING (namespace, run, uid)
+            WHERE namespace = ?1 AND ended_at IS NULL";
+        self.sql.query(sql, params![namespace]).await
+    }
+
+    pub(crate) async fn attempts_of_run(&self, namespace: &Name, uid: Uid, run: RunId) -> Result<Vec<AttemptRow>> {
+        let sql = "SELECT * FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3 ORDER BY shard, fence";
+        Ok(self.sql.query::<Row>(sql, params![namespace, uid, run]).await?.into_iter().map(Into::into).collect())
+    }
+
+    pub async fn running_by_executor(&self, namespace: &Name) -> Result<BTreeMap<Name, u32>> {
+        #[derive(Deserialize)]
+        struct Count {
+            executor: Name,
+            running: u32,
+        }
+        let sql = "SELECT executor, count(*) AS running FROM attempts INDEXED BY attempts_unfinished
+            WHERE namespace = ?1 AND ended_at IS NULL GROUP BY executor";
+        let counts: Vec<Count> = self.sql.query(sql, params![namespace]).await?;
+        Ok(counts.into_iter().map(|count| (count.executor, count.running)).collect())
+    }
+}

@@ -1,0 +1,114 @@
+//! A job's revisions, and when it was enabled.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use daphnis_engine::plan::Revision;
+use daphnis_model::{
+    cause::{Cause, Reason},
+    job::JobSpec,
+    name::{Name, Uid},
+    run::RunId,
+    time::WallTime,
+};
+use serde::Deserialize;
+
+use crate::{database::Database, sql::statement::params};
+
+/// A job as history last saw it.
+pub struct Remembered {
+    pub name: Name,
+    pub uid: Uid,
+    pub revision: u32,
+    /// The `enabled` field of this definition is filled in.
+    pub spec: JobSpec,
+}
+
+impl Database {
+    /// Returns the jobs that were never deleted. If two jobs had the same name, only the later one counts.
+    pub async fn remembered(&self, namespace: &Name) -> Result<Vec<Remembered>> {
+        #[derive(Deserialize)]
+        struct Row {
+            job: Name,
+            uid: Uid,
+            revision: u32,
+            spec: String,
+            state: Option<String>,
+        }
+        let sql = "SELECT job, uid, revision, spec, (SELECT state FROM switches
+                WHERE (namespace, uid) = (revisions.namespace, revisions.uid)
+                ORDER BY state = 'deleted' DESC, at DESC LIMIT 1) AS state
+            FROM revisions WHERE namespace = ?1 AND revision = (
+                SELECT max(revision) FROM revisions AS others WHERE (namespace, uid) = (revisions.namespace, revisions.uid))
+            ORDER BY at";
+        let rows: Vec<Row> = self.sql.query(sql, params![namespace]).await?;
+        let latest: BTreeMap<Name, Row> = rows.into_iter().map(|row| (row.job.clone(), row)).collect();
+        let kept = latest.into_values().filter(|row| row.state.as_deref() != Some("deleted"));
+        kept.map(|Row { job, uid, revision, spec, state }| {
+            let spec = JobSpec { enabled: Some(state.as_deref() == Some("enabled")), ..serde_json::from_str(&spec)? };
+            Ok(Remembered { name: job, uid, revision, spec })
+        })
+        .collect()
+    }
+
+    /// Marks as `lost` every shard and attempt of the job that was unfinished when the store was lost. Returns the
+    /// number of the job's last order and the time of its last run.
+    pub async fn mark_lost(&self, namespace: &Name, job: &Remembered, at: WallTime) -> Result<(u64, WallTime)> {
+        #[derive(Deserialize)]
+        struct Last {
+            ord: Option<u64>,
+            begun_at: Option<WallTime>,
+        }
+        const OF_JOB: &str = "FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
+            WHERE namespace = ?1 AND job = ?2 AND uid = ?3";
+        const SHARDS: &str = "UPDATE shards SET state = 'lost', at = ?4, cause = ?5
+            WHERE namespace = ?1 AND run = ?2 AND uid = ?3 AND state IN ('queued', 'running', 'stopping')";
+        const ATTEMPTS: &str = "UPDATE attempts SET state = 'lost', ended_at = ?4, message = ?5
+            WHERE namespace = ?1 AND run = ?2 AND uid = ?3 AND ended_at IS NULL";
+        let keys = || params![namespace, job.name, job.uid];
+        let sql = format!("SELECT DISTINCT run AS value {OF_JOB} AND state IN ('queued', 'running', 'stopping')");
+        let unfinished: Vec<RunId> = self.sql.values(&sql, keys()).await?;
+        let cause = Cause::from(Reason::StoreLost);
+        let updates = unfinished
+            .iter()
+            .flat_map(|run| [SHARDS, ATTEMPTS].map(|sql| (sql, params![namespace, run, job.uid, at, cause])));
+        self.sql.write(updates.collect()).await?;
+        let sql = format!("SELECT max(ord) AS ord, max(begun_at) AS begun_at {OF_JOB}");
+        let last = self.sql.query::<Last>(sql, keys()).await?.pop();
+        Ok(last.map_or((0, WallTime(0)), |last| (last.ord.unwrap_or(0), last.begun_at.unwrap_or_default())))
+    }
+
+    /// Returns when this database was created, but only if it missed the creation of the first job with this name.
+    pub async fn late_start(&self, namespace: &Name, job: &Name) -> Result<Option<WallTime>> {
+        let sql = "SELECT at AS value FROM identity
+            WHERE NOT EXISTS (SELECT 1 FROM revisions WHERE namespace = ?1 AND job = ?2 AND revision = 1)";
+        Ok(self.sql.values(sql, params![namespace, job]).await?.pop())
+    }
+
+    /// Returns the revisions of a job, oldest first.
+    pub async fn revisions(&self, namespace: &Name, uid: Uid) -> Result<Vec<Revision>> {
+        #[derive(Deserialize)]
+        struct Row {
+            revision: u32,
+            at: WallTime,
+            spec: String,
+        }
+        let sql = "SELECT * FROM revisions WHERE namespace = ?1 AND uid = ?2 ORDER BY revision";
+        let rows: Vec<Row> = self.sql.query(sql, params![namespace, uid]).await?;
+        rows.into_iter()
+            .map(|row| Ok(Revision { number: row.revision, at: row.at, spec: serde_json::from_str(&row.spec)? }))
+            .collect()
+    }
+
+    /// If the job was in the disabled state at `at`, returns when it was disabled.
+    pub async fn disabled_since(&self, namespace: &Name, uid: Uid, at: WallTime) -> Result<Option<WallTime>> {
+        #[derive(Deserialize)]
+        struct Row {
+            at: WallTime,
+            state: String,
+        }
+        let sql = "SELECT * FROM switches WHERE namespace = ?1 AND uid = ?2 AND at < ?3 ORDER BY at DESC LIMIT 1";
+        let last = self.sql.query::<Row>(sql, params![namespace, uid, at]).await?.pop();
+        Ok(last.filter(|switch| switch.state != "enabled").map(|switch| switch.at))
+    }
+}

@@ -1,0 +1,293 @@
+//! Reads runs. The state of each run is worked out from its shards.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use daphnis_engine::plan::{LastAttempt, PastRun, PastShard, backfill::Successes};
+use daphnis_model::{
+    Blob,
+    api::{AttemptRow, RunDetail, RunRow, ShardRow},
+    cause::Cause,
+    name::{Name, Uid},
+    run::{RunId, RunKind, State},
+    time::{SECOND, WallTime, timestamp},
+};
+use serde::Deserialize;
+
+use crate::{
+    database::Database,
+    page::{Page, Paging},
+    sql::{filter::Filter, statement::params},
+};
+
+#[derive(Deserialize)]
+struct Run {
+    uid: Uid,
+    run: RunId,
+    job: Name,
+    begun_at: WallTime,
+    revision: u32,
+    shards: u32,
+    participants: Option<u32>,
+    param: Option<String>,
+}
+
+/// A group stands for the shards of one run that are in the same state.
+#[derive(Deserialize)]
+struct Group {
+    state: State,
+    shards: u32,
+    cause: Option<Cause>,
+    at: WallTime,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct StoredShard {
+    pub shard: u32,
+    pub state: State,
+    pub cause: Option<Cause>,
+    pub stage: Option<Name>,
+    pub checkpoint: Option<Blob>,
+    at: WallTime,
+}
+
+pub struct StoredRun {
+    pub summary: RunRow,
+    /// The number of shards that the job had.
+    pub shard_count: u32,
+    /// These are the shards that take part in the run, sorted by number.
+    pub shards: Vec<StoredShard>,
+    /// The attempts are sorted oldest first.
+    pub attempts: Vec<AttemptRow>,
+}
+
+impl Database {
+    /// Lists runs, newest first. If `uid` is given, the runs of earlier jobs with the same name are left out.
+    pub async fn runs(
+        &self,
+        namespace: &Name,
+        job: Option<&Name>,
+        uid: Option<Uid>,
+        paging: &Paging,
+    ) -> Result<Page<RunRow>> {
+        const ORDER: &[&str] = &["begun_at", "run", "uid"];
+        let key = paging.key::<(WallTime, RunId, Uid)>()?.map(|(at, run, uid)| params![at, run, uid]);
+        let filter = Filter::default().and("namespace =", Some(namespace)).and("job =", job).and("uid =", uid);
+        let (sql, values) = filter.below(ORDER, key).finish(&format!("SELECT * FROM {}", in_order(job)), ORDER, paging);
+        let page = paging.page(self.sql.query::<Run>(sql, values).await?, |run| (run.begun_at, run.run, run.uid));
+        let mut rows = Vec::new();
+        for run in &page.rows {
+            rows.push(self.summarise(namespace, run).await?);
+        }
+        Ok(Page { rows, next: page.next })
+    }
+
+    /// Returns whether a whole run has succeeded, on every shard, after `run` went wrong at `at`.
+    pub async fn has_recovered(&self, namespace: &Name, job: &Name, run: Option<RunId>, at: WallTime) -> Result<bool> {
+        let sql = "SELECT run AS value FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND participants IS NULL
+            AND begun_at >= coalesce((SELECT min(begun_at + 0) FROM runs WHERE namespace = ?1 AND run = ?3 AND job || '' = ?2), 0)
+            AND runs.shards = (SELECT count(*) FROM shards
+                WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid) AND state = 'succeeded')
+            AND ?4 <= (SELECT max(at) FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid))
+            ORDER BY begun_at DESC LIMIT 1";
+        Ok(!self.sql.values::<RunId>(sql, params![namespace, job, run, at]).await?.is_empty())
+    }
+
+    /// Returns when the first backfill that may cover a fire in the range was ordered.
+    pub async fn first_backfill(
+        &self,
+        namespace: &Name,
+        job: &Name,
+        from: WallTime,
+        to: WallTime,
+    ) -> Result<Option<WallTime>> {
+        let sql = "SELECT begun_at AS value FROM runs INDEXED BY runs_by_job
+            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run < ?4 AND run LIKE '%-b%' ORDER BY begun_at LIMIT 1";
+        Ok(self.sql.values(sql, params![namespace, job, from, RunId::fire(to + SECOND)]).await?.pop())
+    }
+
+    pub async fn queued_shards(&self, namespace: &Name) -> Result<u64> {
+        let sql =
+            "SELECT count(*) AS value FROM shards INDEXED BY shards_queued WHERE namespace = ?1 AND state = 'queued'";
+        Ok(self.sql.values(sql, params![namespace]).await?.pop().unwrap_or(0))
+    }
+
+    pub async fn last_run_before(
+        &self,
+        namespace: &Name,
+        job: &Name,
+        uid: Uid,
+        time: WallTime,
+    ) -> Result<Option<RunId>> {
+        let sql = "SELECT * FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND uid = ?3 AND begun_at <= ?4
+            ORDER BY begun_at DESC LIMIT 1";
+        Ok(self.sql.query::<Run>(sql, params![namespace, job, uid, time]).await?.pop().map(|run| run.run))
+    }
+
+    /// Returns one run, even if history knows the run only as part of a stretch.
+    pub async fn run(&self, namespace: &Name, uid: Uid, id: RunId) -> Result<Option<StoredRun>> {
+        let sql = "SELECT * FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = coalesce(
+            (SELECT run FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = ?3),
+            (SELECT run FROM stretches WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at <= ?5 LIMIT 1))";
+        let Some(run) = self.sql.query::<Run>(sql, params![namespace, uid, id, id.number, id.at]).await?.pop() else {
+            return Ok(None);
+        };
+        let run = Run { run: id, ..run };
+        let sql = format!("SELECT * FROM ({SHARDS_OF_RUN}) AS shards");
+        let known: Vec<StoredShard> = self.sql.query(sql, params![namespace, uid, id, id.number, id.at]).await?;
+        let mut shards: BTreeMap<u32, StoredShard> = known.into_iter().map(|shard| (shard.shard, shard)).collect();
+        for shard in (0..run.shards).filter(|_| run.participants.is_none()) {
+            let unheard =
+                StoredShard { shard, state: State::Queued, cause: None, stage: None, checkpoint: None, at: id.at };
+            shards.entry(shard).or_insert(unheard);
+        }
+        let mut summary = self.summarise(namespace, &run).await?;
+        // New events may reach history between the queries. The summary is built from the shards that were just read,
+        // so that the two agree.
+        let groups = shards.values().map(|shard| Group {
+            state: shard.state,
+            shards: 1,
+            cause: shard.cause.clone(),
+            at: shard.at,
+        });
+        set_states(&mut summary, &run, &groups.collect::<Vec<_>>());
+        let attempts = self.attempts_of_run(namespace, uid, id).await?;
+        Ok(Some(StoredRun { summary, shard_count: run.shards, shards: shards.into_values().collect(), attempts }))
+    }
+
+    async fn summarise(&self, namespace: &Name, run: &Run) -> Result<RunRow> {
+        #[derive(Deserialize)]
+        struct Extra {
+            started_at: Option<WallTime>,
+            stretched: u32,
+            fires: Option<u64>,
+            through: Option<WallTime>,
+        }
+        let keys = || params![namespace, run.uid, run.run, run.run.number, run.run.at];
+        let sql = format!(
+            "SELECT state, count(*) AS shards, min(cause) AS cause, max(at) AS at FROM ({SHARDS_OF_RUN}) AS shards GROUP BY state"
+        );
+        let groups: Vec<Group> = self.sql.query(sql, keys()).await?;
+        let sql = "SELECT (SELECT min(started_at) FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3) AS started_at,
+                count(*) AS stretched, min(fires) AS fires, min(last_at) AS through
+            FROM stretches WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at = ?5";
+        let extra = self.sql.query::<Extra>(sql, keys()).await?.pop();
+        let started_at = extra.as_ref().and_then(|extra| extra.started_at);
+        let stretch =
+            extra.filter(|extra| started_at.is_none() && extra.stretched == run.participants.unwrap_or(run.shards));
+        let mut row = RunRow {
+            job: run.job.clone(),
+            run: run.run,
+            kind: run.run.kind,
+            state: State::Queued,
+            scheduled_at: timestamp(run.run.at),
+            revision: run.revision,
+            param: run.param.clone(),
+            shards: BTreeMap::new(),
+            fires: stretch.as_ref().and_then(|stretch| stretch.fires).unwrap_or(1),
+            through: stretch.and_then(|stretch| stretch.through).map(timestamp),
+            cause: None,
+            cause_code: None,
+            started_at: started_at.map(timestamp),
+            ended_at: None,
+        };
+        set_states(&mut row, run, &groups);
+        Ok(row)
+    }
+
+    /// Returns the successes of the fires from `from` to `to`, whether on schedule or in a backfill. They are keyed by
+    /// the time of the fire and the number of shards that the job then had. A deleted job of the same name counts too.
+    pub async fn successes(&self, namespace: &Name, job: &Name, from: WallTime, to: WallTime) -> Result<Successes> {
+        #[derive(Deserialize)]
+        struct Row {
+            run: RunId,
+            succeeded: String,
+            shards: u32,
+        }
+        let sql = "SELECT run, string_agg(CAST(shard AS TEXT), ',') AS succeeded, max(runs.shards) AS shards
+            FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
+            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run >= ?4 AND run < ?5
+                AND state = 'succeeded' GROUP BY begun_at, run, uid";
+        let rows: Vec<Row> =
+            self.sql.query(sql, params![namespace, job, from, RunId::fire(from), RunId::fire(to + SECOND)]).await?;
+        let mut successes: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
+        for row in rows.into_iter().filter(|row| matches!(row.run.kind, RunKind::Scheduled | RunKind::Backfill)) {
+            let shards = row.succeeded.split(',').filter_map(|shard| shard.parse::<u32>().ok());
+            successes.entry((row.run.at, row.shards)).or_default().extend(shards);
+        }
+        Ok(successes)
+    }
+}
+
+/// Returns the table of runs, with the index that reads it in order of time.
+pub(crate) fn in_order(job: Option<&Name>) -> &'static str {
+    if job.is_some() { "runs INDEXED BY runs_by_job" } else { "runs INDEXED BY runs_by_time" }
+}
+
+/// This query takes each shard's own row. For a shard without one, it takes the stretch that covers the run.
+pub(crate) const SHARDS_OF_RUN: &str = "
+    SELECT shard, state, cause, stage, checkpoint, at FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3
+    UNION ALL
+    SELECT shard, state, cause, NULL, NULL, at FROM stretches
+    WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at <= ?5 AND NOT EXISTS (
+        SELECT 1 FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = stretches.shard)";
+
+fn set_states(row: &mut RunRow, run: &Run, groups: &[Group]) {
+    row.shards.clear();
+    for group in groups {
+        *row.shards.entry(group.state).or_default() += group.shards;
+    }
+    let unheard = run.participants.unwrap_or(run.shards).saturating_sub(row.shards.values().sum());
+    if unheard > 0 {
+        *row.shards.entry(State::Queued).or_default() += unheard;
+    }
+    row.state = State::of_run(row.shards.keys().copied());
+    let cause = groups.iter().filter(|group| group.state == row.state).find_map(|group| group.cause.clone());
+    (row.cause_code, row.cause) = (cause.as_ref().map(Cause::code), cause.map(Into::into));
+    row.ended_at = groups.iter().map(|group| group.at).max().filter(|_| row.state.is_final()).map(timestamp);
+}
+
+impl StoredRun {
+    /// Returns the run in the form that the engine's plans need.
+    pub fn to_past(&self) -> PastRun {
+        let latest: BTreeMap<u32, &AttemptRow> = self.attempts.iter().map(|attempt| (attempt.shard, attempt)).collect();
+        let shards =
+            self.shards.iter().cloned().map(|StoredShard { shard, state, cause, stage, checkpoint, .. }| {
+                let last_attempt = latest.get(&shard).map(|attempt| LastAttempt {
+                    executor: attempt.executor.clone(),
+                    stage: attempt.stage.clone(),
+                    number: attempt.attempt,
+                });
+                PastShard { shard, state, cause, stage, checkpoint, last_attempt }
+            });
+        PastRun {
+            id: self.summary.run,
+            revision: self.summary.revision,
+            shard_count: self.shard_count,
+            param: self.summary.param.clone(),
+            started_at: self.summary.started_at.map(WallTime::from),
+            shards: shards.collect(),
+        }
+    }
+
+    pub fn detail(self) -> RunDetail {
+        let latest: BTreeMap<u32, &AttemptRow> = self.attempts.iter().map(|attempt| (attempt.shard, attempt)).collect();
+        let shard_states = self.shards.into_iter().map(|StoredShard { shard, state, cause, stage, at, .. }| {
+            let attempt = latest.get(&shard);
+            ShardRow {
+                shard,
+                state,
+                cause_code: cause.as_ref().map(Cause::code),
+                cause: cause.map(Into::into),
+                stage,
+                attempt: attempt.map(|attempt| attempt.attempt),
+                executor: attempt.map(|attempt| attempt.executor.clone()),
+                started_at: attempt.map(|attempt| attempt.started_at),
+                ended_at: state
+                    .is_final()
+                    .then(|| attempt.and_then(|attempt| attempt.ended_at).unwrap_or(timestamp(at))),
+            }
+        });
+        RunDetail { summary: self.summary, shard_states: shard_states.collect() }
+    }
+}

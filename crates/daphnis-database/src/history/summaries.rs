@@ -1,0 +1,135 @@
+//! These summaries are cheap enough for the console to request them every second.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use daphnis_engine::alerts::Incident;
+use daphnis_model::{
+    logs::AttemptId,
+    name::{Name, Uid},
+    run::{RunId, State},
+    time::{Millis, WallTime},
+};
+use serde::Deserialize;
+
+use crate::{
+    database::Database,
+    history::{activity::Activity, runs::SHARDS_OF_RUN},
+    sql::statement::params,
+};
+
+const MOST_INCIDENTS: u32 = 5000;
+
+/// An attempt that has not ended.
+#[derive(Deserialize)]
+pub struct UnfinishedAttempt {
+    pub job: Name,
+    pub run: RunId,
+    pub shard: u32,
+    pub stage: Option<Name>,
+    pub executor: Name,
+    pub state: State,
+    pub started_at: WallTime,
+}
+
+impl Database {
+    /// Returns the activity in each step, keyed by the number of steps since `from`. Steps with no activity are left
+    /// out.
+    pub async fn activity(&self, namespace: &Name, from: WallTime, step: Millis) -> Result<BTreeMap<i64, Activity>> {
+        #[derive(Deserialize)]
+        struct Row {
+            step: i64,
+            #[serde(flatten)]
+            activity: Activity,
+        }
+        let sql = "SELECT (at - ?2) / ?3 AS step, CAST(sum(succeeded) AS BIGINT) AS succeeded,
+                CAST(sum(troubled) AS BIGINT) AS troubled, CAST(sum(other) AS BIGINT) AS other,
+                CAST(sum(starts) AS BIGINT) AS starts, CAST(sum(total_lateness) AS BIGINT) AS total_lateness,
+                max(worst_lateness) AS worst_lateness
+            FROM activity WHERE namespace = ?1 AND at >= ?2 GROUP BY 1";
+        let rows: Vec<Row> = self.sql.query(sql, params![namespace, from, step]).await?;
+        Ok(rows.into_iter().map(|row| (row.step, row.activity)).collect())
+    }
+
+    /// Returns the incidents about failures that were open at some time since `from`.
+    pub async fn failures_since(&self, namespace: &Name, from: WallTime) -> Result<Vec<Incident>> {
+        let sql =
+            "SELECT incident AS value FROM alerts WHERE namespace = ?1 AND event IN ('failed', 'timed_out', 'lost')
+            AND (resolved_at IS NULL OR resolved_at >= ?2) ORDER BY first_at DESC LIMIT ?3";
+        let texts: Vec<String> = self.sql.values(sql, params![namespace, from, MOST_INCIDENTS]).await?;
+        texts.iter().map(|text| Ok(serde_json::from_str(text)?)).collect()
+    }
+
+    /// Returns the states of a job's last runs, oldest first.
+    pub async fn outcomes(&self, namespace: &Name, job: &Name, uid: Uid, limit: u32) -> Result<Vec<(RunId, State)>> {
+        #[derive(Deserialize)]
+        struct Row {
+            run: RunId,
+            expected: u32,
+            state: Option<State>,
+            heard: u32,
+        }
+        let sql = "SELECT last.run, expected, state, count(state) AS heard
+            FROM (SELECT run, begun_at, coalesce(participants, shards) AS expected FROM runs INDEXED BY runs_by_job
+                WHERE namespace = ?1 AND job = ?2 AND uid = ?3 ORDER BY begun_at DESC LIMIT ?4) AS last
+            LEFT JOIN shards ON namespace = ?1 AND shards.run = last.run AND uid = ?3
+            GROUP BY begun_at, last.run, expected, state ORDER BY begun_at, last.run";
+        let rows: Vec<Row> = self.sql.query(sql, params![namespace, job, uid, limit]).await?;
+        let mut outcomes = Vec::new();
+        for groups in rows.chunk_by(|a, b| a.run == b.run) {
+            let Row { run, expected, .. } = groups[0];
+            let mut states: Vec<State> = groups.iter().filter_map(|group| group.state).collect();
+            // A shard without a row is either covered by a stretch, or has not been reported to history yet.
+            if groups.iter().map(|group| group.heard).sum::<u32>() < expected {
+                states = self.shard_states(namespace, uid, run).await?.into_values().collect();
+                states.extend((states.len() < expected as usize).then_some(State::Queued));
+            }
+            outcomes.push((run, State::of_run(states)));
+        }
+        Ok(outcomes)
+    }
+
+    /// Returns the state of each shard of the run that has been reported to history.
+    pub async fn shard_states(&self, namespace: &Name, uid: Uid, run: RunId) -> Result<BTreeMap<u32, State>> {
+        #[derive(Deserialize)]
+        struct Group {
+            state: State,
+            numbers: String,
+        }
+        let sql = format!(
+            "SELECT state, string_agg(CAST(shard AS TEXT), ',') AS numbers
+            FROM ({SHARDS_OF_RUN}) AS shards GROUP BY state"
+        );
+        let groups: Vec<Group> = self.sql.query(sql, params![namespace, uid, run, run.number, run.at]).await?;
+        let shards = groups
+            .iter()
+            .flat_map(|group| group.numbers.split(',').filter_map(|number| Some((number.parse().ok()?, group.state))));
+        Ok(shards.collect())
+    }
+
+    /// Returns the attempts that have not ended, oldest first.
+    pub async fn unfinished_attempts(
+        &self,
+        namespace: &Name,
+        executor: Option<&Name>,
+        limit: u32,
+    ) -> Result<Vec<UnfinishedAttempt>> {
+        let sql =
+            "SELECT job, run, shard, stage, executor, state, started_at FROM attempts INDEXED BY attempts_unfinished
+            WHERE namespace = ?1 AND ended_at IS NULL AND executor = coalesce(?2, executor)
+            ORDER BY started_at LIMIT ?3";
+        self.sql.query(sql, params![namespace, executor, limit]).await
+    }
+
+    /// Returns the offset to read from in order to get at least the last `bytes` of a log.
+    pub async fn log_tail_offset(&self, namespace: &Name, id: AttemptId, bytes: u64) -> Result<u64> {
+        const OF_LOG: &str = "FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4";
+        let sql = format!("SELECT max(start) AS value {OF_LOG} AND start <= (SELECT max(start) {OF_LOG}) - ?5");
+        Ok(self
+            .sql
+            .values(&sql, params![namespace, id.job, id.record_index, id.fence, bytes])
+            .await?
+            .pop()
+            .unwrap_or(0))
+    }
+}

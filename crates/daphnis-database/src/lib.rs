@@ -1,0 +1,35 @@
+//! What a server keeps in SQL: the history of jobs, accounts, and alerts.
+//!
+//! The store is the only truth about the present. Jobs keep running, and can be stopped, while the database is down.
+
+mod accounts {
+    pub mod audit;
+    mod namespaces;
+    pub mod sessions;
+    mod tokens;
+}
+mod alerts {
+    mod channels;
+    pub mod deliveries;
+    pub mod incidents;
+}
+mod database;
+mod history {
+    pub mod activity;
+    mod attempts;
+    pub mod fleet;
+    mod ingest;
+    mod jobs;
+    mod logs;
+    pub mod retention;
+    pub mod runs;
+    pub mod summaries;
+}
+mod page;
+mod sql;
+
+pub use accounts::sessions::SignIn;
+pub use alerts::{deliveries::Delivery, incidents::AlertChanges};
+pub use database::Database;
+pub use history::{activity::Activity, retention::Retention, runs::StoredRun, summaries::UnfinishedAttempt};
+pub use page::{Page, Paging, PagingError};

@@ -1,0 +1,10 @@
+//! This thin layer over SQL takes statements with numbered parameters, and returns rows as structs.
+//!
+//! Statements are written for SQLite, in the part of it that [`postgres`] can translate.
+
+pub mod backend;
+pub mod filter;
+mod migrations;
+mod postgres;
+mod sqlite;
+pub mod statement;

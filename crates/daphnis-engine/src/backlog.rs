@@ -1,0 +1,71 @@
+//! The runs that one shard has yet to finish.
+//!
+//! They are in four places: the run that the shard is working on, the runs that wait in its record, the triggers that
+//! it has not consumed, and the fires that it has not consumed.
+
+use daphnis_model::{
+    job::JobSpec,
+    record::{Record, Waiting},
+    run::RunId,
+    time::WallTime,
+};
+
+use crate::Job;
+
+#[derive(Clone, Copy)]
+pub struct Backlog<'a> {
+    pub job: &'a Job,
+    pub record_index: u32,
+    pub record: &'a Record,
+}
+
+impl<'a> Backlog<'a> {
+    /// Returns the backlog of each shard. `records` starts at record index 0.
+    pub fn of_all(job: &'a Job, records: impl IntoIterator<Item = &'a Record>) -> impl Iterator<Item = Self> {
+        (0..).zip(records).map(move |(record_index, record)| Self { job, record_index, record })
+    }
+
+    /// Returns every unfinished run, except the fires that the shard has not consumed, which have no end.
+    pub fn runs(self) -> impl Iterator<Item = Waiting> {
+        let work = self.record.work.iter().map(|work| Waiting::range(work.run, work.run.at, work.source));
+        work.chain(self.queued())
+    }
+
+    /// Returns the runs that come after the one that the shard is working on.
+    fn queued(self) -> impl Iterator<Item = Waiting> {
+        let triggers = self.job.control.triggers.iter().filter(move |trigger| {
+            trigger.order > self.record.last_trigger && trigger.shard(self.record_index).is_some()
+        });
+        let triggers = triggers.map(|trigger| Waiting::range(trigger.run, trigger.last, trigger.source()));
+        self.record.waiting.iter().copied().chain(triggers)
+    }
+
+    pub fn count_queued(self) -> u64 {
+        let count = |runs: Waiting| self.job.origin(runs.first, runs.source).spec.count_fires(runs.first.at, runs.last);
+        self.queued().map(|runs| count(runs).max(1)).sum()
+    }
+
+    /// Returns the first fire from `from` to `through` that the shard has not consumed.
+    pub fn unconsumed_fire(self, from: WallTime, through: WallTime) -> Option<RunId> {
+        let (fire, _) = self.job.next_fire(self.record_index, self.record.fire.max(from - 1))?;
+        (fire <= through).then(|| RunId::fire(fire))
+    }
+
+    /// Returns the number that the shard has in these runs.
+    pub fn shard_in(self, runs: &Waiting) -> u32 {
+        self.job.origin(runs.first, runs.source).shard(self.record_index)
+    }
+}
+
+/// Returns the runs of `waiting` up to and including `through`, and those after it.
+pub(crate) fn split(spec: &JobSpec, waiting: Waiting, through: WallTime) -> (Option<Waiting>, Option<Waiting>) {
+    if through < waiting.first.at {
+        return (None, Some(waiting));
+    }
+    if through >= waiting.last {
+        return (Some(waiting), None);
+    }
+    let last = spec.last_fire(waiting.first.at, through).unwrap_or(waiting.first.at);
+    let rest = spec.next_fire(last).filter(|next| *next <= waiting.last);
+    (Some(Waiting { last, ..waiting }), rest.map(|next| Waiting { first: waiting.first.at(next), ..waiting }))
+}

@@ -1,0 +1,14 @@
+//! What a server does for each command, decided from what it has read.
+//!
+//! A caller reads, plans, and then stores the [`Edit`](crate::edit::Edit). If that write is in conflict, it reads the
+//! job again and repeats the last step, so each function that takes an edit checks again what could have changed.
+
+pub mod apply;
+pub mod backfill;
+mod past;
+pub mod rerun;
+pub mod stop;
+pub mod trigger;
+pub mod why;
+
+pub use past::{LastAttempt, PastRun, PastShard, Revision};

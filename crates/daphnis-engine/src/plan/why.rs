@@ -1,0 +1,241 @@
+//! Finds out why a job is not running, or did not run, and what a person can do about it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use daphnis_model::{
+    explanation::{Activity, Exclusion, Fact, Gap, NextStep, Note, Obstacle, OldProcesses, WhichRun},
+    level::Level,
+    name::Name,
+    record::Attempt,
+    run::State,
+    time::{MINUTE, WallTime},
+};
+
+use super::{PastRun, Revision};
+use crate::{Job, Refusal, backlog::Backlog, clock::TRUSTED_LEAD, downstream, eligibility::Fleet, reconcile::Snapshot};
+
+/// An answer lists this many groups of shards, executors or gaps, and no more.
+const LISTED: usize = 8;
+const LISTED_NOTES: usize = 4;
+
+pub type Finding = (Fact, Option<NextStep>);
+
+pub struct Present<'a> {
+    pub job: &'a Job,
+    pub namespace: &'a Name,
+    pub fleet: &'a Fleet,
+    pub snapshot: &'a Snapshot,
+    pub last_run: Option<&'a PastRun>,
+    /// These processes keep a default of the job from taking effect.
+    pub old_processes: Option<OldProcesses>,
+    pub now: WallTime,
+}
+
+pub fn now(Present { job, namespace, fleet, snapshot, last_run, old_processes, now }: Present<'_>) -> Vec<Finding> {
+    let (is_enabled, mut findings) = (job.control.current.enabled, Vec::new());
+    findings.extend((!is_enabled).then(|| (Fact::Disabled, Some(NextStep::Enable { job: job.name.clone() }))));
+    let unplaced = fleet.why_none_is_eligible(&job.spec.placement);
+    if let Some(why) = &unplaced {
+        let step = match why.executors() {
+            0 => NextStep::StartExecutor { namespace: namespace.clone() },
+            _ if why.has(&Exclusion::Unhealthy) => NextStep::RepairExecutor,
+            _ if why.has(&Exclusion::Draining) => NextStep::UndrainExecutor,
+            _ => NextStep::AddLabels,
+        };
+        findings.push((Fact::NoExecutor(why.clone()), Some(step)));
+    }
+    findings.extend(executor_trouble(job, fleet).take(LISTED));
+    findings.extend(old_processes.map(|old| (Fact::ToleranceNotInForce, Some(NextStep::Upgrade(old)))));
+    let in_progress =
+        group(snapshot.backlogs(job).filter_map(|backlog| activity(backlog, fleet, unplaced.is_some(), now)));
+    match last_run {
+        Some(last) if in_progress.is_empty() => findings.extend(outcome(job, WhichRun::Last, last)),
+        _ => findings.extend(in_progress),
+    }
+    let consumed = snapshot.records.iter().map(|(record, _)| record.fire).max();
+    if let Some(until) = consumed.filter(|fire| *fire > now + TRUSTED_LEAD) {
+        findings.push((Fact::ClockWasAhead { until }, Some(NextStep::RecreateJob)));
+    }
+    if is_enabled {
+        findings.extend(next_start(job, now));
+    }
+    findings
+}
+
+/// A time that a user has asked about, and what was due then.
+pub struct Question<'a> {
+    time: WallTime,
+    revisions: &'a [Revision],
+    revision: Option<&'a Revision>,
+    /// The fire that the user means or, if none was due then, the last one before.
+    pub fire: Option<WallTime>,
+    is_on_a_fire: bool,
+}
+
+impl<'a> Question<'a> {
+    /// `revisions` has to be sorted with the oldest revision first.
+    pub fn new(time: WallTime, revisions: &'a [Revision], now: WallTime) -> Result<Self, Refusal> {
+        if time > now {
+            return Err(Refusal::TimeInFuture { at: time });
+        }
+        let revision = revisions.iter().rfind(|revision| revision.at < time);
+        // People give times to the minute, so a whole minute stands for the first fire within it.
+        let within_minute = |fire: &WallTime| *fire < time + MINUTE && time.floor(MINUTE) == time;
+        let meant = revision.and_then(|revision| revision.spec.next_fire(time - 1)).filter(within_minute);
+        let fire = meant.or_else(|| revision.and_then(|revision| revision.spec.last_fire(revision.at, time)));
+        Ok(Self { time, revisions, revision, fire, is_on_a_fire: meant.is_some() || fire == Some(time) })
+    }
+
+    /// Returns the time at which it matters whether the job was disabled.
+    pub fn moment(&self) -> WallTime {
+        self.fire.unwrap_or(self.time)
+    }
+
+    /// `run` is the run of the fire or, if there was no fire, the last run before the time.
+    pub fn answer(
+        &self,
+        job: &Job,
+        fleet: &Fleet,
+        run: Option<&PastRun>,
+        disabled_since: Option<WallTime>,
+    ) -> Vec<Finding> {
+        let (at, backfill) = (self.time, |fire| NextStep::Backfill { job: job.name.clone(), fire });
+        let Some(Revision { number, spec, .. }) = self.revision else {
+            return vec![(
+                Fact::DidNotExist { at, created_at: self.revisions.first().map(|first| first.at) },
+                Some(backfill(at)),
+            )];
+        };
+        let mut findings = Vec::new();
+        if spec.schedule.is_none() {
+            findings.push((Fact::HadNoSchedule { at, had_upstream: spec.after.is_some() }, None));
+        } else if !self.is_on_a_fire {
+            findings.push((Fact::NoFireWasDue { revision: *number, at, next: spec.next_fire(at) }, None));
+        }
+        let ask_about_now = Some(NextStep::AskWhy { job: job.name.clone() });
+        match (run, disabled_since) {
+            (Some(run), _) => {
+                findings.extend(outcome(
+                    job,
+                    if self.is_on_a_fire { WhichRun::Asked } else { WhichRun::BeforeAsked },
+                    run,
+                ));
+            }
+            (None, Some(since)) => {
+                findings.push((Fact::WasDisabled { at: self.moment(), since }, self.fire.map(backfill)))
+            }
+            (None, None) if spec.shard_count().is_none() && fleet.eligible(&spec.placement).next().is_none() => {
+                findings.push((Fact::HadNoHosts, ask_about_now));
+            }
+            (None, None) => findings.extend(self.fire.map(|fire| (Fact::NoRecord { fire }, ask_about_now))),
+        }
+        findings
+    }
+}
+
+pub fn history_gaps(gaps: Vec<Gap>) -> impl Iterator<Item = Finding> {
+    gaps.into_iter().take(LISTED).map(|gap| (Fact::HistoryGap(gap), None))
+}
+
+/// Returns what keeps the job's shards from starting or from stopping.
+pub fn notes(job: &Job, fleet: &Fleet, snapshot: Option<&Snapshot>) -> Vec<Note> {
+    let attempts =
+        snapshot.into_iter().flat_map(|snapshot| &snapshot.records).filter_map(|(record, _)| record.attempt());
+    let obstacles: BTreeSet<Obstacle> = attempts.filter_map(|attempt| obstacle(attempt, fleet)).collect();
+    let unplaced = fleet.why_none_is_eligible(&job.spec.placement).map(Note::NoExecutor);
+    unplaced.into_iter().chain(obstacles.into_iter().take(LISTED_NOTES).map(Note::Held)).collect()
+}
+
+/// Returns the executors that cannot run the job although its placement allows them.
+fn executor_trouble<'a>(job: &'a Job, fleet: &'a Fleet) -> impl Iterator<Item = Finding> {
+    let unhealthy = fleet.matching(&job.spec.placement).filter_map(|(id, member)| {
+        Some((Fact::ExecutorUnhealthy { executor: id.name.clone(), problem: member.unhealthy.clone()? }, None))
+    });
+    let old_leader = fleet.members.first_key_value().filter(|(_, leader)| leader.level < Level::OUTAGES);
+    unhealthy.chain(fleet.start_failures(job).map(move |(executor, problem)| {
+        let upgrade = old_leader.map(|(id, _)| OldProcesses { executors: vec![id.name.clone()], servers: Vec::new() });
+        let fact = Fact::CannotStart {
+            executor: executor.clone(),
+            problem: problem.into(),
+            is_passed_over: upgrade.is_none(),
+        };
+        (fact, upgrade.map(NextStep::Upgrade))
+    }))
+}
+
+/// What one shard is doing, how many runs wait behind that, and what to do about it.
+type ShardFinding = (Activity, u64, Option<NextStep>);
+
+fn activity(backlog: Backlog<'_>, fleet: &Fleet, is_unplaced: bool, now: WallTime) -> Option<ShardFinding> {
+    let (job, queued) = (backlog.job.name.clone(), backlog.count_queued());
+    let Some(work) = &backlog.record.work else {
+        return (queued > 0).then_some((Activity::Queued { runs: queued }, 0, None));
+    };
+    let run = work.run;
+    let (activity, step) = match &work.attempt {
+        Some(attempt) if let Some(obstacle) = obstacle(attempt, fleet) => {
+            let step = obstacle.next_step();
+            (Activity::Held { run, obstacle }, Some(step))
+        }
+        Some(Attempt { holder, stopping: true, .. }) => {
+            (Activity::Stopping { run, executor: holder.name.clone() }, Some(NextStep::ReadLogs { job, run }))
+        }
+        Some(Attempt { holder, .. }) => {
+            (Activity::Running { run, executor: holder.name.clone() }, Some(NextStep::FollowOrStop { job }))
+        }
+        None if work.stop.is_some() => (Activity::AwaitingHook { run }, None),
+        None if work.not_before > now => {
+            (Activity::AwaitingRetry { run, at: work.not_before }, Some(NextStep::ReadLogs { job, run }))
+        }
+        None if is_unplaced => (Activity::AwaitingExecutor { run }, None),
+        None => (Activity::AwaitingSlot { run }, Some(NextStep::AddSlots)),
+    };
+    Some((activity, queued, step))
+}
+
+fn obstacle(attempt: &Attempt, fleet: &Fleet) -> Option<Obstacle> {
+    let executor = attempt.holder.name.clone();
+    if attempt.unkillable && attempt.ending.is_none() {
+        let is_connected = fleet.members.keys().any(|id| id.name == executor);
+        return Some(Obstacle::Unkillable { executor, is_connected });
+    }
+    let is_awaited = attempt.may_outlive_holder() && !fleet.members.contains_key(&attempt.holder);
+    is_awaited.then(|| Obstacle::OutOfReach { executor, until: attempt.wait.map(|wait| wait.until) })
+}
+
+/// Groups and counts the shards that are doing the same thing.
+fn group(shards: impl Iterator<Item = ShardFinding>) -> Vec<Finding> {
+    let mut groups: BTreeMap<ShardFinding, u32> = BTreeMap::new();
+    shards.for_each(|shard| *groups.entry(shard).or_default() += 1);
+    let unlisted: u32 = groups.values().skip(LISTED).sum();
+    let listed = groups.into_iter().take(LISTED);
+    let listed = listed.map(|((activity, behind, step), count)| (Fact::Shards { count, activity, behind }, step));
+    listed.chain((unlisted > 0).then_some((Fact::MoreShards { count: unlisted }, None))).collect()
+}
+
+fn outcome(job: &Job, which: WhichRun, past: &PastRun) -> Vec<Finding> {
+    let run = past.id;
+    let shards = past.shards.iter().filter(|shard| shard.state != State::Succeeded).map(|shard| {
+        let after_reading_logs = matches!(shard.state, State::Failed | State::TimedOut);
+        let step = shard.state.is_final().then(|| NextStep::Rerun { job: job.name.clone(), run, after_reading_logs });
+        (Activity::InState { state: shard.state, cause: shard.cause.clone() }, 0, step)
+    });
+    let whole = (Fact::Run { which, run, state: past.state(), started_at: past.started_at }, None);
+    [whole].into_iter().chain(group(shards)).collect()
+}
+
+fn next_start(job: &Job, now: WallTime) -> impl Iterator<Item = Finding> {
+    let spec = &job.spec;
+    let upstream = spec.after.as_ref().map(|after| {
+        let jobs: Vec<Name> =
+            after.jobs.iter().filter(|name| !job.control.upstream.contains_key(*name)).cloned().collect();
+        let step = jobs.first().map(|upstream| NextStep::AskWhy { job: upstream.clone() });
+        (Fact::AwaitsUpstream { jobs, any: after.any, until: downstream::deadline(job) }, step)
+    });
+    upstream.into_iter().chain(match spec.next_fire(now) {
+        Some(at) if spec.is_blacked_out(at) => Some((Fact::NextFireInBlackout { at }, None)),
+        Some(fire) => Some((Fact::NextFire { at: fire + job.jitter(spec, fire) }, None)),
+        None if spec.schedule.is_some() => Some((Fact::NoMoreFires, Some(NextStep::ChangeSchedule))),
+        None => spec.after.is_none().then(|| (Fact::OnDemand, Some(NextStep::Trigger { job: job.name.clone() }))),
+    })
+}

@@ -1,0 +1,123 @@
+//! Why a command is refused. Nothing has been written for the job that a refusal is about.
+
+use daphnis_model::{explanation::Gap, job::Fault, jobfile::Cycle, name::Name, run::RunId, time::WallTime};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    // Any order can be refused for these reasons.
+    TooManyOrders,
+    OrdersTooLarge,
+    NoSuchShard {
+        shard: u32,
+        count: u32,
+    },
+    NoShards,
+    /// The job has been changed, or has received an order, since the plan was made.
+    ChangedMeanwhile {
+        job: Name,
+    },
+
+    // These are refusals of `apply` and `delete`.
+    PruningEverything,
+    InvalidJob {
+        job: Name,
+        fault: Fault,
+    },
+    TooManyJobs {
+        count: usize,
+    },
+    NoSuchUpstream {
+        job: Name,
+        upstream: Name,
+        likely: Option<Name>,
+    },
+    UpstreamWouldBeDeleted {
+        job: Name,
+        upstream: Name,
+    },
+    TooManyDependants {
+        job: Name,
+        upstream: Name,
+    },
+    Cycle(Cycle),
+    /// Either revision is `None` for a job that does not exist.
+    WrongRevision {
+        job: Name,
+        expected: Option<u32>,
+        found: Option<u32>,
+    },
+    Switched {
+        job: Name,
+        is_enabled: bool,
+    },
+    StillBeingDeleted {
+        job: Name,
+    },
+    JustDeleted {
+        job: Name,
+    },
+
+    // These are refusals of `trigger`.
+    InvalidParam {
+        problem: String,
+    },
+    InvalidIdempotencyKey,
+    IdempotencyKeyReused,
+    Disabled {
+        job: Name,
+    },
+
+    // These are refusals of `rerun`.
+    RunInProgress {
+        run: RunId,
+    },
+    ShardsChanged {
+        job: Name,
+        run: RunId,
+        revision: u32,
+    },
+    HostsChanged {
+        job: Name,
+        run: RunId,
+    },
+    RunHadNoShard {
+        run: RunId,
+        shard: u32,
+    },
+    NothingToRerun {
+        run: RunId,
+        has_ended: bool,
+    },
+    StageRemoved {
+        shard: u32,
+        stage: Name,
+    },
+    AlreadyBeingRerun {
+        run: RunId,
+    },
+
+    // These are refusals of `backfill`.
+    NoSchedule {
+        job: Name,
+    },
+    BackfillOfDisabled {
+        job: Name,
+    },
+    RangeReversed,
+    RangeInFuture,
+    TooManyFires,
+    TooManyStretches,
+    FiresUnfinished,
+    HistoryExpired {
+        through: WallTime,
+    },
+    HistoryStartsLater {
+        since: WallTime,
+    },
+    HistoryHasGap(Gap),
+
+    /// `why` was asked about a time that is still to come.
+    TimeInFuture {
+        at: WallTime,
+    },
+}

@@ -1,0 +1,204 @@
+//! This module defines the routes below `/api/v1`.
+
+use aide::axum::{
+    ApiRouter,
+    routing::{delete_with, get_with, post_with, put_with},
+};
+use axum::{
+    Extension, Json,
+    extract::{DefaultBodyLimit, Query, State},
+    http::HeaderMap,
+};
+use daphnis_model::{
+    access::{AuditQuery, NamespaceRow, NewToken, Role::*, TokenQuery, TokenRequest, TokenRow},
+    api::{
+        Accepted, AlertQuery, Apply, AttemptQuery, Backfill, BackfillRequest, Change, DeclareDeadRequest, DeclaredDead,
+        DeleteQuery, JobQuery, LogQuery, RerunRequest, RestoreRequest, RollbackRequest, RunQuery, StatusQuery,
+        StopProgress, StopRequest, TriggerRequest, WhyQuery,
+    },
+    limits::JOB_FILE_BYTES,
+    logs::AttemptId,
+};
+use daphnis_service::{Command, Operation, Page, Principal, Service};
+
+use crate::{
+    api::{
+        extract::{Id, In, List, Optional},
+        openapi::about,
+    },
+    error::{Error, Result},
+    extract::Named,
+};
+
+pub const NAMESPACE: &str = "/api/v1/namespaces/{namespace}";
+
+fn json<T>(answer: daphnis_service::Result<T>) -> Result<Json<T>> {
+    Ok(Json(answer?))
+}
+
+fn list<T>(page: daphnis_service::Result<Page<T>>) -> Result<List<T>> {
+    Ok(List(page?))
+}
+
+/// Builds a router from a table. Each line has the method, path, id, lowest role and summary, and then the handler.
+macro_rules! routes {
+    ($prefix:expr; $($method:ident $path:literal $id:literal $role:ident $summary:literal => $handler:expr;)+) => {
+        ApiRouter::new()$(.api_route(&format!("{}{}", $prefix, $path), $method($handler, about($id, $role, $summary))))+
+    };
+}
+
+pub fn all() -> ApiRouter<Service> {
+    let apply = post_with(apply, about("apply", Editor, "Create and change jobs and channels"));
+    let apply = apply.layer(DefaultBodyLimit::max(2 * JOB_FILE_BYTES));
+    of_cluster().merge(of_namespace()).merge(of_job()).api_route(&format!("{NAMESPACE}/apply"), apply)
+}
+
+fn of_cluster() -> ApiRouter<Service> {
+    routes! {
+        "/api/v1";
+        get_with "/namespaces" "listNamespaces" Viewer "List the namespaces that the token reaches" =>
+            async |State(service): State<Service>, Extension(principal): Extension<Principal>| {
+                json(service.namespaces(&principal).await)
+            };
+        put_with "/namespaces/{namespace}" "createNamespace" Admin "Create a namespace" =>
+            async |State(service): State<Service>, Extension(principal): Extension<Principal>, Named(name)| {
+                json::<NamespaceRow>(service.execute(&principal, Command::CreateNamespace(name)).await)
+            };
+        delete_with "/namespaces/{namespace}" "deleteNamespace" Admin "Delete an empty namespace" =>
+            async |State(service): State<Service>, Extension(principal): Extension<Principal>, Named(name)| {
+                json::<NamespaceRow>(service.execute(&principal, Command::DeleteNamespace(name)).await)
+            };
+        get_with "/tokens" "listTokens" Admin "List tokens" =>
+            async |State(service): State<Service>, Extension(principal): Extension<Principal>| {
+                json(service.tokens(&principal).await)
+            };
+        post_with "/tokens" "createToken" Admin "Create a token" =>
+            async |State(service): State<Service>, Extension(principal): Extension<Principal>, Json(request): Json<TokenRequest>| {
+                json::<NewToken>(service.execute(&principal, Command::CreateToken(request)).await)
+            };
+        delete_with "/tokens/{name}" "revokeToken" Admin "Revoke a token" =>
+            async |State(service): State<Service>, Extension(principal): Extension<Principal>, Named(name), Query(query): Query<TokenQuery>| {
+                json::<TokenRow>(service.execute(&principal, Command::RevokeToken { name, namespace: query.namespace }).await)
+            };
+        get_with "/audit" "listAudit" Admin "List changes and orders" =>
+            async |State(service): State<Service>, Extension(principal): Extension<Principal>, Query(query): Query<AuditQuery>| {
+                list(service.audit(&principal, query).await)
+            };
+    }
+}
+
+fn of_namespace() -> ApiRouter<Service> {
+    routes! {
+        NAMESPACE;
+        get_with "/export" "export" Viewer "Get all jobs and channels as a job file" =>
+            async |In(ns): In| json(ns.export().await);
+        post_with "/restore" "restore" Admin "Put back the jobs that ZooKeeper has lost" =>
+            async |In(ns): In, Optional(request): Optional<RestoreRequest>| {
+                json::<Vec<Change>>(ns.execute(Operation::Restore { dry_run: request.dry_run }).await)
+            };
+        get_with "/jobs" "listJobs" Viewer "List jobs" =>
+            async |In(ns): In, Query(query): Query<JobQuery>| list(ns.jobs(&query).await);
+        get_with "/runs" "listRuns" Viewer "List runs" =>
+            async |In(ns): In, Query(query): Query<RunQuery>| list(ns.runs(&query).await);
+        get_with "/attempts" "listAttempts" Viewer "List attempts" =>
+            async |In(ns): In, Query(query): Query<AttemptQuery>| list(ns.attempts(&query).await);
+        get_with "/attempts/{id}/log" "readLog" Viewer "Read a piece of an attempt's log" =>
+            async |In(ns): In, Id(id): Id<AttemptId>, Query(query): Query<LogQuery>| {
+                json(ns.log(id, query.offset).await)
+            };
+        get_with "/alerts" "listAlerts" Viewer "List alerts" =>
+            async |In(ns): In, Query(query): Query<AlertQuery>| list(ns.alerts(&query).await);
+        get_with "/channels" "listChannels" Viewer "List channels" =>
+            async |In(ns): In| json(ns.channels().await);
+        post_with "/channels/{name}/test" "testChannel" Operator "Send a test message" =>
+            async |In(ns): In, Named(name)| json::<()>(ns.execute(Operation::TestChannel(name)).await);
+        delete_with "/channels/{name}" "deleteChannel" Editor "Delete a channel that no job uses" =>
+            async |In(ns): In, Named(name)| json::<Change>(ns.execute(Operation::DeleteChannel(name)).await);
+        get_with "/executors" "listExecutors" Viewer "List executors" =>
+            async |In(ns): In| json(ns.executors().await);
+        post_with "/executors/{name}/drain" "drain" Operator "Take an executor out of service" =>
+            async |In(ns): In, Named(name)| {
+                json::<()>(ns.execute(Operation::SetDrained { executor: name, drained: true }).await)
+            };
+        post_with "/executors/{name}/undrain" "undrain" Operator "Put an executor back in service" =>
+            async |In(ns): In, Named(name)| {
+                json::<()>(ns.execute(Operation::SetDrained { executor: name, drained: false }).await)
+            };
+        post_with "/executors/{name}/restart" "restart" Operator "Restart an executor once its attempts have ended" =>
+            async |In(ns): In, Named(name)| json::<()>(ns.execute(Operation::Restart { executor: name }).await);
+        post_with "/executors/{name}/declare-dead" "declareDead" Admin "Confirm that an executor is dead, and release its shards" =>
+            async |In(ns): In, Named(name), Optional(request): Optional<DeclareDeadRequest>| {
+                json::<DeclaredDead>(ns.execute(Operation::DeclareDead { executor: name, dry_run: request.dry_run }).await)
+            };
+        post_with "/rebalance" "rebalance" Operator "Even the load across executors" =>
+            async |In(ns): In| json::<()>(ns.execute(Operation::Rebalance).await);
+    }
+}
+
+fn of_job() -> ApiRouter<Service> {
+    routes! {
+        format!("{NAMESPACE}/jobs/{{job}}");
+        get_with "" "getJob" Viewer "Get a job's definition" =>
+            async |In(ns): In, Named(job)| json(ns.definition(&job).await);
+        delete_with "" "deleteJob" Editor "Force-stop a job and remove it" =>
+            async |In(ns): In, Named(job), Query(query): Query<DeleteQuery>| {
+                json::<Change>(ns.execute(Operation::DeleteJob { job, if_revision: query.if_revision }).await)
+            };
+        post_with "/enable" "enable" Operator "Let a job fire" =>
+            async |In(ns): In, Named(job)| {
+                json::<Change>(ns.execute(Operation::SetEnabled { job, enabled: true }).await)
+            };
+        post_with "/disable" "disable" Operator "Keep a job from firing" =>
+            async |In(ns): In, Named(job)| {
+                json::<Change>(ns.execute(Operation::SetEnabled { job, enabled: false }).await)
+            };
+        get_with "/revisions" "listRevisions" Viewer "List a job's revisions" =>
+            async |In(ns): In, Named(job)| json(ns.revisions(&job).await);
+        post_with "/rollback" "rollback" Editor "Make an earlier revision the current one" =>
+            async |In(ns): In, Named(job), Json(request): Json<RollbackRequest>| {
+                json::<Vec<Change>>(ns.execute(Operation::Rollback { job, request }).await)
+            };
+        get_with "/status" "getStatus" Viewer "Get a job, and each shard of one of its runs" =>
+            async |In(ns): In, Named(job), Query(query): Query<StatusQuery>| json(ns.status(&job, query.run).await);
+        get_with "/why" "why" Viewer "Explain why a job is not running, or did not run" =>
+            async |In(ns): In, Named(job), Query(query): Query<WhyQuery>| json(ns.why(&job, query.at.as_deref()).await);
+        post_with "/trigger" "trigger" Operator "Run a job now" => trigger;
+        post_with "/force-stop" "forceStop" Operator "End a job's runs" =>
+            async |In(ns): In, Named(job), Optional(request): Optional<StopRequest>| {
+                json::<StopProgress>(ns.execute(Operation::ForceStop { job, request }).await)
+            };
+        get_with "/stops/{id}" "getStop" Viewer "Get the progress of a force-stop" =>
+            async |In(ns): In, Named(job), Id(stop): Id<u64>| json(ns.stop_progress(&job, stop).await);
+        post_with "/rerun" "rerun" Operator "Run again the shards of a run that did not succeed" =>
+            async |In(ns): In, Named(job), Json(request): Json<RerunRequest>| {
+                json::<Accepted>(ns.execute(Operation::Rerun { job, request }).await)
+            };
+        post_with "/backfill" "backfill" Operator "Run the fires of a past range" =>
+            async |In(ns): In, Named(job), Json(request): Json<BackfillRequest>| {
+                json::<Backfill>(ns.execute(Operation::Backfill { job, request }).await)
+            };
+    }
+}
+
+async fn apply(
+    State(service): State<Service>,
+    Extension(principal): Extension<Principal>,
+    Named(namespace): Named,
+    Json(request): Json<Apply>,
+) -> Result<Json<Vec<Change>>> {
+    json::<Vec<Change>>(service.execute(&principal, Command::InNamespace(namespace, Operation::Apply(request))).await)
+}
+
+async fn trigger(
+    In(ns): In,
+    Named(job): Named,
+    headers: HeaderMap,
+    Optional(mut request): Optional<TriggerRequest>,
+) -> Result<Json<Accepted>> {
+    if let Some(header) = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()))
+        && *request.idempotency_key.get_or_insert_with(|| header.to_string()) != header
+    {
+        return Err(Error::invalid("the header and the body give different idempotency keys"));
+    }
+    json::<Accepted>(ns.execute(Operation::Trigger { job, request }).await)
+}

@@ -1,0 +1,400 @@
+//! Causes and explanations in English, as the API, the command line and alerts show them.
+
+use std::{borrow::Cow, fmt, ops::Deref};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{
+    cause::{Cause, Consequence, Reason},
+    count,
+    explanation::{
+        Activity, AlertDetail, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses, WhichRun,
+    },
+    limits::WAITING_TRIGGERS,
+    sentence,
+    sentence::Sentence,
+};
+
+/// A list of old processes names this many of each kind, and counts the rest.
+pub const NAMED_PROCESSES: usize = 20;
+
+pub trait English {
+    fn english(&self) -> Sentence;
+}
+
+/// A value that JSON shows as its English text. Inside the server it is typed too; a client gets only the text.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rendered<T> {
+    text: String,
+    value: Option<T>,
+}
+
+impl<T> Rendered<T> {
+    pub fn value(&self) -> Option<&T> {
+        self.value.as_ref()
+    }
+}
+
+impl<T: English> From<T> for Rendered<T> {
+    fn from(value: T) -> Self {
+        Self { text: value.english().to_string(), value: Some(value) }
+    }
+}
+
+impl<T: English> English for Rendered<T> {
+    fn english(&self) -> Sentence {
+        self.value.as_ref().map_or_else(|| sentence![self.text], T::english)
+    }
+}
+
+impl<T: English> English for Option<T> {
+    fn english(&self) -> Sentence {
+        sentence![self.as_ref().map(T::english)]
+    }
+}
+
+impl<T> Deref for Rendered<T> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
+}
+
+impl<T> fmt::Display for Rendered<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
+
+impl<T> Serialize for Rendered<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.text.serialize(serializer)
+    }
+}
+
+impl<'de, T> Deserialize<'de> for Rendered<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(|text| Self { text, value: None })
+    }
+}
+
+impl<T> JsonSchema for Rendered<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        String::schema_name()
+    }
+
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        String::json_schema(generator)
+    }
+}
+
+macro_rules! displayed_in_english {
+    ($($type:ty),+) => {
+        $(impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.english().fmt(f)
+            }
+        })+
+    };
+}
+
+displayed_in_english!(Cause, Reason, AlertDetail, Gap, OldProcesses);
+
+impl English for Reason {
+    fn english(&self) -> Sentence {
+        match self {
+            Self::Message { text } | Self::CannotStart { problem: text } => sentence![text],
+            Self::ExitStatus { status } => sentence!["exit status ", status],
+            Self::KilledBySignal { signal } => sentence!["killed by ", signal],
+            Self::LeaseLost => sentence!["its executor lost its lease"],
+            Self::ExecutorVanished { executor } => sentence!["executor ", executor, " vanished"],
+            Self::ExecutorShutDown => sentence!["its executor shut down"],
+            Self::ExecutorLeft => sentence!["its executor has left"],
+            Self::ForceStopped => sentence!["force-stopped"],
+            Self::StoppedBeforeStart => sentence!["force-stopped before it started"],
+            Self::HookLost => sentence!["force-stopped, but post_force_stop was lost with its executor too often"],
+            Self::Replaced => sentence!["a later fire replaced it"],
+            Self::TimedOut { timeout } => sentence!["it ran past its timeout of ", timeout],
+            Self::Stalled { stall_timeout } => sentence!["it stalled: no sign of life for ", stall_timeout],
+            Self::Blackout => sentence!["it fell in a blackout"],
+            Self::ShardBusy => sentence!["the shard was busy with another run"],
+            Self::TooManyWaiting => sentence!["too many runs were already waiting"],
+            Self::NoEligibleExecutor => sentence!["no executor was eligible"],
+            Self::ExecutorHeldUp => sentence!["its executor was held up until a later fire was due"],
+            Self::NoOwner => sentence!["the shard had no executor until a later fire was due"],
+            Self::TooLate { max_lateness, had_executor } => {
+                let problem = if *had_executor { "it could not start" } else { "no executor was eligible" };
+                sentence![problem, " within max_lateness (", max_lateness, ")"]
+            }
+            Self::WaitingForSlot => sentence!["waiting for a slot"],
+            Self::WaitingToRunHook => sentence!["waiting for an executor to run post_force_stop"],
+            Self::UpstreamLate { jobs, within } => {
+                sentence![Sentence::join(jobs, ", "), " did not succeed within ", within]
+            }
+            Self::TooManyOrders => sentence![
+                WAITING_TRIGGERS,
+                " runs are already waiting, the limit for a job; try again later, or force-stop them"
+            ],
+            Self::OrdersTooLarge => {
+                sentence![
+                    "the job's unfinished orders are over the limit of 512 KiB; try again later, or name fewer shards"
+                ]
+            }
+            Self::NoShards => sentence!["no executor is eligible, so this `each_executor` job has no shards"],
+            Self::OnlyOutcomeKept => sentence!["only the outcome was kept, as no server took history for too long"],
+            Self::StoreLost => sentence!["ZooKeeper's data was lost, so how it ended is not known"],
+        }
+    }
+}
+
+impl English for Cause {
+    fn english(&self) -> Sentence {
+        let consequences = self.then.iter().map(|consequence| match consequence {
+            Consequence::Retry { number, after } => sentence!["; retry ", number, " after ", after],
+            Consequence::TryingAnotherExecutor => sentence!["; trying another executor"],
+            Consequence::FailoversSpent { max_failovers } => {
+                sentence![", and max_failovers (", max_failovers, ") is spent"]
+            }
+            Consequence::HookNotRun => sentence!["; post_force_stop did not run, as there was no executor for it"],
+            Consequence::Remark(remark) => sentence!["; ", remark.english()],
+        });
+        sentence![self.reason.english(), Sentence::join(consequences, "")]
+    }
+}
+
+impl English for Fact {
+    fn english(&self) -> Sentence {
+        match self {
+            Self::Disabled => sentence!["It is disabled."],
+            Self::NoExecutor(why) => sentence!["No executor can run it (", why.english(), ")."],
+            Self::ExecutorUnhealthy { executor, problem } => {
+                sentence!["Executor ", executor, " is unhealthy, and takes no work: ", problem, "."]
+            }
+            Self::CannotStart { executor, problem, is_passed_over } => {
+                let effect =
+                    if *is_passed_over { "is passed over for now" } else { "the leader is too old to move it" };
+                sentence!["Executor ", executor, " could not start it, and ", effect, ": ", problem, "."]
+            }
+            Self::ToleranceNotInForce => {
+                sentence!["Its outage_tolerance is not in force yet, so an outage of ZooKeeper ends its attempts."]
+            }
+            Self::Shards { count: shards, activity, behind } => {
+                let behind = (*behind > 0).then(|| sentence![", with ", count(*behind, "more run"), " behind it"]);
+                sentence![count(*shards, "shard"), " ", activity.english(), behind, "."]
+            }
+            Self::MoreShards { count: shards } => sentence![count(*shards, "more shard"), " in other states."],
+            Self::Run { which, run, state, started_at } => {
+                let which = match which {
+                    WhichRun::Last => "The last run",
+                    WhichRun::Asked => "Its run",
+                    WhichRun::BeforeAsked => "The run before",
+                };
+                let started = started_at.map(|at| sentence![" It started at ", at, "."]);
+                sentence![which, ", ", run, ", is `", state.as_str(), "`.", started]
+            }
+            Self::ClockWasAhead { until } => {
+                sentence!["A clock that was far ahead used up its fires until ", until, ", and none is repeated."]
+            }
+            Self::AwaitsUpstream { jobs, any, until } => {
+                let jobs = Sentence::join(jobs, if *any { " or " } else { " and " });
+                sentence![
+                    "It waits for ",
+                    jobs,
+                    " to succeed on every shard",
+                    until.map(|at| sentence![", until ", at]),
+                    "."
+                ]
+            }
+            Self::NextFire { at } => sentence!["Its next fire is due at ", at, "."],
+            Self::NextFireInBlackout { at } => {
+                sentence!["Its next fire, at ", at, ", is in a blackout and will be skipped."]
+            }
+            Self::NoMoreFires => sentence!["Its schedule has no more fires."],
+            Self::OnDemand => sentence!["It has no schedule, so it runs only on demand."],
+            Self::DidNotExist { at, created_at } => {
+                sentence![
+                    "The job did not exist at ",
+                    at,
+                    created_at.map(|at| sentence![": it was created at ", at]),
+                    "."
+                ]
+            }
+            Self::HadNoSchedule { at, had_upstream } => {
+                let starts = if *had_upstream { "after other jobs" } else { "on demand" };
+                sentence!["At ", at, " it had no schedule, and ran only ", starts, "."]
+            }
+            Self::NoFireWasDue { revision, at, next } => {
+                let next = next.map(|next| sentence!["; the next was due at ", next]);
+                sentence!["No fire of revision ", revision, " was due at ", at, next, "."]
+            }
+            Self::WasDisabled { at, since } => {
+                sentence!["At ", at, " it was disabled, since ", since, ". Such fires are not caught up."]
+            }
+            Self::HadNoHosts => sentence!["It runs on each eligible executor, and has had none."],
+            Self::NoRecord { fire } => {
+                sentence!["The fire of ", fire, " has no record: it is still waiting, or older than history is kept."]
+            }
+            Self::HistoryGap(gap) => sentence!["Mind that ", gap.english(), "."],
+        }
+    }
+}
+
+impl English for Activity {
+    fn english(&self) -> Sentence {
+        match self {
+            Self::Held { run, obstacle } => sentence!["held by run ", run, ": ", obstacle.english()],
+            Self::Running { run, executor } => sentence!["running run ", run, " on ", executor],
+            Self::Stopping { run, executor } => sentence!["stopping run ", run, " on ", executor],
+            Self::AwaitingHook { run } => {
+                sentence!["stopping run ", run, ", waiting for an executor to run post_force_stop"]
+            }
+            Self::AwaitingRetry { run, at } => sentence!["waiting to retry run ", run, " at ", at],
+            Self::AwaitingExecutor { run } => sentence!["waiting with run ", run, " for an executor"],
+            Self::AwaitingSlot { run } => sentence!["waiting with run ", run, " for a free slot"],
+            Self::Queued { runs } => sentence!["with ", count(*runs, "run"), " waiting for an executor"],
+            Self::InState { state, cause } => {
+                sentence![state.as_str(), cause.as_ref().map(|cause| sentence![": ", cause.english()])]
+            }
+        }
+    }
+}
+
+impl English for Obstacle {
+    fn english(&self) -> Sentence {
+        match self {
+            Self::Unkillable { executor, .. } => sentence!["a process on ", executor, " cannot be killed"],
+            Self::OutOfReach { executor, until } => {
+                let until = until.map(|at| sentence![", at ", at]);
+                sentence![
+                    "executor ",
+                    executor,
+                    " is out of reach, and may run it until its outage_tolerance ends",
+                    until
+                ]
+            }
+        }
+    }
+}
+
+impl English for NextStep {
+    fn english(&self) -> Sentence {
+        let command =
+            |verb: &str, name: &crate::name::Name| sentence!["daphnis ", verb, " ", name.in_shell().to_string()];
+        match self {
+            Self::Enable { job } => command("enable", job),
+            Self::Trigger { job } => command("trigger", job),
+            Self::Rerun { job, run, after_reading_logs } => {
+                let logs = after_reading_logs.then(|| sentence![command("logs", job), " --run ", run, ", then "]);
+                sentence![logs, command("rerun", job), " ", run]
+            }
+            Self::Backfill { job, fire } => sentence![command("backfill", job), " --from ", fire, " --to ", fire],
+            Self::AskWhy { job } => command("why", job),
+            Self::ReadLogs { job, run } => sentence![command("logs", job), " --run ", run],
+            Self::FollowOrStop { job } => sentence![command("logs", job), " --follow, or ", command("force-stop", job)],
+            Self::StartExecutor { namespace } => {
+                sentence!["start one: ", command("executor --zookeeper HOSTS --namespace", namespace)]
+            }
+            Self::RepairExecutor => sentence!["repair an unhealthy executor"],
+            Self::UndrainExecutor => {
+                sentence!["undrain an executor (daphnis undrain NAME), or start one with the labels"]
+            }
+            Self::AddLabels => {
+                sentence!["start an executor with those labels (--label KEY=VALUE), or change the job's `placement`"]
+            }
+            Self::AddSlots => sentence!["raise the executors' --slots, or add an executor"],
+            Self::Upgrade(old) => sentence!["upgrade ", old.english()],
+            Self::ChangeSchedule => sentence!["change `schedule`, and check it with daphnis next"],
+            Self::RecreateJob => sentence!["export the job, delete it and apply it again"],
+            Self::KillAsRoot { then_declare_dead } => {
+                let declare =
+                    then_declare_dead.as_ref().map(|name| sentence![", then: ", command("declare-dead", name)]);
+                sentence!["kill that process as root", declare]
+            }
+            Self::DeclareDead { executor } => {
+                sentence!["if you are sure that the host is dead: ", command("declare-dead", executor)]
+            }
+        }
+    }
+}
+
+impl English for Note {
+    fn english(&self) -> Sentence {
+        match self {
+            Self::NoExecutor(why) => sentence!["no executor can run it now (", why.english(), ")"],
+            Self::Held(obstacle) => sentence![obstacle.english(), "; ", obstacle.next_step().english()],
+        }
+    }
+}
+
+impl English for Ineligibility {
+    fn english(&self) -> Sentence {
+        if self.0.is_empty() {
+            return sentence!["no executor is connected"];
+        }
+        let groups = self.0.iter().map(|(exclusion, count)| match exclusion {
+            Exclusion::LacksLabel { key, values } => {
+                sentence![count, if *count == 1 { " lacks " } else { " lack " }, key, "=", values.join("|")]
+            }
+            Exclusion::Unhealthy => sentence![count, " unhealthy"],
+            Exclusion::Draining => sentence![count, " draining"],
+        });
+        sentence![count(self.executors(), "executor"), ": ", Sentence::join(groups, ", ")]
+    }
+}
+
+impl English for OldProcesses {
+    fn english(&self) -> Sentence {
+        let executors: Vec<String> = self.executors.iter().map(|name| format!("`{name}`")).collect();
+        let kinds = [("executor", " ", &executors), ("server", " at ", &self.servers)];
+        let lists = kinds.into_iter().filter(|(.., names)| !names.is_empty()).map(|(kind, before, names)| {
+            let more =
+                (names.len() > NAMED_PROCESSES).then(|| sentence![" and ", names.len() - NAMED_PROCESSES, " more"]);
+            let named = Sentence::join(names.iter().take(NAMED_PROCESSES), ", ");
+            sentence!["the ", kind, (names.len() > 1).then_some("s"), before, named, more]
+        });
+        Sentence::join(lists, " and ")
+    }
+}
+
+impl English for Gap {
+    fn english(&self) -> Sentence {
+        let Self { executor, first_at, last_at, loss, .. } = self;
+        match last_at.zip(loss.as_ref()) {
+            Some((last_at, loss)) => {
+                sentence!["history has a gap on ", executor, " from ", first_at, " to ", last_at, " (", loss, ")"]
+            }
+            None => sentence![executor, " has yet to hand in its outcomes since ", first_at],
+        }
+    }
+}
+
+impl English for AlertDetail {
+    fn english(&self) -> Sentence {
+        match self {
+            Self::Text { text } => sentence![text],
+            Self::Run { cause } => cause.english(),
+            Self::Shard { shard, executor, cause } => {
+                let on = executor.as_ref().map(|executor| sentence![" on ", executor]);
+                sentence!["shard ", shard, on, cause.as_ref().map(|cause| sentence![": ", cause.english()])]
+            }
+            Self::Slow { shards, limit } => sentence![count(*shards, "shard"), " running for more than ", limit],
+            Self::Unplaced { ineligibility } => ineligibility.english(),
+            Self::Unkillable { shard, executor } => {
+                let effect = ", a process cannot be killed; the shard starts nothing else until it is gone";
+                sentence!["shard ", shard, ": on ", executor, effect]
+            }
+            Self::CannotStart { executor, others, problem } => {
+                sentence!["on ", executor, (*others > 0).then(|| sentence![" and ", others, " more"]), ": ", problem]
+            }
+            Self::ExecutorLost => sentence!["it crashed, froze or was cut off from ZooKeeper"],
+            Self::JournalFull => sentence!["the journal was full, so its outcomes went to its disk"],
+            Self::BacklogAbandoned => sentence!["it is gone, and so are the outcomes on its disk unless it comes back"],
+        }
+    }
+}

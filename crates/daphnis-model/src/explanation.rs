@@ -1,0 +1,273 @@
+//! What `why`, notes and alerts have to say, as data. [`crate::english`] and the console put it into words.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    cause::Cause,
+    name::Name,
+    run::{RunId, State},
+    time::{Span, WallTime},
+};
+
+/// One thing that `why` has found out about a job.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    Disabled,
+    NoExecutor(Ineligibility),
+    ExecutorUnhealthy {
+        executor: Name,
+        problem: String,
+    },
+    /// Only a leader that is new enough skips an executor that cannot start the job.
+    CannotStart {
+        executor: Name,
+        problem: String,
+        is_passed_over: bool,
+    },
+    ToleranceNotInForce,
+    /// This many shards are doing the same, each with `behind` more runs waiting.
+    Shards {
+        count: u32,
+        activity: Activity,
+        behind: u64,
+    },
+    MoreShards {
+        count: u32,
+    },
+    Run {
+        which: WhichRun,
+        run: RunId,
+        state: State,
+        started_at: Option<WallTime>,
+    },
+    ClockWasAhead {
+        until: WallTime,
+    },
+    AwaitsUpstream {
+        jobs: Vec<Name>,
+        any: bool,
+        until: Option<WallTime>,
+    },
+    NextFire {
+        at: WallTime,
+    },
+    NextFireInBlackout {
+        at: WallTime,
+    },
+    NoMoreFires,
+    OnDemand,
+
+    DidNotExist {
+        at: WallTime,
+        created_at: Option<WallTime>,
+    },
+    HadNoSchedule {
+        at: WallTime,
+        had_upstream: bool,
+    },
+    NoFireWasDue {
+        revision: u32,
+        at: WallTime,
+        next: Option<WallTime>,
+    },
+    WasDisabled {
+        at: WallTime,
+        since: WallTime,
+    },
+    HadNoHosts,
+    NoRecord {
+        fire: WallTime,
+    },
+    HistoryGap(Gap),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WhichRun {
+    Last,
+    /// This is the run at the time that the user asked about.
+    Asked,
+    BeforeAsked,
+}
+
+/// What a shard is doing, or how it ended.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    Held {
+        run: RunId,
+        obstacle: Obstacle,
+    },
+    Running {
+        run: RunId,
+        executor: Name,
+    },
+    Stopping {
+        run: RunId,
+        executor: Name,
+    },
+    AwaitingHook {
+        run: RunId,
+    },
+    AwaitingRetry {
+        run: RunId,
+        at: WallTime,
+    },
+    AwaitingExecutor {
+        run: RunId,
+    },
+    AwaitingSlot {
+        run: RunId,
+    },
+    /// The shard has runs waiting, and has begun none of them.
+    Queued {
+        runs: u64,
+    },
+    InState {
+        state: State,
+        cause: Option<Cause>,
+    },
+}
+
+/// Why an attempt holds its shard although nobody can end it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    Unkillable { executor: Name, is_connected: bool },
+    OutOfReach { executor: Name, until: Option<WallTime> },
+}
+
+/// What a person can do about a [`Fact`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum NextStep {
+    Enable { job: Name },
+    Trigger { job: Name },
+    Rerun { job: Name, run: RunId, after_reading_logs: bool },
+    Backfill { job: Name, fire: WallTime },
+    AskWhy { job: Name },
+    ReadLogs { job: Name, run: RunId },
+    FollowOrStop { job: Name },
+    StartExecutor { namespace: Name },
+    RepairExecutor,
+    UndrainExecutor,
+    AddLabels,
+    AddSlots,
+    Upgrade(OldProcesses),
+    ChangeSchedule,
+    RecreateJob,
+    KillAsRoot { then_declare_dead: Option<Name> },
+    DeclareDead { executor: Name },
+}
+
+impl Obstacle {
+    pub fn next_step(&self) -> NextStep {
+        match self.clone() {
+            Self::Unkillable { executor, is_connected } => {
+                NextStep::KillAsRoot { then_declare_dead: (!is_connected).then_some(executor) }
+            }
+            Self::OutOfReach { executor, .. } => NextStep::DeclareDead { executor },
+        }
+    }
+}
+
+/// A note says why a command that has been accepted may not take effect at once.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Note {
+    NoExecutor(Ineligibility),
+    Held(Obstacle),
+}
+
+/// How many of the connected executors are excluded for each reason. It is empty if none is connected.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ineligibility(pub Vec<(Exclusion, u32)>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exclusion {
+    LacksLabel { key: String, values: Vec<String> },
+    Unhealthy,
+    Draining,
+}
+
+impl Ineligibility {
+    pub fn executors(&self) -> u32 {
+        self.0.iter().map(|(_, count)| count).sum()
+    }
+
+    pub fn has(&self, exclusion: &Exclusion) -> bool {
+        self.0.iter().any(|(other, _)| other == exclusion)
+    }
+}
+
+/// The processes that do not understand some feature level.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OldProcesses {
+    pub executors: Vec<Name>,
+    /// The URLs of the servers.
+    pub servers: Vec<String>,
+}
+
+/// A gap is a period for which history may lack outcomes of one executor.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Gap {
+    pub uid: crate::name::Uid,
+    pub executor: Name,
+    pub first_at: WallTime,
+    /// The end of the gap. It is `None` while outcomes still wait on the executor.
+    pub last_at: Option<WallTime>,
+    pub loss: Option<String>,
+}
+
+/// What an alert says of its trouble.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self", tag = "code", rename_all = "snake_case")]
+pub enum AlertDetail {
+    /// The words of a handler or of the operating system, or a detail that version 0.1.0 stored.
+    Text {
+        text: String,
+    },
+    /// A whole run could not be started.
+    Run {
+        cause: Cause,
+    },
+    Shard {
+        shard: u32,
+        executor: Option<Name>,
+        cause: Option<Cause>,
+    },
+    Slow {
+        shards: u32,
+        limit: Span,
+    },
+    Unplaced {
+        ineligibility: Ineligibility,
+    },
+    Unkillable {
+        shard: u32,
+        executor: Name,
+    },
+    CannotStart {
+        executor: Name,
+        others: u32,
+        problem: String,
+    },
+    ExecutorLost,
+    JournalFull,
+    /// The executor has vanished while outcomes waited on its disk.
+    BacklogAbandoned,
+}
+
+impl AlertDetail {
+    fn from_plain_text(text: String) -> Self {
+        Self::Text { text }
+    }
+
+    fn as_plain_text(&self) -> Option<&str> {
+        if let Self::Text { text } = self { Some(text) } else { None }
+    }
+}
+
+stored_as_text!(AlertDetail);
+
+impl From<String> for AlertDetail {
+    fn from(text: String) -> Self {
+        Self::Text { text }
+    }
+}

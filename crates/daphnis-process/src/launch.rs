@@ -1,0 +1,159 @@
+//! Starts a tree's main process: in a session of its own, with only its three standard descriptors.
+//!
+//! The keeper uses `posix_spawn`, which is quicker than `fork`. That call can change neither the user nor the folder,
+//! so the keeper, which has one thread, changes its own user and folder during the call.
+
+use std::{
+    collections::BTreeMap,
+    ffi::{CString, OsStr, OsString},
+    fs::File,
+    io::{self, Read, Seek, Write},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use nix::{
+    errno::Errno,
+    fcntl::{FcntlArg, OFlag, fcntl},
+    spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn},
+    sys::{
+        memfd::{MFdFlags, memfd_create},
+        signal::SigSet,
+    },
+    unistd::{AccessFlags, Gid, Pid, Uid, access, getgroups, getresgid, getresuid, setgroups, setresgid, setresuid},
+};
+
+use crate::wire::{Account, Spawn};
+
+/// Programs are looked for in these folders when there is no `PATH`.
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+pub struct Started {
+    pub main: Pid,
+    /// If the shell is going to fail to start the script's program, this says why.
+    pub program_missing: Option<String>,
+}
+
+/// The outer error means that the keeper could not become its own user again, and so must not go on.
+pub fn start(spawn: &Spawn, output: &OwnedFd) -> Result<Result<Started>> {
+    // The last tree may have made the shared pipe non-blocking.
+    fcntl(output, FcntlArg::F_SETFL(OFlag::empty()))?;
+    let input = open_input(spawn.stdin.as_deref()).context("cannot open the standard input");
+    let entered = std::env::set_current_dir(&spawn.workdir);
+    let entered = entered.with_context(|| format!("cannot use the workdir {}", spawn.workdir));
+    let start = || entered.and(input).and_then(|input| start_here(spawn, &input, output));
+    let started = match &spawn.account {
+        Some(account) => as_account(account, start)?,
+        None => start(),
+    };
+    // An idle keeper must not keep a file system from being unmounted.
+    std::env::set_current_dir("/")?;
+    Ok(started)
+}
+
+/// The saved ids stay those of the keeper, so that the keeper can switch back. A started program loses them.
+fn as_account<T>(account: &Account, work: impl FnOnce() -> Result<T>) -> Result<Result<T>> {
+    let (own_user, own_group, own_groups) = (getresuid()?, getresgid()?, getgroups()?);
+    let (user, group) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
+    let groups: Vec<Gid> = account.groups.iter().copied().map(Gid::from_raw).collect();
+    if let Err(error) = setgroups(&groups) {
+        return Ok(Err(error).context("cannot switch to the job's user"));
+    }
+    let switched =
+        setresgid(group, group, own_group.effective).and_then(|()| setresuid(user, user, own_user.effective));
+    let result = switched.context("cannot switch to the job's user").and_then(|()| work());
+    setresuid(own_user.effective, own_user.effective, own_user.effective)?;
+    setresgid(own_group.real, own_group.effective, own_group.saved)?;
+    setgroups(&own_groups)?;
+    Ok(result)
+}
+
+fn start_here(spawn: &Spawn, input: &File, output: &OwnedFd) -> Result<Started> {
+    let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
+    env.insert("PWD".into(), spawn.workdir.clone().into());
+    env.extend(spawn.env.iter().map(|(name, value)| (name.into(), value.into())));
+    let search_path = env.get(OsStr::new("PATH")).map_or(OsStr::new(DEFAULT_PATH), OsString::as_os_str);
+    let find = |program: &String| find(program, search_path).with_context(|| format!("cannot start {program}"));
+    let program_missing = spawn.script_program.as_ref().and_then(|program| {
+        let find_interpreters = |file: PathBuf| interpreters(&file).iter().try_for_each(|name| find(name).map(drop));
+        find(program).and_then(find_interpreters).err()
+    });
+    let program = spawn.argv.first().context("the command is empty")?;
+    let file = find(program)?;
+
+    let mut actions = PosixSpawnFileActions::init()?;
+    for (from, to) in [(input.as_raw_fd(), 0), (output.as_raw_fd(), 1), (output.as_raw_fd(), 2)] {
+        actions.add_dup2(from, to)?;
+    }
+    let mut attributes = PosixSpawnAttr::init()?;
+    let new_session = PosixSpawnFlags::from_bits_retain(nix::libc::POSIX_SPAWN_SETSID.into());
+    attributes
+        .set_flags(new_session | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK)?;
+    attributes.set_sigdefault(&SigSet::all())?;
+    attributes.set_sigmask(&SigSet::empty())?;
+    let env = env.iter().map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
+    let env = env.collect::<Result<Vec<_>, _>>().context("a variable holds a NUL character")?;
+    let mut argv = spawn.argv.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
+
+    let mut main = posix_spawn(&file, &actions, &attributes, &argv, &env);
+    // As in a shell, a file that is no program and has no `#!` line is a shell script.
+    if main == Err(Errno::ENOEXEC) && !is_binary(&file) {
+        argv.splice(..1, [c"/bin/sh".into(), CString::new(file.as_os_str().as_bytes())?]);
+        main = posix_spawn("/bin/sh", &actions, &attributes, &argv, &env);
+    }
+    let main = main.map_err(io::Error::from).with_context(|| format!("cannot start {program}"))?;
+    Ok(Started { main, program_missing: program_missing.map(|error| format!("{error:#}")) })
+}
+
+/// Returns the program in a script's `#!` line. If that is `env`, also returns the program that `env` runs.
+fn interpreters(script: &Path) -> Vec<String> {
+    let start = first_bytes(script);
+    let line = String::from_utf8_lossy(start.split(|byte| *byte == b'\n').next().unwrap_or_default()).into_owned();
+    match line
+        .strip_prefix("#!")
+        .unwrap_or_default()
+        .split([' ', '\t'])
+        .filter(|word| !word.is_empty())
+        .collect::<Vec<_>>()[..]
+    {
+        [env, program] if env.ends_with("/env") && !program.starts_with('-') => vec![env.into(), program.into()],
+        [program, ..] => vec![program.into()],
+        [] => Vec::new(),
+    }
+}
+
+/// Returns as many bytes as the kernel reads to decide how to run a file, or none if the file cannot be read.
+fn first_bytes(file: &Path) -> Vec<u8> {
+    let mut start = Vec::with_capacity(256);
+    _ = File::open(file).and_then(|file| file.take(256).read_to_end(&mut start));
+    start
+}
+
+/// Recognises a binary, such as a program for another processor, which a shell could not run as a script.
+fn is_binary(file: &Path) -> bool {
+    first_bytes(file).starts_with(b"\x7fELF")
+}
+
+fn find(program: &str, search_path: &OsStr) -> io::Result<PathBuf> {
+    let check = |file: PathBuf| {
+        access(&file, AccessFlags::X_OK)?;
+        if file.is_file() { Ok(file) } else { Err(io::Error::from(Errno::EACCES)) }
+    };
+    if program.contains('/') {
+        return check(program.into());
+    }
+    let mut files = std::env::split_paths(search_path).map(|folder| folder.join(program));
+    files.find_map(|file| check(file).ok()).ok_or_else(|| Errno::ENOENT.into())
+}
+
+fn open_input(text: Option<&str>) -> io::Result<File> {
+    let Some(text) = text else { return File::open("/dev/null") };
+    let mut file = File::from(memfd_create(c"stdin", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(text.as_bytes())?;
+    file.rewind()?;
+    Ok(file)
+}

@@ -1,0 +1,178 @@
+//! Sends one message to one channel.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use daphnis_clock::wall as now;
+use daphnis_engine::alerts::Timing;
+use daphnis_model::{
+    alert::{Channel, Format, Recipients, SecretName, Webhook},
+    name::Name,
+    time::Span,
+};
+use lettre::{
+    AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor,
+    address::Envelope,
+    message::{Mailbox, header::ContentType},
+};
+use tokio::{io::AsyncReadExt, sync::Notify, time::timeout};
+use url::Url;
+
+use crate::alerts::{formats, notice::Notice};
+
+const SEND_TIMEOUT: Duration = Duration::from_secs(15);
+const SECRET_BYTES: u64 = 8 << 10;
+/// This error means that the receiver refuses this message permanently, and not just for now.
+#[derive(Debug)]
+pub struct PermanentRefusal {
+    problem: String,
+    pub is_partly_sent: bool,
+}
+
+impl std::fmt::Display for PermanentRefusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.problem)
+    }
+}
+
+impl std::error::Error for PermanentRefusal {}
+
+#[derive(Clone)]
+pub struct AlertOptions {
+    /// This folder has a subfolder for each namespace, with the secret files that the namespace's channels may name.
+    pub secrets_dir: Option<PathBuf>,
+    /// These are the URL of the mail server and the address of the sender.
+    pub smtp: Option<(String, String)>,
+    /// Links in messages use this URL, at which people reach the console.
+    pub public_url: Option<String>,
+    /// At least this much time passes between two messages about the same problem.
+    pub repeat: Span,
+    /// An alert is sent once a job has had no eligible executor for this long.
+    pub grace: Span,
+}
+
+pub struct Notifier {
+    pub options: AlertOptions,
+    smtp: Option<(AsyncSmtpTransport<Tokio1Executor>, Mailbox)>,
+    pub wake: Notify,
+}
+
+impl Notifier {
+    pub fn new(options: AlertOptions) -> Result<Self> {
+        let smtp = options.smtp.as_ref().map(|(url, from)| {
+            // The parser's error is dropped, because it could quote the password.
+            let unusable =
+                || anyhow!("--smtp is not valid; write it like smtps://USER:PASSWORD@HOST or smtp://HOST:25");
+            let parsed = Url::parse(url.trim()).map_err(|_| unusable())?;
+            let is_encrypted = parsed.scheme() == "smtps" || parsed.query() == Some("tls=required");
+            ensure!(
+                parsed.password().is_none() || is_encrypted,
+                "--smtp would send its password in the clear; use smtps://, or add ?tls=required"
+            );
+            let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(parsed.as_str()).map_err(|_| unusable())?;
+            Ok((transport.build(), from.parse().with_context(|| format!("--smtp-from {from}"))?))
+        });
+        Ok(Self { smtp: smtp.transpose()?, options, wake: Notify::new() })
+    }
+
+    pub fn timing(&self) -> Timing {
+        Timing { repeat: self.options.repeat, grace: self.options.grace }
+    }
+
+    /// Checks in advance for a problem that would keep this server from ever sending to the channel.
+    pub async fn check(&self, namespace: &Name, channel: &Channel) -> Result<()> {
+        match &channel.email {
+            Some(to) => self.mail(to, &Notice::test(namespace, namespace)).map(drop),
+            None => self.url(namespace, channel).await.map(drop),
+        }
+    }
+
+    /// Sends the notice. An error never includes the URL or the content of a secret file.
+    pub async fn send(&self, namespace: &Name, channel: &Channel, notice: &Notice) -> Result<()> {
+        let send = async {
+            match &channel.email {
+                Some(to) => self.send_mail(to, notice).await,
+                None => post(self.url(namespace, channel).await?, channel.format.unwrap_or(Format::Json), notice).await,
+            }
+        };
+        timeout(SEND_TIMEOUT, send).await.map_err(|_| anyhow!("it did not answer in {} s", SEND_TIMEOUT.as_secs()))?
+    }
+
+    /// Sends the mail to each recipient separately, because a mail server refuses the whole mail if it does not know
+    /// one of the addresses.
+    async fn send_mail(&self, to: &Recipients, notice: &Notice) -> Result<()> {
+        let (transport, message) = self.mail(to, notice)?;
+        let (everybody, text, mut refusals) = (message.envelope(), message.formatted(), Vec::new());
+        for address in everybody.to() {
+            match transport.send_raw(&Envelope::new(everybody.from().cloned(), vec![address.clone()])?, &text).await {
+                Err(error) if error.is_permanent() => refusals.push(format!("{address}: {error}")),
+                sent => drop(sent?),
+            }
+        }
+        let refused =
+            PermanentRefusal { problem: refusals.join("; "), is_partly_sent: refusals.len() < everybody.to().len() };
+        if refusals.is_empty() { Ok(()) } else { Err(refused.into()) }
+    }
+
+    fn mail(&self, to: &Recipients, notice: &Notice) -> Result<(&AsyncSmtpTransport<Tokio1Executor>, Message)> {
+        let (transport, from) = self.smtp.as_ref().context("the server cannot send mail; start it with --smtp")?;
+        let mut message = Message::builder().from(from.clone()).subject(&notice.title).header(ContentType::TEXT_PLAIN);
+        for address in &to.0 {
+            message = message.to(address.parse().with_context(|| format!("{address:?} is not a mail address"))?);
+        }
+        let message = message.message_id(Some(format!("<{}@{}>", notice.id, from.email.domain())));
+        Ok((transport, message.body(formats::words(notice, usize::MAX, str::to_owned))?))
+    }
+
+    async fn url(&self, namespace: &Name, channel: &Channel) -> Result<Url> {
+        let text = match &channel.webhook {
+            Some(Webhook::Url(url)) => url.clone(),
+            Some(Webhook::Secret { secret }) => self.secret(namespace, secret).await?,
+            Some(Webhook::Hidden { .. }) | None => bail!("its URL is hidden in an export; give the URL itself"),
+        };
+        let url = Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let mut url = url.context("its secret does not hold a URL")?;
+        if let Some(SecretName { secret }) = &channel.sign {
+            formats::sign(&mut url, &self.secret(namespace, secret).await?, now())?;
+        }
+        Ok(url)
+    }
+
+    /// Reads a secret. A name has no slash and is never only dots, so the path cannot leave the namespace's folder.
+    async fn secret(&self, namespace: &Name, name: &Name) -> Result<String> {
+        let folder =
+            self.options.secrets_dir.as_ref().context("the server has no secrets; start it with --secrets-dir")?;
+        let read = async {
+            let (file, mut text) =
+                (tokio::fs::File::open(folder.join(&**namespace).join(&**name)).await?, String::new());
+            file.take(SECRET_BYTES).read_to_string(&mut text).await.map(|_| text)
+        };
+        let text =
+            read.await.with_context(|| format!("cannot read {namespace}/{name} in the server's --secrets-dir"))?;
+        Ok(text.trim_start_matches('\u{feff}').trim().into())
+    }
+}
+
+async fn post(url: Url, format: Format, notice: &Notice) -> Result<()> {
+    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    let client = if url.scheme() == "https" { client } else { client.tls_certs_only([]) }.build()?;
+    let request =
+        client.post(url).header("Idempotency-Key", notice.id.to_string()).json(&formats::body(format, notice));
+    let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+    let problem = format!("it answered {}", response.status());
+    ensure!(
+        !matches!(response.status().as_u16(), 400 | 413 | 422),
+        PermanentRefusal { problem, is_partly_sent: false }
+    );
+    ensure!(response.status().is_success(), problem);
+    if !matches!(format, Format::DingTalk | Format::WeCom) {
+        return Ok(());
+    }
+    let mut answer = Vec::new();
+    while answer.len() < 64 << 10
+        && let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)?
+    {
+        answer.extend(chunk);
+    }
+    formats::check_answer(&answer)
+}

@@ -1,0 +1,356 @@
+//! Opens and resolves the alerts of a namespace, and queues messages about them for its channels.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use daphnis_database::{AlertChanges, Paging};
+use daphnis_engine::{
+    alerts::{Incident, Signal, is_time_to_notify},
+    eligibility::Fleet,
+};
+use daphnis_model::{
+    alert::AlertEvent,
+    api::AttemptQuery,
+    explanation::AlertDetail,
+    level::Level,
+    name::Name,
+    time::{DAY, SECOND, Span, WallTime},
+};
+use daphnis_store::new_uid;
+use tokio::time::Instant;
+
+use crate::{
+    alerts::notice::Notice,
+    error::Result,
+    namespace::{catalog::Jobs, hints::Seen, service::NamespaceService},
+};
+
+const BUSY_PAUSE: Duration = Duration::from_secs(1);
+const IDLE_PAUSE: Duration = Duration::from_secs(15);
+/// Recent successes are kept only in memory. So every failed job is also checked this often, in case a server restart
+/// lost a success.
+const SWEEP: Duration = Duration::from_secs(120);
+const OUTPUT_BYTES: usize = 16 << 10;
+const OUTPUTS_PER_PASS: usize = 50;
+
+pub async fn run(namespace: Arc<NamespaceService>) {
+    let (mut swept, mut is_failing) = (None::<Instant>, false);
+    loop {
+        let started = Instant::now();
+        let sweeps = swept.is_none_or(|at| at.elapsed() > SWEEP);
+        // An error here comes from the store, and the pass below reports it. The call is tried again with the next
+        // pass.
+        _ = namespace.follow_upgrade().await;
+        let result = namespace.evaluate_alerts(sweeps).await;
+        match &result {
+            Ok(_) if sweeps => swept = Some(started),
+            Err(error) if !is_failing => {
+                tracing::warn!("no alerts for `{}` for now: {}", namespace.name(), error.message)
+            }
+            _ => {}
+        }
+        is_failing = result.is_err();
+        tokio::time::sleep((started.elapsed() * 4).clamp(BUSY_PAUSE, 5 * BUSY_PAUSE)).await;
+        if matches!(result, Ok(false)) {
+            _ = tokio::time::timeout(IDLE_PAUSE, namespace.hints.wake.notified()).await;
+        }
+    }
+}
+
+/// A pass is one evaluation of the alerts of a namespace.
+struct Pass<'a> {
+    namespace: &'a NamespaceService,
+    now: WallTime,
+    jobs: Arc<Jobs>,
+    fleet: Arc<Fleet>,
+    incidents: BTreeMap<(Name, AlertEvent), Incident>,
+    changes: AlertChanges,
+    /// This is true if another pass may be needed soon, even if nothing new happens.
+    is_busy: bool,
+}
+
+impl NamespaceService {
+    /// Runs one pass, and returns whether another pass is needed soon.
+    async fn evaluate_alerts(&self, sweeps: bool) -> Result<bool> {
+        let Seen { mut succeeded, activity } = std::mem::take(&mut *self.hints.lock());
+        self.database.add_activity(self.name(), activity).await?;
+        let now = daphnis_clock::wall();
+        let changes = self.database.begin_alert_pass(self.name(), now).await?;
+        let live = self.database.live_incidents(self.name()).await?.into_iter();
+        let before: BTreeMap<_, _> =
+            live.map(|incident| ((incident.subject.clone(), incident.event), incident)).collect();
+        let signals = self.database.uncounted_signals(self.name()).await?;
+        let (jobs, fleet) = (self.recent_jobs().await?, self.recent_fleet().await?);
+        let mut pass = Pass { namespace: self, now, jobs, fleet, incidents: before.clone(), changes, is_busy: false };
+        for signal in signals {
+            pass.changes.count(&signal);
+            pass.raise(&signal);
+            succeeded.insert(signal.subject);
+        }
+        pass.find_unplaced();
+        pass.find_unhealthy_executors().await?;
+        pass.find_slow().await?;
+        pass.find_lost_executors().await?;
+        pass.find_recoveries(|job| sweeps || succeeded.contains(job)).await?;
+        let has_queued = pass.queue_messages().await?;
+
+        let Pass { incidents, mut changes, mut is_busy, .. } = pass;
+        for (key, incident) in incidents {
+            let is_live = incident.is_live(now, &self.shared.notifier.timing());
+            is_busy |= incident.is_about_to_be_news();
+            if incident.was_transient() {
+                changes.discard(&incident);
+            } else if !is_live || before.get(&key) != Some(&incident) {
+                changes.save(&incident, is_live);
+            }
+        }
+        if !self.database.finish_alert_pass(changes).await? {
+            self.hints.lock().succeeded.append(&mut succeeded);
+            return Ok(true);
+        } else if has_queued {
+            self.shared.notifier.wake.notify_one();
+        }
+        Ok(is_busy)
+    }
+}
+
+impl Pass<'_> {
+    fn raise(&mut self, signal: &Signal) {
+        let now = self.now;
+        let entry = self.incidents.entry((signal.subject.clone(), signal.event));
+        entry
+            .and_modify(|incident| incident.add(signal, now))
+            .or_insert_with(|| Incident::open(new_uid(), signal, now));
+    }
+
+    fn signal(&self, event: AlertEvent, subject: &Name, detail: AlertDetail) -> Signal {
+        Signal::new(String::new(), event, subject, detail, self.now)
+    }
+
+    /// Handles an event that is a lasting condition. `holding` has every subject that is in this condition now, so the
+    /// incidents of all other subjects are resolved.
+    fn observe(&mut self, event: AlertEvent, holding: BTreeMap<Name, Signal>) {
+        for incident in self.incidents.values_mut().filter(|incident| incident.event == event) {
+            if !holding.contains_key(&incident.subject) {
+                incident.resolve(self.now);
+            }
+        }
+        for (subject, signal) in holding {
+            let known = self.incidents.get(&(subject, event));
+            if known.is_none_or(|incident| incident.resolved_at.is_some() || incident.run != signal.run) {
+                self.raise(&signal);
+            }
+        }
+    }
+
+    fn find_unplaced(&mut self) {
+        let (mut reasons, mut holding) = (BTreeMap::new(), BTreeMap::new());
+        for job in self.jobs.values().filter(|job| job.control.current.enabled) {
+            let rule = &job.spec.placement;
+            if let Some(reason) = reasons.entry(rule).or_insert_with(|| self.fleet.why_none_is_eligible(rule)) {
+                let detail = AlertDetail::Unplaced { ineligibility: reason.clone() };
+                holding.insert(job.name.clone(), self.signal(AlertEvent::Unplaced, &job.name, detail));
+            }
+        }
+        for incident in self.incidents.values_mut().filter(|incident| incident.event == AlertEvent::Unplaced) {
+            if self.jobs.get(&incident.subject).is_none_or(|job| !job.control.current.enabled) {
+                incident.abandon(self.now);
+            }
+        }
+        self.observe(AlertEvent::Unplaced, holding);
+    }
+
+    async fn find_unhealthy_executors(&mut self) -> Result<()> {
+        let (mut unhealthy, mut unable) = (BTreeMap::new(), BTreeMap::new());
+        for (id, member) in &self.fleet.members {
+            if let Some(problem) = member.unhealthy.clone() {
+                unhealthy.insert(id.name.clone(), self.signal(AlertEvent::ExecutorUnhealthy, &id.name, problem.into()));
+            }
+        }
+        let names: BTreeSet<&Name> =
+            self.fleet.members.values().flat_map(|member| member.cannot_start.keys()).collect();
+        for job in names.into_iter().filter_map(|name| self.jobs.get(name)) {
+            let failures: Vec<_> = self.fleet.start_failures(job).collect();
+            // If no executor can start the job, its shards fail, and the alert about that failure is enough.
+            if let Some((executor, reason)) = failures.first()
+                && failures.len() < self.fleet.eligible(&job.spec.placement).count()
+            {
+                let (executor, others) = (Name::clone(executor), failures.len() as u32 - 1);
+                let detail = AlertDetail::CannotStart { executor, others, problem: reason.to_string() };
+                unable.insert(job.name.clone(), self.signal(AlertEvent::CannotStart, &job.name, detail));
+            }
+        }
+        // An older server could not read these incidents, so they are opened only once the namespace has this level.
+        if unhealthy.len() + unable.len() > 0 && !self.namespace.reach_level(Level::OUTAGES, &self.fleet).await? {
+            return Ok(());
+        }
+        for incident in self.incidents.values_mut().filter(|incident| incident.resolved_at.is_none()) {
+            let subject = &incident.subject;
+            // An executor that has gone has not recovered, and neither has a job that now starts nowhere.
+            let is_moot = match incident.event {
+                AlertEvent::ExecutorUnhealthy => self.fleet.members.keys().all(|id| id.name != *subject),
+                AlertEvent::CannotStart if !unable.contains_key(subject) => {
+                    self.jobs.get(subject).is_none_or(|job| self.fleet.start_failures(job).next().is_some())
+                }
+                _ => false,
+            };
+            if is_moot {
+                incident.abandon(self.now);
+            }
+        }
+        self.observe(AlertEvent::ExecutorUnhealthy, unhealthy);
+        self.observe(AlertEvent::CannotStart, unable);
+        Ok(())
+    }
+
+    async fn find_slow(&mut self) -> Result<()> {
+        let mut slow = BTreeMap::new();
+        if self.jobs.values().any(|job| job.spec.alerts.slower_than.is_some()) {
+            for busy in self.namespace.database.busy_shards(self.namespace.name()).await? {
+                let Some(limit) = self.jobs.get(&busy.job).and_then(|job| job.spec.alerts.slower_than) else {
+                    continue;
+                };
+                let left = busy.since + limit.0 - self.now;
+                self.is_busy |= (0..20 * SECOND).contains(&left);
+                if left < 0 {
+                    let (run, shards, _) = slow.entry(busy.job).or_insert((busy.run, 0_u32, limit));
+                    (*run, *shards) = (busy.run.min(*run), *shards + 1);
+                }
+            }
+        }
+        // A shard looks as if it were running for as long as its end has not reached history.
+        if !slow.is_empty() && self.namespace.journal.is_stuck() {
+            return Ok(());
+        }
+        let signal = |(job, (run, shards, limit)): (Name, (_, u32, Span))| {
+            let detail = AlertDetail::Slow { shards, limit };
+            let signal = Signal { run: Some(run), ..self.signal(AlertEvent::Slow, &job, detail) };
+            (job, signal)
+        };
+        self.observe(AlertEvent::Slow, slow.into_iter().map(signal).collect());
+        Ok(())
+    }
+
+    async fn find_lost_executors(&mut self) -> Result<()> {
+        let (database, namespace) = (&self.namespace.database, self.namespace.name());
+        let present = |fleet: &Fleet| fleet.members.keys().map(|id| id.incarnation).collect::<BTreeSet<_>>();
+        let (mut gone, here) = (database.incarnations(namespace).await?, present(&self.fleet));
+        gone.retain(|incarnation| !here.contains(&incarnation.uid));
+        if gone.is_empty() {
+            return Ok(());
+        }
+        // An executor that leaves cleanly records that before it goes. So the fleet is read first, and then history
+        // catches up. After that, an executor that left cleanly cannot be mistaken for a lost one.
+        self.fleet = Arc::new(self.namespace.fleet().await?);
+        if !self.namespace.journal.catch_up().await {
+            self.is_busy = true;
+            return Ok(());
+        }
+        let (still, here) = (database.incarnations(namespace).await?, present(&self.fleet));
+        gone.retain(|lost| !here.contains(&lost.uid) && still.iter().any(|other| other.uid == lost.uid));
+        for lost in gone {
+            self.changes.lose(lost.uid);
+            let detail = AlertDetail::ExecutorLost;
+            self.raise(&self.signal(AlertEvent::ExecutorLost, &lost.executor, detail));
+        }
+        Ok(())
+    }
+
+    /// Finds the incidents that are over. `may_have_succeeded` saves a query for each job that cannot have succeeded.
+    async fn find_recoveries(&mut self, may_have_succeeded: impl Fn(&Name) -> bool) -> Result<()> {
+        let (database, namespace, now) = (&self.namespace.database, self.namespace.name(), self.now);
+        for incident in self.incidents.values_mut().filter(|incident| incident.resolved_at.is_none()) {
+            let subject = &incident.subject.clone();
+            let is_connected = || self.fleet.members.keys().any(|id| id.name == *subject);
+            let (is_over, is_moot) = match incident.event {
+                AlertEvent::Output | AlertEvent::Raised | AlertEvent::Slow | AlertEvent::Unplaced => continue,
+                AlertEvent::CannotStart | AlertEvent::ExecutorUnhealthy => continue,
+                AlertEvent::ExecutorLost => (is_connected(), now - incident.last_at > DAY),
+                AlertEvent::HistoryGap => {
+                    let mut gaps = database.gaps(namespace, WallTime::MAX, WallTime::MAX).await?;
+                    gaps.retain(|gap| gap.executor == *subject);
+                    if !gaps.is_empty() && !is_connected() {
+                        let loss = AlertDetail::BacklogAbandoned;
+                        gaps.iter().for_each(|gap| self.changes.abandon_gap(gap.uid, &loss.to_string()));
+                        incident.detail = loss;
+                    }
+                    (gaps.is_empty() && is_connected(), gaps.is_empty() && now - incident.last_at > DAY)
+                }
+                AlertEvent::Unkillable => {
+                    let query =
+                        AttemptQuery { job: Some(subject.clone()), run: incident.run, ..AttemptQuery::default() };
+                    let attempts = database.attempts(namespace, &query, None, &Paging::first(100_000)).await?.rows;
+                    (attempts.iter().all(|attempt| attempt.state.is_final()), false)
+                }
+                AlertEvent::Failed
+                | AlertEvent::TimedOut
+                | AlertEvent::Lost
+                | AlertEvent::Missed
+                | AlertEvent::Skipped => (
+                    may_have_succeeded(subject)
+                        && database.has_recovered(namespace, subject, incident.run, incident.last_at).await?,
+                    self.jobs.get(subject).is_none_or(|job| !job.control.current.enabled),
+                ),
+            };
+            if is_over {
+                incident.resolve(now);
+            } else if is_moot {
+                incident.abandon(now);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether a message has been queued.
+    async fn queue_messages(&mut self) -> Result<bool> {
+        let (namespace, now) = (self.namespace, self.now);
+        let (options, timing) = (&namespace.shared.notifier.options, namespace.shared.notifier.timing());
+        let all = self.incidents.values_mut();
+        let mut due: Vec<_> =
+            all.filter_map(|incident| incident.news(now, &timing).map(|news| (incident, news))).collect();
+        if due.is_empty() || !is_time_to_notify(due.iter().map(|(incident, _)| &**incident), now) {
+            return Ok(false);
+        }
+        // The number of outputs in one pass is limited. The remaining outputs are still due at the next pass.
+        let mut outputs = 0;
+        due.retain(|(incident, _)| {
+            outputs += usize::from(incident.event == AlertEvent::Output);
+            incident.event != AlertEvent::Output || outputs <= OUTPUTS_PER_PASS
+        });
+        let channels = namespace.database.channels(namespace.name()).await?;
+        let mut asked: BTreeMap<AlertEvent, BTreeSet<&Name>> = BTreeMap::new();
+        let mut mail: BTreeMap<&Name, Vec<_>> = BTreeMap::new();
+        for (incident, news) in &due {
+            let event = incident.event;
+            // Any job of the namespace may have asked for the alerts about an executor.
+            let to = asked.entry(event).or_insert_with(|| {
+                let whole =
+                    channels.iter().filter(|(_, channel)| channel.events.contains(&event)).map(|(name, _)| name);
+                let jobs = self.jobs.values().filter(|job| event.is_about_executor() && job.spec.alerts.covers(event));
+                whole.chain(jobs.flat_map(|job| &job.spec.alerts.notify)).collect()
+            });
+            let job = self
+                .jobs
+                .get(&incident.subject)
+                .filter(|job| !event.is_about_executor() && job.spec.alerts.covers(event));
+            let to: BTreeSet<&Name> =
+                job.into_iter().flat_map(|job| &job.spec.alerts.notify).chain(to.iter().copied()).collect();
+            let mut output = None;
+            if let Some(log) = incident.log.filter(|_| event == AlertEvent::Output) {
+                let bytes = namespace.database.log(namespace.name(), log, 0).await?.bytes.0;
+                output = Some(String::from_utf8_lossy(&bytes[..bytes.len().min(OUTPUT_BYTES)]).into_owned());
+            }
+            to.into_iter()
+                .for_each(|channel| mail.entry(channel).or_default().push((&**incident, *news, output.clone())));
+        }
+        for (channel, news) in mail {
+            let notice = Notice::new(namespace.name(), options.public_url.as_deref(), news);
+            self.changes.send(channel, notice.id, &notice);
+        }
+        due.into_iter().for_each(|(incident, news)| incident.mark_notified(news, now));
+        Ok(true)
+    }
+}

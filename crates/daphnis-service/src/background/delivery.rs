@@ -1,0 +1,63 @@
+//! Sends the messages that wait in the database, and tries again until they are accepted.
+//!
+//! Only one server can claim each try, so any number of servers send each message once.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use daphnis_clock::wall as now;
+use daphnis_database::Delivery;
+use daphnis_model::time::{DAY, MINUTE, Millis, SECOND};
+use tokio::{task::JoinSet, time::timeout};
+
+use crate::{alerts::notifier::PermanentRefusal, shared::Shared};
+
+/// A claim lasts this long. If a server dies while it is sending, another server tries again after this time.
+const CLAIM: Millis = 30 * SECOND;
+const LONGEST_BACKOFF: Millis = 5 * MINUTE;
+const GIVE_UP: Millis = DAY;
+const BUSY_POLL: Duration = Duration::from_millis(500);
+const IDLE_POLL: Duration = Duration::from_secs(15);
+/// A message that is refused is given up after this many tries, so that later messages do not wait for it.
+const TRIES_WHEN_REFUSED: u32 = 3;
+
+pub async fn run(shared: Arc<Shared>) -> ! {
+    let mut sending = JoinSet::new();
+    loop {
+        // Nothing can be sent while the database is down. The error is ignored here, because it is reported elsewhere.
+        let pending = shared.database.next_deliveries().await.unwrap_or_default();
+        let pause = if pending.is_empty() { IDLE_POLL } else { BUSY_POLL };
+        for delivery in pending.into_iter().filter(|delivery| delivery.next_at <= now()) {
+            if shared.database.claim_delivery(&delivery, now() + CLAIM).await.unwrap_or(false) {
+                sending.spawn(try_once(shared.clone(), delivery));
+            }
+        }
+        tokio::select! {
+            Some(_) = sending.join_next() => {}
+            _ = timeout(pause, shared.notifier.wake.notified()) => {}
+        }
+    }
+}
+
+async fn try_once(
+    shared: Arc<Shared>,
+    Delivery { id, namespace, channel, notice, at, tries, .. }: Delivery,
+) -> Result<()> {
+    let Shared { database, metrics, notifier, .. } = &*shared;
+    let Some(found) = database.channels(&namespace).await?.remove(&channel) else {
+        return database.mark_unsent(id, "the channel has been removed", None).await;
+    };
+    let Err(error) = async { notifier.send(&namespace, &found, &serde_json::from_str(&notice)?).await }.await else {
+        metrics.count_notification("sent");
+        return database.mark_sent(id, now()).await;
+    };
+    let is_futile = |refusal: &PermanentRefusal| refusal.is_partly_sent || tries + 1 >= TRIES_WHEN_REFUSED;
+    let next_at = Some(now() + (SECOND << tries.min(16)).min(LONGEST_BACKOFF))
+        .filter(|next| *next - at < GIVE_UP && !error.downcast_ref().is_some_and(is_futile));
+    metrics.count_notification(if next_at.is_some() { "failed" } else { "dropped" });
+    if tries == 0 || next_at.is_none() {
+        let next = if next_at.is_some() { "trying again for a day" } else { "giving up" };
+        tracing::warn!("channel `{channel}` of `{namespace}` did not take a message: {error:#}; {next}");
+    }
+    database.mark_unsent(id, &format!("{error:#}"), next_at).await
+}

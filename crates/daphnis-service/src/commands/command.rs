@@ -1,0 +1,98 @@
+//! This module lists every change that a principal can ask for.
+
+use std::collections::BTreeMap;
+
+use daphnis_model::{
+    access::TokenRequest,
+    api::{Apply, BackfillRequest, RerunRequest, RollbackRequest, StopRequest, TriggerRequest},
+    name::Name,
+};
+
+/// The comment on each variant names the type of its [`Reply`](crate::Reply).
+pub enum Command {
+    /// The reply is a `NewToken`.
+    CreateToken(TokenRequest),
+    /// The reply is a `TokenRow`. `namespace` is needed only if several tokens have the name.
+    RevokeToken {
+        name: Name,
+        namespace: Option<Name>,
+    },
+    /// The reply is a `NamespaceRow`. A namespace that exists stays as it is.
+    CreateNamespace(Name),
+    /// The reply is a `NamespaceRow`.
+    DeleteNamespace(Name),
+    InNamespace(Name, Operation),
+}
+
+/// An operation is a command within one namespace. If a variant names no type of reply, its reply is `()`.
+pub enum Operation {
+    /// The reply is a `Vec<Change>`. This creates the namespace if it is missing.
+    Apply(Apply),
+    /// The reply is a `Vec<Change>`.
+    Rollback {
+        job: Name,
+        request: RollbackRequest,
+    },
+    /// The reply is a `Change`.
+    DeleteJob {
+        job: Name,
+        if_revision: Option<u32>,
+    },
+    /// The reply is a `Vec<Change>`. No job is deleted if a remaining job runs after it.
+    DeleteJobs {
+        jobs: Vec<Name>,
+        if_revision: BTreeMap<Name, u32>,
+    },
+    /// The reply is a `Vec<Change>`.
+    DeleteAllJobs,
+    /// The reply is a `Vec<Change>`.
+    Restore {
+        dry_run: bool,
+    },
+    /// The reply is a `Change`.
+    SetEnabled {
+        job: Name,
+        enabled: bool,
+    },
+    /// The reply is an `Accepted`.
+    Trigger {
+        job: Name,
+        request: TriggerRequest,
+    },
+    /// The reply is a `StopProgress`.
+    ForceStop {
+        job: Name,
+        request: StopRequest,
+    },
+    /// The reply is an `Accepted`.
+    Rerun {
+        job: Name,
+        request: RerunRequest,
+    },
+    /// The reply is a `Backfill`.
+    Backfill {
+        job: Name,
+        request: BackfillRequest,
+    },
+    SetDrained {
+        executor: Name,
+        drained: bool,
+    },
+    Restart {
+        executor: Name,
+    },
+    /// The reply is a `DeclaredDead`.
+    DeclareDead {
+        executor: Name,
+        dry_run: bool,
+    },
+    Rebalance,
+    RaiseAlarm {
+        subject: Name,
+        shard: Option<u32>,
+        detail: String,
+    },
+    TestChannel(Name),
+    /// The reply is a `Change`.
+    DeleteChannel(Name),
+}

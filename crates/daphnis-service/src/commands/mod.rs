@@ -1,0 +1,15 @@
+//! Every change to a namespace or to the accounts is a [`command::Command`], and goes through `execute`.
+
+mod accounts;
+mod apply;
+mod apply_lock;
+mod channels;
+pub mod command;
+mod declare_dead;
+mod execute;
+mod fleet;
+mod policy;
+mod replay;
+pub mod reply;
+mod restore;
+mod runs;

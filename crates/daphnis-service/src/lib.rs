@@ -1,0 +1,51 @@
+//! All that a server does, without HTTP. Jobs keep running without a server.
+//!
+//! - [`Service::authenticate`] turns a credential into a [`Principal`].
+//! - [`Service::execute`] carries out a [`Command`]. It is the only way to change anything.
+//! - [`Service::namespace`] returns a [`NamespaceHandle`], which has the queries.
+//! - [`Service::run`] does the background work: history, alerts, and what the leader does while there is none.
+
+mod alerts;
+mod auth {
+    pub mod principal;
+    pub mod sessions;
+    pub mod tokens;
+}
+mod background {
+    pub mod alert_evaluator;
+    pub mod delivery;
+    pub mod reconciler;
+}
+mod cluster;
+mod commands;
+mod error;
+mod metrics;
+mod namespace;
+mod queries {
+    mod accounts;
+    mod fleet;
+    pub mod handle;
+    mod history;
+    mod jobs;
+    mod scrape;
+    mod why;
+}
+mod refusal;
+mod service;
+mod shared;
+
+pub use alerts::notifier::AlertOptions;
+pub use auth::{
+    principal::Principal,
+    sessions::SESSION_LIFE,
+    tokens::{ADMIN_TOKEN_FILE, hash},
+};
+pub use commands::{
+    command::{Command, Operation},
+    reply::{FromReply, Reply},
+};
+pub use daphnis_database::{Activity, Page, Retention, StoredRun, UnfinishedAttempt};
+pub use error::{Error, ErrorKind, FieldProblem, Result};
+pub use namespace::catalog::Jobs;
+pub use queries::handle::NamespaceHandle;
+pub use service::{Credential, LogSink, Options, Service};

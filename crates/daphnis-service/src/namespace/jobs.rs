@@ -1,0 +1,161 @@
+//! Reads and writes one job at a time.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use daphnis_database::{Paging, StoredRun};
+use daphnis_engine::{
+    Job, Refusal,
+    clock::Now,
+    edit::{Edit, Floor},
+    plan,
+    reconcile::{self, Snapshot},
+};
+use daphnis_model::{
+    api::StopProgress, english::Rendered, explanation::Note, layout::NodeKey, name::Name, run::RunId, suggest,
+    time::WallTime, txn::Rejection,
+};
+use daphnis_store::new_uid;
+use futures_util::future::join_all;
+
+use crate::{
+    error::{Error, Result},
+    namespace::service::NamespaceService,
+};
+
+/// This many rounds are enough to settle an order, stop the shards, prune, remove 10,000 records and remove the job.
+const RECONCILE_ROUNDS: usize = 12;
+
+impl NamespaceService {
+    /// Returns a job that exists and is not being deleted.
+    pub async fn job(&self, name: &Name) -> Result<Job> {
+        match self.catalog.find_job(name).await?.filter(|job| !job.control.deleted) {
+            Some(job) => Ok(job),
+            None => Err(self.no_such_job(name).await),
+        }
+    }
+
+    pub async fn no_such_job(&self, name: &Name) -> Error {
+        let names = self.catalog.names().await.unwrap_or_default();
+        let hint = match suggest(name, names.iter().filter(|other| *other != name).map(|other| &**other)) {
+            Some(likely) => format!("did you mean `{likely}`?"),
+            None => "`daphnis jobs` lists them".into(),
+        };
+        Error::not_found(format!("there is no job `{name}` in namespace `{}`; {hint}", self.name()))
+    }
+
+    /// Changes a job that exists.
+    pub async fn edit<T>(
+        &self,
+        name: &Name,
+        change: impl Fn(&mut Edit) -> std::result::Result<T, Refusal>,
+    ) -> Result<T> {
+        let job = self.job(name).await?;
+        self.write(name, Some(job), Floor::default(), |job, _, now| {
+            let job = job.filter(|job| !job.control.deleted).ok_or(Refusal::JustDeleted { job: name.clone() })?;
+            let mut edit = Edit::of(job, now);
+            change(&mut edit).map(|value| (edit, value))
+        })
+        .await
+    }
+
+    /// Applies `change` to the job and stores the result exactly once, even after conflicts and lost replies. Then it
+    /// settles the change.
+    pub async fn write<T>(
+        &self,
+        name: &Name,
+        mut job: Option<Job>,
+        mut floor: Floor,
+        change: impl Fn(Option<&Job>, Floor, WallTime) -> std::result::Result<(Edit, T), Refusal>,
+    ) -> Result<T> {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(name) as usize;
+        let _turn = self.edit_locks[hash % self.edit_locks.len()].lock().await;
+        // Each write leaves a mark in the control node. After a lost reply, the mark shows whether it was stored.
+        let mut unconfirmed: Vec<(u32, T)> = Vec::new();
+        let (value, is_unsettled) = loop {
+            let marks = job.as_ref().map_or(&[][..], |job| &job.control.marks);
+            if let Some(index) = unconfirmed.iter().position(|(mark, _)| marks.contains(mark)) {
+                break (unconfirmed.swap_remove(index).1, true);
+            }
+            let now = self.now().await?;
+            let (mut edit, value) = change(job.as_ref(), floor, now)?;
+            if !edit.is_changed() {
+                return Ok(value);
+            }
+            let (mark, is_unsettled) = (new_uid().0 as u32, edit.job().control.barrier().is_some());
+            edit.mark(mark);
+            let result = self.store.commit(edit.into_txn()).await;
+            self.catalog.invalidate(name);
+            match result {
+                Ok(()) => break (value, is_unsettled),
+                Err(Rejection::Conflict(NodeKey::Floor)) => floor = self.store.floor().await?,
+                Err(Rejection::Conflict(_)) => {}
+                Err(Rejection::Unknown(_)) => unconfirmed.push((mark, value)),
+                Err(Rejection::Refused(reason)) => return Err(Error::conflict(reason)),
+            }
+            job = self.catalog.find_job(name).await.map_err(|mut error| {
+                error.message +=
+                    if unconfirmed.is_empty() { "" } else { "; the change may or may not have been stored" };
+                error
+            })?;
+        };
+        if is_unsettled {
+            // The change is already stored. If reconciling fails here, the leader settles the change.
+            _ = self.reconcile(name).await;
+        }
+        Ok(value)
+    }
+
+    /// Does now what the leader would do soon. With no executor at all, it also carries out the job's stops.
+    pub async fn reconcile(&self, name: &Name) -> Result<()> {
+        for _ in 0..RECONCILE_ROUNDS {
+            let Some(job) = self.catalog.find_job(name).await?.filter(reconcile::is_needed) else { break };
+            let snapshot = self.store.snapshot(&job).await?;
+            let is_alone = !job.control.stops.is_empty() && self.store.children(NodeKey::Members).await?.is_empty();
+            let now = Now { wall: self.now().await?, monotonic: daphnis_clock::monotonic() };
+            let writes = {
+                let mut all = self.countdowns.lock();
+                let mut own = Some(all.remove(&job.control.uid).unwrap_or_default()).filter(|_| is_alone);
+                let writes = reconcile::for_server(&job, &snapshot, own.as_mut(), now);
+                all.extend(own.map(|own| (job.control.uid, own)));
+                writes
+            };
+            if writes.is_empty() {
+                break;
+            }
+            // The results are ignored, because the next round reads what these writes have changed.
+            join_all(writes.into_iter().map(|txn| self.store.commit(txn))).await;
+        }
+        Ok(())
+    }
+
+    pub async fn stop_progress(&self, name: &Name, stop: u64) -> Result<StopProgress> {
+        let mut progress = StopProgress { job: name.clone(), stop, reached: None, remaining: 0, notes: Vec::new() };
+        if let Some(job) = self.catalog.find_job(name).await? {
+            let snapshot = self.store.snapshot(&job).await?;
+            progress.remaining = plan::stop::shards_left(&job, stop, &snapshot);
+            if progress.remaining > 0 {
+                progress.notes = self.notes(&job, Some(&snapshot)).await;
+            }
+        }
+        Ok(progress)
+    }
+
+    /// Returns what keeps the job's shards from starting or stopping. It is only advice, so it never fails a request.
+    pub async fn notes(&self, job: &Job, snapshot: Option<&Snapshot>) -> Vec<Rendered<Note>> {
+        let notes = self.fleet().await.map(|fleet| plan::why::notes(job, &fleet, snapshot));
+        notes.unwrap_or_default().into_iter().map(Into::into).collect()
+    }
+
+    pub async fn newest_run(&self, job: &Job) -> Result<Option<RunId>> {
+        self.catch_up().await;
+        let mut newest =
+            self.database.runs(self.name(), Some(&job.name), Some(job.control.uid), &Paging::first(1)).await?;
+        Ok(newest.rows.pop().map(|row| row.run))
+    }
+
+    pub async fn stored_run(&self, job: &Job, run: RunId) -> Result<StoredRun> {
+        self.catch_up().await;
+        let past = self.database.run(self.name(), job.control.uid, run).await?;
+        past.ok_or_else(|| Error::not_found(format!("job `{}` has no run {run}; `daphnis runs` lists them", job.name)))
+    }
+}

@@ -1,0 +1,182 @@
+//! Moves the journal into history. A batch is deleted only once history has it on disk.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use daphnis_database::Database;
+use daphnis_model::{
+    journal::{Event, What},
+    layout::NodeKey,
+    name::Name,
+    txn::Op,
+};
+use daphnis_store::Namespace;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, mpsc, oneshot},
+    time::Instant,
+};
+
+use crate::{
+    ErrorKind,
+    error::Result,
+    metrics::Meters,
+    namespace::{catalog::Catalog, hints::Hints},
+    shared::Shared,
+};
+
+/// The ingester waits this long for batches to gather. Many batches then share one write to the disk, and a burst of
+/// fires has the processor to itself.
+const GATHER: Duration = Duration::from_millis(300);
+/// The ingester pauses this long after a failure. It also pauses when another server was quicker, so that the other
+/// server does the work alone.
+const STAND_BACK: Duration = Duration::from_secs(1);
+/// A reader waits at most this long. After a long outage, it gets what history has so far.
+const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
+const STUCK: Duration = Duration::from_secs(30);
+const BATCHES_PER_READ: usize = 64;
+
+/// The ingester moves the journal in the background, and stops when it is dropped.
+pub struct JournalIngester {
+    readers: mpsc::Sender<oneshot::Sender<()>>,
+    /// This is the time since which the ingester has been waiting for history to accept events.
+    waiting_since: Arc<Mutex<Option<Instant>>>,
+}
+
+struct Task {
+    /// This is the generation of the namespace, until history is known to hold nothing of an earlier one.
+    unchecked_generation: Option<u32>,
+    store: Namespace,
+    database: Database,
+    catalog: Arc<Catalog>,
+    meters: Meters,
+    hints: Arc<Hints>,
+    waiting_since: Arc<Mutex<Option<Instant>>>,
+    unreadable: BTreeSet<NodeKey>,
+}
+
+impl JournalIngester {
+    pub fn start(store: Namespace, generation: u32, shared: &Shared, catalog: Arc<Catalog>, hints: Arc<Hints>) -> Self {
+        let (readers, waiting) = mpsc::channel(1024);
+        let ingester = Self { readers, waiting_since: Arc::default() };
+        let (database, meters, waiting_since) =
+            (shared.database.clone(), shared.metrics.meters(&store.name), ingester.waiting_since.clone());
+        tokio::spawn(
+            Task {
+                store,
+                unchecked_generation: Some(generation),
+                database,
+                catalog,
+                meters,
+                hints,
+                waiting_since,
+                unreadable: BTreeSet::new(),
+            }
+            .run(waiting),
+        );
+        ingester
+    }
+
+    /// Returns whether history now has all that the journal held.
+    pub async fn catch_up(&self) -> bool {
+        let (done, moved) = oneshot::channel();
+        let moving = async {
+            _ = self.readers.send(done).await;
+            moved.await
+        };
+        matches!(tokio::time::timeout(CATCH_UP_WAIT, moving).await, Ok(Ok(())))
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.waiting_since.lock().is_some_and(|since| since.elapsed() > STUCK)
+    }
+}
+
+impl Task {
+    async fn run(mut self, mut waiting: mpsc::Receiver<oneshot::Sender<()>>) {
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        let _watch = self.store.watch(&NodeKey::Journal, move |_| notify.notify_one());
+        let mut is_failing = false;
+        let mut pause = GATHER;
+        loop {
+            let mut readers = Vec::new();
+            tokio::select! {
+                count = waiting.recv_many(&mut readers, 1024) => if count == 0 {
+                    return;
+                },
+                () = changed.notified() => {
+                    _ = tokio::time::timeout(pause, waiting.recv_many(&mut readers, 1024)).await;
+                }
+            }
+            let result = self.move_all().await;
+            if let Err(error) = &result {
+                // The code that keeps the store session reports errors of the store itself.
+                if !is_failing && error.kind != ErrorKind::Unavailable {
+                    tracing::warn!("the journal of `{}` waits in the store: {}", self.store.name, error.message);
+                }
+                changed.notify_one();
+            }
+            is_failing = result.is_err();
+            readers.into_iter().filter(|_| !is_failing).for_each(|reader| _ = reader.send(()));
+            pause = if matches!(result, Ok(true)) { GATHER } else { STAND_BACK };
+        }
+    }
+
+    /// Moves all batches into history. Returns false if another server was moving the same batches.
+    async fn move_all(&mut self) -> Result<bool> {
+        // An executor with the cluster's secret creates its namespace itself, so no server has checked this then.
+        if let Some(generation) = self.unchecked_generation {
+            self.database.purge_if_deleted(&self.store.name, generation).await?;
+            self.unchecked_generation = None;
+        }
+        let mut batches = self.store.children(NodeKey::Journal).await?;
+        batches.retain(|batch| !self.unreadable.contains(batch));
+        batches.sort_unstable();
+        let mut was_alone = true;
+        for keys in batches.chunks(BATCHES_PER_READ) {
+            was_alone &= self.move_some(keys).await?;
+        }
+        self.waiting_since.lock().take();
+        Ok(was_alone)
+    }
+
+    async fn move_some(&mut self, keys: &[NodeKey]) -> Result<bool> {
+        let (mut events, mut batches) = (Vec::new(), Vec::new());
+        for (key, found) in keys.iter().zip(self.store.read(keys).await?) {
+            match found.decode::<Vec<Event>>() {
+                Ok(Some((batch, _))) => {
+                    batches.push((key, events.len()..events.len() + batch.len()));
+                    events.extend(batch);
+                }
+                // Another server has already moved this batch.
+                Ok(None) => {}
+                Err(error) => {
+                    tracing::error!("{} is left in the store, as it cannot be read: {error}", self.store.path(key));
+                    self.unreadable.insert(key.clone());
+                }
+            }
+        }
+        // The error is ignored, because one unreadable job must not hold up the history of all jobs.
+        let jobs = self.catalog.recent_jobs().await.unwrap_or_default();
+        let wants = |job: &Name, event| jobs.get(job).is_some_and(|job| job.spec.alerts.covers(event));
+        self.waiting_since.lock().get_or_insert_with(Instant::now);
+        self.database.ingest(&self.store.name, &events, &wants).await?;
+        self.waiting_since.lock().take();
+        drop(jobs);
+        // If a deletion is in doubt, the batch is listed again after the reconnect. Moving a batch twice is harmless.
+        let deletes = batches.iter().map(|(key, _)| self.store.commit(vec![Op::Delete((*key).clone(), None)].into()));
+        let deleted = join_all(deletes).await;
+        // Each batch is counted by the one server that deleted it.
+        let ours = batches.into_iter().zip(&deleted).filter(|(_, deleted)| deleted.is_ok());
+        let mut hints = self.hints.lock();
+        for event in ours.flat_map(|((_, range), _)| &events[range]) {
+            if let What::Shard(transition) = &event.what {
+                self.meters.add(transition);
+                hints.add(event, transition);
+            }
+        }
+        self.hints.wake.notify_one();
+        Ok(deleted.iter().all(std::result::Result::is_ok))
+    }
+}

@@ -1,0 +1,130 @@
+//! Answers questions about what has happened in a namespace.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use daphnis_database::{Activity, Page, Paging, StoredRun, UnfinishedAttempt};
+use daphnis_engine::{Job, alerts::Incident};
+use daphnis_model::{
+    api::{AlertQuery, AlertRow, AttemptQuery, AttemptRow, LogPiece, RevisionRow, RunQuery, RunRow},
+    job::diff,
+    logs::AttemptId,
+    name::{Name, Uid},
+    run::{RunId, State},
+    time::{Millis, WallTime, timestamp},
+};
+
+use crate::{error::Result, queries::handle::NamespaceHandle};
+
+const DEFAULT_RUNS: u32 = 20;
+const DEFAULT_ROWS: u32 = 100;
+
+impl NamespaceHandle {
+    pub async fn runs(&self, query: &RunQuery) -> Result<Page<RunRow>> {
+        let paging = Paging::new(query.limit, DEFAULT_RUNS, query.cursor.as_deref())?;
+        let uid = self.uid_in_history(query.job.as_ref()).await?;
+        Ok(self.service.database.runs(self.name(), query.job.as_ref(), uid, &paging).await?)
+    }
+
+    pub async fn attempts(&self, query: &AttemptQuery) -> Result<Page<AttemptRow>> {
+        let paging = Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?;
+        let uid = self.uid_in_history(query.job.as_ref()).await?;
+        Ok(self.service.database.attempts(self.name(), query, uid, &paging).await?)
+    }
+
+    pub async fn alerts(&self, query: &AlertQuery) -> Result<Page<AlertRow>> {
+        Ok(self
+            .service
+            .database
+            .alerts(self.name(), query, &Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?)
+            .await?)
+    }
+
+    pub async fn log(&self, attempt: AttemptId, offset: u64) -> Result<LogPiece> {
+        Ok(self.service.database.log(self.name(), attempt, offset).await?)
+    }
+
+    /// Brings history up to date, and returns the job's id. A deleted job is still found in history by its name, until
+    /// another job takes that name.
+    async fn uid_in_history(&self, name: Option<&Name>) -> Result<Option<Uid>> {
+        self.catch_up().await;
+        let Some(name) = name else { return Ok(None) };
+        let uid = self.service.catalog.find_job(name).await?.map(|job| job.control.uid);
+        if uid.is_none()
+            && self.service.database.runs(self.name(), Some(name), None, &Paging::first(1)).await?.rows.is_empty()
+        {
+            return Err(self.service.no_such_job(name).await);
+        }
+        Ok(uid)
+    }
+
+    pub async fn running_jobs(&self) -> Result<BTreeSet<Name>> {
+        self.catch_up().await;
+        Ok(self.service.database.busy_shards(self.name()).await?.into_iter().map(|busy| busy.job).collect())
+    }
+
+    pub async fn last_started_run(&self, job: &Job) -> Result<Option<RunRow>> {
+        let query = AttemptQuery { job: Some(job.name.clone()), ..AttemptQuery::default() };
+        let newest =
+            self.service.database.attempts(self.name(), &query, Some(job.control.uid), &Paging::first(1)).await?;
+        let Some(attempt) = newest.rows.first() else { return Ok(None) };
+        Ok(self.service.database.run(self.name(), job.control.uid, attempt.run).await?.map(|run| run.summary))
+    }
+
+    /// Returns how many of the job's attempts have ended, and how many of those did not succeed.
+    pub async fn outcomes_since(&self, job: &Job, since: WallTime) -> Result<(u64, u64)> {
+        Ok(self.service.database.count_attempts(self.name(), &job.name, since).await?)
+    }
+
+    pub async fn run(&self, job: &Job, run: RunId) -> Result<StoredRun> {
+        self.service.stored_run(job, run).await
+    }
+
+    /// Returns the revisions of the job, newest first.
+    pub async fn revisions(&self, name: &Name) -> Result<Vec<RevisionRow>> {
+        let job = self.service.job(name).await?;
+        self.catch_up().await;
+        let revisions = self.service.database.revisions(self.name(), job.control.uid).await?;
+        let rows = revisions.iter().enumerate().rev().map(|(index, revision)| RevisionRow {
+            revision: revision.number,
+            current: revision.number == job.control.current.revision,
+            defined_at: timestamp(revision.at),
+            fields: revisions[..index].last().map(|earlier| diff(&earlier.spec, &revision.spec)).unwrap_or_default(),
+            spec: revision.spec.clone(),
+        });
+        Ok(rows.collect())
+    }
+
+    /// Returns the alerts that are open, or can still change.
+    pub async fn live_incidents(&self) -> Result<Vec<Incident>> {
+        Ok(self.service.database.live_incidents(self.name()).await?)
+    }
+
+    /// Returns the alerts of failures that were open at some time since `from`.
+    pub async fn failures_since(&self, from: WallTime) -> Result<Vec<Incident>> {
+        Ok(self.service.database.failures_since(self.name(), from).await?)
+    }
+
+    /// Returns the counts for each interval of length `step`, keyed by the number of steps since `from`.
+    pub async fn activity(&self, from: WallTime, step: Millis) -> Result<BTreeMap<i64, Activity>> {
+        Ok(self.service.database.activity(self.name(), from, step).await?)
+    }
+
+    /// Returns the states of the job's last runs, oldest first.
+    pub async fn outcomes(&self, job: &Job, limit: u32) -> Result<Vec<(RunId, State)>> {
+        Ok(self.service.database.outcomes(self.name(), &job.name, job.control.uid, limit).await?)
+    }
+
+    pub async fn shard_states(&self, job: &Job, run: RunId) -> Result<BTreeMap<u32, State>> {
+        Ok(self.service.database.shard_states(self.name(), job.control.uid, run).await?)
+    }
+
+    /// Returns the unfinished attempts, oldest first.
+    pub async fn unfinished_attempts(&self, executor: Option<&Name>, limit: u32) -> Result<Vec<UnfinishedAttempt>> {
+        Ok(self.service.database.unfinished_attempts(self.name(), executor, limit).await?)
+    }
+
+    /// Returns where to read from to get at least the last `bytes` of a log.
+    pub async fn log_tail_offset(&self, attempt: AttemptId, bytes: u64) -> Result<u64> {
+        Ok(self.service.database.log_tail_offset(self.name(), attempt, bytes).await?)
+    }
+}

@@ -1,0 +1,133 @@
+//! Gives each refusal of the engine its kind of error, and a message that names the next step.
+
+use daphnis_engine::Refusal;
+use daphnis_model::{
+    cause::Reason,
+    limits::{BACKFILL_FIRES, DEPENDANTS_PER_JOB, IDEMPOTENCY_KEY_BYTES, JOBS_PER_NAMESPACE, WAITING_TRIGGERS},
+    time::to_the_second,
+};
+
+use crate::error::{Error, ErrorKind};
+
+pub const STILL_STOPPING: &str = "its shards have not all stopped yet; try again once they have. \
+    If their executor's host is dead, `daphnis declare-dead` ends the wait";
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        use Refusal::*;
+        let unknown_past = |problem: String| {
+            Self::conflict(format!(
+                "{problem}, so some fires of the range may have succeeded; narrow it, or run them all with --force"
+            ))
+        };
+        match refusal {
+            TooManyOrders => Self::new(ErrorKind::QueueFull, Reason::TooManyOrders.to_string()),
+            OrdersTooLarge => Self::new(ErrorKind::QueueFull, Reason::OrdersTooLarge.to_string()),
+            NoSuchShard { shard, count } => {
+                Self::invalid(format!("there is no shard {shard}: the job has {count}, numbered from 0"))
+            }
+            NoShards => Self::conflict(Reason::NoShards.to_string()),
+            ChangedMeanwhile { job } => {
+                Self::conflict(format!("job `{job}` has just been changed or ordered; try again"))
+            }
+
+            PruningEverything => Self::invalid(
+                "no job is given, so pruning would delete them all; if that is meant, use `daphnis delete`",
+            ),
+            InvalidJob { job, fault } => Self::in_field(&job, fault.field, fault.message),
+            TooManyJobs { count } => {
+                Self::invalid(format!("{count} jobs are over the limit of {JOBS_PER_NAMESPACE} a namespace"))
+            }
+            NoSuchUpstream { job, upstream, likely } => {
+                let hint =
+                    likely.map_or("apply it first, or with this one".into(), |name| format!("did you mean `{name}`?"));
+                Self::in_field(&job, "after", format!("there is no job `{upstream}`; {hint}"))
+            }
+            UpstreamWouldBeDeleted { job, upstream } => {
+                Self::in_field(&job, "after", format!("`{upstream}` would be deleted; change or delete `{job}` first"))
+            }
+            TooManyDependants { job, upstream } => {
+                let problem = format!("more jobs come after `{upstream}` than the limit of {DEPENDANTS_PER_JOB}");
+                Self::in_field(&job, "after", problem)
+            }
+            Cycle(cycle) => Self::in_field(&cycle.job, "after", cycle.to_string()),
+            WrongRevision { job, expected, found } => {
+                let problem = match (expected, found) {
+                    (None, _) => "already exists".into(),
+                    (_, None) => "does not exist any more".into(),
+                    (Some(expected), Some(found)) => {
+                        format!("is at revision {found}, not {expected}: somebody has changed it")
+                    }
+                };
+                Self::new(ErrorKind::Stale, format!("job `{job}` {problem}")).about(&job)
+            }
+            Switched { job, is_enabled } => {
+                let state = if is_enabled { "enabled" } else { "disabled" };
+                Self::new(ErrorKind::Stale, format!("job `{job}` has been {state} meanwhile")).about(&job)
+            }
+            StillBeingDeleted { job } => {
+                Self::conflict(format!("job `{job}` was deleted, and {STILL_STOPPING}")).about(&job)
+            }
+            JustDeleted { job } => Self::not_found(format!("job `{job}` has just been deleted")),
+
+            InvalidParam { problem } => Self::invalid(problem),
+            InvalidIdempotencyKey => {
+                Self::invalid(format!("an idempotency key has from 1 byte to the limit of {IDEMPOTENCY_KEY_BYTES}"))
+            }
+            IdempotencyKeyReused => {
+                Self::conflict("this idempotency key was used for another parameter or other shards")
+            }
+            Disabled { job } => {
+                Self::conflict(format!("job `{job}` is disabled; enable it, or trigger it with --force"))
+            }
+
+            RunInProgress { run } => Self::conflict(format!(
+                "run {run} is still in progress, and other jobs come after it; rerun it once it has ended"
+            )),
+            ShardsChanged { job, run, revision } => Self::conflict(format!(
+                "the shards of `{job}` have changed since run {run}; roll back to revision {revision}, or trigger a new run"
+            )),
+            HostsChanged { job, run } => {
+                Self::conflict(format!("the executors of `{job}` have changed since run {run}; trigger a new run"))
+            }
+            RunHadNoShard { run, shard } => Self::invalid(format!("run {run} had no shard {shard}")),
+            NothingToRerun { run, has_ended } => {
+                let state = if has_ended { "has succeeded" } else { "has succeeded or is still in progress" };
+                Self::conflict(format!("there is nothing to rerun: every such shard of run {run} {state}"))
+            }
+            StageRemoved { shard, stage } => Self::conflict(format!(
+                "shard {shard} stopped in stage `{stage}`, which the job no longer has; trigger a new run"
+            )),
+            AlreadyBeingRerun { run } => Self::conflict(format!(
+                "run {run} is already being rerun, or the job has just changed; try again later"
+            )),
+
+            NoSchedule { job } => Self::conflict(format!("job `{job}` has no schedule to backfill")),
+            BackfillOfDisabled { job } => Self::conflict(format!(
+                "job `{job}` is disabled; enable it first, or give --force, which also repeats what has succeeded"
+            )),
+            RangeReversed => Self::invalid("--from is later than --to"),
+            RangeInFuture => Self::invalid("the range holds a fire that is still to come; give an earlier --to"),
+            TooManyFires => {
+                Self::invalid(format!("the range holds more fires than the limit of {BACKFILL_FIRES}; split it"))
+            }
+            TooManyStretches => Self::invalid(format!(
+                "the range holds more separate gaps than the limit of {WAITING_TRIGGERS}; split it"
+            )),
+            FiresUnfinished => {
+                Self::conflict("some fires of the range are running or waiting; let them finish, or narrow the range")
+            }
+            HistoryExpired { through } => {
+                unknown_past(format!("runs up to {} are no longer in history", to_the_second(through)))
+            }
+            HistoryStartsLater { since } => {
+                unknown_past(format!("the job is older than its history, which starts at {}", to_the_second(since)))
+            }
+            HistoryHasGap(gap) => unknown_past(gap.to_string()),
+
+            TimeInFuture { at } => {
+                Self::invalid(format!("{} is still to come; `daphnis next` previews a schedule", to_the_second(at)))
+            }
+        }
+    }
+}

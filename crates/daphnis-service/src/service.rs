@@ -1,0 +1,169 @@
+//! Starts and stops the parts of a server, and finds out who is calling.
+
+use std::{net::IpAddr, num::NonZeroU32, path::PathBuf, sync::Arc};
+
+use daphnis_database::{Database, Retention};
+use daphnis_model::{
+    fleet::Server,
+    level::Level,
+    name::{Name, Uid},
+};
+use daphnis_store::{Connector, Secret};
+use subtle::ConstantTimeEq;
+
+use crate::{
+    alerts::notifier::{AlertOptions, Notifier},
+    auth::{
+        principal::Principal,
+        sessions::Sessions,
+        tokens::{Tokens, admin_token, hash},
+    },
+    background::delivery,
+    cluster::Cluster,
+    error::{Error, ErrorKind, Result},
+    metrics::Metrics,
+    namespace::quota::Quota,
+    shared::Shared,
+};
+
+pub struct Options {
+    pub connector: Arc<dyn Connector>,
+    pub secret: Secret,
+    /// Executors reach this server at this URL.
+    pub url: String,
+    pub data_dir: PathBuf,
+    /// This is the URL of PostgreSQL. With `None`, the server uses an SQLite database in the data folder.
+    pub database: Option<String>,
+    /// With no file, an admin token is made in the data folder.
+    pub admin_token_file: Option<PathBuf>,
+    /// Each principal may make this many requests a second.
+    pub rate_limit: NonZeroU32,
+    pub retention: Retention,
+    /// The jobs of all namespaces may take this many bytes of the store's memory.
+    pub catalog_limit: u64,
+    pub alerts: AlertOptions,
+    /// This code signs in to the console as the admin, once.
+    pub sign_in_code: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Service {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) tokens: Arc<Tokens>,
+    pub(crate) sessions: Arc<Sessions>,
+    id: Uid,
+    retention: Retention,
+}
+
+/// A credential is what a caller shows to prove who they are.
+pub enum Credential {
+    Missing,
+    Token(String),
+    /// The caller shows the secret of a sign-in to the console.
+    Session(String),
+}
+
+/// Stores the logs of an executor that has shown its token.
+pub struct LogSink {
+    database: Database,
+    namespace: Name,
+}
+
+impl Service {
+    /// Waits until the database answers. Namespaces are served only while [`Service::run`] is running.
+    pub async fn open(options: Options) -> anyhow::Result<Self> {
+        let admin = hash(&admin_token(&options.data_dir, options.admin_token_file.as_deref())?);
+        let database = Database::open(options.database.as_deref(), &options.data_dir.join("history.db")).await?;
+        let id = database.identity().await?;
+        let shared = Arc::new(Shared {
+            database: database.clone(),
+            metrics: Metrics::default(),
+            notifier: Notifier::new(options.alerts)?,
+            quota: Quota::new(options.catalog_limit),
+        });
+        let advert = Server { url: options.url, history: id, level: Level::OWN };
+        Ok(Self {
+            cluster: Arc::new(Cluster::new(options.connector, options.secret, shared.clone(), advert)),
+            sessions: Arc::new(Sessions::new(database.clone(), options.sign_in_code.as_deref(), &admin)),
+            tokens: Arc::new(Tokens::new(admin, database, options.rate_limit)),
+            retention: options.retention,
+            shared,
+            id,
+        })
+    }
+
+    /// Does the background work. It returns only if the store turns out to be unusable.
+    pub async fn run(&self) -> anyhow::Error {
+        tokio::select! {
+            error = self.cluster.keep_connected() => error.into(),
+            never = self.shared.database.keep_within(self.retention) => never,
+            never = delivery::run(self.shared.clone()) => never,
+            never = self.tokens.keep_fresh() => never,
+        }
+    }
+
+    pub async fn close(&self) {
+        self.cluster.close().await;
+    }
+
+    /// Returns an id that is the same on all servers of a cluster.
+    pub fn cluster_id(&self) -> Uid {
+        self.id
+    }
+
+    /// Succeeds if the store answers now, and events in the store are reaching history.
+    pub async fn check_ready(&self) -> Result<()> {
+        self.cluster.check().await
+    }
+
+    pub fn count_response(&self, status: u16) {
+        self.shared.metrics.count_request(status);
+    }
+
+    pub async fn authenticate(&self, credential: &Credential, address: IpAddr) -> Result<Principal> {
+        let token_hash = match credential {
+            Credential::Missing => return Err(self.tokens.refuse("a token is needed", address)),
+            Credential::Token(token) => hash(token.trim()),
+            Credential::Session(secret) => self.sessions.token_hash(secret).await?,
+        };
+        self.tokens.authenticate(&token_hash, address).await
+    }
+
+    /// Counts one request against the principal's rate limit.
+    pub fn check_rate(&self, principal: &Principal) -> Result<()> {
+        self.tokens.check_rate(principal)
+    }
+
+    /// Returns the secret of a new session, which stands for the token.
+    pub async fn sign_in(&self, token: &str, address: IpAddr) -> Result<String> {
+        self.tokens.authenticate(&hash(token), address).await?;
+        self.sessions.begin(hash(token)).await
+    }
+
+    /// Trades the one-time code of [`Options::sign_in_code`] for a session.
+    pub async fn sign_in_with_code(&self, code: &str, address: IpAddr) -> Result<String> {
+        match self.sessions.redeem(code) {
+            Some(token_hash) => self.sessions.begin(token_hash).await,
+            None => Err(self.tokens.refuse("this link has been used, or has expired", address)),
+        }
+    }
+
+    pub async fn sign_out(&self, secret: &str) {
+        self.sessions.end(secret).await;
+    }
+
+    pub fn authenticate_executor(&self, namespace: Name, offered: &str) -> Result<LogSink> {
+        let tokens = self.cluster.secret_of(&namespace).map(|secret| secret.log_tokens()).unwrap_or_default();
+        match tokens.iter().any(|token| token.as_bytes().ct_eq(offered.as_bytes()).into()) {
+            true => Ok(LogSink { database: self.shared.database.clone(), namespace }),
+            false => Err(Error::new(ErrorKind::Unauthenticated, "this is for the namespace's executors")),
+        }
+    }
+}
+
+impl LogSink {
+    pub async fn store(&self, chunks: &[u8]) -> Result<()> {
+        Ok(self.database.store_logs(&self.namespace, chunks).await?)
+    }
+}

@@ -1,0 +1,8 @@
+//! The service in this process, on the embedded store, SQLite and a paused clock.
+#![cfg(test)]
+
+mod accounts;
+mod alerts;
+mod apply;
+mod cluster;
+mod runs;

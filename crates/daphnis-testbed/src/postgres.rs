@@ -1,0 +1,100 @@
+//! A PostgreSQL server for one test, on loopback.
+
+use std::{net::SocketAddr, os::unix::process::CommandExt, path::PathBuf, process::Command};
+
+use daphnis_sandbox::{
+    Output, free_address,
+    process::{Process, Signal},
+    wait_for,
+};
+use nix::unistd::{User, getuid};
+use tempfile::TempDir;
+
+pub const PASSWORD: &str = "the-databases-own-password";
+
+pub struct Postgres {
+    address: SocketAddr,
+    process: Option<Process>,
+    folder: TempDir,
+}
+
+fn program(name: &str) -> Command {
+    let versions = std::fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is not installed; use tests/run");
+    let programs = versions.map(|version| version.unwrap().path().join("bin").join(name));
+    let mut command = Command::new(programs.filter(|path: &PathBuf| path.exists()).max().unwrap());
+    // It refuses to run as root.
+    if let Some(user) = owner() {
+        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+    }
+    command.current_dir("/");
+    command
+}
+
+fn owner() -> Option<User> {
+    getuid().is_root().then(|| User::from_name("nobody").unwrap().unwrap())
+}
+
+impl Postgres {
+    pub async fn start() -> Self {
+        let folder = tempfile::Builder::new().prefix("daphnis-postgres-").tempdir_in("/tmp").unwrap();
+        std::os::unix::fs::chown(folder.path(), owner().map(|user| user.uid.as_raw()), None).unwrap();
+        std::fs::write(folder.path().join("password"), PASSWORD).unwrap();
+        let mut create = program("initdb");
+        // A locale that does not sort by bytes, as most real databases have.
+        create.args(["--username=daphnis", "--auth=scram-sha-256", "--no-sync", "--encoding=UTF8", "--locale=C"]);
+        create.args(["--locale-provider=icu", "--icu-locale=en", "--pwfile"]).arg(folder.path().join("password"));
+        create.arg(folder.path().join("data"));
+        let output = Output::of(create).await.unwrap();
+        assert_eq!(output.code, Some(0), "{output:?}");
+        let mut postgres = Self { address: free_address().unwrap(), process: None, folder };
+        postgres.launch().await;
+        postgres
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://daphnis:{PASSWORD}@{}/postgres", self.address)
+    }
+
+    pub async fn launch(&mut self) {
+        let mut command = program("postgres");
+        command.arg("-D").arg(self.folder.path().join("data")).args(["-F", "-B", "16MB", "-k", ""]);
+        command.args(["-h", &self.address.ip().to_string(), "-p", &self.address.port().to_string()]);
+        self.process = Some(Process::start(&mut command, &self.folder.path().join("log")).unwrap());
+        wait_for("PostgreSQL", async || self.try_ask("SELECT 1").await).await.unwrap();
+    }
+
+    /// At once, as a crash would, but it frees its shared memory.
+    pub fn stop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.signal(Signal::SIGQUIT);
+            while process.status().is_none() {
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        }
+    }
+
+    async fn try_ask(&self, sql: &str) -> Option<String> {
+        let mut command = program("psql");
+        command.args(["-XAt", "-d", &self.url(), "-c", sql]);
+        Output::of(command).await.ok().filter(|output| output.code == Some(0)).map(|output| output.stdout)
+    }
+
+    pub async fn ask(&self, sql: &str) -> String {
+        self.try_ask(sql).await.unwrap()
+    }
+
+    pub async fn dump(&self) -> String {
+        let mut command = program("pg_dump");
+        command.arg(self.url());
+        Output::of(command).await.unwrap().stdout
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- postgres\n{}", std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default());
+        }
+        self.stop();
+    }
+}
