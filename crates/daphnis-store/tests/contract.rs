@@ -123,9 +123,9 @@ async fn watches_report_their_node_or_their_tree(connector: &dyn Connector) {
 }
 
 async fn a_write_past_the_limit_is_refused_and_harms_nothing(connector: &dyn Connector) {
-    let space = Namespace::open(&connector.connect().await.unwrap(), &name("big")).await.unwrap();
+    let namespace = Namespace::open(&connector.connect().await.unwrap(), &name("big")).await.unwrap();
     let put = |record_index, bytes| {
-        space.commit(vec![Op::put(NodeKey::Record(Uid(1), record_index), vec![b'x'; bytes], None)].into())
+        namespace.commit(vec![Op::put(NodeKey::Record(Uid(1), record_index), vec![b'x'; bytes], None)].into())
     };
     let results = join_all([put(0, 500 << 10), put(1, 2 << 20), put(2, 500 << 10), put(3, 500 << 10)]).await;
     assert!(
@@ -135,11 +135,11 @@ async fn a_write_past_the_limit_is_refused_and_harms_nothing(connector: &dyn Con
     // The paths alone are more than one request can hold.
     let keys: Vec<NodeKey> =
         (0..2000).map(|number| NodeKey::Control(name(&format!("{number}{}", "名".repeat(120))))).collect();
-    assert_eq!(space.read(&keys).await.unwrap(), vec![Found::Missing; 2000]);
+    assert_eq!(namespace.read(&keys).await.unwrap(), vec![Found::Missing; 2000]);
 }
 
 async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector: &dyn Connector) {
-    let space = Namespace::open(&connector.connect().await.unwrap(), &name("名前 🧾")).await.unwrap();
+    let namespace = Namespace::open(&connector.connect().await.unwrap(), &name("名前 🧾")).await.unwrap();
     let commits = (0..600).map(|record_index| {
         let guard = match record_index % 6 {
             1 => Op::Check(NodeKey::Floor, Some(9)),
@@ -152,7 +152,8 @@ async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector:
             at: WallTime(record_index.into()),
             what: What::Deleted {},
         }];
-        space.commit(Txn { ops: vec![guard, Op::put(NodeKey::Record(Uid(1), record_index), Vec::new(), None)], events })
+        namespace
+            .commit(Txn { ops: vec![guard, Op::put(NodeKey::Record(Uid(1), record_index), Vec::new(), None)], events })
     });
     let results = join_all(commits).await;
     let stored: Vec<i64> = (0..600).filter(|record_index| record_index % 3 != 1).collect();
@@ -168,8 +169,8 @@ async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector:
         (&results[1], &results[4]),
         (&Err(Rejection::Conflict(NodeKey::Floor)), &Err(Rejection::Conflict(NodeKey::Tally(Uid(4)))))
     );
-    assert_eq!(space.children(NodeKey::Records).await.unwrap().len(), stored.len());
-    let batches = space.get_all::<Vec<Event>>(&space.children(NodeKey::Journal).await.unwrap()).await.unwrap();
+    assert_eq!(namespace.children(NodeKey::Records).await.unwrap().len(), stored.len());
+    let batches = namespace.get_all::<Vec<Event>>(&namespace.children(NodeKey::Journal).await.unwrap()).await.unwrap();
     let mut journalled: Vec<i64> =
         batches.into_iter().flat_map(|batch| batch.unwrap().0).map(|event| event.at.0).collect();
     journalled.sort();
@@ -177,7 +178,7 @@ async fn a_batch_drops_only_what_is_in_conflict_and_journals_the_rest(connector:
 }
 
 async fn writes_that_are_ready_together_share_one_journal_node(connector: &dyn Connector) {
-    let space = Namespace::open(&connector.connect().await.unwrap(), &name("group")).await.unwrap();
+    let namespace = Namespace::open(&connector.connect().await.unwrap(), &name("group")).await.unwrap();
     let event = Event {
         subject: daphnis_model::journal::Subject::Job(name("job")),
         uid: Uid(1),
@@ -185,13 +186,13 @@ async fn writes_that_are_ready_together_share_one_journal_node(connector: &dyn C
         what: What::Deleted {},
     };
     let commit = |record_index| {
-        space.commit(Txn {
+        namespace.commit(Txn {
             ops: vec![Op::put(NodeKey::Record(Uid(1), record_index), Vec::new(), None)],
             events: vec![event.clone()],
         })
     };
     assert!(join_all((0..500).map(commit)).await.iter().all(Result::is_ok));
-    assert_eq!(space.children(NodeKey::Journal).await.unwrap().len(), 1);
+    assert_eq!(namespace.children(NodeKey::Journal).await.unwrap().len(), 1);
 }
 
 async fn a_later_format_is_refused(connector: &dyn Connector) {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::{database::Database, sql::statement::params};
 
 /// The audit trail is not among these, because the admins of the cluster still need it.
-const PURGES: [&str; 17] = [
+const PURGES: [&str; 16] = [
     "DELETE FROM revisions WHERE namespace = ?1",
     "DELETE FROM switches WHERE namespace = ?1",
     "DELETE FROM runs WHERE namespace = ?1",
@@ -24,7 +24,6 @@ const PURGES: [&str; 17] = [
     "DELETE FROM alerts WHERE namespace = ?1",
     "DELETE FROM alert_passes WHERE namespace = ?1",
     "DELETE FROM deliveries WHERE namespace = ?1",
-    "DELETE FROM tokens WHERE namespace = ?1",
 ];
 
 #[derive(Deserialize)]
@@ -62,7 +61,10 @@ impl Database {
             let guard = "INSERT INTO deletions VALUES (?1, ?2, ?3, 1) ON CONFLICT (namespace) DO UPDATE
                 SET at = ?2, generation = ?3, is_purged = 1 WHERE deletions.generation < ?3 OR deletions.is_purged = 0";
             let guard = (guard, params![namespace, daphnis_clock::wall(), generation.max(purged)]);
-            self.sql.write_if(guard, PURGES.map(|sql| (sql, params![namespace])).into()).await?;
+            // Version 0.1.0 removed the tokens when it deleted a namespace, so any that are left are of a later one.
+            let tokens = (generation > purged).then_some("DELETE FROM tokens WHERE namespace = ?1");
+            let purges = PURGES.into_iter().chain(tokens).map(|sql| (sql, params![namespace]));
+            self.sql.write_if(guard, purges.collect()).await?;
         }
         Ok(generation.max(purged))
     }
