@@ -2,10 +2,13 @@
 
 #[macro_use]
 mod text;
+#[macro_use]
+mod forms;
 
 pub mod access;
 pub mod alert;
 pub mod api;
+pub mod calendar;
 pub mod cause;
 pub mod control;
 pub mod english;

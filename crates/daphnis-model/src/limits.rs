@@ -26,6 +26,11 @@ pub const READ_BYTES: usize = 16 << 20;
 pub const LOG_HEAD_BYTES: u64 = 4 << 20;
 /// An attempt's log keeps this much of the end of its output.
 pub const LOG_TAIL_BYTES: usize = 64 << 10;
+pub const CALENDARS_PER_NAMESPACE: usize = 1000;
+/// A calendar may list this many dates and ranges. Each job that uses the calendar holds a copy of them.
+pub const CALENDAR_ENTRIES: usize = 2000;
+/// All calendars of a namespace are in one node of this size.
+pub const CALENDARS_BYTES: usize = 512 << 10;
 pub const CHANNELS_PER_NAMESPACE: usize = 1000;
 /// A job remembers this many of its triggers' idempotency keys, each for a day.
 pub const IDEMPOTENCY_KEYS: usize = 256;

@@ -92,6 +92,12 @@ pub fn to_the_second(at: WallTime) -> String {
     format!("{:.0}", timestamp(at))
 }
 
+/// Reads a date like `2027-01-31`. Text that also has a time of day is not a date.
+pub fn parse_date(text: &str) -> Option<jiff::civil::Date> {
+    let text = text.trim();
+    text.parse().ok().filter(|_| text.chars().all(|c| c.is_ascii_digit() || c == '-'))
+}
+
 /// Reads a time as users type it. A time without an offset is taken to be in `zone`.
 pub fn parse_instant(text: &str, zone: &Zone) -> Result<WallTime, String> {
     if let Ok(exact) = text.parse::<Timestamp>() {

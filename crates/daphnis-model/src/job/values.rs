@@ -1,78 +1,13 @@
 //! Job settings that can be written in more than one form.
 
-use std::{borrow::Cow, fmt, marker::PhantomData};
+use std::fmt;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
-    de::{
-        self,
-        value::{MapAccessDeserializer, SeqAccessDeserializer},
-    },
+    de::{self},
 };
 
-use crate::{limits::SHARDS_PER_JOB, name::Name, time::Span};
-
-/// The forms that a setting accepts. Unlike an untagged enum, it keeps the error of the form that was written.
-trait Forms: Sized {
-    const EXPECTED: &'static str;
-
-    fn from_text<E: de::Error>(text: &str) -> Result<Self, E>;
-
-    fn from_list<'de, D: Deserializer<'de>>(_list: D) -> Result<Self, D::Error> {
-        Err(de::Error::custom(format!("expected {}, not a list", Self::EXPECTED)))
-    }
-
-    fn from_map<'de, D: Deserializer<'de>>(_map: D) -> Result<Self, D::Error> {
-        Err(de::Error::custom(format!("expected {}, not a map", Self::EXPECTED)))
-    }
-}
-
-struct FormsVisitor<T>(PhantomData<T>);
-
-impl<'de, T: Forms> de::Visitor<'de> for FormsVisitor<T> {
-    type Value = T;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(T::EXPECTED)
-    }
-
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
-        T::from_text(text)
-    }
-
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
-        T::from_text(&number.to_string())
-    }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<T, A::Error> {
-        T::from_list(SeqAccessDeserializer::new(list))
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-        T::from_map(MapAccessDeserializer::new(map))
-    }
-}
-
-macro_rules! in_forms {
-    ($type:ident, $($schema:tt),+) => {
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(FormsVisitor(PhantomData))
-            }
-        }
-
-        impl JsonSchema for $type {
-            fn schema_name() -> Cow<'static, str> {
-                stringify!($type).into()
-            }
-
-            fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({"anyOf": [$($schema),+]})
-            }
-        }
-    };
-}
+use crate::{forms::Forms, limits::SHARDS_PER_JOB, name::Name, time::Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]

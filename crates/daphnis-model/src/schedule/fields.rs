@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use croner::parser::{CronParser, FixedTimeRule};
 
-use super::calendar::{Calendar, FromMonthEnd};
+use super::cron::{CronRule, FromMonthEnd};
 
 const LONGEST_EXPRESSION: usize = 1024;
 
@@ -34,7 +34,7 @@ const CRONTAB_WEEKDAY: Field = Field { name: "weekday", min: 0, max: 7, words: W
 const QUARTZ_WEEKDAY: Field = Field { name: "weekday", min: 1, max: 7, words: WEEKDAYS };
 const YEAR: Field = Field { name: "year", min: 1970, max: 2199, words: &[] };
 
-pub fn parse(text: &str) -> Result<Calendar, String> {
+pub fn parse(text: &str) -> Result<CronRule, String> {
     if text.len() > LONGEST_EXPRESSION {
         return Err(format!("the schedule is over the limit of {LONGEST_EXPRESSION} bytes"));
     }
@@ -76,7 +76,7 @@ pub fn parse(text: &str) -> Result<Calendar, String> {
         .build()
         .parse(&pattern.join(" "))
         .map_err(|error| format!("`{text}` is not a schedule: {error}"))?;
-    Ok(Calendar::new(cron, from_month_end, &times, years))
+    Ok(CronRule::new(cron, from_month_end, &times, years))
 }
 
 fn check_day_fields(dialect: Dialect, day: &str, weekday: &str) -> Result<(), String> {

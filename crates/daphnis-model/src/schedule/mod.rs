@@ -1,13 +1,13 @@
 //! When a job fires: cron in both dialects, and fixed intervals.
 
 mod blackout;
-mod calendar;
+mod cron;
 mod fields;
 
 use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
 pub use blackout::Blackout;
-use calendar::Calendar;
+use cron::CronRule;
 use parking_lot::Mutex;
 
 use crate::time::{Millis, SECOND, Span, WallTime, Zone};
@@ -20,7 +20,7 @@ pub struct Schedule(Arc<(String, Rule)>);
 enum Rule {
     /// The fires are multiples of the interval since 1970, so that neither an edit nor a restart shifts them.
     Every(Millis),
-    Calendar(Box<Calendar>),
+    Cron(Box<CronRule>),
 }
 
 impl Schedule {
@@ -28,7 +28,7 @@ impl Schedule {
     pub fn next(&self, zone: &Zone, after: WallTime) -> Option<WallTime> {
         match &self.0.1 {
             Rule::Every(interval) => (after.0.div_euclid(*interval) + 1).checked_mul(*interval).map(WallTime),
-            Rule::Calendar(calendar) => calendar.next(zone, after),
+            Rule::Cron(cron_rule) => cron_rule.next(zone, after),
         }
     }
 
@@ -59,7 +59,7 @@ impl Schedule {
         match &self.0.1 {
             _ if through <= after => 0,
             Rule::Every(interval) => (through.0.div_euclid(*interval) - after.0.div_euclid(*interval)).unsigned_abs(),
-            Rule::Calendar(calendar) => calendar.count(zone, after, through),
+            Rule::Cron(cron_rule) => cron_rule.count(zone, after, through),
         }
     }
 }
@@ -87,13 +87,13 @@ impl FromStr for Schedule {
 impl Schedule {
     fn parse(text: &str) -> Result<Self, String> {
         let words: Vec<&str> = text.split_whitespace().collect();
-        let calendar = |line: &str| Ok::<_, String>(Rule::Calendar(Box::new(fields::parse(line)?)));
+        let cron_rule = |line: &str| Ok::<_, String>(Rule::Cron(Box::new(fields::parse(line)?)));
         let rule = match words.join(" ").to_lowercase().as_str() {
-            "@yearly" | "@annually" => calendar("0 0 1 1 *")?,
-            "@monthly" => calendar("0 0 1 * *")?,
-            "@weekly" => calendar("0 0 * * 0")?,
-            "@daily" | "@midnight" => calendar("0 0 * * *")?,
-            "@hourly" => calendar("0 * * * *")?,
+            "@yearly" | "@annually" => cron_rule("0 0 1 1 *")?,
+            "@monthly" => cron_rule("0 0 1 * *")?,
+            "@weekly" => cron_rule("0 0 * * 0")?,
+            "@daily" | "@midnight" => cron_rule("0 0 * * *")?,
+            "@hourly" => cron_rule("0 * * * *")?,
             lower if lower.starts_with("@every ") => match words[1..].join(" ").parse()? {
                 Span(interval) if interval >= SECOND && interval % SECOND == 0 => Rule::Every(interval),
                 _ => return Err("`@every` takes whole seconds, from `@every 1s` up".into()),
@@ -103,7 +103,7 @@ impl Schedule {
                     "`{text}` is not a schedule; use @yearly, @monthly, @weekly, @daily, @hourly or \"@every 90s\""
                 ));
             }
-            _ => calendar(text)?,
+            _ => cron_rule(text)?,
         };
         Ok(Self(Arc::new((words.join(" "), rule))))
     }

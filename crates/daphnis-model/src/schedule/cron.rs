@@ -35,7 +35,7 @@ impl FromMonthEnd {
 }
 
 #[derive(Debug)]
-pub struct Calendar {
+pub struct CronRule {
     cron: Cron,
     from_month_end: Option<FromMonthEnd>,
     /// These masks have one bit for each second, minute and hour that matches.
@@ -46,7 +46,7 @@ pub struct Calendar {
     latest: Mutex<Option<(Zone, WallTime, Option<WallTime>)>>,
 }
 
-impl Calendar {
+impl CronRule {
     pub fn new(
         cron: Cron,
         from_month_end: Option<FromMonthEnd>,
@@ -54,14 +54,14 @@ impl Calendar {
         years: Option<BTreeSet<u32>>,
     ) -> Self {
         let times = times.each_ref().map(|values| values.iter().fold(0, |bits, value| bits | 1 << value));
-        let mut calendar = Self { cron, from_month_end, times, never: false, latest: Mutex::default() };
+        let mut cron_rule = Self { cron, from_month_end, times, never: false, latest: Mutex::default() };
         // Any 28 years of one century hold every arrangement of weekdays and leap days.
         let years = years.unwrap_or_else(|| (2000..2028).collect());
         let months = years.into_iter().flat_map(|year| (1..=12).map(move |month| (year as i16, month)));
         let mut dates =
             months.flat_map(|(year, month)| (1..=31).filter_map(move |day| Date::new(year, month, day).ok()));
-        calendar.never = !dates.any(|date| calendar.fires_on(date));
-        calendar
+        cron_rule.never = !dates.any(|date| cron_rule.fires_on(date));
+        cron_rule
     }
 
     fn fires_on(&self, date: Date) -> bool {
