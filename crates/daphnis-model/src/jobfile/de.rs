@@ -3,7 +3,7 @@
 use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
 
 use super::{
-    error::Error,
+    error::{Error, INTERNAL_KEY, public_keys},
     tree::{Element, Entry, Value},
 };
 
@@ -19,8 +19,8 @@ impl<'de> de::Deserializer<'de> for &'de Element {
         match &self.value {
             Value::Null => visitor.visit_unit(),
             Value::Text(text) => visitor.visit_str(text),
-            Value::List(items) => visitor.visit_seq(Items(items.iter())),
-            Value::Map(entries) => visitor.visit_map(Entries { rest: entries, known: &[] }),
+            Value::List(items) => visitor.visit_seq(Items(items.iter().enumerate())),
+            Value::Map(entries) => visitor.visit_map(Entries { entries, next: 0, known: &[] }),
         }
     }
 
@@ -31,12 +31,12 @@ impl<'de> de::Deserializer<'de> for &'de Element {
         visitor: V,
     ) -> Result<V::Value, Error> {
         match &self.value {
-            Value::Null => visitor.visit_map(Entries { rest: &[], known }),
-            Value::Map(entries) => visitor.visit_map(Entries { rest: entries, known }),
+            Value::Null => visitor.visit_map(Entries { entries: &[], next: 0, known }),
+            Value::Map(entries) => visitor.visit_map(Entries { entries, next: 0, known }),
             Value::List(_) => Err(de::Error::invalid_type(de::Unexpected::Seq, &visitor)),
             Value::Text(text) if !known.is_empty() => Err(de::Error::custom(format!(
                 "expected keys with values, not `{text}`; the keys here are {}",
-                known.join(", ")
+                public_keys(known).join(", ")
             ))),
             Value::Text(_) => self.deserialize_any(visitor),
         }
@@ -48,7 +48,7 @@ impl<'de> de::Deserializer<'de> for &'de Element {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match &self.value {
-            Value::Null => visitor.visit_seq(Items([].iter())),
+            Value::Null => visitor.visit_seq(Items([].iter().enumerate())),
             _ => self.deserialize_any(visitor),
         }
     }
@@ -95,18 +95,20 @@ impl<'de> de::Deserializer<'de> for &'de Element {
     }
 }
 
-struct Items<'de>(std::slice::Iter<'de, Element>);
+struct Items<'de>(std::iter::Enumerate<std::slice::Iter<'de, Element>>);
 
 impl<'de> de::SeqAccess<'de> for Items<'de> {
     type Error = Error;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>, Error> {
-        self.0.next().map(|element| seed.deserialize(element).map_err(|error| error.or_line(element.line))).transpose()
+        let Some((position, element)) = self.0.next() else { return Ok(None) };
+        seed.deserialize(element).map(Some).map_err(|error| error.within(position, element.line))
     }
 }
 
 struct Entries<'de> {
-    rest: &'de [Entry],
+    entries: &'de [Entry],
+    next: usize,
     known: &'static [&'static str],
 }
 
@@ -114,16 +116,21 @@ impl<'de> de::MapAccess<'de> for Entries<'de> {
     type Error = Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Error> {
-        let Some(entry) = self.rest.first() else { return Ok(None) };
-        let key = seed.deserialize(keyword(&entry.key, self.known).into_deserializer());
-        key.map(Some).map_err(|error: Error| error.or_line(entry.line))
+        let Some(entry) = self.entries.get(self.next) else { return Ok(None) };
+        let key = match keyword(&entry.key, self.known) {
+            INTERNAL_KEY if self.known.contains(&INTERNAL_KEY) => Err(de::Error::unknown_field(&entry.key, self.known)),
+            key => seed.deserialize(key.into_deserializer()),
+        };
+        key.map(Some).map_err(|error: Error| error.within(self.next, entry.line))
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
-        let entry = self.rest.split_off_first().ok_or_else(|| <Error as de::Error>::custom("a value has no key"))?;
+        let position = self.next;
+        self.next += 1;
+        let entry = self.entries.get(position).ok_or_else(|| <Error as de::Error>::custom("a value has no key"))?;
         seed.deserialize(&entry.element).map_err(|mut error| {
             error.keys.push(entry.key.to_string());
-            error.or_line(entry.line)
+            error.within(position, entry.line)
         })
     }
 }

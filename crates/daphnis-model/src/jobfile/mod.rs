@@ -1,7 +1,12 @@
 //! Job files: reading them with errors that point at a line, and writing them.
 
 mod de;
+mod defaults;
 mod error;
+mod mistakes;
+mod reader;
+mod repair;
+mod schema;
 pub mod tree;
 
 use std::{
@@ -9,19 +14,14 @@ use std::{
     fmt,
 };
 
+pub use reader::Reader;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tree::{Element, Entry, Value};
 
-use crate::{
-    alert::Channel,
-    job::JobSpec,
-    limits::{CHANNELS_PER_NAMESPACE, JOB_FILE_BYTES, JOBS_PER_NAMESPACE},
-    name::Name,
-};
+use crate::{alert::Channel, calendar::Calendar, job::JobSpec, name::Name};
 
-/// Reading goes on past a problem, up to this many.
-const REPORTED_PROBLEMS: usize = 50;
+/// The fields that say what a job runs.
+const ACTIONS: [&str; 4] = ["command", "handler", "http", "stages"];
 
 /// A Daphnis job file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +34,9 @@ pub struct JobFile {
     /// Where alerts go, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub channels: BTreeMap<Name, Channel>,
+    /// The days on which jobs run, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub calendars: BTreeMap<Name, Calendar>,
     /// The jobs, by name.
     #[serde(default)]
     pub jobs: BTreeMap<Name, JobSpec>,
@@ -46,7 +49,8 @@ impl JobFile {
 
     /// The JSON Schema of a job file, for editors.
     pub fn schema() -> serde_json::Value {
-        schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>().to_value()
+        let generator = schemars::generate::SchemaSettings::draft07().into_generator();
+        schema::with_defaults(generator.into_root_schema_for::<Self>().to_value())
     }
 }
 
@@ -67,143 +71,6 @@ impl fmt::Display for Origin {
 pub struct Problem {
     pub origin: Origin,
     pub message: String,
-}
-
-/// Gathers the jobs of several files.
-#[derive(Default)]
-pub struct Reader {
-    jobs: JobFile,
-    origins: BTreeMap<Name, Origin>,
-    problems: Vec<Problem>,
-    file: String,
-}
-
-impl Reader {
-    pub fn read(&mut self, file: &str, bytes: &[u8]) {
-        self.file = file.into();
-        if bytes.len() > JOB_FILE_BYTES {
-            return self.problem(1, "the file is over the limit of 32 MiB; split it");
-        }
-        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-        if let Some(index) =
-            text.lines().position(|line| line.contains('\0') || (malformed && line.contains('\u{fffd}')))
-        {
-            return self.problem(index + 1, "this is not UTF-8 text; save the file as UTF-8");
-        }
-        match tree::parse(&text) {
-            Ok(documents) if documents.iter().all(|document| matches!(document.value, Value::Null)) => {
-                self.problem(1, "the file is empty; start it with `jobs:`");
-            }
-            Ok(documents) => documents.iter().for_each(|document| self.document(document)),
-            Err(error) => self.problem(error.line.unwrap_or(1), error.message),
-        }
-    }
-
-    /// The jobs, and where each is defined.
-    pub fn finish(mut self) -> Result<(JobFile, BTreeMap<Name, Origin>), Vec<Problem>> {
-        let upstream = self.jobs.jobs.iter().filter_map(|(name, job)| Some((name, &job.after.as_ref()?.jobs[..])));
-        if let Some(cycle) = find_cycle(&upstream.collect())
-            && let Some(origin) = self.origins.get(&cycle.job)
-        {
-            self.problems
-                .push(Problem { origin: origin.clone(), message: describe(&cycle.job, "after", &cycle.to_string()) });
-        }
-        if self.problems.is_empty() { Ok((self.jobs, self.origins)) } else { Err(self.problems) }
-    }
-
-    fn problem(&mut self, line: usize, message: impl Into<String>) {
-        if self.problems.len() < REPORTED_PROBLEMS {
-            self.problems.push(Problem { origin: Origin { file: self.file.clone(), line }, message: message.into() });
-        }
-    }
-
-    fn document(&mut self, document: &Element) {
-        let entries = match &document.value {
-            Value::Null => return,
-            Value::Map(entries) => entries,
-            _ => return self.problem(document.line, "expected `jobs:` with the jobs indented under it"),
-        };
-        for Entry { key, line, element } in entries.iter() {
-            match (key.to_lowercase().as_str(), &element.value) {
-                ("jobs", Value::Map(jobs)) if jobs.len() + self.origins.len() > JOBS_PER_NAMESPACE => {
-                    self.problem(*line, format!("there are more jobs than the limit of {JOBS_PER_NAMESPACE}"));
-                }
-                ("jobs", Value::Map(jobs)) => jobs.iter().for_each(|job| self.job(job)),
-                ("channels", Value::Map(channels)) => channels.iter().for_each(|channel| self.channel(channel)),
-                ("jobs" | "channels" | "namespace", Value::Null) => {}
-                ("channels", _) => self.problem(*line, "`channels` maps each name to its channel, with no dash"),
-                ("jobs", _) => self.problem(*line, "`jobs` maps each name to its job; write `name:`, with no dash"),
-                ("namespace", _) => self.namespace(*line, element),
-                (other, _) if other.starts_with("x-") => {}
-                _ => self.problem(
-                    *line,
-                    match crate::suggest(key, ["jobs", "channels", "namespace"]) {
-                        Some(likely) => format!("unknown key `{key}`; did you mean `{likely}`?"),
-                        None => {
-                            format!("unknown key `{key}`; jobs go under `jobs`, beside `namespace` and `channels`")
-                        }
-                    },
-                ),
-            }
-        }
-    }
-
-    fn namespace(&mut self, line: usize, element: &Element) {
-        match (Name::deserialize(element), &self.jobs.namespace) {
-            (Ok(name), Some(other)) if name != *other => {
-                self.problem(line, format!("namespace `{name}` differs from `{other}`; apply each on its own"));
-            }
-            (Ok(name), _) => self.jobs.namespace = Some(name),
-            (Err(error), _) => self.problem(line, format!("namespace: {error}")),
-        }
-    }
-
-    fn channel(&mut self, Entry { key, line, element }: &Entry) {
-        let name: Name = match key.parse() {
-            Ok(name) => name,
-            Err(message) => return self.problem(*line, message),
-        };
-        let (line, problem) = match Channel::deserialize(element) {
-            Err(error::Error { line: at, message, .. }) => (at.unwrap_or(*line), message),
-            Ok(channel) if let Some(fault) = channel.fault() => (*line, fault),
-            Ok(channel) if self.jobs.channels.get(&name).is_some_and(|first| *first != channel) => {
-                (*line, "it is defined twice, in different ways; rename or remove one".into())
-            }
-            Ok(_) if self.jobs.channels.len() >= CHANNELS_PER_NAMESPACE => {
-                (*line, format!("there are more channels than the limit of {CHANNELS_PER_NAMESPACE}"))
-            }
-            Ok(channel) => return drop(self.jobs.channels.insert(name, channel)),
-        };
-        self.problem(line, format!("channel `{name}`: {problem}"));
-    }
-
-    fn job(&mut self, Entry { key, line, element }: &Entry) {
-        if self.problems.len() >= REPORTED_PROBLEMS {
-            return;
-        }
-        let name: Name = match key.parse() {
-            Ok(name) => name,
-            Err(message) => return self.problem(*line, message),
-        };
-        if let Some(first) = self.origins.insert(name.clone(), Origin { file: self.file.clone(), line: *line }) {
-            return self.problem(*line, format!("duplicate job `{name}`, first at {first}; rename or remove one"));
-        }
-        let job = match JobSpec::deserialize(element) {
-            Ok(job) => job,
-            Err(error::Error { line: at, mut keys, message }) => {
-                keys.reverse();
-                return self.problem(at.unwrap_or(*line), describe(&name, &keys.join("."), &message));
-            }
-        };
-        for fault in job.faults(&name) {
-            let Value::Map(fields) = &element.value else {
-                return self.problem(*line, describe(&name, fault.field, &fault.message));
-            };
-            let field = fields.iter().find(|field| field.key.eq_ignore_ascii_case(fault.field));
-            self.problem(field.map_or(*line, |field| field.line), describe(&name, fault.field, &fault.message));
-        }
-        self.jobs.jobs.insert(name, job);
-    }
 }
 
 /// A problem with a job, or with one of its fields.

@@ -11,7 +11,7 @@ use super::error::Error;
 use crate::limits::{JOB_FILE_BYTES, JOB_FILE_DEPTH};
 
 /// Aliases can make a file expand to many times its size, so the expanded size is limited.
-const EXPANDED_BYTES: usize = 4 * JOB_FILE_BYTES;
+pub(super) const EXPANDED_BYTES: usize = 4 * JOB_FILE_BYTES;
 const NODE_BYTES: usize = 8;
 
 #[derive(Clone, Debug)]
@@ -36,6 +36,47 @@ pub struct Entry {
     pub element: Element,
 }
 
+impl Element {
+    /// Returns the entries of a map. Any other value has none.
+    pub(super) fn entries(&self) -> &[Entry] {
+        if let Value::Map(entries) = &self.value { entries } else { &[] }
+    }
+
+    /// Returns the entry of a field, whose name may be in any letter case.
+    pub(super) fn field(&self, name: &str) -> Option<&Entry> {
+        self.entries().iter().find(|entry| entry.is(name))
+    }
+
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    /// Returns the size with aliases written out, as the limit on a file counts it.
+    pub(super) fn size(&self) -> usize {
+        // Aliases can nest deeper than the text may, so recursion could overflow the stack.
+        let (mut size, mut waiting) = (0, vec![self]);
+        while let Some(element) = waiting.pop() {
+            size += NODE_BYTES;
+            match &element.value {
+                Value::Null => {}
+                Value::Text(text) => size += text.len(),
+                Value::List(items) => waiting.extend(items.iter()),
+                Value::Map(entries) => {
+                    size += entries.iter().map(|entry| NODE_BYTES + entry.key.len()).sum::<usize>();
+                    waiting.extend(entries.iter().map(|entry| &entry.element));
+                }
+            }
+        }
+        size
+    }
+}
+
+impl Entry {
+    pub(super) fn is(&self, field: &str) -> bool {
+        self.key.eq_ignore_ascii_case(field)
+    }
+}
+
 struct Open {
     line: usize,
     anchor: usize,
@@ -46,6 +87,11 @@ struct Open {
 
 /// Returns the documents of a YAML stream.
 pub fn parse(text: &str) -> Result<Vec<Element>, Error> {
+    parse_with_size(text).map(|(documents, _)| documents)
+}
+
+/// Returns the documents, and their size with aliases written out.
+pub(super) fn parse_with_size(text: &str) -> Result<(Vec<Element>, usize), Error> {
     let mut documents = Vec::new();
     let mut open: Vec<Open> = Vec::new();
     let mut anchors: HashMap<usize, (Element, usize)> = HashMap::new();
@@ -98,7 +144,7 @@ pub fn parse(text: &str) -> Result<Vec<Element>, Error> {
         }
         open.last_mut().map_or(&mut documents, |parent| &mut parent.items).push(element);
     }
-    Ok(documents)
+    Ok((documents, size))
 }
 
 /// Pairs up keys and values, and folds in `<<` merges.
