@@ -54,6 +54,14 @@ def reschedule(ctx: Context) -> None:
     ctx.set_schedule(ctx.job, ctx.param)
 
 
+@worker.handler("chain")
+def chain(ctx: Context) -> None:
+    day = ctx.scheduled_date
+    previous = f"{ctx.previous_scheduled_at:%Y-%m-%dT%H:%M:%SZ}" if ctx.previous_scheduled_at else ""
+    entries = ",".join(f"{up.job}:{up.shard}:{up.shard_param}:{up.param}:{up.output}" for up in ctx.upstream)
+    ctx.set_output(f"{day}|{previous}|{entries}")
+
+
 def spin(ctx: Context) -> None:
     while True:
         pass

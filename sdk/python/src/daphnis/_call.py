@@ -100,6 +100,9 @@ class Call:
         self._channel.post({"type": "checkpoint", "id": self._id, "data": base64.b64encode(data).decode()})
         self._channel.flush()  # so that it outlives a crash on the handler's next line
 
+    def set_output(self, text: str) -> None:
+        self._channel.send({"type": "output", "id": self._id, "text": text})
+
     def alarm(self, level: str, title: str, message: str) -> None:
         call_id = None if self.done else self._id  # the executor drops messages about a finished call
         self._channel.post({"type": "alarm", "id": call_id, "level": level, "title": title, "message": message})

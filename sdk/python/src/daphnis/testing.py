@@ -6,13 +6,14 @@ import asyncio
 import base64
 import inspect
 import threading
-from collections.abc import Callable
-from datetime import datetime, timedelta, timezone
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, timedelta, timezone
 from typing import NamedTuple
 
 from ._context import Context, ScheduleError, StopCause
 from ._handler import Function
 from ._loop import cancellable
+from ._upstream import UpstreamShard
 
 __all__ = ["Alarm", "FakeContext"]
 
@@ -28,6 +29,7 @@ class FakeContext(Context):
 
     `cancel_when` is asked after everything that it records, and cancels at that exact point when it says True.
     With `schedule_error`, set_schedule is refused with that text.
+    Without `scheduled_date`, the date is that of `scheduled_at` in the zone that it is given in.
     """
 
     def __init__(
@@ -45,14 +47,16 @@ class FakeContext(Context):
         attempt: int = 1,
         fence: int = 1,
         scheduled_at: datetime = datetime(2027, 1, 1, tzinfo=timezone.utc),
+        scheduled_date: date | None = None,
+        previous_scheduled_at: datetime | None = None,
+        upstream: Iterable[UpstreamShard] = (),
         grace: timedelta = timedelta(seconds=10),
         checkpoint: bytes | str | None = None,
         stop_cause: StopCause | None = None,
         cancel_when: Callable[[FakeContext], bool] = lambda _: False,
         schedule_error: str | None = None,
     ) -> None:
-        if scheduled_at.utcoffset() is None:
-            raise ValueError("scheduled_at needs a time zone, such as tzinfo=timezone.utc")
+        previous = "" if previous_scheduled_at is None else _in_utc("previous_scheduled_at", previous_scheduled_at)
         saved = checkpoint.encode() if isinstance(checkpoint, str) else checkpoint
         fields = {
             "namespace": namespace,
@@ -66,17 +70,21 @@ class FakeContext(Context):
             "param": param,
             "attempt": attempt,
             "fence": fence,
-            "scheduled_at": scheduled_at.astimezone(timezone.utc).isoformat(),
+            "scheduled_at": _in_utc("scheduled_at", scheduled_at),
+            "scheduled_date": date.isoformat(scheduled_date or scheduled_at),
+            "previous_scheduled_at": previous,
             "grace_ms": grace / timedelta(milliseconds=1),
             "checkpoint": None if saved is None else base64.b64encode(saved),
             "stop_cause": stop_cause,
         }
+        self.output: str | None = None
         self.logs: list[str] = []
         self.progress_reports: list[str | None] = []
         self.alarms: list[Alarm] = []
         self.schedule_changes: list[tuple[str, str]] = []
         self._recorder = _Recorder(self, cancel_when, schedule_error)
         super().__init__(fields, self._recorder)
+        self._upstream = tuple(upstream)
 
     def cancel(self) -> None:
         """Cancel, from any thread, before or during a call."""
@@ -88,6 +96,12 @@ class FakeContext(Context):
         if inspect.isawaitable(result):
             return asyncio.run(cancellable(result, self._recorder.on_cancel))
         return result
+
+
+def _in_utc(name: str, time: datetime) -> str:
+    if time.utcoffset() is None:
+        raise ValueError(f"{name} needs a time zone, such as tzinfo=timezone.utc")
+    return time.astimezone(timezone.utc).isoformat()
 
 
 class _Recorder:
@@ -127,6 +141,10 @@ class _Recorder:
         self._recorded()
 
     def save_checkpoint(self, data: bytes) -> None:
+        self._recorded()
+
+    def set_output(self, text: str) -> None:
+        self._context.output = text
         self._recorded()
 
     def alarm(self, level: str, title: str, message: str) -> None:
