@@ -3,6 +3,9 @@ package io.daphnis.conformance;
 import io.daphnis.worker.Context;
 import io.daphnis.worker.Worker;
 import java.time.Duration;
+import java.time.Instant;
+import java.time.LocalDate;
+import java.util.stream.Collectors;
 
 /** The handlers that the cross-language suite expects of every SDK. */
 public final class ConformanceWorker {
@@ -17,6 +20,7 @@ public final class ConformanceWorker {
         });
         worker.handler("resume", ConformanceWorker::resume);
         worker.handler("reschedule", ConformanceWorker::reschedule);
+        worker.handler("chain", ConformanceWorker::chain);
         worker.handler("behave", Behave::handle).beforeForceStop(Behave::before).postForceStop(Behave::post);
         worker.serve();
     }
@@ -51,6 +55,16 @@ public final class ConformanceWorker {
             hex.append(String.format("%02x", value));
         }
         return hex.toString();
+    }
+
+    private static String chain(Context context) {
+        LocalDate date = context.scheduledDate();
+        String previous = context.previousScheduledAt().map(Instant::toString).orElse("");
+        String entries = context.upstream().stream()
+                .map(up -> up.job() + ":" + up.shard() + ":" + up.shardParam() + ":" + up.param() + ":" + up.output())
+                .collect(Collectors.joining(","));
+        context.setOutput(date + "|" + previous + "|" + entries);
+        return null;
     }
 
     private static String reschedule(Context context) throws Exception {

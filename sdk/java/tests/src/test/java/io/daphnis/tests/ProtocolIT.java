@@ -5,7 +5,10 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.Collections;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -37,7 +40,7 @@ class ProtocolIT extends WorkerTestBase {
 
     @Test
     void anUnknownHandlerIsUnavailableButNotForAHook() throws Exception {
-        String reason = "unknown handler 'nope'; this worker has [behave, echo, fail, noop, reschedule, resume]";
+        String reason = "unknown handler 'nope'; this worker has [behave, chain, echo, fail, noop, reschedule, resume]";
         assertEquals("unavailable: " + reason, executor.call("nope"));
         assertEquals("failed: " + reason, executor.hook("before_force_stop", "nope", null, "operator"));
         assertEquals("failed: " + reason, executor.hook("post_force_stop", "nope", null, "operator"));
@@ -66,6 +69,47 @@ class ProtocolIT extends WorkerTestBase {
         assertEquals("failed: not a schedule", executor.done(bad));
         executor.reply(first, null);
         assertEquals("ok", executor.done(good));
+    }
+
+    @Test
+    void aHandlerReadsItsUpstreamAndSetsItsOutput() throws Exception {
+        Path file = Files.write(
+                folder.resolve("upstream.json"), Collections.singleton("[" + entry(0) + "," + entry(1) + "]"));
+        long run = runChain("2027-01-29T18:30:00Z", file.toString());
+        assertEquals("ok", executor.done(run));
+        String text = "2027-02-01|2027-01-29T18:30:00Z|settle:0:北:full:42,settle:1:北:full:42";
+        assertEquals(StandIn.object("type", "output", "id", run, "text", text), executor.next("output"));
+
+        assertEquals("ok", executor.done(runChain("", null)));
+        assertEquals("2027-02-01||", executor.next("output").get("text").getAsString());
+    }
+
+    @Test
+    void aLargeUpstreamFitsASmallHeap() throws Exception {
+        String entries = String.join(",", Collections.nCopies(50_000, entry(0).toString()));
+        Path file = Files.write(folder.resolve("upstream.json"), Collections.singleton("[" + entries + "]"));
+        // The handler joins every entry, so it gets as far as an output that is too long.
+        assertContains("failed: an output holds up to 4096 bytes", executor.done(runChain("", file.toString())));
+    }
+
+    @Test
+    void aValueThatIsNotKnownFailsOnlyACallThatAsks() throws Exception {
+        String missing = folder.resolve("missing.json").toString();
+        assertEquals("ok", executor.call("noop", "upstream", missing));
+        assertContains("failed: the upstream results are not known", executor.done(runChain("", missing)));
+        assertContains("failed: the executor is too old", executor.call("chain"));
+    }
+
+    private long runChain(String previous, String upstream) throws Exception {
+        return executor.run(
+                "chain", "scheduled_date", "2027-02-01", "previous_scheduled_at", previous, "upstream", upstream);
+    }
+
+    private static JsonObject entry(int shard) {
+        JsonObject entry = StandIn.object("job", "settle", "run", "r0", "param", "full", "shard", shard);
+        entry.addProperty("shard_param", "北");
+        entry.addProperty("output", "42");
+        return entry;
     }
 
     @Test

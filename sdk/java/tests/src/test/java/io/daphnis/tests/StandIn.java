@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import com.google.gson.Gson;
+import com.google.gson.GsonBuilder;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
@@ -34,7 +35,8 @@ import java.util.stream.Collectors;
 final class StandIn {
     static final String WORKER_JAR = "../worker/target/daphnis-worker.jar";
 
-    private static final Gson GSON = new Gson();
+    /** Nulls are kept, because a null in the context does not mean the same as a missing key. */
+    private static final Gson GSON = new GsonBuilder().serializeNulls().create();
 
     private final Path folder;
     private final Process process;

@@ -16,6 +16,7 @@ import java.io.PrintStream;
 import java.io.UncheckedIOException;
 import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
@@ -98,6 +99,11 @@ final class Channel implements Uplink {
         } catch (ExecutionException refusal) {
             throw new ScheduleException(refusal.getCause().getMessage());
         }
+    }
+
+    @Override
+    public List<UpstreamShard> readUpstream(String path) {
+        return UpstreamFile.read(path);
     }
 
     private synchronized void reply(long request, String error) {

@@ -5,7 +5,10 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.google.gson.JsonObject;
 import java.time.Duration;
 import java.time.Instant;
+import java.time.LocalDate;
 import java.util.Base64;
+import java.util.Collections;
+import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.TimeUnit;
 
@@ -14,10 +17,18 @@ public final class Context {
     /** The most that {@link #saveCheckpoint(byte[])} takes. */
     public static final int MAX_CHECKPOINT_BYTES = 4096;
 
+    /** The most that {@link #setOutput} takes, as UTF-8. */
+    public static final int MAX_OUTPUT_BYTES = 4096;
+
     private final Call call;
     private final JsonObject fields;
     private final Object checkpointLock = new Object();
     private volatile byte[] checkpoint;
+
+    /** The file can be large, so threads that ask at the same time wait for one read. */
+    private final Object upstreamLock = new Object();
+
+    private List<UpstreamShard> upstream;
 
     Context(Call call, JsonObject fields) {
         this.call = call;
@@ -70,6 +81,43 @@ public final class Context {
     /** The fire's own time, however late the attempt starts. */
     public Instant scheduledAt() {
         return Instant.parse(fields.get("scheduled_at").getAsString());
+    }
+
+    /**
+     * The date of {@link #scheduledAt} in the job's zone.
+     *
+     * @throws ContextException if the executor is too old to give it
+     */
+    public LocalDate scheduledDate() {
+        return LocalDate.parse(sent("scheduled_date"));
+    }
+
+    /**
+     * The schedule's previous fire, if there is one.
+     *
+     * @throws ContextException if the executor is too old to give it
+     */
+    public Optional<Instant> previousScheduledAt() {
+        return Optional.ofNullable(sent("previous_scheduled_at"))
+                .filter(text -> !text.isEmpty())
+                .map(Instant::parse);
+    }
+
+    /**
+     * Each shard of each run that this one comes {@code after}, by job and then shard. The first use reads a file.
+     *
+     * @throws ContextException if the results are not known, or if the executor is too old to give them
+     */
+    public List<UpstreamShard> upstream() {
+        synchronized (upstreamLock) {
+            if (upstream == null) {
+                String path = sent("upstream");
+                upstream = path == null
+                        ? Collections.emptyList()
+                        : Collections.unmodifiableList(call.uplink().readUpstream(path));
+            }
+            return upstream;
+        }
     }
 
     /** From 1 within the stage. */
@@ -162,6 +210,27 @@ public final class Context {
         saveCheckpoint(text.getBytes(UTF_8));
     }
 
+    /**
+     * Sets the shard's result for downstream jobs. The last one counts, and only if the attempt succeeds.
+     *
+     * @throws IllegalArgumentException if the text is over {@link #MAX_OUTPUT_BYTES}, or has a NUL or a lone surrogate
+     */
+    public void setOutput(String text) {
+        int bytes = text.getBytes(UTF_8).length;
+        if (bytes > MAX_OUTPUT_BYTES) {
+            throw new IllegalArgumentException(
+                    "an output holds up to " + MAX_OUTPUT_BYTES + " bytes, and this one has " + bytes);
+        }
+        if (text.indexOf('\0') >= 0) {
+            throw new IllegalArgumentException("an output cannot contain a NUL character");
+        }
+        // The encoding would otherwise put a question mark in its place, and downstream jobs would get other text.
+        if (!UTF_8.newEncoder().canEncode(text)) {
+            throw new IllegalArgumentException("the output has a lone surrogate, which UTF-8 cannot hold");
+        }
+        call.uplink().send(Messages.output(call.id(), text));
+    }
+
     /** Reports something that a person should look at, at a level such as {@code warning} or {@code critical}. */
     public void alarm(String level, String title, String message) {
         // The executor would drop an alarm about a call that is done.
@@ -171,5 +240,13 @@ public final class Context {
     /** Changes the schedule of a job in this namespace, and waits for the answer. */
     public void setSchedule(String job, String schedule) throws ScheduleException, InterruptedException {
         call.uplink().setSchedule(job, schedule);
+    }
+
+    /** An executor of version 0.1.0 leaves some keys out, and a call that does not ask for them must still run. */
+    private String sent(String key) {
+        if (!fields.has(key)) {
+            throw new ContextException("the executor is too old to give " + key + "; upgrade it", null);
+        }
+        return Messages.text(fields, key);
     }
 }

@@ -39,6 +39,12 @@ final class Messages {
         return message;
     }
 
+    static JsonObject output(long id, String text) {
+        JsonObject message = about(id, "output");
+        message.addProperty("text", text);
+        return message;
+    }
+
     static JsonObject alarm(Long id, String level, String title, String text) {
         JsonObject message = about(id, "alarm");
         message.addProperty("level", clip(Objects.requireNonNull(level, "level")));

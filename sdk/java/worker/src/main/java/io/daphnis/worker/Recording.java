@@ -13,6 +13,7 @@ import java.util.stream.Collectors;
 final class Recording implements Uplink {
     private final List<JsonObject> messages = new ArrayList<>();
     private volatile String scheduleRefusal;
+    private volatile List<UpstreamShard> upstream = new ArrayList<>();
 
     @Override
     public synchronized void send(JsonObject message) {
@@ -26,6 +27,15 @@ final class Recording implements Uplink {
             throw new ScheduleException(scheduleRefusal);
         }
         send(Messages.setSchedule(0, job, schedule));
+    }
+
+    @Override
+    public List<UpstreamShard> readUpstream(String path) {
+        return upstream;
+    }
+
+    void giveUpstream(List<UpstreamShard> shards) {
+        upstream = new ArrayList<>(shards);
     }
 
     void refuseSchedules(String error) {

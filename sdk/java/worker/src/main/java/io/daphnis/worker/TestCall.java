@@ -5,6 +5,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.google.gson.JsonObject;
 import java.time.Duration;
 import java.time.Instant;
+import java.time.LocalDate;
+import java.time.ZoneOffset;
 import java.util.Arrays;
 import java.util.Base64;
 import java.util.List;
@@ -32,6 +34,8 @@ public final class TestCall {
         namespace("default").job(handler).runId("test-run").stage("").executor("test-executor");
         shard(0, 1).shardParam("").param("").attempt(1).fence(1);
         scheduledAt(Instant.parse("2030-01-01T00:00:00Z")).grace(Duration.ofSeconds(10));
+        // The recording gives the upstream shards itself, so the path names no file.
+        with("previous_scheduled_at", "").with("upstream", "test-upstream");
     }
 
     public TestCall namespace(String namespace) {
@@ -68,6 +72,21 @@ public final class TestCall {
 
     public TestCall scheduledAt(Instant scheduledAt) {
         return with("scheduled_at", scheduledAt);
+    }
+
+    /** Without this, the date is that of {@link #scheduledAt} in UTC. */
+    public TestCall scheduledDate(LocalDate scheduledDate) {
+        return with("scheduled_date", scheduledDate);
+    }
+
+    public TestCall previousScheduledAt(Instant previousScheduledAt) {
+        return with("previous_scheduled_at", previousScheduledAt);
+    }
+
+    /** The shards of the runs that this one comes after, in the order that the handler gets them. */
+    public TestCall upstream(UpstreamShard... shards) {
+        recording.giveUpstream(Arrays.asList(shards));
+        return this;
     }
 
     public TestCall attempt(int attempt) {
@@ -180,6 +199,14 @@ public final class TestCall {
         return checkpoint().map(bytes -> new String(bytes, UTF_8));
     }
 
+    /** The last output that the handler set. That of a hook does not count. */
+    public Optional<String> output() {
+        return recording.all("output", output -> output).stream()
+                .filter(output -> output.get("id").getAsLong() == RUN_ID)
+                .map(output -> Messages.text(output, "text"))
+                .reduce((earlier, later) -> later);
+    }
+
     /** The message of each report of progress, or null where it had none. */
     public List<String> progress() {
         return recording.all("progress", progress -> Messages.text(progress, "message"));
@@ -203,6 +230,12 @@ public final class TestCall {
     private JsonObject message(String type, long id) {
         JsonObject context = fields.deepCopy();
         context.addProperty("checkpoint", encodedCheckpoint());
+        if (!context.has("scheduled_date")) {
+            Instant scheduledAt = Instant.parse(Messages.text(context, "scheduled_at"));
+            context.addProperty(
+                    "scheduled_date",
+                    scheduledAt.atOffset(ZoneOffset.UTC).toLocalDate().toString());
+        }
         JsonObject message = Messages.about(id, type);
         message.addProperty("handler", handler);
         message.add("context", context);

@@ -1,6 +1,7 @@
 package io.daphnis.worker;
 
 import com.google.gson.JsonObject;
+import java.util.List;
 
 /** The way to the executor, or to a unit test that stands in for it. */
 interface Uplink {
@@ -8,4 +9,7 @@ interface Uplink {
     void send(JsonObject message);
 
     void setSchedule(String job, String schedule) throws ScheduleException, InterruptedException;
+
+    /** Reads the results that the {@code upstream} of a context names. */
+    List<UpstreamShard> readUpstream(String path);
 }
