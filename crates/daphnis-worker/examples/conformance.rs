@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use daphnis_worker::{Context, Facts, Handler, Worker};
+use daphnis_worker::{Context, Facts, Handler, UpstreamShard, Worker};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -56,6 +56,16 @@ fn reschedule(context: Context) -> Result {
     Ok(context.set_schedule(&context.job, &context.param)?)
 }
 
+fn chain(context: Context) -> Result {
+    let date = context.scheduled_date()?;
+    let previous = context.previous_scheduled_at()?.map(|time| time.to_string()).unwrap_or_default();
+    let entry = |UpstreamShard { job, shard, shard_param, param, output, .. }: &UpstreamShard| {
+        format!("{job}:{shard}:{shard_param}:{param}:{output}")
+    };
+    let entries = context.upstream()?.iter().map(entry).collect::<Vec<_>>().join(",");
+    Ok(context.set_output(format!("{date}|{previous}|{entries}"))?)
+}
+
 fn behave(context: Context) -> Result {
     note(&context, "start", "-")?;
     let heed = || _ = context.sleep(Duration::MAX);
@@ -99,6 +109,7 @@ fn main() -> io::Result<()> {
         .handler("fail", Handler::blocking(|_| Err::<(), _>("boom")))
         .handler("resume", Handler::blocking(resume))
         .handler("reschedule", Handler::blocking(reschedule))
+        .handler("chain", Handler::blocking(chain))
         .handler("behave", behave)
         .handler(
             "ignore",

@@ -8,13 +8,18 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Date};
 use serde::Deserialize;
 use tokio::sync::watch;
 
-use crate::wire::{self, Outgoing, piece};
+use crate::{
+    ContextError, UpstreamShard,
+    chain::Chain,
+    wire::{self, Given, Outgoing, piece},
+};
 
 const CHECKPOINT_BYTES: usize = 4 << 10;
+const OUTPUT_BYTES: usize = 4 << 10;
 
 /// Which attempt this is. A [`Context`] gives these as its own fields.
 #[derive(Clone, Debug, Deserialize)]
@@ -66,6 +71,7 @@ pub struct Context(Arc<Call>);
 struct Call {
     id: u64,
     facts: Facts,
+    chain: Chain,
     executor: Arc<dyn Executor>,
     checkpoint: Mutex<Option<Vec<u8>>>,
     /// Once for threads, and once for tasks.
@@ -79,16 +85,21 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Context {
-    pub(crate) fn new(id: u64, facts: Facts, executor: Arc<dyn Executor>) -> Self {
+    pub(crate) fn new(id: u64, Given { facts, chain }: Given, executor: Arc<dyn Executor>) -> Self {
         Self(Arc::new(Call {
             id,
             checkpoint: Mutex::new(facts.first_checkpoint.clone()),
             facts,
+            chain,
             executor,
             is_cancelled: Default::default(),
             cancellation: watch::Sender::new(false),
             threads: watch::Sender::new(0),
         }))
+    }
+
+    pub(crate) fn given(&self) -> Given {
+        Given { facts: self.0.facts.clone(), chain: self.0.chain.clone() }
     }
 
     pub(crate) fn cancel(&self) {
@@ -99,6 +110,36 @@ impl Context {
 
     pub(crate) async fn threads_ended(&self) {
         _ = self.0.threads.subscribe().wait_for(|threads| *threads == 0).await;
+    }
+
+    /// The date of `scheduled_at` in the job's zone. It fails if the executor is too old to give it.
+    pub fn scheduled_date(&self) -> Result<Date, ContextError> {
+        self.0.chain.scheduled_date()
+    }
+
+    /// The schedule's previous fire, if there is one. It fails if the executor is too old to give it.
+    pub fn previous_scheduled_at(&self) -> Result<Option<Timestamp>, ContextError> {
+        self.0.chain.previous_scheduled_at()
+    }
+
+    /// Each shard of each run that this one comes `after`, by job and then shard. The first use blocks the thread to
+    /// read a file. It fails if the results are not known, or if the executor is too old to give them.
+    pub fn upstream(&self) -> Result<&[UpstreamShard], ContextError> {
+        self.0.chain.upstream()
+    }
+
+    /// Sets the shard's result for downstream jobs: up to 4 KiB, with no NUL. The last one counts, and only if the
+    /// attempt succeeds.
+    pub fn set_output(&self, text: impl Into<String>) -> Result<(), Refused> {
+        let text = text.into();
+        if text.len() > OUTPUT_BYTES {
+            return Err(Refused(format!("an output of {} bytes is over the limit of 4 KiB", text.len())));
+        }
+        if text.contains('\0') {
+            return Err(Refused("an output cannot contain a NUL character".into()));
+        }
+        self.0.executor.send(Outgoing::Output { id: self.0.id, text });
+        Ok(())
     }
 
     /// Whether the attempt is being stopped. A handler that goes on past the job's grace dies with its worker.

@@ -13,12 +13,14 @@
 //! }
 //! ```
 
+mod chain;
 mod context;
 mod handler;
 pub mod testing;
 mod wire;
 mod worker;
 
+pub use chain::{ContextError, UpstreamShard};
 pub use context::{Cancelled, Context, Facts, Refused};
 pub use handler::{Handler, IntoOutcome, Outcome};
 pub use worker::Worker;

@@ -14,11 +14,17 @@
 
 use std::sync::{Arc, Mutex};
 
+use jiff::{Timestamp, civil::Date, tz::Offset};
+
 use crate::{
-    Context, Facts, Refused,
+    Context, Facts, Refused, UpstreamShard,
+    chain::Chain,
     context::{Executor, lock},
-    wire::Outgoing,
+    wire::{Given, Outgoing},
 };
+
+const RUN_ID: u64 = 0;
+const HOOK_ID: u64 = 1;
 
 /// The first attempt of a job with one shard.
 impl Default for Facts {
@@ -33,7 +39,7 @@ impl Default for Facts {
             shard_count: 1,
             shard_param: String::new(),
             param: String::new(),
-            scheduled_at: jiff::Timestamp::UNIX_EPOCH,
+            scheduled_at: Timestamp::UNIX_EPOCH,
             attempt: 1,
             fence: 1,
             first_checkpoint: None,
@@ -64,9 +70,35 @@ impl Executor for Recorder {
 }
 
 impl Attempt {
+    /// The date is that of `scheduled_at` in UTC, and there is no previous fire and no upstream run.
     pub fn new(facts: Facts) -> Self {
+        let mut chain = Chain::default();
+        chain.scheduled_date = Some(Offset::UTC.to_datetime(facts.scheduled_at).date());
+        chain.previous_scheduled_at = Some(None);
+        chain.set_upstream(Vec::new());
         let recorder = Arc::<Recorder>::default();
-        Self { context: Context::new(0, facts, recorder.clone()), recorder }
+        Self { context: Context::new(RUN_ID, Given { facts, chain }, recorder.clone()), recorder }
+    }
+
+    #[must_use]
+    pub fn with_scheduled_date(self, date: Date) -> Self {
+        self.with(|chain| chain.scheduled_date = Some(date))
+    }
+
+    #[must_use]
+    pub fn with_previous_scheduled_at(self, time: Timestamp) -> Self {
+        self.with(|chain| chain.previous_scheduled_at = Some(Some(time)))
+    }
+
+    #[must_use]
+    pub fn with_upstream(self, shards: impl IntoIterator<Item = UpstreamShard>) -> Self {
+        self.with(|chain| chain.set_upstream(shards.into_iter().collect()))
+    }
+
+    fn with(self, change: impl FnOnce(&mut Chain)) -> Self {
+        let mut given = self.context.given();
+        change(&mut given.chain);
+        Self { context: Context::new(RUN_ID, given, self.recorder.clone()), ..self }
     }
 
     pub fn context(&self) -> Context {
@@ -75,12 +107,10 @@ impl Attempt {
 
     /// The context of a hook of this attempt.
     pub fn hook_context(&self, stop_cause: &str) -> Context {
-        let facts = Facts {
-            stop_cause: Some(stop_cause.into()),
-            first_checkpoint: self.context.checkpoint(),
-            ..Facts::clone(&self.context)
-        };
-        Context::new(0, facts, self.recorder.clone())
+        let mut given = self.context.given();
+        given.facts.stop_cause = Some(stop_cause.into());
+        given.facts.first_checkpoint = self.context.checkpoint();
+        Context::new(HOOK_ID, given, self.recorder.clone())
     }
 
     pub fn cancel(&self) {
@@ -97,6 +127,13 @@ impl Attempt {
 
     pub fn progress(&self) -> Vec<Option<String>> {
         self.recorded(|sent| if let Outgoing::Progress { message, .. } = sent { Some(message) } else { None })
+    }
+
+    /// The last output that the handler set. That of a hook does not count.
+    pub fn output(&self) -> Option<String> {
+        let mut outputs: Vec<_> =
+            self.recorded(|sent| if let Outgoing::Output { id: RUN_ID, text } = sent { Some(text) } else { None });
+        outputs.pop()
     }
 
     /// Each with its level, title and message.

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::Facts;
+use crate::{Facts, chain::Chain};
 
 pub const VERSION: u32 = 1;
 
@@ -13,7 +13,7 @@ pub enum Incoming {
     Run {
         id: u64,
         handler: String,
-        context: Facts,
+        context: Given,
     },
     Cancel {
         id: u64,
@@ -22,7 +22,7 @@ pub enum Incoming {
         id: u64,
         hook: String,
         handler: String,
-        context: Facts,
+        context: Given,
     },
     Reply {
         request: u64,
@@ -31,6 +31,15 @@ pub enum Incoming {
     Shutdown,
     #[serde(other)]
     Other,
+}
+
+/// The `context` of a call.
+#[derive(Deserialize)]
+pub struct Given {
+    #[serde(flatten)]
+    pub facts: Facts,
+    #[serde(flatten)]
+    pub chain: Chain,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -51,6 +60,10 @@ pub enum Outgoing {
         id: u64,
         #[serde(serialize_with = "to_base64")]
         data: Vec<u8>,
+    },
+    Output {
+        id: u64,
+        text: String,
     },
     Alarm {
         id: u64,
@@ -86,4 +99,15 @@ pub fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<
 /// The start of `text`, short enough to fit a message however it is escaped.
 pub fn piece(text: &str) -> &str {
     &text[..text.floor_char_boundary(32 << 10)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_output_is_written_as_the_protocol_says() {
+        let line = serde_json::to_string(&Outgoing::Output { id: 7, text: "42".into() }).unwrap();
+        assert_eq!(line, r#"{"type":"output","id":7,"text":"42"}"#);
+    }
 }

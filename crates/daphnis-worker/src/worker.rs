@@ -14,10 +14,10 @@ use std::{
 use tokio::runtime::Handle;
 
 use crate::{
-    Context, Facts, Handler, Refused,
+    Context, Handler, Refused,
     context::{Executor, lock},
     handler::Function,
-    wire::{Incoming, Outgoing, VERSION, piece},
+    wire::{Given, Incoming, Outgoing, VERSION, piece},
 };
 
 /// When this many messages wait for the executor, a handler that logs waits too.
@@ -123,9 +123,9 @@ fn write_all(unsent: &Receiver<Outgoing>, mut output: impl Write) -> io::Result<
 }
 
 impl Channel {
-    fn start(self: &Arc<Self>, runtime: &Handle, id: u64, facts: Facts, function: Result<Option<Function>, String>) {
-        let is_run = facts.stop_cause.is_none();
-        let (channel, context) = (self.clone(), Context::new(id, facts, self.clone()));
+    fn start(self: &Arc<Self>, runtime: &Handle, id: u64, given: Given, function: Result<Option<Function>, String>) {
+        let is_run = given.facts.stop_cause.is_none();
+        let (channel, context) = (self.clone(), Context::new(id, given, self.clone()));
         lock(&self.calls).insert(id, context.clone());
         runtime.spawn(async move {
             let is_unknown = function.is_err();
