@@ -23,6 +23,7 @@ mod history {
     mod logs;
     pub mod retention;
     pub mod runs;
+    pub mod successes;
     pub mod summaries;
 }
 mod page;
@@ -31,5 +32,7 @@ mod sql;
 pub use accounts::sessions::SignIn;
 pub use alerts::{deliveries::Delivery, incidents::AlertChanges};
 pub use database::Database;
-pub use history::{activity::Activity, retention::Retention, runs::StoredRun, summaries::UnfinishedAttempt};
+pub use history::{
+    activity::Activity, retention::Retention, runs::StoredRun, successes::RunCounts, summaries::UnfinishedAttempt,
+};
 pub use page::{Page, Paging, PagingError};

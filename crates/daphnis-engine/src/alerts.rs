@@ -158,7 +158,9 @@ impl Incident {
             (None, Some(_)) if self.told.is_some_and(|told| told.times == self.times) => None,
             (None, Some(_)) => Some(if self.flaps { News::Firing } else { News::Passed }),
             (Some(told), None) => {
-                let has_more = if self.is_remark() { told.times < self.times } else { told.run != self.run };
+                // A run that is overdue may never have started, so it may have no id.
+                let counts_times = self.is_remark() || self.event == AlertEvent::Overdue;
+                let has_more = if counts_times { told.times < self.times } else { told.run != self.run };
                 if self.is_remark() && !has_more && now - told.at >= repeat {
                     self.abandon(now);
                 }
@@ -210,6 +212,7 @@ impl Incident {
             first_at: timestamp(self.first_at),
             last_at: timestamp(self.last_at),
             resolved_at: self.resolved_at.map(timestamp),
+            timezone: Default::default(),
         }
     }
 }

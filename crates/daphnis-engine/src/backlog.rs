@@ -4,13 +4,13 @@
 //! it has not consumed, and the fires that it has not consumed.
 
 use daphnis_model::{
-    job::JobSpec,
     record::{Record, Waiting},
     run::RunId,
+    schedule::search,
     time::WallTime,
 };
 
-use crate::Job;
+use crate::{Job, Times};
 
 #[derive(Clone, Copy)]
 pub struct Backlog<'a> {
@@ -41,8 +41,12 @@ impl<'a> Backlog<'a> {
     }
 
     pub fn count_queued(self) -> u64 {
-        let count = |runs: Waiting| self.job.origin(runs.first, runs.source).spec.count_fires(runs.first.at, runs.last);
-        self.queued().map(|runs| count(runs).max(1)).sum()
+        self.count(self.queued())
+    }
+
+    pub fn count(self, runs: impl Iterator<Item = Waiting>) -> u64 {
+        let count = |runs: Waiting| self.job.origin(runs.first, runs.source).times().count(runs.first.at, runs.last);
+        runs.map(|runs| count(runs).max(1)).sum()
     }
 
     /// Returns the first fire from `from` to `through` that the shard has not consumed.
@@ -58,14 +62,14 @@ impl<'a> Backlog<'a> {
 }
 
 /// Returns the runs of `waiting` up to and including `through`, and those after it.
-pub(crate) fn split(spec: &JobSpec, waiting: Waiting, through: WallTime) -> (Option<Waiting>, Option<Waiting>) {
+pub(crate) fn split(times: Times<'_>, waiting: Waiting, through: WallTime) -> (Option<Waiting>, Option<Waiting>) {
     if through < waiting.first.at {
         return (None, Some(waiting));
     }
     if through >= waiting.last {
         return (Some(waiting), None);
     }
-    let last = spec.last_fire(waiting.first.at, through).unwrap_or(waiting.first.at);
-    let rest = spec.next_fire(last).filter(|next| *next <= waiting.last);
+    let last = search::last(|after| times.next(after), waiting.first.at, through).unwrap_or(waiting.first.at);
+    let rest = times.next(last).filter(|next| *next <= waiting.last);
     (Some(Waiting { last, ..waiting }), rest.map(|next| Waiting { first: waiting.first.at(next), ..waiting }))
 }

@@ -6,6 +6,8 @@ use std::{
 };
 
 use daphnis_model::{
+    cause::Reason,
+    chain::{Initiator, Inputs, Outputs, run_ids},
     control::{Control, Period, Resume, Roster, Stop, Trigger},
     encode,
     job::JobSpec,
@@ -13,12 +15,13 @@ use daphnis_model::{
     layout::NodeKey,
     limits::{CONTROL_BYTES, WAITING_TRIGGERS},
     name::{Name, Uid},
-    run::{RunId, RunKind, Source},
-    time::WallTime,
+    run::{RunId, RunKind, Source, State},
+    schedule::TimeList,
+    time::{WallTime, Zone},
     txn::{Life, Op, Txn, Version},
 };
 
-use crate::{Job, Refusal};
+use crate::{Job, Refusal, chain::cycles, eligibility::Fleet};
 
 const KEPT_MARKS: usize = 32;
 
@@ -42,22 +45,38 @@ pub struct Request {
     pub runs: Runs,
     /// These shards run. An empty list means all shards.
     pub shards: Vec<u32>,
-    /// The shards left out have not succeeded.
-    pub partial: bool,
     pub param: Option<String>,
+    /// The leader releases the runs of the backfill as the chain below it gets on.
+    pub is_paced: bool,
+    // The fields below mean the same as in a `Trigger`.
+    pub no_downstream: bool,
+    pub initiator: Initiator,
+    pub zone: Option<Zone>,
+    pub inputs: BTreeMap<WallTime, Inputs>,
+    pub carried: BTreeMap<WallTime, Outputs>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Runs {
-    Manual,
+    Manual { scheduled_at: WallTime },
     Upstream { scheduled_at: WallTime },
-    Backfill { first: WallTime, last: WallTime },
+    Backfill { first: WallTime, last: WallTime, times: Option<TimeList> },
     Again { run: RunId, resume: BTreeMap<u32, Resume> },
 }
 
 impl Request {
     pub fn whole(runs: Runs) -> Self {
-        Self { runs, shards: Vec::new(), partial: false, param: None }
+        Self {
+            initiator: if matches!(runs, Runs::Backfill { .. }) { Initiator::Backfill } else { Initiator::Operator },
+            runs,
+            shards: Vec::new(),
+            param: None,
+            is_paced: false,
+            no_downstream: false,
+            zone: None,
+            inputs: BTreeMap::new(),
+            carried: BTreeMap::new(),
+        }
     }
 }
 
@@ -81,6 +100,7 @@ impl Edit {
             deleted: false,
             has_dependants: false,
             upstream: BTreeMap::new(),
+            cycles: Vec::new(),
             departed: BTreeMap::new(),
             marks: Vec::new(),
             keyed: Vec::new(),
@@ -133,8 +153,11 @@ impl Edit {
         let new = definition(spec);
         if new != self.job.spec {
             let revision = self.job.control.current.revision + 1;
-            if new.after != self.job.spec.after {
-                self.job.control.upstream.clear();
+            let links =
+                |spec: &JobSpec| spec.after.as_ref().map(|after| (after.any, BTreeSet::from_iter(after.jobs.clone())));
+            if links(&new) != links(&self.job.spec) {
+                cycles::close_waiting(self, None, State::Missed, &Reason::AfterChanged);
+                self.forget_upstream();
             }
             self.job.older.insert(revision - 1, std::mem::replace(&mut self.job.spec, new));
             let roster = self.roster(hosts);
@@ -150,13 +173,31 @@ impl Edit {
     pub fn switch(&mut self, enabled: bool) {
         if self.job.control.current.enabled != enabled {
             self.open_period().enabled = enabled;
-            self.job.control.upstream.clear();
             self.note(What::Switched { enabled });
         }
     }
 
+    /// Brings the roster of an `each_executor` job up to date, and notes since when each of its hosts has been away.
+    pub fn follow_fleet(&mut self, fleet: &Fleet) {
+        let rule = &self.job.spec.placement;
+        let (present, absent) = (fleet.hosts(rule), fleet.absent_hosts(rule, &self.job.control.current.roster));
+        let departed = &mut self.job.control.departed;
+        present.iter().for_each(|host| _ = departed.remove(host));
+        // With no host at all, the fires wait and are caught up, as those of any other job are.
+        for host in absent.iter().filter(|_| !present.is_empty()) {
+            departed.entry(host.clone()).or_insert(self.now);
+        }
+        self.set_hosts(&[present, absent].concat());
+    }
+
+    /// Takes a host that has been declared dead out of the roster of an `each_executor` job.
+    pub fn remove_host(&mut self, host: &Name) {
+        let others: Vec<Name> = self.job.control.current.roster.hosts().filter(|name| *name != host).cloned().collect();
+        self.set_hosts(&others);
+    }
+
     /// Gives an `each_executor` job one shard for each of `hosts`.
-    pub fn set_hosts(&mut self, hosts: &[Name]) {
+    fn set_hosts(&mut self, hosts: &[Name]) {
         let roster = self.roster(hosts);
         if !self.job.control.deleted && roster != self.job.control.current.roster {
             self.open_period().roster = roster;
@@ -167,16 +208,25 @@ impl Edit {
     pub fn delete(&mut self) -> u64 {
         let period = self.open_period();
         (period.enabled, period.roster) = (false, Roster::Count(0));
-        self.job.control.deleted = true;
-        self.job.control.upstream.clear();
+        (self.job.control.deleted, self.job.control.has_dependants) = (true, false);
         self.note(What::Deleted {});
-        self.stop(None, Vec::new())
+        let order = self.stop(None, Vec::new());
+        self.forget_upstream();
+        order
+    }
+
+    fn forget_upstream(&mut self) {
+        self.job.control.upstream.clear();
+        self.job.control.cycles.clear();
     }
 
     /// Adds a stop and returns its order number. A stop is never refused.
     pub fn stop(&mut self, run: Option<RunId>, shards: Vec<u32>) -> u64 {
-        let control = &mut self.job.control;
         let only = Some(sorted(shards)).filter(|only| !only.is_empty());
+        if only.is_none() {
+            cycles::close_waiting(self, run, State::Stopped, &Reason::StoppedBeforeStart);
+        }
+        let control = &mut self.job.control;
         let mut through = self.now;
         let covers_all = run.is_none() && only.is_none();
         for subsumed in control.stops.extract_if(.., |stop| covers_all || (stop.run == run && stop.only == only)) {
@@ -196,32 +246,46 @@ impl Edit {
             return Err(Refusal::NoSuchShard { shard, count: roster.len() });
         } else if roster.is_empty() {
             return Err(Refusal::NoShards);
-        } else if control.triggers.len() >= WAITING_TRIGGERS {
-            return Err(Refusal::TooManyOrders);
         }
         let only = Some(shards).filter(|only| !only.is_empty() && only.len() < roster.len() as usize);
-        let starts_afresh = only.is_none() && matches!(request.runs, Runs::Manual | Runs::Upstream { .. });
-        let (run, last, resume) = match request.runs {
-            Runs::Manual => (RunId::new(RunKind::Manual, self.now, order), None, BTreeMap::new()),
-            Runs::Upstream { scheduled_at } => {
-                (RunId::new(RunKind::Upstream, scheduled_at, order), None, BTreeMap::new())
+        let starts_afresh = only.is_none() && matches!(request.runs, Runs::Manual { .. });
+        let (mut last, mut times, mut resume) = (None, None, BTreeMap::new());
+        let run = match request.runs {
+            Runs::Manual { scheduled_at } => RunId::new(RunKind::Manual, scheduled_at, order),
+            Runs::Upstream { scheduled_at } => RunId::new(RunKind::Upstream, scheduled_at, order),
+            Runs::Backfill { first, last: through, times: listed } => {
+                (last, times) = (Some(through), listed);
+                RunId::new(RunKind::Backfill, first, order)
             }
-            Runs::Backfill { first, last } => {
-                (RunId::new(RunKind::Backfill, first, order), Some(last), BTreeMap::new())
+            Runs::Again { run, resume: points } => {
+                resume = points;
+                run
             }
-            Runs::Again { run, resume } => (run, None, resume),
         };
-        control.triggers.push(Trigger {
+        let trigger = Trigger {
             order,
             run,
             last: last.unwrap_or(run.at),
             revision: control.current.revision,
             roster,
-            partial: request.partial && only.is_some(),
+            no_downstream: request.no_downstream,
             only: only.clone(),
             param: request.param.clone(),
             resume,
-        });
+            initiator: request.initiator,
+            times,
+            released: request.is_paced.then(|| run.at - 1),
+            zone: request.zone.filter(|zone| zone != self.job.spec.zone()),
+            inputs: request.inputs,
+            carried: request.carried,
+        };
+        let counted = control.triggers.iter().filter(|trigger| !trigger.follows_backfill());
+        if !trigger.follows_backfill() && counted.count() >= WAITING_TRIGGERS {
+            return Err(Refusal::TooManyOrders);
+        }
+        let upstream =
+            trigger.inputs.get(&run.at).and_then(|inputs| inputs.upstream.as_ref()).map(run_ids).unwrap_or_default();
+        control.triggers.push(trigger);
         if encode(control).len() > CONTROL_BYTES {
             control.triggers.pop();
             return Err(Refusal::OrdersTooLarge);
@@ -231,7 +295,7 @@ impl Edit {
             control.upstream.clear();
         }
         let facts = self.job.origin(run, Source::Trigger(order)).facts(run);
-        self.note(What::Accepted { run: facts, only, param: request.param, refused: None });
+        self.note(What::Accepted { run: facts, only, param: request.param, cause: None, state: None, upstream });
         Ok(run)
     }
 
@@ -286,10 +350,12 @@ impl Edit {
     /// Remembers when each host left, because its shards wait from then, however often the job is edited afterwards.
     fn note_departures(&mut self) {
         let control = &mut self.job.control;
-        let present: BTreeSet<&Name> = control.current.roster.hosts().collect();
-        let absent = control.rosters().flat_map(Roster::hosts).filter(|host| !present.contains(host));
-        let left_at = |host: &Name| control.departed.get(host).copied().unwrap_or(control.current.from);
-        control.departed = absent.map(|host| (host.clone(), left_at(host))).collect();
+        let current: BTreeSet<&Name> = control.current.roster.hosts().collect();
+        let left_at = |host: &Name| {
+            let known = control.departed.get(host).copied();
+            Some((host.clone(), known.or((!current.contains(host)).then_some(control.current.from))?))
+        };
+        control.departed = control.rosters().flat_map(Roster::hosts).filter_map(left_at).collect();
     }
 
     /// States what every edit has to keep. Tests and the simulator run with these checks on.

@@ -1,8 +1,9 @@
 //! Which executors may own a job's shards, and why the others may not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
+    control::Roster,
     explanation::{Exclusion, Ineligibility},
     fleet::{FleetOrders, Member, MemberId},
     job::{LabelValues, Placement},
@@ -49,6 +50,16 @@ impl Fleet {
     /// run shows that the work was not done there.
     pub fn hosts(&self, rule: &Placement) -> Vec<Name> {
         self.matching(rule).map(|(id, _)| id.name.clone()).collect()
+    }
+
+    /// Returns the hosts of `roster` that have died or are restarting. They keep their shards until they are drained or
+    /// declared dead, so that no run succeeds without them.
+    pub fn absent_hosts(&self, rule: &Placement, roster: &Roster) -> Vec<Name> {
+        let is_accounted_for = |(id, member): &(&MemberId, &Member)| {
+            self.is_available(id, member) || lacks(&rule.require, id, member).is_some()
+        };
+        let known: BTreeSet<&Name> = self.members.iter().filter(is_accounted_for).map(|(id, _)| &id.name).collect();
+        roster.hosts().filter(|host| !known.contains(host) && !self.orders.drained.contains(*host)).cloned().collect()
     }
 
     /// Returns the eligible executors that have recently been unable to start the job, with their reasons.

@@ -3,11 +3,13 @@
 use std::{collections::BTreeMap, hash::Hasher, sync::Arc};
 
 use daphnis_model::{
+    chain::{Initiator, Inputs},
     control::{Control, Roster, Trigger},
     job::JobSpec,
     journal::{Event, RunFacts, Subject, What},
     name::Name,
-    run::{RunId, Source},
+    run::{RunId, RunKind, Source},
+    schedule::TimeList,
     time::{Millis, WallTime},
     txn::Version,
 };
@@ -34,7 +36,7 @@ pub struct Origin<'a> {
 impl Job {
     /// Returns the job as a file would give it.
     pub fn exported(&self) -> JobSpec {
-        JobSpec { enabled: Some(self.control.current.enabled), ..JobSpec::clone(&self.spec) }
+        JobSpec { enabled: Some(self.control.current.enabled), ..self.spec.as_written() }
     }
 
     pub fn definition(&self, revision: u32) -> Option<&Arc<JobSpec>> {
@@ -87,7 +89,64 @@ impl Job {
     }
 }
 
-impl Origin<'_> {
+/// The scheduled times of a series of runs: the fires of a revision, unless a backfill lists its own.
+#[derive(Clone, Copy)]
+pub enum Times<'a> {
+    Fires(&'a JobSpec),
+    Listed(&'a TimeList),
+}
+
+impl Times<'_> {
+    /// Returns the first time later than `after`.
+    pub fn next(self, after: WallTime) -> Option<WallTime> {
+        match self {
+            Self::Fires(spec) => spec.next_fire(after),
+            Self::Listed(list) => list.next(after),
+        }
+    }
+
+    /// Counts the times in `first..=last`.
+    pub fn count(self, first: WallTime, last: WallTime) -> u64 {
+        match self {
+            Self::Fires(spec) => spec.count_fires(first, last),
+            Self::Listed(list) => list.count(first - 1, last),
+        }
+    }
+}
+
+/// Returns whether runs of this kind are fires of the job's own schedule, which have no upstream runs.
+pub(crate) fn is_own_fire(spec: &JobSpec, kind: RunKind) -> bool {
+    spec.schedule.is_some() && matches!(kind, RunKind::Scheduled | RunKind::Backfill)
+}
+
+impl<'a> Origin<'a> {
+    pub fn times(&self) -> Times<'a> {
+        self.trigger.and_then(|trigger| trigger.times.as_ref()).map_or(Times::Fires(self.spec), Times::Listed)
+    }
+
+    pub fn initiator(&self) -> Initiator {
+        self.trigger.map_or(Initiator::Schedule, |trigger| trigger.initiator)
+    }
+
+    /// Returns what the run gets from its chain, if the job comes after others.
+    pub fn inputs(&self, run: RunId) -> Option<Inputs> {
+        self.spec.after.as_ref()?;
+        Some(if is_own_fire(self.spec, run.kind) {
+            Inputs { previous: self.spec.previous_fire(run.at), upstream: Some(BTreeMap::new()) }
+        } else {
+            self.trigger.and_then(|trigger| trigger.inputs.get(&run.at)).cloned().unwrap_or_default()
+        })
+    }
+
+    pub fn param(&self) -> &'a str {
+        self.trigger.and_then(|trigger| trigger.param.as_deref()).or(self.spec.param.as_deref()).unwrap_or_default()
+    }
+
+    pub fn shard_param(&self, record_index: u32) -> &'a str {
+        let host = self.roster.host(record_index).map(|host| &**host);
+        host.or(self.spec.shard_param(self.shard(record_index))).unwrap_or_default()
+    }
+
     pub fn shard(&self, record_index: u32) -> u32 {
         self.roster.shard(record_index).unwrap_or(record_index)
     }

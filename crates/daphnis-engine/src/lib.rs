@@ -2,14 +2,16 @@
 //!
 //! - [`executor::StateMachine`] is a whole executor without its I/O. It calls [`shard::step`] for each shard.
 //! - [`plan`] decides what a server does for each command, and what `why` answers.
+//! - [`chain`] decides when a job that comes `after` others runs.
 //! - [`alerts`] decides when trouble is worth a message.
 //!
 //! This crate builds no text for users. Reasons are enums, which are put into words where they are shown.
 
 pub mod alerts;
 pub mod backlog;
+pub mod chain;
 pub mod clock;
-pub mod downstream;
+pub mod deadline;
 pub mod edit;
 pub mod eligibility;
 pub mod executor;
@@ -24,5 +26,5 @@ mod refusal;
 pub mod shard;
 mod takeover;
 
-pub use job::{Job, Origin};
+pub use job::{Job, Origin, Times};
 pub use refusal::Refusal;

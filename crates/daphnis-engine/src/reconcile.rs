@@ -15,6 +15,7 @@ use daphnis_model::{
 use crate::{
     Job,
     backlog::Backlog,
+    chain::pace,
     clock::Now,
     edit::{Edit, Floor},
     eligibility::Fleet,
@@ -59,8 +60,9 @@ pub fn is_needed(job: &Job) -> bool {
         || !(control.past.is_empty() && control.triggers.is_empty() && control.stops.is_empty())
 }
 
-/// Returns the next write that reconciles the job, if there is one to make now.
-pub fn reconcile(job: &Job, snapshot: &Snapshot, now: WallTime) -> Option<Txn> {
+/// Returns the next write that reconciles the job, if there is one to make now. With `may_release`, the chain below
+/// the job has room for more runs of a backfill.
+pub fn reconcile(job: &Job, snapshot: &Snapshot, may_release: bool, now: WallTime) -> Option<Txn> {
     let mut edit = Edit::of(job, now);
     if job.control.barrier().is_some() {
         settle(&mut edit, snapshot);
@@ -68,6 +70,9 @@ pub fn reconcile(job: &Job, snapshot: &Snapshot, now: WallTime) -> Option<Txn> {
     }
     prune(&mut edit, job, snapshot);
     remove_records(&mut edit, snapshot);
+    if may_release {
+        pace::release(&mut edit, job, snapshot);
+    }
     if edit.is_changed() {
         return Some(edit.into_txn());
     }
@@ -94,7 +99,7 @@ pub fn for_server(job: &Job, snapshot: &Snapshot, countdowns: Option<&mut Countd
         }));
     }
     if writes.is_empty() {
-        writes.extend(reconcile(job, snapshot, now.wall));
+        writes.extend(reconcile(job, snapshot, false, now.wall));
     }
     writes
 }

@@ -1,6 +1,13 @@
 //! Why a command is refused. Nothing has been written for the job that a refusal is about.
 
-use daphnis_model::{explanation::Gap, job::Fault, jobfile::Cycle, name::Name, run::RunId, time::WallTime};
+use daphnis_model::{
+    explanation::Gap,
+    job::Fault,
+    jobfile::Cycle,
+    name::Name,
+    run::RunId,
+    time::{Date, WallTime},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {
@@ -17,7 +24,22 @@ pub enum Refusal {
         job: Name,
     },
 
+    /// This job would have too many runs that wait for upstream jobs, or that need their results from history.
+    TooManyCycles {
+        job: Name,
+    },
+
     // These are refusals of `apply` and `delete`.
+    InvalidCalendar {
+        calendar: Name,
+        problem: String,
+    },
+    TooManyCalendars,
+    NoSuchCalendar {
+        job: Name,
+        calendar: Name,
+        likely: Option<Name>,
+    },
     PruningEverything,
     InvalidJob {
         job: Name,
@@ -61,6 +83,20 @@ pub enum Refusal {
     InvalidParam {
         problem: String,
     },
+    InvalidTime {
+        problem: String,
+    },
+    NoFireOnDate {
+        date: Date,
+        is_outside_calendar: bool,
+    },
+    SeveralFiresOnDate {
+        date: Date,
+        first: String,
+    },
+    TriggerInFuture {
+        at: String,
+    },
     InvalidIdempotencyKey,
     IdempotencyKeyReused,
     Disabled {
@@ -91,6 +127,10 @@ pub enum Refusal {
     StageRemoved {
         shard: u32,
         stage: Name,
+    },
+    AlreadyRepaired {
+        run: RunId,
+        by: RunId,
     },
     AlreadyBeingRerun {
         run: RunId,

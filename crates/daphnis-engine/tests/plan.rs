@@ -100,7 +100,7 @@ fn edit(job: &Job, now: WallTime, change: impl FnOnce(&mut Edit)) -> Job {
     change(&mut edit);
     let job = stored(edit.job().clone(), edit.into_txn());
     let settling =
-        reconcile::reconcile(&job, &Snapshot::new(&job, vec![None; job.control.extent as usize], (0, 0)), now);
+        reconcile::reconcile(&job, &Snapshot::new(&job, vec![None; job.control.extent as usize], (0, 0)), false, now);
     stored(job, settling.unwrap())
 }
 
@@ -139,8 +139,8 @@ fn a_stop_does_not_wait_for_the_jitter_of_other_shards_or_runs() {
 fn edits_do_not_restart_the_wait_for_a_host_that_has_left() {
     let job = create(json!({"command": "x", "shards": "each_executor"}), &[name("gone"), name("stays")]);
     let job = edit(&job, START + SECOND, |edit| {
-        daphnis_engine::plan::trigger::place(edit, &Default::default()).unwrap();
-        edit.set_hosts(&[name("stays")]);
+        daphnis_engine::plan::trigger::place(edit, &Default::default(), START, &Default::default()).unwrap();
+        edit.remove_host(&name("gone"));
     });
     let job = edit(&job, START + 50 * SECOND, |edit| edit.switch(false));
     let waiting = step(&job, 0, &Record::default(), START + 55 * SECOND, None);

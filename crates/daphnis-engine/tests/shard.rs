@@ -45,6 +45,7 @@ impl Shard {
         let (progress, ending) = (
             Progress::default(),
             verdict.map(|verdict| Ending {
+                output: None,
                 at: now,
                 verdict,
                 exit_code: None,

@@ -87,6 +87,7 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
         executor: options.name.clone(),
         workers: Workers::new(keepers.clone(), session.clone(), start_folder.clone(), scratch.clone()),
         spool: Spool::start(folder.spool(), Uploader::new(session.clone(), options.authorities.clone()))?,
+        upstream: attempt::upstream::Upstream::new(session.clone()),
         journal: Journal::open(folder.backlog(), session, options, monitor.backlog())?,
         health: Health::start(folder, config.member.unhealthy.clone(), inputs.clone()),
         recorder: joiner.recorder.clone(),

@@ -4,7 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::job::values::{Recipients, Webhook};
-use crate::{is_default, level::Level, name::Name, time::Span};
+use crate::{
+    is_default,
+    level::Level,
+    name::Name,
+    time::{Span, TimeOfDay},
+};
 
 words! {
     /// Something that a person should hear of.
@@ -18,6 +23,8 @@ words! {
         Output = "output",
         /// A shard has run for longer than `slower_than`.
         Slow = "slow",
+        /// The run that is due has not succeeded by `done_by`.
+        Overdue = "overdue",
         /// No executor is eligible.
         Unplaced = "unplaced",
         Unkillable = "unkillable",
@@ -45,8 +52,12 @@ impl AlertEvent {
 
     /// What to call it in a refusal, and its level, unless every version knows this event.
     pub fn required_level(self) -> Option<(String, Level)> {
-        let is_new = matches!(self, Self::CannotStart | Self::ExecutorUnhealthy);
-        is_new.then(|| (format!("the alert event `{self}`"), Level::OUTAGES))
+        let level = match self {
+            Self::CannotStart | Self::ExecutorUnhealthy => Level::OUTAGES,
+            Self::Overdue => Level::CHAINS,
+            _ => return None,
+        };
+        Some((format!("the alert event `{self}`"), level))
     }
 }
 
@@ -57,19 +68,22 @@ pub struct Alerts {
     /// Channels, by name.
     #[serde(skip_serializing_if = "is_default")]
     pub notify: Vec<Name>,
-    /// Default: failed, timed_out, lost and missed. Slow, unplaced, unkillable, raised, cannot_start and
+    /// Default: failed, timed_out, lost and missed. Slow, overdue, unplaced, unkillable, raised, cannot_start and
     /// executor_unhealthy are always sent.
     #[serde(skip_serializing_if = "is_default")]
     pub events: Option<Vec<AlertEvent>>,
     /// A shard that runs for longer raises `slow`, and goes on.
     #[serde(skip_serializing_if = "is_default")]
     pub slower_than: Option<Span>,
+    /// A time of day in the job's zone. If the run that is due has not succeeded by then, `overdue` is raised.
+    #[serde(skip_serializing_if = "is_default")]
+    pub done_by: Option<TimeOfDay>,
 }
 
 impl Alerts {
     pub fn covers(&self, event: AlertEvent) -> bool {
         use AlertEvent::*;
-        matches!(event, Slow | Unplaced | Unkillable | Raised | CannotStart | ExecutorUnhealthy)
+        matches!(event, Slow | Overdue | Unplaced | Unkillable | Raised | CannotStart | ExecutorUnhealthy)
             || self.events.as_deref().unwrap_or(&[Failed, TimedOut, Lost, Missed]).contains(&event)
     }
 }

@@ -32,7 +32,7 @@ impl Calendar {
     }
 
     fn has_weekday_of(&self, date: Date) -> bool {
-        self.weekdays.is_none_or(|weekdays| weekdays.0 >> date.weekday().to_monday_zero_offset() & 1 == 1)
+        self.has_weekday(date.weekday().to_monday_zero_offset() as usize)
     }
 
     /// Returns the first day of the calendar that is not before `from`.
@@ -49,9 +49,17 @@ impl Calendar {
         day.into_iter().chain(added).min()
     }
 
-    /// Returns the last date that the calendar names. After it, only the weekdays matter.
-    pub fn last_listed(&self) -> Option<Date> {
-        self.except.iter().chain(&self.also).map(|dates| dates.last).max()
+    /// Returns whether the calendar has this weekday, counted from 0 for Monday.
+    pub fn has_weekday(&self, weekday: usize) -> bool {
+        self.weekdays.is_none_or(|weekdays| weekdays.0 >> weekday & 1 == 1)
+    }
+
+    /// Returns how many more days `also` names than `except` does.
+    pub fn days_added(&self) -> i64 {
+        let days = |list: &[Dates]| -> i64 {
+            list.iter().map(|dates| dates.last.duration_since(dates.first).as_hours() / 24 + 1).sum()
+        };
+        days(&self.also) - days(&self.except)
     }
 
     /// Returns what is wrong with the calendar, if anything is.
@@ -66,6 +74,9 @@ impl Calendar {
         }
     }
 }
+
+/// The calendars of a namespace, by name.
+pub type Calendars = std::collections::BTreeMap<crate::name::Name, Calendar>;
 
 /// One date, or a range of dates with both ends included.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,7 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{name::Name, time::Span};
+use crate::{
+    chain::Awaited,
+    name::Name,
+    run::{RunId, State},
+    time::{Span, WallTime},
+};
 
 /// A reason, and what Daphnis did about it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -37,8 +42,10 @@ pub enum Reason {
         executor: Name,
     },
     ExecutorShutDown,
-    /// The only executor that may run this shard of an `each_executor` job is no longer in the fleet.
-    ExecutorLeft,
+    /// The only executor that may run this shard of an `each_executor` job is not in the fleet.
+    ExecutorLeft {
+        executor: Name,
+    },
 
     ForceStopped,
     StoppedBeforeStart,
@@ -71,6 +78,33 @@ pub enum Reason {
     UpstreamLate {
         jobs: Vec<Name>,
         within: Span,
+    },
+    /// `jobs` names the first few upstream jobs that are lacking, and `more` counts the others.
+    WaitingForUpstream {
+        jobs: Vec<Awaited>,
+        more: u32,
+    },
+    UpstreamUnsuccessful {
+        job: Name,
+        at: WallTime,
+        state: State,
+    },
+    JobDisabled,
+    /// The job's `after` was edited while the run waited.
+    AfterChanged,
+    /// Another run of the same scheduled time does the work.
+    Superseded {
+        run: RunId,
+    },
+    OutputTooLarge,
+    OutputNotText,
+    UpstreamTooLarge {
+        job: Name,
+    },
+    UpstreamTooLargeForHeader,
+    /// The store no longer has the results of this upstream job.
+    UpstreamUnavailable {
+        job: Name,
     },
     TooManyOrders,
     OrdersTooLarge,

@@ -6,10 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Blob, is_default,
+    Blob,
+    chain::{Cycle, Initiator, Inputs, Outputs, UpstreamRun},
+    is_default,
     name::{Name, Uid},
-    run::{RunId, Source},
-    time::WallTime,
+    run::{RunId, RunKind, Source},
+    schedule::TimeList,
+    time::{WallTime, Zone},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,10 +38,13 @@ pub struct Control {
     /// Other jobs depend on this job, so each outcome leaves a receipt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_dependants: bool,
-    /// These upstream jobs have succeeded since this job last started.
+    /// These are the newest unused successes of upstream jobs that have no schedule.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upstream: BTreeMap<Name, Success>,
-    /// This holds when each host left the roster of an `each_executor` job. An entry stays while an earlier run still
+    /// These are the cycles that are open, and the last few others. The one that changed last comes last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cycles: Vec<Cycle>,
+    /// This holds since when each host of an `each_executor` job has been away. An entry stays while a roster still
     /// includes the host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub departed: BTreeMap<Name, WallTime>,
@@ -57,6 +63,9 @@ pub struct IdempotentTrigger {
     pub key: Uid,
     pub request: u32,
     pub run: RunId,
+    /// This is set if the run's time is not the time of the request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub accepted_at: Option<WallTime>,
 }
 
 /// A period covers the fires after `from`, up to and including the next period's `from`.
@@ -136,14 +145,32 @@ pub struct Trigger {
     /// This is the sorted list of the shards that take part. It is set only when not all shards do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub only: Option<Vec<u32>>,
-    /// The shards that are left out have not succeeded, so a success of this trigger does not start dependants.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub partial: bool,
+    /// Dependants are not told of this trigger's runs. Either the user asked for that, or the shards that are left out
+    /// have not succeeded.
+    #[serde(rename = "partial", default, skip_serializing_if = "is_default")]
+    pub no_downstream: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub param: Option<String>,
     /// For a rerun, this says where each shard continues.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resume: BTreeMap<u32, Resume>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub initiator: Initiator,
+    /// A backfill has these times, if they are not simply the fires of its revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub times: Option<TimeList>,
+    /// A backfill that keeps the pace of its chain may start the runs up to this time. The leader raises it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub released: Option<WallTime>,
+    /// The job takes this zone from its upstream jobs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone: Option<Zone>,
+    /// A job with `after` has an entry for each run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs: BTreeMap<WallTime, Inputs>,
+    /// For each run, these are the results of the shards that are left out because they have succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub carried: BTreeMap<WallTime, Outputs>,
 }
 
 impl Trigger {
@@ -155,6 +182,11 @@ impl Trigger {
         self.roster
             .shard(record_index)
             .filter(|shard| self.only.as_ref().is_none_or(|only| only.binary_search(shard).is_ok()))
+    }
+
+    /// Returns whether this is a downstream run of another job's backfill.
+    pub fn follows_backfill(&self) -> bool {
+        self.initiator == Initiator::Backfill && self.run.kind == RunKind::Upstream
     }
 
     pub fn participants(&self) -> u32 {
@@ -171,6 +203,9 @@ pub struct Resume {
     pub attempts: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Blob>,
+    /// An earlier stage wrote this output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output: Option<String>,
 }
 
 /// A stop is an order that stays in force. It covers the fires up to `through` and the triggers ordered before it.
@@ -187,10 +222,14 @@ pub struct Stop {
     pub only: Option<Vec<u32>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Success {
     pub scheduled_at: WallTime,
+    /// This is when the first unused success of the job was seen. A newer success does not put off `within`.
     pub seen_at: WallTime,
+    /// Version 0.1.0 did not store this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub result: Option<UpstreamRun>,
 }
 
 impl Control {
@@ -227,6 +266,16 @@ impl Control {
         let mut distinct: Vec<&Roster> = self.rosters().collect();
         distinct.dedup();
         distinct.into_iter().flat_map(Roster::record_indexes).collect()
+    }
+
+    /// Returns the stored results that the job's runs may still need.
+    pub fn outputs(&self) -> impl Iterator<Item = &Outputs> {
+        let inputs = self.triggers.iter().flat_map(|trigger| trigger.inputs.values());
+        let runs = (inputs.filter_map(|inputs| inputs.upstream.as_ref()))
+            .chain(self.cycles.iter().map(|cycle| &cycle.results))
+            .flat_map(BTreeMap::values)
+            .chain(self.upstream.values().filter_map(|success| success.result.as_ref()));
+        runs.flat_map(|run| &run.outputs).chain(self.triggers.iter().flat_map(|trigger| trigger.carried.values()))
     }
 
     /// Returns the revisions whose definitions are kept.

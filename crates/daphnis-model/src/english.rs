@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
     cause::{Cause, Consequence, Reason},
+    chain::Awaited,
     count,
     explanation::{
         Activity, AlertDetail, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses, WhichRun,
@@ -14,6 +15,7 @@ use crate::{
     limits::WAITING_TRIGGERS,
     sentence,
     sentence::Sentence,
+    time::Zone,
 };
 
 /// A list of old processes names this many of each kind, and counts the rest.
@@ -33,6 +35,13 @@ pub struct Rendered<T> {
 impl<T> Rendered<T> {
     pub fn value(&self) -> Option<&T> {
         self.value.as_ref()
+    }
+}
+
+impl<T: English> Rendered<T> {
+    /// Writes the times in the text as they are in `zone`.
+    pub fn show_times_in(&mut self, zone: &Zone) {
+        self.text = self.english().in_zone(zone);
     }
 }
 
@@ -115,7 +124,7 @@ impl English for Reason {
             Self::LeaseLost => sentence!["its executor lost its lease"],
             Self::ExecutorVanished { executor } => sentence!["executor ", executor, " vanished"],
             Self::ExecutorShutDown => sentence!["its executor shut down"],
-            Self::ExecutorLeft => sentence!["its executor has left"],
+            Self::ExecutorLeft { executor } => sentence!["its executor has left: ", executor],
             Self::ForceStopped => sentence!["force-stopped"],
             Self::StoppedBeforeStart => sentence!["force-stopped before it started"],
             Self::HookLost => sentence!["force-stopped, but post_force_stop was lost with its executor too often"],
@@ -137,6 +146,26 @@ impl English for Reason {
             Self::UpstreamLate { jobs, within } => {
                 sentence![Sentence::join(jobs, ", "), " did not succeed within ", within]
             }
+            Self::WaitingForUpstream { jobs, more } => {
+                sentence!["waiting for ", awaited(jobs), (*more > 0).then(|| sentence![" and ", more, " more"])]
+            }
+            Self::UpstreamUnsuccessful { job, at, state } => {
+                sentence!["the run of ", job, " for ", at, " is `", state.as_str(), "`"]
+            }
+            Self::JobDisabled => sentence!["the job was disabled"],
+            Self::AfterChanged => sentence!["the job's `after` was changed while the run waited"],
+            Self::Superseded { run } => sentence!["run ", run, " took its place"],
+            Self::OutputTooLarge => sentence!["its output is over the limit of 4 KiB"],
+            Self::OutputNotText => sentence!["its output is not a file of UTF-8 text, or has a NUL character"],
+            Self::UpstreamTooLarge { job } => {
+                sentence!["the outputs and parameters of ", job, " are over the limit of 8 MiB for one run"]
+            }
+            Self::UpstreamTooLargeForHeader => sentence![
+                "the upstream results are over the limit of 4 KiB for a header; set `upstream` in `http` to `body` or `none`"
+            ],
+            Self::UpstreamUnavailable { job } => {
+                sentence!["the outputs of ", job, " are no longer in the store; a rerun reads them from history"]
+            }
             Self::TooManyOrders => sentence![
                 WAITING_TRIGGERS,
                 " runs are already waiting, the limit for a job; try again later, or force-stop them"
@@ -151,6 +180,10 @@ impl English for Reason {
             Self::StoreLost => sentence!["ZooKeeper's data was lost, so how it ended is not known"],
         }
     }
+}
+
+fn awaited(jobs: &[Awaited]) -> Sentence {
+    Sentence::join(jobs.iter().map(|Awaited { job, at }| sentence![job, at.map(|at| sentence![" of ", at])]), " and ")
 }
 
 impl English for Cause {
@@ -210,6 +243,21 @@ impl English for Fact {
                     until.map(|at| sentence![", until ", at]),
                     "."
                 ]
+            }
+            Self::RunAwaitsUpstream { run, reason, until } => {
+                sentence!["Run ", run, " is ", reason.english(), until.map(|at| sentence![", until ", at]), "."]
+            }
+            Self::MoreRunsAwaitUpstream { count: runs } => {
+                sentence![count(*runs, "earlier run"), " also waiting for upstream jobs."]
+            }
+            Self::BackfillWaitsFor { job } => sentence!["Its backfill waits until ", job, " has caught up."],
+            Self::NextCycle { at } => sentence!["Its next run is the one for ", at, "."],
+            Self::OutsideCalendar { date, calendar } => {
+                sentence![date.to_string(), " is not a day of the calendar ", calendar, ", so it has no fire."]
+            }
+            Self::Repaired { by } => sentence!["Run ", by, " has repaired it."],
+            Self::NoUpstreamOutcome { at } => {
+                sentence!["It has no run for ", at, ", because no upstream run for that time has ended and started it."]
             }
             Self::NextFire { at } => sentence!["Its next fire is due at ", at, "."],
             Self::NextFireInBlackout { at } => {
@@ -295,6 +343,7 @@ impl English for NextStep {
             }
             Self::Backfill { job, fire } => sentence![command("backfill", job), " --from ", fire, " --to ", fire],
             Self::AskWhy { job } => command("why", job),
+            Self::AskWhyAt { job, at } => sentence![command("why", job), " --at ", at],
             Self::ReadLogs { job, run } => sentence![command("logs", job), " --run ", run],
             Self::FollowOrStop { job } => sentence![command("logs", job), " --follow, or ", command("force-stop", job)],
             Self::StartExecutor { namespace } => {
@@ -316,6 +365,14 @@ impl English for NextStep {
                     then_declare_dead.as_ref().map(|name| sentence![", then: ", command("declare-dead", name)]);
                 sentence!["kill that process as root", declare]
             }
+            Self::StartOrDrain { executor } => {
+                sentence![
+                    "start executor ",
+                    executor,
+                    " and rerun; if it is gone for good: ",
+                    command("drain", executor)
+                ]
+            }
             Self::DeclareDead { executor } => {
                 sentence!["if you are sure that the host is dead: ", command("declare-dead", executor)]
             }
@@ -328,6 +385,7 @@ impl English for Note {
         match self {
             Self::NoExecutor(why) => sentence!["no executor can run it now (", why.english(), ")"],
             Self::Held(obstacle) => sentence![obstacle.english(), "; ", obstacle.next_step().english()],
+            Self::StartsWithout(jobs) => sentence!["it starts without ", awaited(jobs), ", which has not succeeded"],
         }
     }
 }
@@ -384,6 +442,12 @@ impl English for AlertDetail {
                 sentence!["shard ", shard, on, cause.as_ref().map(|cause| sentence![": ", cause.english()])]
             }
             Self::Slow { shards, limit } => sentence![count(*shards, "shard"), " running for more than ", limit],
+            Self::Overdue { at, deadline, state } => {
+                let run = at.map_or_else(|| sentence!["no run had"], |at| sentence!["the run for ", at, " had not"]);
+                let state =
+                    state.map_or_else(|| sentence!["has not started"], |state| sentence!["is `", state.as_str(), "`"]);
+                sentence![run, " succeeded by ", deadline, at.map(|_| sentence!["; it ", state])]
+            }
             Self::Unplaced { ineligibility } => ineligibility.english(),
             Self::Unkillable { shard, executor } => {
                 let effect = ", a process cannot be killed; the shard starts nothing else until it is gone";

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    cause::Cause,
+    cause::{Cause, Reason},
+    chain::Awaited,
     name::Name,
     run::{RunId, State},
-    time::{Span, WallTime},
+    time::{Date, Span, WallTime},
 };
 
 /// One thing that `why` has found out about a job.
@@ -48,6 +49,30 @@ pub enum Fact {
         any: bool,
         until: Option<WallTime>,
     },
+    RunAwaitsUpstream {
+        run: RunId,
+        /// This is a [`Reason::WaitingForUpstream`].
+        reason: Reason,
+        until: Option<WallTime>,
+    },
+    MoreRunsAwaitUpstream {
+        count: u32,
+    },
+    /// The job's backfill waits, because this job below it has many runs to finish.
+    BackfillWaitsFor {
+        job: Name,
+    },
+    /// A job with `after` is next due for this scheduled time.
+    NextCycle {
+        at: WallTime,
+    },
+    OutsideCalendar {
+        date: Date,
+        calendar: Name,
+    },
+    Repaired {
+        by: RunId,
+    },
     NextFire {
         at: WallTime,
     },
@@ -75,6 +100,10 @@ pub enum Fact {
         since: WallTime,
     },
     HadNoHosts,
+    /// No upstream job has told the job of a run for this scheduled time.
+    NoUpstreamOutcome {
+        at: WallTime,
+    },
     NoRecord {
         fire: WallTime,
     },
@@ -142,6 +171,7 @@ pub enum NextStep {
     Rerun { job: Name, run: RunId, after_reading_logs: bool },
     Backfill { job: Name, fire: WallTime },
     AskWhy { job: Name },
+    AskWhyAt { job: Name, at: WallTime },
     ReadLogs { job: Name, run: RunId },
     FollowOrStop { job: Name },
     StartExecutor { namespace: Name },
@@ -153,6 +183,7 @@ pub enum NextStep {
     ChangeSchedule,
     RecreateJob,
     KillAsRoot { then_declare_dead: Option<Name> },
+    StartOrDrain { executor: Name },
     DeclareDead { executor: Name },
 }
 
@@ -172,6 +203,8 @@ impl Obstacle {
 pub enum Note {
     NoExecutor(Ineligibility),
     Held(Obstacle),
+    /// A person has started the run although these upstream jobs have not succeeded.
+    StartsWithout(Vec<Awaited>),
 }
 
 /// How many of the connected executors are excluded for each reason. It is empty if none is connected.
@@ -235,6 +268,13 @@ pub enum AlertDetail {
     Slow {
         shards: u32,
         limit: Span,
+    },
+    Overdue {
+        /// This is the scheduled time of the run that is due. A job with no schedule has none.
+        at: Option<WallTime>,
+        deadline: WallTime,
+        /// This is `None` if history has no run for that time.
+        state: Option<State>,
     },
     Unplaced {
         ineligibility: Ineligibility,

@@ -1,6 +1,6 @@
 //! The journal records what happened. An event is written with the change itself, and later moved into history.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -84,13 +84,19 @@ pub enum What {
         enabled: bool,
     },
     Deleted {},
-    /// A trigger was accepted or, if `refused` is set, could not be accepted.
+    /// A trigger was accepted. With a `cause`, this is a downstream run that is owed and has not started.
     Accepted {
         run: RunFacts,
         only: Option<Vec<u32>>,
         param: Option<String>,
+        #[serde(rename = "refused", default, skip_serializing_if = "is_default")]
+        cause: Option<Cause>,
+        /// Version 0.1.0 wrote no state. Its runs were `missed` if they had a cause, and otherwise `queued`.
         #[serde(default, skip_serializing_if = "is_default")]
-        refused: Option<Cause>,
+        state: Option<State>,
+        /// The run has these upstream runs so far.
+        #[serde(default, skip_serializing_if = "is_default")]
+        upstream: BTreeMap<Name, RunId>,
     },
     Shard(Box<Transition>),
     /// An alarm reports trouble that no outcome shows. `uid` distinguishes this alarm from all others.
@@ -151,6 +157,8 @@ pub struct Transition {
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Blob>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub output: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: Option<AttemptFacts>,
 }
 
@@ -204,51 +212,4 @@ pub struct AttemptFacts {
     /// This is the length of the finished log. A reader uses it to know when it has the whole log.
     #[serde(default, skip_serializing_if = "is_default")]
     pub log_bytes: Option<u64>,
-}
-
-/// A receipt reports one shard's outcome to the leader when the job has dependants. The node's name holds all its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Receipt {
-    pub job: Uid,
-    pub run: RunId,
-    pub source: Source,
-    pub participants: u32,
-    pub record_index: u32,
-    pub state: State,
-}
-
-impl fmt::Display for Receipt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { job, run, source, participants, record_index, state } = self;
-        let order = u64::from(*source);
-        write!(f, "{job}~{run}~{order}~{participants}~{record_index}~{state}")
-    }
-}
-
-impl FromStr for Receipt {
-    type Err = Box<dyn std::error::Error>;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let [job, run, order, participants, record_index, state] = text.split('~').collect::<Vec<_>>()[..] else {
-            return Err("not a receipt".into());
-        };
-        Ok(Self {
-            job: job.parse()?,
-            run: run.parse()?,
-            source: order.parse::<u64>()?.into(),
-            participants: participants.parse()?,
-            record_index: record_index.parse()?,
-            state: state.parse()?,
-        })
-    }
-}
-
-/// A tally holds the receipts seen so far for a run that some shard has not finished yet.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tally {
-    pub run: RunId,
-    #[serde(rename = "order")]
-    pub source: Source,
-    pub seen: u32,
-    pub succeeded: u32,
 }

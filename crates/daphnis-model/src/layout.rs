@@ -1,8 +1,8 @@
 //! The nodes of one namespace.
 
 use crate::{
+    chain::Receipt,
     fleet::MemberId,
-    journal::Receipt,
     limits::{CONTROL_BYTES, JOB_BYTES, WRITE_BYTES},
     name::{Name, Uid, escape, unescape},
 };
@@ -30,6 +30,10 @@ pub enum NodeKey {
     Receipt(Receipt),
     Tallies,
     Tally(Uid),
+    /// This node holds the outcomes of a job that some dependants have not been told yet.
+    Unsent(Uid),
+    /// This node holds one page of shards' results.
+    Outputs(Uid, u32),
     Journal,
     /// This node holds a batch of events. The fields are the writer, the batch's number, and its size in bytes.
     Batch(Uid, u64, u32),
@@ -40,6 +44,8 @@ pub enum NodeKey {
     Floor,
     /// This node holds the last revisions of deleted jobs. The first deletion creates the node.
     Retired,
+    /// This node holds all calendars. The first calendar creates the node.
+    Calendars,
     /// The server that is creating, changing or deleting jobs holds this ephemeral node.
     ApplyLock,
 }
@@ -71,6 +77,8 @@ impl NodeKey {
             Self::Batch(.., bytes) => *bytes as usize,
             Self::Record(..) | Self::NameHold(_) | Self::Server(_) | Self::Placement(_) => 16 << 10,
             Self::Definition(..) | Self::Member(_) | Self::Page(..) | Self::Tally(_) => JOB_BYTES,
+            Self::Receipt(_) => 32 << 10,
+            Self::Outputs(..) => JOB_BYTES,
             Self::Control(_) => CONTROL_BYTES,
             _ => WRITE_BYTES,
         }
@@ -92,7 +100,7 @@ impl NodeKey {
             Self::Placement(_) => Self::Placements,
             Self::Page(member, _) => Self::Placement(member.clone()),
             Self::Receipt(_) => Self::Receipts,
-            Self::Tally(_) => Self::Tallies,
+            Self::Tally(_) | Self::Unsent(_) | Self::Outputs(..) => Self::Tallies,
             Self::Batch(..) => Self::Journal,
             Self::Server(_) => Self::Servers,
             _ => return None,
@@ -104,12 +112,16 @@ impl NodeKey {
         let name = match self {
             Self::Format => return String::new(),
             Self::Control(name) | Self::NameHold(name) => escape(name),
-            Self::Definition(job, number) | Self::Record(job, number) => format!("{job}.{number}"),
+            Self::Definition(job, number) | Self::Record(job, number) | Self::Outputs(job, number) => {
+                format!("{job}.{number}")
+            }
             Self::Member(member) | Self::Placement(member) => member.to_string(),
             Self::Page(_, page) => page.to_string(),
             Self::Receipt(receipt) => receipt.to_string(),
             Self::Tally(uid) | Self::Server(uid) => uid.to_string(),
             Self::Batch(writer, number, bytes) => format!("{writer}.{number}.{bytes}"),
+            Self::Unsent(job) => format!("{job}.unsent"),
+            Self::Calendars => "calendars".into(),
             Self::FleetOrders => "fleet".into(),
             Self::Floor => "floor".into(),
             Self::Retired => "retired".into(),
@@ -127,6 +139,7 @@ impl NodeKey {
         let top = match names.next()? {
             "fleet" => Self::FleetOrders,
             "floor" => Self::Floor,
+            "calendars" => Self::Calendars,
             "retired" => Self::Retired,
             "apply-lock" => Self::ApplyLock,
             top => FOLDERS.into_iter().find(|(_, name)| *name == top)?.0,
@@ -145,7 +158,11 @@ impl NodeKey {
             Self::Placements => Self::Placement(name.parse().ok()?),
             Self::Placement(member) => Self::Page(member.clone(), name.parse().ok()?),
             Self::Receipts => Self::Receipt(name.parse().ok()?),
-            Self::Tallies => Self::Tally(name.parse().ok()?),
+            Self::Tallies => match number {
+                "" => Self::Tally(name.parse().ok()?),
+                "unsent" => Self::Unsent(uid.parse().ok()?),
+                page => Self::Outputs(uid.parse().ok()?, page.parse().ok()?),
+            },
             Self::Journal => {
                 let (number, bytes) = number.split_once('.')?;
                 Self::Batch(uid.parse().ok()?, number.parse().ok()?, bytes.parse().ok()?)

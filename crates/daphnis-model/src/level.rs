@@ -17,8 +17,11 @@ impl Level {
     /// Attempts that outlive their executor's session, shards that move away from an executor that cannot start
     /// them, and the alerts about that.
     pub const OUTAGES: Self = Self(2);
+    /// Calendars, deadlines, and backfills that keep the pace of a chain or list their own times. They came in the
+    /// same release as [`Self::OUTAGES`].
+    pub const CHAINS: Self = Self(2);
     /// What this build understands.
-    pub const OWN: Self = Self::OUTAGES;
+    pub const OWN: Self = Self::CHAINS;
 }
 
 impl Default for Level {

@@ -10,6 +10,7 @@ pub mod alert;
 pub mod api;
 pub mod calendar;
 pub mod cause;
+pub mod chain;
 pub mod control;
 pub mod english;
 pub mod explanation;

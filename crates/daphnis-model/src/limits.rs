@@ -8,13 +8,23 @@ pub const JOB_FILE_BYTES: usize = 32 << 20;
 pub const JOB_FILE_DEPTH: usize = 16;
 pub const PARAM_BYTES: usize = 4 << 10;
 pub const CHECKPOINT_BYTES: usize = 4 << 10;
+pub const OUTPUT_BYTES: usize = 4 << 10;
+/// The outputs and parameters of one upstream run may take this much room in the store, as JSON.
+pub const UPSTREAM_BYTES: u64 = 8 << 20;
 pub const NAME_CHARS: usize = 128;
-/// A job may have this many manual, upstream and backfill orders that some shard has not finished yet.
+/// A job may have this many manual, upstream and backfill orders that some shard has not finished yet. The runs that
+/// another job's backfill starts do not count, because that backfill waits for them.
 pub const WAITING_TRIGGERS: usize = 100;
 /// This many separate stretches of scheduled fires may wait on one shard.
 pub const WAITING_STRETCHES: usize = 32;
 pub const BACKFILL_FIRES: usize = 100_000;
-/// This many jobs may name one job in `after`. They are all started in one write.
+/// This many runs of a job may wait for upstream jobs. A backfill that needs upstream results from history may have as
+/// many fires.
+pub const OPEN_CYCLES: usize = 1000;
+/// One command may copy this many bytes of outputs from history into the store, and a job's waiting runs may hold as
+/// many.
+pub const HELD_OUTPUT_BYTES: u64 = 64 << 20;
+/// This many jobs may name one job in `after`.
 pub const DEPENDANTS_PER_JOB: usize = 256;
 /// Commands other than stops are refused if they would make a job's control node larger than this.
 pub const CONTROL_BYTES: usize = 512 << 10;

@@ -29,6 +29,9 @@ pub struct Record {
     /// An attempt died together with a shared worker, so each attempt gets its own worker until one succeeds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub own_worker: bool,
+    /// A backfill has kept the shard's waiting fires from starting until this time. Their lateness counts from then.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub delayed_until: Option<WallTime>,
 }
 
 impl Record {
@@ -93,6 +96,9 @@ pub struct Work {
     pub stop: Option<StopCause>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Blob>,
+    /// This is the last output that a successful stage has written.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output: Option<String>,
     /// These executors could not start the attempt that is now due.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unable: Vec<Name>,
@@ -172,6 +178,8 @@ pub struct Ending {
     /// The attempt ran in a shared worker, and that worker died or was killed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared_worker_died: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{
     name::Name,
     run::RunId,
-    time::{Span, WallTime, to_the_second},
+    time::{Span, WallTime, Zone},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -76,6 +76,15 @@ impl<T: Part> Part for Option<T> {
 }
 
 impl Sentence {
+    pub fn in_zone(&self, zone: &Zone) -> String {
+        let pieces = self.0.iter().map(|piece| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::Run(run) => run.to_string(),
+            Piece::Time(time) => zone.show(*time),
+        });
+        pieces.collect()
+    }
+
     pub fn join(parts: impl IntoIterator<Item = impl Part>, separator: &str) -> Self {
         let mut sentence = Self::default();
         for (index, part) in parts.into_iter().enumerate() {
@@ -88,10 +97,6 @@ impl Sentence {
 
 impl fmt::Display for Sentence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|piece| match piece {
-            Piece::Text(text) => f.write_str(text),
-            Piece::Run(run) => run.fmt(f),
-            Piece::Time(time) => f.write_str(&to_the_second(*time)),
-        })
+        f.write_str(&self.in_zone(&Zone::UTC))
     }
 }

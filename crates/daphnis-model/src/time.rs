@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
+pub use jiff::civil::Date;
+use jiff::{Timestamp, ZonedDateTime, civil::Time, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 
 /// A duration in milliseconds. Instants have types of their own: [`WallTime`] and [`Monotonic`].
@@ -93,15 +94,22 @@ pub fn to_the_second(at: WallTime) -> String {
 }
 
 /// Reads a date like `2027-01-31`. Text that also has a time of day is not a date.
-pub fn parse_date(text: &str) -> Option<jiff::civil::Date> {
+pub fn parse_date(text: &str) -> Option<Date> {
     let text = text.trim();
     text.parse().ok().filter(|_| text.chars().all(|c| c.is_ascii_digit() || c == '-'))
+}
+
+/// Reads the end of a range as users type it. A bare date means the last second of that day.
+pub fn parse_end(text: &str, zone: &Zone) -> Result<WallTime, String> {
+    parse_date(text).map_or_else(|| parse_instant(text, zone), |date| Ok(zone.end_of(date).floor(SECOND)))
 }
 
 /// Reads a time as users type it. A time without an offset is taken to be in `zone`.
 pub fn parse_instant(text: &str, zone: &Zone) -> Result<WallTime, String> {
     if let Ok(exact) = text.parse::<Timestamp>() {
         return Ok(exact.into());
+    } else if let Some(date) = parse_date(text) {
+        return Ok(zone.start_of(date));
     }
     let local: jiff::civil::DateTime = text.parse().map_err(|_| {
         format!("`{text}` is not a time; write it like 2027-01-31T18:30:00Z, \"2027-01-31 18:30\" or 2027-01-31")
@@ -189,6 +197,33 @@ impl fmt::Display for Limit {
 
 written_as_text!(Limit, "A duration, like 90s, or none");
 
+/// A time on the clock, written like `06:00`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TimeOfDay(pub Time);
+
+impl FromStr for TimeOfDay {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let numbers: Option<Vec<i8>> = text.trim().split(':').map(|number| number.parse().ok()).collect();
+        let time = match numbers.as_deref() {
+            Some([24, 0]) => Some(Time::midnight()),
+            Some(&[hour, minute]) => Time::new(hour, minute, 0, 0).ok(),
+            Some(&[hour, minute, second]) => Time::new(hour, minute, second, 0).ok(),
+            _ => None,
+        };
+        time.map(Self).ok_or_else(|| format!("`{text}` is not a time of day; write it like \"06:00\" or \"18:30\""))
+    }
+}
+
+impl fmt::Display for TimeOfDay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.strftime(if self.0.second() == 0 { "%H:%M" } else { "%H:%M:%S" }).fmt(f)
+    }
+}
+
+written_as_text!(TimeOfDay, "A time of day, like \"06:00\"");
+
 /// A zone of the IANA database.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Zone(pub(crate) TimeZone);
@@ -198,6 +233,39 @@ impl Zone {
 
     pub fn local(&self, at: WallTime) -> ZonedDateTime {
         timestamp(at).to_zoned_datetime(self.0.clone())
+    }
+
+    pub fn date(&self, at: WallTime) -> Date {
+        self.0.to_datetime(timestamp(at)).date()
+    }
+
+    /// Returns when the clock shows `time` on `date`. A time that a clock change skips is moved past the change.
+    pub fn instant(&self, date: Date, time: Time) -> WallTime {
+        let beyond = if date.year() < 0 { WallTime::MIN } else { WallTime::MAX };
+        self.0.to_ambiguous_timestamp(date.to_datetime(time)).compatible().map_or(beyond, WallTime::from)
+    }
+
+    pub fn start_of(&self, date: Date) -> WallTime {
+        self.instant(date, Time::midnight())
+    }
+
+    /// Returns the last millisecond of the day.
+    pub fn end_of(&self, date: Date) -> WallTime {
+        date.tomorrow().map_or(WallTime::MAX, |tomorrow| self.start_of(tomorrow) - 1)
+    }
+
+    /// Formats a time like `2027-02-01T02:30:00+08:00`, or with `Z` in UTC.
+    pub fn show(&self, at: WallTime) -> String {
+        match self.0.iana_name() {
+            None | Some("UTC") => to_the_second(at),
+            Some(_) => self.local(at).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string(),
+        }
+    }
+}
+
+impl Default for Zone {
+    fn default() -> Self {
+        Self::UTC
     }
 }
 

@@ -3,7 +3,7 @@
 
 use daphnis_model::{
     job::JobSpec,
-    schedule::Schedule,
+    schedule::{Schedule, search},
     time::{DAY, HOUR, MINUTE, WallTime, Zone, parse_instant, to_the_second},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -129,6 +129,7 @@ fn counting_and_bisecting_agree_with_stepping_across_clock_changes() {
         let (after, through) = (at(change) + start, at(change) + start + length);
         let fires: Vec<_> = schedule.fires(&zone, after).take_while(|fire| *fire <= through).collect();
         prop_assert_eq!(schedule.count(&zone, after, through), fires.len() as u64);
-        prop_assert_eq!(schedule.last(&zone, after, through), fires.last().copied());
+        prop_assert_eq!(search::last(|after| schedule.next(&zone, after), after, through), fires.last().copied());
+        prop_assert!(fires.is_empty() || schedule.previous(&zone, through + 1) == fires.last().copied());
     });
 }

@@ -12,6 +12,8 @@ pub struct Error {
     /// A request may name several jobs. This is the job that caused the error.
     pub job: Option<Name>,
     pub field: Option<Box<FieldProblem>>,
+    /// The job changed between a plan and its write, so a new plan may succeed.
+    pub(crate) is_outdated: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,7 +54,7 @@ impl ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), job: None, field: None }
+        Self { kind, message: message.into(), job: None, field: None, is_outdated: false }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

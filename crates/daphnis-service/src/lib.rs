@@ -14,6 +14,7 @@ mod auth {
 mod background {
     pub mod alert_evaluator;
     pub mod delivery;
+    mod overdue;
     pub mod reconciler;
 }
 mod cluster;
@@ -23,10 +24,12 @@ mod metrics;
 mod namespace;
 mod queries {
     mod accounts;
+    mod backfill;
     mod fleet;
     pub mod handle;
     mod history;
     mod jobs;
+    mod rows;
     mod scrape;
     mod why;
 }
@@ -46,6 +49,6 @@ pub use commands::{
 };
 pub use daphnis_database::{Activity, Page, Retention, StoredRun, UnfinishedAttempt};
 pub use error::{Error, ErrorKind, FieldProblem, Result};
-pub use namespace::catalog::Jobs;
+pub use namespace::{catalog::Jobs, chain::zone_of};
 pub use queries::handle::NamespaceHandle;
 pub use service::{Credential, LogSink, Options, Service};

@@ -3,7 +3,10 @@
 use daphnis_engine::Refusal;
 use daphnis_model::{
     cause::Reason,
-    limits::{BACKFILL_FIRES, DEPENDANTS_PER_JOB, IDEMPOTENCY_KEY_BYTES, JOBS_PER_NAMESPACE, WAITING_TRIGGERS},
+    limits::{
+        BACKFILL_FIRES, CALENDARS_PER_NAMESPACE, DEPENDANTS_PER_JOB, IDEMPOTENCY_KEY_BYTES, JOBS_PER_NAMESPACE,
+        OPEN_CYCLES, WAITING_TRIGGERS,
+    },
     time::to_the_second,
 };
 
@@ -17,7 +20,7 @@ impl From<Refusal> for Error {
         use Refusal::*;
         let unknown_past = |problem: String| {
             Self::conflict(format!(
-                "{problem}, so some fires of the range may have succeeded; narrow it, or run them all with --force"
+                "{problem}, so some fires of the range may have succeeded; narrow it, or run them all with --also-succeeded"
             ))
         };
         match refusal {
@@ -27,8 +30,22 @@ impl From<Refusal> for Error {
                 Self::invalid(format!("there is no shard {shard}: the job has {count}, numbered from 0"))
             }
             NoShards => Self::conflict(Reason::NoShards.to_string()),
-            ChangedMeanwhile { job } => {
-                Self::conflict(format!("job `{job}` has just been changed or ordered; try again"))
+            ChangedMeanwhile { job } => Self {
+                is_outdated: true,
+                ..Self::conflict(format!("job `{job}` has just been changed or ordered; try again"))
+            },
+            TooManyCycles { job } => Self::invalid(format!(
+                "job `{job}` would have more runs that need upstream results than the limit of {OPEN_CYCLES}, or of \
+                 384 KiB; split the range"
+            )),
+            InvalidCalendar { calendar, problem } => Self::invalid(format!("calendar `{calendar}`: {problem}")),
+            TooManyCalendars => Self::invalid(format!(
+                "the calendars would be over the limit of {CALENDARS_PER_NAMESPACE}, or of 512 KiB, for a namespace"
+            )),
+            NoSuchCalendar { job, calendar, likely } => {
+                let hint =
+                    likely.map_or("define it under `calendars`".into(), |name| format!("did you mean `{name}`?"));
+                Self::in_field(&job, "calendar", format!("there is no calendar `{calendar}`; {hint}"))
             }
 
             PruningEverything => Self::invalid(
@@ -70,12 +87,22 @@ impl From<Refusal> for Error {
             }
             JustDeleted { job } => Self::not_found(format!("job `{job}` has just been deleted")),
 
-            InvalidParam { problem } => Self::invalid(problem),
+            InvalidParam { problem } | InvalidTime { problem } => Self::invalid(problem),
+            NoFireOnDate { date, is_outside_calendar: true } => Self::invalid(format!(
+                "{date} is outside the job's calendar, so it has no fire; give --force to run it all the same"
+            )),
+            NoFireOnDate { date, .. } => {
+                Self::invalid(format!("the job has no fire on {date}; give a time of day too"))
+            }
+            SeveralFiresOnDate { date, first } => Self::invalid(format!(
+                "the job has several fires on {date}; give one, such as {first}, or use `daphnis backfill` for all"
+            )),
+            TriggerInFuture { at } => Self::invalid(format!("{at} is still to come; --at takes a past time")),
             InvalidIdempotencyKey => {
                 Self::invalid(format!("an idempotency key has from 1 byte to the limit of {IDEMPOTENCY_KEY_BYTES}"))
             }
             IdempotencyKeyReused => {
-                Self::conflict("this idempotency key was used for another parameter or other shards")
+                Self::conflict("this idempotency key was used for another parameter, time or set of shards")
             }
             Disabled { job } => {
                 Self::conflict(format!("job `{job}` is disabled; enable it, or trigger it with --force"))
@@ -98,14 +125,17 @@ impl From<Refusal> for Error {
             StageRemoved { shard, stage } => Self::conflict(format!(
                 "shard {shard} stopped in stage `{stage}`, which the job no longer has; trigger a new run"
             )),
-            AlreadyBeingRerun { run } => Self::conflict(format!(
-                "run {run} is already being rerun, or the job has just changed; try again later"
+            AlreadyRepaired { run, by } => Self::conflict(format!(
+                "run {run} has been repaired by run {by}; to do the work again, use `daphnis trigger` with --at"
             )),
+            AlreadyBeingRerun { run } => Self::conflict(format!("run {run} is already being rerun")),
 
-            NoSchedule { job } => Self::conflict(format!("job `{job}` has no schedule to backfill")),
-            BackfillOfDisabled { job } => Self::conflict(format!(
-                "job `{job}` is disabled; enable it first, or give --force, which also repeats what has succeeded"
-            )),
+            NoSchedule { job } => {
+                Self::conflict(format!("job `{job}` has no schedule to backfill, and neither has a job above it"))
+            }
+            BackfillOfDisabled { job } => {
+                Self::conflict(format!("job `{job}` is disabled; enable it first, or give --although-disabled"))
+            }
             RangeReversed => Self::invalid("--from is later than --to"),
             RangeInFuture => Self::invalid("the range holds a fire that is still to come; give an earlier --to"),
             TooManyFires => {

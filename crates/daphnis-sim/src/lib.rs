@@ -2,12 +2,14 @@
 //!
 //! The same seed gives the same history, so a failure can be replayed with a trace.
 
+mod chain;
 mod checker;
 mod connection;
 mod faults;
 mod host;
 mod machine;
 mod operator;
+mod orders;
 mod process;
 pub mod scale;
 mod server;
@@ -56,6 +58,8 @@ pub struct Totals {
     pub attempts_kept: u64,
     /// Downstream runs that the checker demanded.
     pub downstream_runs: u64,
+    /// Runs of a fixed chain whose upstream times and outputs were checked.
+    pub paired_runs: u64,
     /// Fleets that began with executors of the first level.
     pub mixed_fleets: u64,
 }
@@ -101,6 +105,7 @@ impl Totals {
             timed_failovers: self.timed_failovers + other.timed_failovers,
             attempts_kept: self.attempts_kept + other.attempts_kept,
             downstream_runs: self.downstream_runs + other.downstream_runs,
+            paired_runs: self.paired_runs + other.paired_runs,
             mixed_fleets: self.mixed_fleets + other.mixed_fleets,
         }
     }

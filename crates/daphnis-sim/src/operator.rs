@@ -1,15 +1,8 @@
 //! Operators, who define random jobs and give random orders.
 
-use daphnis_engine::plan::{
-    apply,
-    apply::Deletion,
-    backfill,
-    backfill::{Range, Successes},
-    rerun, stop, trigger, why,
-    why::Present,
-};
+use daphnis_engine::plan::{apply, apply::Deletion, stop, why, why::Present};
 use daphnis_model::{
-    api::{Apply, StopRequest, TriggerRequest},
+    api::{Apply, StopRequest},
     job::JobSpec,
     name::Name,
     time::SECOND,
@@ -70,6 +63,9 @@ impl World {
 
     /// Applies one job, together with any job that it comes after and that is missing.
     pub fn define_job(&mut self) {
+        if self.mix == Mix::Chain {
+            return self.define_chain();
+        }
         let (existing, mut request) = (self.jobs(), Apply::default());
         let mut wanted = vec![self.pick(&JOBS).to_owned()];
         while let Some(name) = wanted.pop() {
@@ -98,34 +94,28 @@ impl World {
         let jobs = self.jobs();
         let job = self.rng.choice(jobs)?;
         let (uid, shards) = (job.control.uid, self.pick(&[vec![], vec![], vec![0], vec![1, 2]]));
-        match self.rng.u8(..15) {
-            0..3 => self
-                .edit(&job, |edit| trigger::place(edit, &TriggerRequest { shards, force: true, ..Default::default() })),
+        match self.rng.u8(..if self.mix == Mix::Chain { 20 } else { 15 }) {
+            0..3 => self.trigger(&job, shards)?,
             3..6 => self.edit(&job, |edit| stop::place(edit, &StopRequest { run: None, shards })),
             6 | 7 => {
                 let run = Some(self.rng.choice(self.checker.open_runs(uid))?);
                 self.edit(&job, |edit| stop::place(edit, &StopRequest { run, shards }));
             }
             8 | 9 => self.edit(&job, |edit| apply::switch(edit, !job.control.current.enabled)),
-            10 => self
+            10 if self.mix != Mix::Chain => self
                 .apply(Apply::default(), &if shards == [0] { Deletion::All } else { Deletion::Named(vec![job.name]) }),
-            11 => {
-                let from = self.now - self.rng.i64(5..14) * SECOND;
-                let range = Range { from, through: self.now - 2 * SECOND, force: self.rng.bool(), dry_run: false };
-                backfill::check(&job, range, &self.snapshot(&job), self.now).ok()?;
-                let successes = if range.force { Successes::new() } else { self.checker.successes(uid) };
-                let plan = backfill::plan(&job, range, &successes).ok()?;
-                self.edit(&job, |edit| plan.place(edit));
-            }
+            10 | 11 => self.backfill(&job)?,
             12 => {
                 let (fleet, snapshot, last_run) =
                     (&self.fleet(), &self.snapshot(&job), self.checker.past_runs(uid).pop());
-                let (namespace, last_run) = (&Name::default_namespace(), last_run.as_ref());
+                let (namespace, last_run) = (&Name::default_namespace(), last_run.as_ref().map(|run| (run, None)));
                 let findings = why::now(Present {
                     job: &job,
                     namespace,
                     fleet,
                     snapshot,
+                    graph: &self.graph(),
+                    lagging: None,
                     last_run,
                     old_processes: None,
                     now: self.now,
@@ -133,13 +123,7 @@ impl World {
                 self.checker
                     .expect(Promise::Heals, !findings.is_empty(), || format!("`why` says nothing of {}", job.name));
             }
-            _ => {
-                let mut runs = self.checker.past_runs(uid);
-                runs.retain(|past| rerun::eligible(past, &shards).next().is_some());
-                let past = self.rng.choice(runs)?;
-                let plan = rerun::plan(&job, &past, Some(&self.checker.spec(uid, past.revision)), &shards).ok()?;
-                self.edit(&job, |edit| plan.place(edit));
-            }
+            _ => self.rerun(&job, &shards)?,
         }
         Some(())
     }
@@ -162,6 +146,6 @@ impl World {
             6 => self.order_fleet(|orders| orders.rebalances += 1),
             _ => _ = self.order_job(),
         }
-        self.within(3 * SECOND, Self::next_order);
+        self.within(if self.mix == Mix::Chain { SECOND } else { 3 * SECOND }, Self::next_order);
     }
 }

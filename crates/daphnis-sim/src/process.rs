@@ -13,6 +13,11 @@ use crate::{
 
 pub const GRACE: Millis = 600;
 
+/// Most attempts write an output that no other attempt writes.
+pub fn output_of(id: AttemptId) -> Option<String> {
+    (!id.fence.is_multiple_of(5)).then(|| id.to_string())
+}
+
 impl World {
     pub fn start_process(&mut self, host: usize, launch: Launch) {
         let id = launch.id;
@@ -31,6 +36,7 @@ impl World {
         let (has_hook, lease_extension) = (launch.spec.hooks.post_force_stop.is_some(), launch.lease_extension);
         life.processes.insert(id, Process { has_hook, lease_extension, halt: None });
         self.checker.on_start(&launch, self.now);
+        self.checker.check_upstream(&launch, |key| self.store.now(key));
         if let Some(cause) = launch.stopped {
             return self.halt_process(host, id, Halt::Ladder(cause));
         }
@@ -110,7 +116,9 @@ impl World {
 
     fn report_ending(&mut self, host: usize, id: AttemptId, verdict: Verdict) {
         let at = self.clocks(host).wall;
-        let ending = Ending { at, verdict, exit_code: None, message: None, log_bytes: 0, shared_worker_died: false };
+        let output = output_of(id).filter(|_| verdict == Verdict::Succeeded);
+        let ending =
+            Ending { at, verdict, exit_code: None, message: None, log_bytes: 0, shared_worker_died: false, output };
         self.tell(host, Input::Ended(id, ending));
     }
 }

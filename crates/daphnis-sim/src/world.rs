@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use daphnis_engine::reconcile::Countdowns;
 use daphnis_model::{
+    api::Apply,
     layout::NodeKey,
     level::Level,
     name::Uid,
@@ -40,6 +41,8 @@ pub enum Mix {
     Crashes,
     /// The seed favours long outages while long attempts are running.
     Outages,
+    /// The jobs form one chain that is never edited, so the checker knows exactly which runs belong together.
+    Chain,
 }
 
 pub struct World {
@@ -62,6 +65,8 @@ pub struct World {
     pub traffic: Traffic,
     /// A server holds the lock on the definitions of jobs.
     pub is_applying: bool,
+    /// These are the jobs of [`Mix::Chain`].
+    pub chain: Option<Apply>,
     pub countdowns: BTreeMap<Uid, Countdowns>,
     last_id: u64,
     agenda: BTreeMap<(WallTime, u64), Action>,
@@ -75,7 +80,7 @@ impl World {
         Self {
             now: START + rng.i64(0..SECOND),
             session_timeout: rng.i64(4..=8) * SECOND,
-            mix: [Mix::All, Mix::All, Mix::Crashes, Mix::Outages][rng.usize(..4)],
+            mix: [Mix::All, Mix::All, Mix::Crashes, Mix::Outages, Mix::Chain][rng.usize(..5)],
             lost_replies: [0, 0, 10, 100][rng.usize(..4)],
             hosts: (0..rng.usize(1..=4)).map(|index| Host::new(index, &mut rng)).collect(),
             rng,
@@ -88,6 +93,7 @@ impl World {
             store_down_until: WallTime(0),
             traffic: Traffic::default(),
             is_applying: false,
+            chain: None,
             countdowns: BTreeMap::new(),
             last_id: 0,
             agenda: BTreeMap::new(),
@@ -132,7 +138,7 @@ impl World {
             });
         }
         if result.is_ok() {
-            self.checker.on_commit(txn, self.now);
+            self.checker.on_commit(txn, writer == "server", self.now);
             self.announce_write();
         }
         result
@@ -186,7 +192,7 @@ impl World {
         let healed = self.now;
         self.run_until(Promise::Heals, |world| world.checker.silent_shard(healed))?;
 
-        self.run_until(Promise::NeverLost, |world| world.checker.downstream.unpaid(healed))?;
+        self.run_until(Promise::NeverLost, |world| world.checker.unpaid_downstream_run(healed))?;
         self.trace(|| "every job is disabled".into());
         self.edit_all(|edit| edit.switch(false));
         self.run_until(Promise::NeverLost, |world| world.checker.unaccounted().or_else(|| world.unfinished_order()))?;
@@ -194,8 +200,13 @@ impl World {
         self.trace(|| "every job is deleted".into());
         self.edit_all(|edit| _ = edit.delete());
         self.run_until(Promise::Heals, Self::leftover)?;
-        self.checker.unaccounted().map_or(Ok(()), |detail| Err(Violation { promise: Promise::NeverLost, detail }))?;
-        Ok(Totals { outcomes: self.checker.outcomes, downstream_runs: self.checker.downstream.paid, ..self.totals })
+        self.checker
+            .unaccounted()
+            .or_else(|| self.checker.downstream.still_waiting())
+            .map_or(Ok(()), |detail| Err(Violation { promise: Promise::NeverLost, detail }))?;
+        let (downstream_runs, paired_runs) =
+            (self.checker.downstream.paid, self.checker.chain.as_ref().map_or(0, |chain| chain.paired));
+        Ok(Totals { outcomes: self.checker.outcomes, downstream_runs, paired_runs, ..self.totals })
     }
 
     fn leftover(&self) -> Option<String> {

@@ -7,6 +7,7 @@ fn every_promise_holds_for_thousands_of_seeds() {
     let totals = simulate_all(0..2000, Settings::default()).unwrap();
     assert!(totals.faults > 10_000 && totals.attempts > 100_000 && totals.timed_failovers > 50, "{totals:?}");
     assert!(totals.attempts_kept > 50 && totals.mixed_fleets > 100 && totals.downstream_runs > 500, "{totals:?}");
+    assert!(totals.paired_runs > 2000, "{totals:?}");
 }
 
 #[test]

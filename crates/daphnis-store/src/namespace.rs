@@ -104,7 +104,7 @@ impl Namespace {
             paths.extend(level.iter().map(|key| self.path(key)));
             level = self.read(&folders).await?.into_iter().flat_map(Found::into_children).collect();
         }
-        for key in [NodeKey::Retired, NodeKey::ApplyLock] {
+        for key in [NodeKey::Retired, NodeKey::Calendars, NodeKey::ApplyLock] {
             if let Some(Found::Data(..)) = self.read(std::slice::from_ref(&key)).await?.pop() {
                 paths.push(self.path(&key));
             }

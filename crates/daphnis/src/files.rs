@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use daphnis_model::{
+    job::JobSpec,
     jobfile::{JobFile, Origin, Reader},
     limits::JOB_FILE_BYTES,
     name::Name,
@@ -54,7 +55,12 @@ pub fn read_jobs(paths: &[PathBuf], global: &Global) -> Result<Jobs> {
         bail!("the jobs are for namespace `{ours}`, but --namespace or DAPHNIS_NAMESPACE says `{theirs}`");
     }
     let now = daphnis_clock::wall();
-    for (name, _) in file.jobs.iter().filter(|(_, job)| job.schedule.is_some() && job.next_fire(now).is_none()) {
+    let has_fires = |job: &JobSpec| {
+        let calendar_days = job.calendar.as_ref().and_then(|name| file.calendars.get(name)).cloned().map(Into::into);
+        let (schedule, timezone) = (job.schedule.clone(), job.timezone.clone());
+        JobSpec { schedule, timezone, calendar_days, ..JobSpec::default() }.next_fire(now).is_some()
+    };
+    for (name, _) in file.jobs.iter().filter(|(_, job)| job.schedule.is_some() && !has_fires(job)) {
         crate::output::advise(format!("note: the schedule of `{name}` has no more fires"));
     }
     Ok(Jobs { namespace: file.namespace.clone().unwrap_or_else(|| global.namespace()), file, origins })

@@ -71,7 +71,7 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
             Command::Server(arguments) => serve::server(*arguments).await,
             Command::Executor(arguments) => serve::executor(&global, arguments).await,
             Command::Relock(arguments) => serve::relock(&arguments).await,
-            Command::Offline(command) => offline::run(&global, command).map(|()| ExitCode::SUCCESS),
+            Command::Offline(command) => offline::run(&global, command).await.map(|()| ExitCode::SUCCESS),
             Command::Drill(arguments) => drill::run(&global, arguments).await,
             Command::Import(arguments) => import::run(&global, arguments).await.map(|()| ExitCode::SUCCESS),
             Command::Remote(command) => remote::run(&global, command).await,

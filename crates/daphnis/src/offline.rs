@@ -1,20 +1,26 @@
-//! Commands that need no server.
+//! Commands that need no server. Only `next` may ask one, for a calendar.
+
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow};
 use clap::CommandFactory;
 use daphnis_model::{
+    api::CalendarRow,
+    calendar::{Calendar, Calendars},
+    job::JobSpec,
     jobfile::JobFile,
-    schedule::Schedule,
-    time::{Zone, parse_instant, to_the_second},
+    name::Name,
+    time::{parse_instant, to_the_second},
 };
 use daphnis_store::{FIRST_GENERATION, Secret};
 
 use crate::{
     cli::{Cli, Global, Offline, Usage},
+    client::Client,
     files, output,
 };
 
-pub fn run(global: &Global, command: Offline) -> Result<()> {
+pub async fn run(global: &Global, command: Offline) -> Result<()> {
     match command {
         Offline::Secret { secret_file, metrics, generation } => {
             let text = match global.namespace.is_none() && !metrics && generation.is_none() {
@@ -29,8 +35,13 @@ pub fn run(global: &Global, command: Offline) -> Result<()> {
             output::write(&script)
         }
         Offline::Validate(arguments) => {
-            let jobs = files::read_jobs(&arguments.files, global)?.file.jobs;
+            let JobFile { jobs, calendars, .. } = files::read_jobs(&arguments.files, global)?.file;
             for (name, spec) in &jobs {
+                if let Some(calendar) = spec.calendar.as_ref().filter(|calendar| !calendars.contains_key(*calendar)) {
+                    output::advise(format!(
+                        "note: `{name}` uses calendar `{calendar}`, which must already be on the server"
+                    ));
+                }
                 for other in spec.after.iter().flat_map(|after| &after.jobs).filter(|other| !jobs.contains_key(*other))
                 {
                     output::advise(format!(
@@ -46,8 +57,18 @@ pub fn run(global: &Global, command: Offline) -> Result<()> {
                 count => output::print(format!("{count} jobs are valid")),
             }
         }
-        Offline::Next { expression, timezone, after, count } => {
-            next(global, &expression, &timezone, after.as_deref(), count)
+        Offline::Next { expression, timezone, calendar, files, after, count } => {
+            let schedule = Some(expression.parse().map_err(|problem: String| anyhow!(problem))?);
+            let calendar_days = match calendar {
+                Some(name) => Some(Arc::new(find_calendar(global, &name, &files).await?)),
+                None => None,
+            };
+            next(
+                global,
+                &JobSpec { schedule, timezone: Some(timezone), calendar_days, ..JobSpec::default() },
+                after.as_deref(),
+                count,
+            )
         }
         Offline::Schema => output::json(&JobFile::schema()),
     }
@@ -63,10 +84,22 @@ fn derive(global: &Global, secret_file: Option<&std::path::Path>, metrics: bool,
     Ok(if metrics { secret.metrics_tokens().into_iter().take(1).collect() } else { secret.reveal() })
 }
 
-fn next(global: &Global, expression: &str, zone: &Zone, after: Option<&str>, count: u32) -> Result<()> {
-    let schedule: Schedule = expression.parse().map_err(|problem: String| anyhow!(problem))?;
+async fn find_calendar(global: &Global, name: &Name, paths: &[PathBuf]) -> Result<Calendar> {
+    let mut calendars: Calendars = if paths.is_empty() {
+        let rows: Vec<CalendarRow> = Client::find(global, global.namespace())?.get("/calendars").await?;
+        rows.into_iter().map(|row| (row.name, row.calendar)).collect()
+    } else {
+        files::read_jobs(paths, global)?.file.calendars
+    };
+    let place = if paths.is_empty() { "on the server; to read it from a job file, give -f" } else { "in these files" };
+    calendars.remove(name).with_context(|| format!("there is no calendar `{name}` {place}"))
+}
+
+fn next(global: &Global, job: &JobSpec, after: Option<&str>, count: u32) -> Result<()> {
+    let zone = job.zone();
     let after = after.map_or(Ok(daphnis_clock::wall()), |after| parse_instant(after, zone)).map_err(Usage)?;
-    let fires: Vec<_> = schedule.fires(zone, after).take(count as usize).collect();
+    let fires: Vec<_> =
+        std::iter::successors(job.next_fire(after), |fire| job.next_fire(*fire)).take(count as usize).collect();
     if fires.len() < count as usize {
         output::advise("note: the schedule has no more fires");
     }

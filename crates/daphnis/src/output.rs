@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use comfy_table::{Table, presets};
-use daphnis_model::time::{MINUTE, SECOND, Span, WallTime};
+use daphnis_model::time::{MINUTE, SECOND, Span, WallTime, Zone};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -79,7 +79,12 @@ pub fn or_dash(value: Option<impl Display>) -> String {
 }
 
 pub fn time(at: Option<Timestamp>) -> String {
-    or_dash(at.map(|at| format!("{at:.0}")))
+    time_in(at, &Zone::UTC)
+}
+
+/// A job's times are shown in its zone, with the offset.
+pub fn time_in(at: Option<Timestamp>, zone: &Zone) -> String {
+    or_dash(at.map(|at| zone.show(at.into())))
 }
 
 /// How long something took, or has taken so far.

@@ -38,7 +38,12 @@ pub struct Grid<'a> {
 
 impl<'a> Grid<'a> {
     pub async fn read(v: &'a View, ns: &NamespaceHandle, job: &'a Job) -> Result<Self> {
-        let query = RunQuery { job: Some(job.name.clone()), limit: Some(RUNS), cursor: v.query.optional("cursor")? };
+        let query = RunQuery {
+            job: Some(job.name.clone()),
+            limit: Some(RUNS),
+            cursor: v.query.optional("cursor")?,
+            local_times: false,
+        };
         let (page, mut runs) = (ns.runs(&query).await?, Vec::new());
         for run in page.rows.into_iter().rev() {
             let mut states = ns.shard_states(job, run.run).await?;

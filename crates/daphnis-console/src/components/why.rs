@@ -3,7 +3,7 @@
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
-    api::Why,
+    api::{Why, WhyQuery},
     english::Rendered,
     explanation::NextStep,
     name::Name,
@@ -21,7 +21,7 @@ use crate::{
 /// Renders the explanation for `job`. The result is empty while the database is down.
 pub async fn explain(v: &View, ns: &NamespaceHandle, job: &Name) -> Result<Markup> {
     let answer = match v.query.some("at").map(|at| parse_instant(at, &v.zone())).transpose() {
-        Ok(at) => ns.why(job, at.map(to_the_second).as_deref()).await.map_err(Error::from),
+        Ok(at) => ns.why(job, &WhyQuery { at: at.map(to_the_second), local_times: false }).await.map_err(Error::from),
         Err(problem) => Err(Error::invalid(problem)),
     };
     let answer = match answer {

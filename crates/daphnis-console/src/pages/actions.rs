@@ -94,6 +94,8 @@ pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
     };
     let command = async {
         let request = TriggerRequest {
+            at: None,
+            no_downstream: false,
             param: Some(fields.raw("param").to_owned()).filter(|param| !param.is_empty()),
             shards: shards(&v, &fields)?,
             force: fields.has("force"),
@@ -206,7 +208,7 @@ fn hits(v: &View, job: &Job, snapshot: &Snapshot, request: &StopRequest) -> Mark
 
 pub async fn rerun(v: View, fields: Fields) -> Result<Response> {
     let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
-    let request = RerunRequest { run: fields.required("run")?, shards: shards(&v, &fields)? };
+    let request = RerunRequest { run: fields.required("run")?, shards: shards(&v, &fields)?, no_downstream: false };
     let (run, back) = (request.run, origin(&v, &fields, &name, Some(request.run)));
     let dialog = async {
         let mut again: BTreeMap<State, Vec<u32>> = BTreeMap::new();
@@ -249,7 +251,13 @@ pub async fn backfill(v: View, fields: Fields) -> Result<Response> {
     let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
     let (from, to, force) = (fields.get("from"), fields.get("to"), fields.has("force"));
     let (asked, back) = (format!("{from}|{to}|{force}"), v.job_url(&name, ""));
-    let request = BackfillRequest { from: from.into(), to: to.into(), force, dry_run: fields.get("planned") != asked };
+    let request = BackfillRequest {
+        from: from.into(),
+        to: to.into(),
+        force,
+        dry_run: fields.get("planned") != asked,
+        ..Default::default()
+    };
     let dialog = async |plan: Option<Markup>| {
         let zone = ns.job(&name).await?.spec.zone().to_string();
         let hint = say!(

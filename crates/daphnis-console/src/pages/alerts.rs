@@ -39,6 +39,7 @@ pub fn subject(v: &View, event: AlertEvent, name: &Name, run: Option<RunId>) -> 
 pub async fn page(v: View) -> Result<Response> {
     let (ns, subject_asked) = (v.open().await?, v.query.optional("subject")?);
     let query = AlertQuery {
+        local_times: false,
         subject: subject_asked,
         open: v.query.has("open"),
         limit: Some(PAGE),

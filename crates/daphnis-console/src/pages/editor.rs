@@ -147,7 +147,7 @@ impl Editor {
         // disabled the job since then, to end an incident.
         let seen = self.form.optional(SEEN_ENABLED)?.filter(|_| jobs.values().any(|job| job.enabled.is_some()));
         let if_enabled = seen.filter(|_| step == "save").map(|enabled| (name.clone(), enabled)).into_iter().collect();
-        let request = Apply { jobs, channels, if_revision, if_enabled, dry_run: step != "save", prune: None };
+        let request = Apply { jobs, channels, if_revision, if_enabled, dry_run: step != "save", ..Apply::default() };
         if request.dry_run
             && self.job.is_some()
             && let Ok(job) = self.v.open().await?.job(&name).await

@@ -34,7 +34,14 @@ pub async fn list(v: View) -> Result<Response> {
     let ns = v.open().await?;
     let job = if v.path.contains_key("job") { Some(ns.job(&v.part("job")?).await?) } else { None };
     let name = job.as_ref().map(|job| job.name.clone());
-    let runs = ns.runs(&RunQuery { job: name, limit: Some(PAGE as u32), cursor: v.query.optional("cursor")? }).await?;
+    let runs = ns
+        .runs(&RunQuery {
+            job: name,
+            limit: Some(PAGE as u32),
+            cursor: v.query.optional("cursor")?,
+            local_times: false,
+        })
+        .await?;
     let title = v.t("Runs", "运行记录");
     let columns = [
         v.t("State", "状态"),

@@ -4,6 +4,7 @@
 
 use daphnis_model::{
     cause::{Cause, Consequence, Reason},
+    chain::Awaited,
     english::{English, NAMED_PROCESSES, Rendered},
     explanation::{
         Activity, AlertDetail, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses, WhichRun,
@@ -44,8 +45,12 @@ impl<T: Chinese> Chinese for Option<T> {
     }
 }
 
+fn awaited(jobs: &[Awaited]) -> Sentence {
+    Sentence::join(jobs.iter().map(|Awaited { job, at }| sentence![job, at.map(|at| sentence!["（", at, "）"])]), "、")
+}
+
 impl Chinese for Reason {
-    fn chinese(&self, _: &Preferences) -> Sentence {
+    fn chinese(&self, prefs: &Preferences) -> Sentence {
         match self {
             Self::Message { text } | Self::CannotStart { problem: text } => sentence![text],
             Self::ExitStatus { status } => sentence!["退出码 ", status],
@@ -53,7 +58,7 @@ impl Chinese for Reason {
             Self::LeaseLost => sentence!["其执行器的租约已失效"],
             Self::ExecutorVanished { executor } => sentence!["执行器 ", executor, " 失联"],
             Self::ExecutorShutDown => sentence!["其执行器已关闭"],
-            Self::ExecutorLeft => sentence!["其执行器已退出"],
+            Self::ExecutorLeft { executor } => sentence!["其执行器 ", executor, " 已退出"],
             Self::ForceStopped => sentence!["已被强制停止"],
             Self::StoppedBeforeStart => sentence!["启动前即被强制停止"],
             Self::HookLost => sentence!["已被强制停止，但 post_force_stop 多次随执行器失联而丢失"],
@@ -73,6 +78,22 @@ impl Chinese for Reason {
             Self::WaitingForSlot => sentence!["正在等待槽位"],
             Self::WaitingToRunHook => sentence!["正在等待执行器运行 post_force_stop"],
             Self::UpstreamLate { jobs, within } => sentence![Sentence::join(jobs, "、"), " 未在 ", within, " 内成功"],
+            Self::WaitingForUpstream { jobs, more } => {
+                sentence!["正在等待 ", awaited(jobs), (*more > 0).then(|| sentence![" 及另外 ", more, " 个作业"])]
+            }
+            Self::UpstreamUnsuccessful { job, at, state } => {
+                sentence![job, " 在 ", at, " 的运行状态为“", prefs.state(*state), "”"]
+            }
+            Self::JobDisabled => sentence!["当时作业已停用"],
+            Self::AfterChanged => sentence!["等待期间作业的 after 被修改"],
+            Self::Superseded { run } => sentence!["已由运行 ", run, " 代替"],
+            Self::OutputTooLarge => sentence!["其输出超过了 4 KiB 的上限"],
+            Self::OutputNotText => sentence!["其输出不是 UTF-8 文本文件，或含有 NUL 字符"],
+            Self::UpstreamTooLarge { job } => sentence![job, " 的输出和参数超过了单次运行 8 MiB 的上限"],
+            Self::UpstreamTooLargeForHeader => {
+                sentence!["上游结果超过了请求头 4 KiB 的上限；请将 http 中的 upstream 设为 body 或 none"]
+            }
+            Self::UpstreamUnavailable { job } => sentence!["存储中已没有 ", job, " 的输出；重跑时会从历史记录读取"],
             Self::TooManyOrders => {
                 sentence!["已有 ", WAITING_TRIGGERS, " 次运行在等待，达到上限；请稍后再试，或强制停止它们"]
             }
@@ -129,6 +150,19 @@ impl Chinese for Fact {
             }
             Self::ClockWasAhead { until } => {
                 sentence!["某个大幅超前的时钟已消耗了直至 ", until, " 的触发，它们不会重复。"]
+            }
+            Self::RunAwaitsUpstream { run, reason, until } => {
+                sentence!["运行 ", run, " ", reason.chinese(prefs), until.map(|at| sentence!["，截止于 ", at]), "。"]
+            }
+            Self::MoreRunsAwaitUpstream { count } => sentence!["另有 ", count, " 次更早的运行在等待上游作业。"],
+            Self::BackfillWaitsFor { job } => sentence!["其补跑正在等待 ", job, " 跟上进度。"],
+            Self::NextCycle { at } => sentence!["下一次运行的计划时间为 ", at, "。"],
+            Self::OutsideCalendar { date, calendar } => {
+                sentence![date.to_string(), " 不在日历 ", calendar, " 中，因此当天不触发。"]
+            }
+            Self::Repaired { by } => sentence!["运行 ", by, " 已将其修复。"],
+            Self::NoUpstreamOutcome { at } => {
+                sentence!["它没有 ", at, " 的运行，因为该时间的上游运行尚未结束并启动它。"]
             }
             Self::AwaitsUpstream { jobs, any, until } => {
                 let jobs = Sentence::join(jobs, if *any { " 或 " } else { " 和 " });
@@ -199,7 +233,9 @@ impl Chinese for NextStep {
         match self {
             // These are commands, which read the same in every language.
             Self::Enable { .. } | Self::Trigger { .. } | Self::Rerun { .. } | Self::Backfill { .. } => self.english(),
-            Self::AskWhy { .. } | Self::ReadLogs { .. } | Self::FollowOrStop { .. } => self.english(),
+            Self::AskWhy { .. } | Self::AskWhyAt { .. } | Self::ReadLogs { .. } | Self::FollowOrStop { .. } => {
+                self.english()
+            }
             Self::StartExecutor { namespace } => {
                 sentence!["请启动执行器：", command("executor --zookeeper HOSTS --namespace", namespace)]
             }
@@ -215,6 +251,9 @@ impl Chinese for NextStep {
                     then_declare_dead.as_ref().map(|name| sentence!["，然后执行：", command("declare-dead", name)]);
                 sentence!["请以 root 身份终止该进程", declare]
             }
+            Self::StartOrDrain { executor } => {
+                sentence!["启动执行器 ", executor, " 后重跑；如果它不会再回来：", command("drain", executor)]
+            }
             Self::DeclareDead { executor } => sentence!["如确认该主机已宕机：", command("declare-dead", executor)],
         }
     }
@@ -224,6 +263,7 @@ impl Chinese for Note {
     fn chinese(&self, prefs: &Preferences) -> Sentence {
         match self {
             Self::NoExecutor(why) => sentence!["当前没有执行器能运行它（", why.chinese(prefs), "）"],
+            Self::StartsWithout(jobs) => sentence![awaited(jobs), " 尚未成功，本次运行不含其结果"],
             Self::Held(obstacle) => sentence![obstacle.chinese(prefs), "；", obstacle.next_step().chinese(prefs)],
         }
     }
@@ -278,6 +318,12 @@ impl Chinese for AlertDetail {
                 sentence!["分片 ", shard, on, cause.is_some().then_some("："), cause.chinese(prefs)]
             }
             Self::Slow { shards, limit } => sentence![shards, " 个分片已运行超过 ", limit],
+            Self::Overdue { at: None, deadline, .. } => sentence!["截至 ", deadline, " 没有成功的运行"],
+            Self::Overdue { at: Some(at), deadline, state } => {
+                let state =
+                    state.map_or_else(|| sentence!["尚未开始"], |state| sentence!["状态为“", prefs.state(state), "”"]);
+                sentence![at, " 的运行截至 ", deadline, " 仍未成功，", state]
+            }
             Self::Unplaced { ineligibility } => ineligibility.chinese(prefs),
             Self::Unkillable { shard, executor } => {
                 sentence!["分片 ", shard, "：", executor, " 上有进程无法终止；在它退出之前，该分片不会启动其他任务"]

@@ -147,6 +147,7 @@ impl Preferences {
             AlertEvent::Skipped => same(State::Skipped),
             AlertEvent::Output => (self.t("Output", "有输出"), State::Queued),
             AlertEvent::Slow => (self.t("Slow", "运行过久"), State::TimedOut),
+            AlertEvent::Overdue => (self.t("Overdue", "逾期未完成"), State::TimedOut),
             AlertEvent::Unplaced => (self.t("Unplaced", "无法分配"), State::Missed),
             AlertEvent::Unkillable => (self.t("Unkillable", "无法终止"), State::Failed),
             AlertEvent::Raised => (self.t("Raised", "作业上报"), State::Missed),

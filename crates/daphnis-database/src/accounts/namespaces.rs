@@ -7,13 +7,15 @@ use serde::Deserialize;
 use crate::{database::Database, sql::statement::params};
 
 /// The audit trail is not among these, because the admins of the cluster still need it.
-const PURGES: [&str; 16] = [
+const PURGES: [&str; 18] = [
     "DELETE FROM revisions WHERE namespace = ?1",
     "DELETE FROM switches WHERE namespace = ?1",
     "DELETE FROM runs WHERE namespace = ?1",
     "DELETE FROM shards WHERE namespace = ?1",
     "DELETE FROM stretches WHERE namespace = ?1",
     "DELETE FROM attempts WHERE namespace = ?1",
+    "DELETE FROM outputs WHERE namespace = ?1",
+    "DELETE FROM inputs WHERE namespace = ?1",
     "DELETE FROM logs WHERE namespace = ?1",
     "DELETE FROM forgotten WHERE namespace = ?1",
     "DELETE FROM activity WHERE namespace = ?1",

@@ -70,6 +70,7 @@ impl From<Row> for AttemptRow {
             started_at: timestamp(row.started_at),
             ended_at: row.ended_at.map(timestamp),
             log_bytes: row.log_bytes,
+            timezone: Default::default(),
         }
     }
 }

@@ -12,7 +12,7 @@ use daphnis_model::{
     limits::SHARDS_PER_JOB,
     logs::AttemptId,
     name::Name,
-    run::{Source, State},
+    run::{RunKind, Source, State},
 };
 
 use crate::{
@@ -28,6 +28,13 @@ const RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) 
 const ACCEPTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
     ON CONFLICT (namespace, run, uid) DO UPDATE SET param = coalesce(runs.param, excluded.param),
         begun_at = CASE WHEN excluded.begun_at > runs.begun_at THEN excluded.begun_at ELSE runs.begun_at END";
+/// A downstream run is recorded while it waits, and the job may be edited before it starts.
+const STARTS_WITH_REVISION: &str =
+    "UPDATE runs SET revision = ?4 WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND revision < ?4";
+const INPUTS: &str = "INSERT INTO inputs VALUES (?1, ?2, ?3, ?4, ?5)
+    ON CONFLICT (namespace, run, uid) DO UPDATE SET ord = ?4, upstream = ?5 WHERE inputs.ord < ?4";
+const OUTPUT: &str = "INSERT INTO outputs VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+    ON CONFLICT (namespace, run, uid, shard) DO UPDATE SET seq = ?5, output = ?6 WHERE outputs.seq < ?5";
 const SHARD: &str = "INSERT INTO shards VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
     ON CONFLICT (namespace, run, uid, shard) DO UPDATE SET ord = excluded.ord, seq = excluded.seq, at = excluded.at,
         state = excluded.state, cause = excluded.cause, stage = excluded.stage, checkpoint = excluded.checkpoint
@@ -95,20 +102,25 @@ impl Rows<'_> {
                     .push((SWITCH, params![namespace, uid, at, if *enabled { "enabled" } else { "disabled" }]));
             }
             What::Deleted {} => self.statements.push((SWITCH, params![namespace, uid, at, "deleted"])),
-            What::Accepted { run, only, param, refused } => {
+            What::Accepted { run, only, param, cause, state, upstream } => {
                 self.run(ACCEPTED_RUN, run, param.as_deref());
-                let state = if refused.is_some() { State::Missed } else { State::Queued };
+                let state = state.unwrap_or(if cause.is_some() { State::Missed } else { State::Queued });
+                if !upstream.is_empty() {
+                    self.statements.push((INPUTS, params![namespace, uid, run.id, run.source, encode_text(upstream)]));
+                }
+                if run.id.kind == RunKind::Upstream && run.source != run.id.first_source() && only.is_none() {
+                    self.statements.push((STARTS_WITH_REVISION, params![namespace, uid, run.id, run.revision]));
+                }
                 for shard in only.clone().unwrap_or_else(|| (0..run.shards.min(SHARDS_PER_JOB)).collect()) {
                     let nothing = None::<&str>;
-                    let row =
-                        params![namespace, uid, run.id, shard, run.source, 0, at, state, refused, nothing, nothing];
+                    let row = params![namespace, uid, run.id, shard, run.source, 0, at, state, cause, nothing, nothing];
                     self.statements.push((SHARD, row));
                 }
-                if let Some(cause) = refused {
-                    let signal = Signal {
-                        run: Some(run.id),
-                        ..self.signal(run.id, AlertEvent::Missed, AlertDetail::Run { cause: cause.clone() })
-                    };
+                if let Some((cause, event)) =
+                    cause.clone().zip(alert_event(state).filter(|event| self.is_wanted(*event)))
+                {
+                    let part = format!("{}.{}", run.id, u64::from(run.source));
+                    let signal = Signal { run: Some(run.id), ..self.signal(part, event, AlertDetail::Run { cause }) };
                     self.statements.push(insert_signal(namespace, &signal));
                 }
             }
@@ -146,19 +158,18 @@ impl Rows<'_> {
         Signal::new(format!("{uid}.{part}.{event}"), event, subject.name(), detail, *at)
     }
 
+    fn is_wanted(&self, event: AlertEvent) -> bool {
+        !event.is_opt_in() || (self.wants)(self.event.subject.name(), event)
+    }
+
     fn signals(&mut self, transition: &Transition) {
         let Transition { run, shard, seq, state, cause, attempt, .. } = transition;
-        let outcome = match state {
-            State::Failed => Some(AlertEvent::Failed),
-            State::TimedOut => Some(AlertEvent::TimedOut),
-            State::Lost => Some(AlertEvent::Lost),
-            State::Missed => Some(AlertEvent::Missed),
-            State::Skipped => Some(AlertEvent::Skipped),
-            _ => None,
-        };
         let written = attempt.as_ref().filter(|attempt| attempt.log_bytes > Some(0));
-        let events = outcome.into_iter().chain(written.map(|_| AlertEvent::Output));
-        for event in events.filter(|event| !event.is_opt_in() || (self.wants)(self.event.subject.name(), *event)) {
+        let events = alert_event(*state).into_iter().chain(written.map(|_| AlertEvent::Output));
+        for event in events {
+            if !self.is_wanted(event) {
+                continue;
+            }
             let executor = attempt.as_ref().map(|attempt| attempt.executor.clone());
             let detail = AlertDetail::Shard { shard: *shard, executor, cause: cause.clone() };
             let signal = Signal {
@@ -197,11 +208,14 @@ impl Rows<'_> {
 
     fn transition(&mut self, transition: &Transition) {
         let (namespace, job, Event { uid, at, .. }) = (self.namespace, self.event.subject.name(), self.event);
-        let Transition { run, shard, seq, state, cause, stretch, stage, checkpoint, attempt } = transition;
+        let Transition { run, shard, seq, state, cause, stretch, stage, checkpoint, output, attempt } = transition;
         let (id, order) = (run.id, run.source);
         self.signals(transition);
         self.statements
             .push((SHARD, params![namespace, uid, id, shard, order, seq, at, state, cause, stage, checkpoint]));
+        if let Some(output) = output {
+            self.statements.push((OUTPUT, params![namespace, uid, id, shard, seq, output]));
+        }
         if let Some(stretch) = stretch {
             let row =
                 params![namespace, uid, id.number, stretch.last, shard, id.at, id, stretch.count, at, state, cause];
@@ -214,6 +228,17 @@ impl Rows<'_> {
             row.extend(params![attempt.message, attempt.started_at, attempt.ended_at, attempt.log_bytes]);
             self.statements.push((ATTEMPT, row));
         }
+    }
+}
+
+fn alert_event(state: State) -> Option<AlertEvent> {
+    match state {
+        State::Failed => Some(AlertEvent::Failed),
+        State::TimedOut => Some(AlertEvent::TimedOut),
+        State::Lost => Some(AlertEvent::Lost),
+        State::Missed => Some(AlertEvent::Missed),
+        State::Skipped => Some(AlertEvent::Skipped),
+        _ => None,
     }
 }
 

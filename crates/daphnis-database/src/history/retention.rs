@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use daphnis_model::{
     name::{Name, Uid},
-    run::{RunId, RunKind},
+    run::RunId,
     time::{DAY, HOUR, Millis, SECOND, Span, WallTime},
 };
 use serde::Deserialize;
@@ -22,11 +22,13 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Counting the rows of a large database is expensive, so the pause is at least this many times as long as measuring.
 const PAUSE_PER_MEASURE: u32 = 50;
 
-const RUN_DELETES: [&str; 5] = [
+const RUN_DELETES: [&str; 7] = [
     "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2
         AND (slot, fence) IN (SELECT slot, fence FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3)",
     "DELETE FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM stretches INDEXED BY stretches_by_run WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
+    "DELETE FROM outputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
+    "DELETE FROM inputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
 ];
@@ -134,7 +136,7 @@ impl Database {
             let Some(last) = old.last() else { return self.forget_stray_logs(namespace, cutoff).await };
             from = last.begun_at;
             let mut spans: BTreeMap<&Name, (WallTime, WallTime)> = BTreeMap::new();
-            for old in old.iter().filter(|old| matches!(old.run.kind, RunKind::Scheduled | RunKind::Backfill)) {
+            for old in &old {
                 let (first, last) = spans.entry(&old.job).or_insert((old.run.at, old.run.at));
                 (*first, *last) = (old.run.at.min(*first), old.through.unwrap_or(old.run.at).max(*last));
             }

@@ -1,15 +1,15 @@
 //! Reads runs. The state of each run is worked out from its shards.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
-use daphnis_engine::plan::{LastAttempt, PastRun, PastShard, backfill::Successes};
+use daphnis_engine::plan::{LastAttempt, PastRun, PastShard};
 use daphnis_model::{
     Blob,
     api::{AttemptRow, RunDetail, RunRow, ShardRow},
     cause::Cause,
     name::{Name, Uid},
-    run::{RunId, RunKind, State},
+    run::{RunId, Source, State},
     time::{SECOND, WallTime, timestamp},
 };
 use serde::Deserialize;
@@ -48,6 +48,9 @@ pub struct StoredShard {
     pub cause: Option<Cause>,
     pub stage: Option<Name>,
     pub checkpoint: Option<Blob>,
+    pub output: Option<String>,
+    #[serde(rename = "ord")]
+    source: Source,
     at: WallTime,
 }
 
@@ -59,6 +62,8 @@ pub struct StoredRun {
     pub shards: Vec<StoredShard>,
     /// The attempts are sorted oldest first.
     pub attempts: Vec<AttemptRow>,
+    /// The run was given these upstream runs.
+    pub upstream: BTreeMap<Name, RunId>,
 }
 
 impl Database {
@@ -133,12 +138,23 @@ impl Database {
             return Ok(None);
         };
         let run = Run { run: id, ..run };
-        let sql = format!("SELECT * FROM ({SHARDS_OF_RUN}) AS shards");
+        let sql = format!(
+            "SELECT *, (SELECT output FROM outputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = shards.shard) AS output
+            FROM ({SHARDS_OF_RUN}) AS shards"
+        );
         let known: Vec<StoredShard> = self.sql.query(sql, params![namespace, uid, id, id.number, id.at]).await?;
         let mut shards: BTreeMap<u32, StoredShard> = known.into_iter().map(|shard| (shard.shard, shard)).collect();
         for shard in (0..run.shards).filter(|_| run.participants.is_none()) {
-            let unheard =
-                StoredShard { shard, state: State::Queued, cause: None, stage: None, checkpoint: None, at: id.at };
+            let unheard = StoredShard {
+                shard,
+                state: State::Queued,
+                cause: None,
+                stage: None,
+                checkpoint: None,
+                output: None,
+                source: id.first_source(),
+                at: id.at,
+            };
             shards.entry(shard).or_insert(unheard);
         }
         let mut summary = self.summarise(namespace, &run).await?;
@@ -152,7 +168,16 @@ impl Database {
         });
         set_states(&mut summary, &run, &groups.collect::<Vec<_>>());
         let attempts = self.attempts_of_run(namespace, uid, id).await?;
-        Ok(Some(StoredRun { summary, shard_count: run.shards, shards: shards.into_values().collect(), attempts }))
+        let sql = "SELECT upstream AS value FROM inputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3";
+        let upstream = self.sql.values::<String>(sql, params![namespace, uid, id]).await?.pop();
+        let upstream = upstream.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
+        Ok(Some(StoredRun {
+            summary,
+            shard_count: run.shards,
+            shards: shards.into_values().collect(),
+            attempts,
+            upstream,
+        }))
     }
 
     async fn summarise(&self, namespace: &Name, run: &Run) -> Result<RunRow> {
@@ -190,32 +215,11 @@ impl Database {
             cause_code: None,
             started_at: started_at.map(timestamp),
             ended_at: None,
+            repaired_by: None,
+            timezone: Default::default(),
         };
         set_states(&mut row, run, &groups);
         Ok(row)
-    }
-
-    /// Returns the successes of the fires from `from` to `to`, whether on schedule or in a backfill. They are keyed by
-    /// the time of the fire and the number of shards that the job then had. A deleted job of the same name counts too.
-    pub async fn successes(&self, namespace: &Name, job: &Name, from: WallTime, to: WallTime) -> Result<Successes> {
-        #[derive(Deserialize)]
-        struct Row {
-            run: RunId,
-            succeeded: String,
-            shards: u32,
-        }
-        let sql = "SELECT run, string_agg(CAST(shard AS TEXT), ',') AS succeeded, max(runs.shards) AS shards
-            FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
-            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run >= ?4 AND run < ?5
-                AND state = 'succeeded' GROUP BY begun_at, run, uid";
-        let rows: Vec<Row> =
-            self.sql.query(sql, params![namespace, job, from, RunId::fire(from), RunId::fire(to + SECOND)]).await?;
-        let mut successes: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
-        for row in rows.into_iter().filter(|row| matches!(row.run.kind, RunKind::Scheduled | RunKind::Backfill)) {
-            let shards = row.succeeded.split(',').filter_map(|shard| shard.parse::<u32>().ok());
-            successes.entry((row.run.at, row.shards)).or_default().extend(shards);
-        }
-        Ok(successes)
     }
 }
 
@@ -226,9 +230,9 @@ pub(crate) fn in_order(job: Option<&Name>) -> &'static str {
 
 /// This query takes each shard's own row. For a shard without one, it takes the stretch that covers the run.
 pub(crate) const SHARDS_OF_RUN: &str = "
-    SELECT shard, state, cause, stage, checkpoint, at FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3
+    SELECT shard, state, cause, stage, checkpoint, ord, at FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3
     UNION ALL
-    SELECT shard, state, cause, NULL, NULL, at FROM stretches
+    SELECT shard, state, cause, NULL, NULL, series, at FROM stretches
     WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at <= ?5 AND NOT EXISTS (
         SELECT 1 FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = stretches.shard)";
 
@@ -251,15 +255,16 @@ impl StoredRun {
     /// Returns the run in the form that the engine's plans need.
     pub fn to_past(&self) -> PastRun {
         let latest: BTreeMap<u32, &AttemptRow> = self.attempts.iter().map(|attempt| (attempt.shard, attempt)).collect();
-        let shards =
-            self.shards.iter().cloned().map(|StoredShard { shard, state, cause, stage, checkpoint, .. }| {
+        let shards = self.shards.iter().cloned().map(
+            |StoredShard { shard, state, cause, stage, checkpoint, output, source, .. }| {
                 let last_attempt = latest.get(&shard).map(|attempt| LastAttempt {
                     executor: attempt.executor.clone(),
                     stage: attempt.stage.clone(),
                     number: attempt.attempt,
                 });
-                PastShard { shard, state, cause, stage, checkpoint, last_attempt }
-            });
+                PastShard { shard, state, source, output, cause, stage, checkpoint, last_attempt }
+            },
+        );
         PastRun {
             id: self.summary.run,
             revision: self.summary.revision,
@@ -267,27 +272,30 @@ impl StoredRun {
             param: self.summary.param.clone(),
             started_at: self.summary.started_at.map(WallTime::from),
             shards: shards.collect(),
+            upstream: self.upstream.clone(),
         }
     }
 
     pub fn detail(self) -> RunDetail {
         let latest: BTreeMap<u32, &AttemptRow> = self.attempts.iter().map(|attempt| (attempt.shard, attempt)).collect();
-        let shard_states = self.shards.into_iter().map(|StoredShard { shard, state, cause, stage, at, .. }| {
-            let attempt = latest.get(&shard);
-            ShardRow {
-                shard,
-                state,
-                cause_code: cause.as_ref().map(Cause::code),
-                cause: cause.map(Into::into),
-                stage,
-                attempt: attempt.map(|attempt| attempt.attempt),
-                executor: attempt.map(|attempt| attempt.executor.clone()),
-                started_at: attempt.map(|attempt| attempt.started_at),
-                ended_at: state
-                    .is_final()
-                    .then(|| attempt.and_then(|attempt| attempt.ended_at).unwrap_or(timestamp(at))),
-            }
-        });
-        RunDetail { summary: self.summary, shard_states: shard_states.collect() }
+        let shard_states =
+            self.shards.into_iter().map(|StoredShard { shard, state, cause, stage, output, at, .. }| {
+                let attempt = latest.get(&shard);
+                ShardRow {
+                    shard,
+                    state,
+                    cause_code: cause.as_ref().map(Cause::code),
+                    cause: cause.map(Into::into),
+                    stage,
+                    output,
+                    attempt: attempt.map(|attempt| attempt.attempt),
+                    executor: attempt.map(|attempt| attempt.executor.clone()),
+                    started_at: attempt.map(|attempt| attempt.started_at),
+                    ended_at: state
+                        .is_final()
+                        .then(|| attempt.and_then(|attempt| attempt.ended_at).unwrap_or(timestamp(at))),
+                }
+            });
+        RunDetail { summary: self.summary, upstream: self.upstream, shard_states: shard_states.collect() }
     }
 }

@@ -7,13 +7,14 @@ use std::{
 
 use daphnis_model::{
     Blob,
+    chain::Inputs,
     fleet::MemberId,
     job::JobSpec,
     layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, StopCause},
-    time::{Millis, Monotonic, Span, WallTime},
+    time::{Millis, Monotonic, Span, WallTime, Zone},
     txn::{Found, Rejection, Txn, Version},
 };
 use serde::de::DeserializeOwned;
@@ -147,6 +148,10 @@ pub struct Launch {
     pub revision: u32,
     pub spec: Arc<JobSpec>,
     pub run: RunId,
+    /// This is the zone of the job, which may come from an upstream job.
+    pub zone: Zone,
+    /// A job with `after` gets these from its chain. Any other job has none.
+    pub inputs: Option<Inputs>,
     pub stage: u32,
     pub shard: u32,
     pub shard_count: u32,
@@ -170,6 +175,7 @@ pub(super) enum Writer {
     Placement,
     Reconciliation(Name),
     Fold(Uid),
+    Sweep,
 }
 
 /// Collects effects, and keeps track of the reads, writes and watches that are outstanding.

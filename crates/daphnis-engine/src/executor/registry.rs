@@ -35,8 +35,6 @@ impl Registry {
         let lease_extension = attempt.lease_extension;
         let origin = job.origin(work.run, work.source);
         let shard = origin.shard(id.record_index);
-        let host = origin.roster.host(id.record_index).map(|host| &**host);
-        let param = origin.trigger.and_then(|trigger| trigger.param.as_ref()).or(origin.spec.param.as_ref());
         let stopped = shard::stop_cause(job, id.record_index, work);
         io.emit(Effect::Start(Box::new(Launch {
             id,
@@ -44,11 +42,13 @@ impl Registry {
             revision: origin.revision,
             spec: origin.spec.clone(),
             run: work.run,
+            zone: origin.trigger.and_then(|trigger| trigger.zone.as_ref()).unwrap_or(origin.spec.zone()).clone(),
+            inputs: origin.inputs(work.run),
             stage: work.stage,
             shard,
             shard_count: origin.roster.len(),
-            shard_param: host.or(origin.spec.shard_param(shard)).unwrap_or_default().into(),
-            param: param.cloned().unwrap_or_default(),
+            shard_param: origin.shard_param(id.record_index).into(),
+            param: origin.param().into(),
             attempt: work.attempts,
             checkpoint: work.checkpoint.clone(),
             stopped,

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use daphnis_model::{
     api::{Apply, Change, ChangeKind},
     control::Retired,
-    job::{JobSpec, diff},
+    job::{JobSpec, diff_jobs},
     jobfile::find_cycle,
     limits::{DEPENDANTS_PER_JOB, JOBS_PER_NAMESPACE},
     name::{Name, Uid},
@@ -105,7 +105,7 @@ pub fn plan(request: &Apply, deletion: &Deletion, existing: &BTreeMap<Name, Job>
 }
 
 impl Deletion {
-    fn covers(&self, request: &Apply, job: &Job) -> bool {
+    pub(super) fn covers(&self, request: &Apply, job: &Job) -> bool {
         let has_label = |(key, value): (&String, &String)| job.spec.labels.get(key) == Some(value);
         match self {
             Self::Pruned => request.prune.as_ref().is_some_and(|labels| labels.iter().all(has_label)),
@@ -150,13 +150,17 @@ impl Step {
 }
 
 fn define(name: &Name, job: Option<&Job>, spec: &JobSpec, context: &Context<'_>) -> Result<Edit, Refusal> {
-    let hosts = if spec.shard_count().is_none() { context.fleet.hosts(&spec.placement) } else { Vec::new() };
+    let mut hosts = if spec.shard_count().is_none() { context.fleet.hosts(&spec.placement) } else { Vec::new() };
     let Some(job) = job else {
         let mut edit = Edit::create(name.clone(), context.new_uid, spec, &hosts, context.floor, context.now);
         edit.carry_on(context.retired.first_revision(name), 0);
         return Ok(edit);
     };
     let mut edit = Edit::of(job, context.now);
+    // The labels of an absent host are not known, so it stays only while the job requires the same ones.
+    if job.spec.placement.require == spec.placement.require {
+        hosts.extend(context.fleet.absent_hosts(&spec.placement, &job.control.current.roster));
+    }
     edit.revise(spec, &hosts);
     edit.check_size().map(|()| edit)
 }
@@ -173,20 +177,23 @@ pub fn switch(edit: &mut Edit, enabled: bool) -> Result<Change, Refusal> {
 }
 
 fn describe(before: Option<&Job>, after: &Job) -> Change {
-    let specs = before.map(|before| (before.exported(), after.exported()));
-    let fields = specs.filter(|(old, new)| old != new).map(|(old, new)| diff(&old, &new)).unwrap_or_default();
+    let whole = |job: &Job| JobSpec { calendar_days: job.spec.calendar_days.clone(), ..job.exported() };
+    let specs = before.map(|before| (whole(before), whole(after)));
+    let fields = specs.filter(|(old, new)| old != new).map(|(old, new)| diff_jobs(&old, &new)).unwrap_or_default();
     let change = match before {
         None => ChangeKind::Created,
         Some(_) if fields.is_empty() => ChangeKind::Unchanged,
         Some(_) => ChangeKind::Updated,
     };
-    Change { name: after.name.clone(), change, revision: after.control.current.revision, fields, channel: false }
+    Change { fields, ..Change::new(&after.name, change, after.control.current.revision) }
+}
+
+pub(super) fn check_pruning(request: &Apply) -> Result<(), Refusal> {
+    if request.jobs.is_empty() && request.prune.is_some() { Err(Refusal::PruningEverything) } else { Ok(()) }
 }
 
 fn check_definitions(request: &Apply) -> Result<(), Refusal> {
-    if request.jobs.is_empty() && request.prune.is_some() {
-        return Err(Refusal::PruningEverything);
-    }
+    check_pruning(request)?;
     request.jobs.iter().try_for_each(|(name, spec)| match spec.faults(name).into_iter().next() {
         Some(fault) => Err(Refusal::InvalidJob { job: name.clone(), fault }),
         None => Ok(()),

@@ -1,21 +1,24 @@
 //! Runs the fires of a past range.
 //!
 //! The caller reads history between the steps: [`check`] the request, [`plan`] it from the [`Successes`] of the range,
-//! [`check_coverage`] of what the plan would run, and [`Plan::place`] it. With `force`, history is not consulted.
+//! [`check_coverage`] of what the plan would run, and [`Plan::place`] it with what [its chain](super::chain) supplies.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
+    api::{BackfillId, BackfillRequest},
     explanation::Gap,
-    limits::{BACKFILL_FIRES, WAITING_TRIGGERS},
+    limits::{BACKFILL_FIRES, OPEN_CYCLES, WAITING_TRIGGERS},
     record::Waiting,
-    run::{RunId, RunKind},
-    time::WallTime,
+    run::RunKind,
+    time::{WallTime, Zone, parse_date, parse_end, parse_instant},
 };
 
-use super::past::has_changed;
+use super::{chain::Supplies, past::has_changed};
 use crate::{
     Job, Refusal,
+    backlog::Backlog,
+    chain::{Days, Graph, cycles},
     edit::{Edit, Request, Runs},
     reconcile::Snapshot,
 };
@@ -23,27 +26,52 @@ use crate::{
 /// The shards that have succeeded, by the time of the fire and the number of shards that the job then had.
 pub type Successes = BTreeMap<(WallTime, u32), BTreeSet<u32>>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Range {
     pub from: WallTime,
     pub through: WallTime,
     /// With this set, the backfill also runs what has succeeded, or may have succeeded.
-    pub force: bool,
-    pub dry_run: bool,
+    pub also_succeeded: bool,
+    /// It also runs the fires in blackouts and outside the calendar.
+    pub also_excluded: bool,
+    pub although_disabled: bool,
+}
+
+impl Range {
+    /// Reads the request in the job's zone. A bare date in `to` means the end of that day or, for today, now.
+    pub fn of(request: &BackfillRequest, zone: &Zone, now: WallTime) -> Result<Self, Refusal> {
+        let invalid = |problem| Refusal::InvalidTime { problem };
+        let is_today = parse_date(&request.to) == Some(zone.date(now));
+        Ok(Self {
+            from: parse_instant(&request.from, zone).map_err(invalid)?,
+            through: if is_today { now } else { parse_end(&request.to, zone).map_err(invalid)? },
+            also_succeeded: request.also_succeeded || request.force,
+            also_excluded: request.also_excluded || request.force,
+            although_disabled: request.although_disabled || request.force || request.dry_run,
+        })
+    }
+}
+
+/// The times of a range that a backfill considers.
+pub struct Fires {
+    pub times: Vec<WallTime>,
+    pub in_blackout: u64,
+    pub outside_calendar: u64,
 }
 
 pub struct Plan {
     seen: Job,
     pub stretches: Vec<Stretch>,
     pub already_succeeded: u64,
+    pub without_upstream: u64,
 }
 
-/// Consecutive fires that run on the same shards.
+/// Fires that run on the same shards, with none between them that has succeeded.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stretch {
     pub first: WallTime,
     pub last: WallTime,
-    pub fires: u64,
+    pub times: Vec<WallTime>,
     /// Only these shards run. `None` means that all shards run.
     pub shards: Option<Vec<u32>>,
 }
@@ -58,50 +86,84 @@ pub struct Coverage {
     pub gaps: Vec<Gap>,
 }
 
-pub fn check(job: &Job, range: Range, snapshot: &Snapshot, now: WallTime) -> Result<(), Refusal> {
-    let Range { from, through, force, dry_run } = range;
-    // A fire that has no outcome yet may still succeed, and a backfill would then repeat it.
-    let is_unfinished_fire = |runs: Waiting| {
-        matches!(runs.first.kind, RunKind::Scheduled | RunKind::Backfill) && runs.overlaps(from, through)
-    };
-    let mut backlogs = snapshot.backlogs(job);
-    Err(if job.spec.schedule.is_none() {
-        Refusal::NoSchedule { job: job.name.clone() }
-    } else if !job.control.current.enabled && !force && !dry_run {
-        Refusal::BackfillOfDisabled { job: job.name.clone() }
+/// Returns the times of the range. A job with no schedule of its own has those of its chain.
+pub fn check(job: &Job, graph: &Graph, range: Range, snapshot: &Snapshot, now: WallTime) -> Result<Fires, Refusal> {
+    let (Range { from, through, .. }, name) = (range, job.name.clone());
+    let (on_any_day, table) = (job.spec.as_written(), graph.timetable(&name, Days::OfCalendars));
+    if job.spec.schedule.is_none() && table.is_empty() {
+        return Err(Refusal::NoSchedule { job: name });
+    } else if !job.control.current.enabled && !range.although_disabled {
+        return Err(Refusal::BackfillOfDisabled { job: name });
     } else if from > through {
-        Refusal::RangeReversed
-    } else if job.spec.next_fire(now.max(from - 1)).is_some_and(|fire| fire <= through) {
-        Refusal::RangeInFuture
-    } else if job.spec.count_fires(from, through) > BACKFILL_FIRES as u64 {
-        Refusal::TooManyFires
-    } else if !force
-        && backlogs
-            .any(|backlog| backlog.runs().any(is_unfinished_fire) || backlog.unconsumed_fire(from, through).is_some())
-    {
-        Refusal::FiresUnfinished
+        return Err(Refusal::RangeReversed);
+    }
+    let next = |after| if job.spec.schedule.is_some() { job.spec.next_fire(after) } else { table.next(after) };
+    if next(now.max(from - 1)).is_some_and(|fire| fire <= through) {
+        return Err(Refusal::RangeInFuture);
+    } else if on_any_day.count_fires(from, through) > BACKFILL_FIRES as u64 {
+        return Err(Refusal::TooManyFires);
+    }
+    let all: BTreeSet<WallTime> = if job.spec.schedule.is_some() {
+        let fires = std::iter::successors(on_any_day.next_fire(from - 1), |fire| on_any_day.next_fire(*fire));
+        fires.take_while(|fire| *fire <= through.min(now)).collect()
     } else {
-        return Ok(());
-    })
+        let tables = [table, graph.timetable(&name, Days::All)];
+        tables.into_iter().flat_map(|table| table.between(from, through.min(now)).take(OPEN_CYCLES + 1)).collect()
+    };
+    // A run that has no outcome yet may still succeed, and a backfill would then repeat it.
+    let is_unfinished = |runs: Waiting| {
+        runs.overlaps(from, through) && (runs.first.kind != RunKind::Manual || all.contains(&runs.last))
+    };
+    let is_busy =
+        |backlog: Backlog<'_>| backlog.runs().any(is_unfinished) || backlog.unconsumed_fire(from, through).is_some();
+    if job.spec.schedule.is_none() && all.len() > OPEN_CYCLES {
+        return Err(Refusal::TooManyCycles { job: name });
+    } else if !range.also_succeeded && snapshot.backlogs(job).any(is_busy) {
+        return Err(Refusal::FiresUnfinished);
+    }
+    let mut fires = Fires { times: Vec::new(), in_blackout: 0, outside_calendar: 0 };
+    for time in all {
+        let is_in_calendar = if job.spec.schedule.is_some() { job.spec.is_in_calendar(time) } else { table.has(time) };
+        match (is_in_calendar, job.spec.schedule.is_some() && job.spec.is_blacked_out(time)) {
+            (false, _) if !range.also_excluded => fires.outside_calendar += 1,
+            (_, true) if !range.also_excluded => fires.in_blackout += 1,
+            _ => fires.times.push(time),
+        }
+    }
+    Ok(fires)
 }
 
-pub fn plan(job: &Job, range: Range, successes: &Successes) -> Result<Plan, Refusal> {
-    let mut plan = Plan { seen: job.clone(), stretches: Vec::new(), already_succeeded: 0 };
-    let (count, mut is_adjacent) = (job.control.current.roster.len(), false);
-    let fires = std::iter::successors(job.spec.next_fire(range.from - 1), |fire| job.spec.next_fire(*fire));
-    for fire in fires.take_while(|fire| *fire <= range.through) {
-        // With a different shard count, the same shard number meant different work. So such a run counts only if all
-        // its shards succeeded.
-        let mut under_any_count = successes.range((fire, 0)..=(fire, u32::MAX));
-        if under_any_count.any(|((_, count), succeeded)| succeeded.len() as u32 >= *count) {
+/// Returns the times at which every shard has succeeded. With a different shard count, the same shard number meant
+/// different work, so only successes under one count add up.
+pub fn whole_successes(successes: &Successes) -> BTreeSet<WallTime> {
+    successes.iter().filter(|((_, count), shards)| shards.len() as u32 >= *count).map(|((time, _), _)| *time).collect()
+}
+
+/// `has_upstream` says whether the upstream jobs have succeeded for a time.
+pub fn plan(
+    job: &Job,
+    times: &[WallTime],
+    successes: &Successes,
+    has_upstream: impl Fn(WallTime) -> bool,
+) -> Result<Plan, Refusal> {
+    let mut plan = Plan { seen: job.clone(), stretches: Vec::new(), already_succeeded: 0, without_upstream: 0 };
+    let (count, succeeded, mut is_adjacent) = (job.control.current.roster.len(), whole_successes(successes), false);
+    for &fire in times {
+        if succeeded.contains(&fire) {
             (plan.already_succeeded, is_adjacent) = (plan.already_succeeded + 1, false);
+            continue;
+        } else if !has_upstream(fire) {
+            plan.without_upstream += 1;
             continue;
         }
         let left = |succeeded: &BTreeSet<u32>| (0..count).filter(|shard| !succeeded.contains(shard)).collect();
         let shards = successes.get(&(fire, count)).map(left);
         match plan.stretches.last_mut().filter(|stretch| is_adjacent && stretch.shards == shards) {
-            Some(stretch) => (stretch.last, stretch.fires) = (fire, stretch.fires + 1),
-            None => plan.stretches.push(Stretch { first: fire, last: fire, fires: 1, shards }),
+            Some(stretch) => {
+                stretch.last = fire;
+                stretch.times.push(fire);
+            }
+            None => plan.stretches.push(Stretch { first: fire, last: fire, times: vec![fire], shards }),
         }
         is_adjacent = true;
         if plan.stretches.len() > WAITING_TRIGGERS {
@@ -124,14 +186,39 @@ impl Plan {
         Some((self.stretches.first()?.first, self.stretches.last()?.last))
     }
 
-    /// Returns the first run of the last stretch.
-    pub fn place(&self, edit: &mut Edit) -> Result<Option<RunId>, Refusal> {
+    /// Returns whether some stretch has to list its times, which needs [`Level::CHAINS`](daphnis_model::level::Level).
+    pub fn lists_times(&self) -> bool {
+        self.stretches.iter().any(|stretch| self.has_own_times(stretch))
+    }
+
+    fn has_own_times(&self, Stretch { first, last, times, .. }: &Stretch) -> bool {
+        let spec = &self.seen.spec;
+        first < last
+            && (spec.count_fires(*first, *last) != times.len() as u64
+                || times.iter().any(|at| !spec.is_in_calendar(*at)))
+    }
+
+    /// With `may_pace`, every process understands runs that are released a few at a time.
+    pub fn place(&self, edit: &mut Edit, supplies: &Supplies, may_pace: bool) -> Result<Option<BackfillId>, Refusal> {
         if has_changed(&self.seen, edit.job()) {
             return Err(Refusal::ChangedMeanwhile { job: self.seen.name.clone() });
         }
-        self.stretches.iter().try_fold(None, |_, Stretch { first, last, shards, .. }| {
-            let whole = Request::whole(Runs::Backfill { first: *first, last: *last });
-            edit.trigger(Request { shards: shards.clone().unwrap_or_default(), ..whole }).map(Some)
-        })
+        let is_paced = may_pace && edit.job().control.has_dependants && !supplies.no_downstream;
+        let mut orders = Vec::new();
+        for stretch @ Stretch { first, last, times, shards } in &self.stretches {
+            let listed = self.has_own_times(stretch).then(|| times.iter().copied().collect());
+            let whole = Request::whole(Runs::Backfill { first: *first, last: *last, times: listed });
+            let request = Request { shards: shards.clone().unwrap_or_default(), is_paced, ..whole };
+            let run = edit.trigger(supplies.fill(request, *first, *last))?;
+            cycles::supersede(edit, run, |cycle| times.binary_search(&cycle.at).is_ok());
+            orders.push(run.number);
+        }
+        let (orders, ordered_at) = (orders.first().zip(orders.last()), edit.now());
+        let id = |((first, last), (from, through)): ((&u64, &u64), _)| BackfillId {
+            orders: *first..=*last,
+            times: from..=through,
+            ordered_at,
+        };
+        Ok(orders.zip(self.span()).map(id))
     }
 }

@@ -5,10 +5,14 @@
 
 pub mod apply;
 pub mod backfill;
-mod past;
+pub mod calendars;
+pub mod chain;
+pub mod past;
+mod prepare;
 pub mod rerun;
 pub mod stop;
 pub mod trigger;
 pub mod why;
+mod why_chain;
 
 pub use past::{LastAttempt, PastRun, PastShard, Revision};

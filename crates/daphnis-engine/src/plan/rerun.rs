@@ -5,12 +5,17 @@ use std::collections::BTreeMap;
 use daphnis_model::{
     control::Resume,
     job::JobSpec,
-    run::{RunId, State},
+    run::{RunId, RunKind, State},
 };
 
-use super::{PastRun, PastShard, past::has_changed};
+use super::{
+    PastRun, PastShard,
+    chain::Supplies,
+    past::{SameTime, has_changed},
+};
 use crate::{
     Job, Refusal,
+    chain::cycles,
     edit::{Edit, Request, Runs},
 };
 
@@ -18,6 +23,8 @@ pub struct Plan {
     seen: Job,
     run: RunId,
     request: Request,
+    /// With the shards that have succeeded before, the rerun completes the run.
+    pub completes: bool,
 }
 
 /// Returns the shards of the run that a rerun of `named` would run. An empty list names all shards.
@@ -28,27 +35,44 @@ pub fn eligible<'a>(past: &'a PastRun, named: &'a [u32]) -> impl Iterator<Item =
 
 /// `then` is the definition that the run had, if history still knows it. The rerun uses the current revision, so that
 /// a fix made since the failure is in it.
-pub fn plan(job: &Job, past: &PastRun, then: Option<&JobSpec>, named: &[u32]) -> Result<Plan, Refusal> {
+pub fn plan(
+    job: &Job,
+    past: &PastRun,
+    same_time: &SameTime,
+    then: Option<&JobSpec>,
+    named: &[u32],
+) -> Result<Plan, Refusal> {
     let (run, has_ended) = (past.id, past.state().is_final());
+    let is_waiting = cycles::waiting(job).iter().any(|(waiting, _)| *waiting == run);
+    let has_other_shards =
+        past.shard_count != job.control.current.roster.len() || then.is_some_and(|then| then.shards != job.spec.shards);
+    let is_only_owed = run.kind == RunKind::Upstream && past.started_at.is_none() && (has_ended || is_waiting);
+    if let Some(by) = same_time.repairer(past) {
+        return Err(Refusal::AlreadyRepaired { run, by });
+    } else if is_only_owed && named.is_empty() && (is_waiting || has_other_shards) {
+        let again = Runs::Again { run, resume: BTreeMap::new() };
+        let request = Request::whole(if has_other_shards { Runs::Upstream { scheduled_at: run.at } } else { again });
+        return Ok(Plan { seen: job.clone(), run, request, completes: true });
+    }
     // If two orders each finished a part of the run, neither would know that the whole run has succeeded.
     if job.control.has_dependants && !has_ended {
         return Err(Refusal::RunInProgress { run });
-    } else if past.shard_count != job.control.current.roster.len()
-        || then.is_some_and(|then| then.shards != job.spec.shards)
-    {
+    } else if has_other_shards {
         return Err(Refusal::ShardsChanged { job: job.name.clone(), run, revision: past.revision });
     } else if let Some(&shard) = named.iter().find(|shard| past.shards.iter().all(|past| past.shard != **shard)) {
         return Err(Refusal::RunHadNoShard { run, shard });
     }
-    let resume = eligible(past, named).map(|shard| Ok((shard.shard, resume_point(job, run, shard)?)));
+    let done = same_time.done(past);
+    let undone = eligible(past, named).filter(|shard| !done.contains_key(&shard.shard));
+    let resume = undone.map(|shard| Ok((shard.shard, resume_point(job, run, shard)?)));
     let resume: BTreeMap<u32, Resume> = resume.collect::<Result<_, Refusal>>()?;
     if resume.is_empty() {
         return Err(Refusal::NothingToRerun { run, has_ended });
     }
-    let succeeded = past.shards.iter().filter(|past| past.state == State::Succeeded).count();
-    let (shards, partial) = (resume.keys().copied().collect(), succeeded + resume.len() < past.shard_count as usize);
-    let request = Request { runs: Runs::Again { run, resume }, shards, partial, param: past.param.clone() };
-    Ok(Plan { seen: job.clone(), run, request })
+    let (shards, completes) =
+        (resume.keys().copied().collect(), done.len() + resume.len() == past.shard_count as usize);
+    let request = Request { shards, param: past.param.clone(), ..Request::whole(Runs::Again { run, resume }) };
+    Ok(Plan { seen: job.clone(), run, request, completes })
 }
 
 fn resume_point(job: &Job, run: RunId, past: &PastShard) -> Result<Resume, Refusal> {
@@ -62,18 +86,23 @@ fn resume_point(job: &Job, run: RunId, past: &PastShard) -> Result<Resume, Refus
             .ok_or_else(|| Refusal::StageRemoved { shard: past.shard, stage: name.clone() })?,
     };
     let attempts = past.last_attempt.as_ref().filter(|last| last.stage == past.stage).map_or(0, |last| last.number);
-    Ok(Resume { stage: stage as u32, attempts, checkpoint: past.checkpoint.clone() })
+    Ok(Resume { stage: stage as u32, attempts, checkpoint: past.checkpoint.clone(), output: past.output.clone() })
 }
 
 impl Plan {
-    pub fn place(&self, edit: &mut Edit) -> Result<RunId, Refusal> {
+    pub fn place(&self, edit: &mut Edit, supplies: &Supplies) -> Result<RunId, Refusal> {
         // History can lag behind an earlier rerun of the same shards, but the control node does not.
         let triggers = edit.job().control.triggers.iter();
-        let reruns = triggers.filter(|trigger| trigger.run == self.run && trigger.source() != self.run.first_source());
-        let is_repeat = reruns.flat_map(|rerun| rerun.resume.keys()).any(|shard| self.request.shards.contains(shard));
-        if is_repeat || has_changed(&self.seen, edit.job()) {
+        let mut reruns =
+            triggers.filter(|trigger| trigger.run == self.run && trigger.source() != self.run.first_source());
+        let is_named = |shard: &u32| self.request.shards.is_empty() || self.request.shards.contains(shard);
+        if reruns.any(|rerun| rerun.only.as_ref().is_none_or(|only| only.iter().any(is_named))) {
             return Err(Refusal::AlreadyBeingRerun { run: self.run });
+        } else if has_changed(&self.seen, edit.job()) {
+            return Err(Refusal::ChangedMeanwhile { job: self.seen.name.clone() });
         }
-        edit.trigger(self.request.clone())
+        let run = edit.trigger(supplies.fill(self.request.clone(), self.run.at, self.run.at))?;
+        cycles::supersede(edit, run, |cycle| cycle.recorded.is_some_and(|(id, _)| id == self.run));
+        Ok(run)
     }
 }

@@ -2,7 +2,7 @@
 
 use daphnis_model::{api::StopRequest, control::Roster, time::WallTime};
 
-use crate::{Job, Refusal, edit::Edit, reconcile::Snapshot, shard};
+use crate::{Job, Refusal, chain::cycles, edit::Edit, reconcile::Snapshot, shard};
 
 /// Returns the order number of the stop. A stop is refused only if it names a shard that does not exist.
 pub fn place(edit: &mut Edit, request: &StopRequest) -> Result<u64, Refusal> {
@@ -17,7 +17,13 @@ pub fn place(edit: &mut Edit, request: &StopRequest) -> Result<u64, Refusal> {
 pub fn reach(job: &Job, request: &StopRequest, snapshot: &Snapshot, now: WallTime) -> Result<u32, Refusal> {
     let mut trial = Edit::of(job, now);
     let order = place(&mut trial, request)?;
-    Ok(shards_left(trial.job(), order, snapshot))
+    // A run that waits for upstream jobs is stopped at once, on all its shards.
+    let stops_waiting_run = cycles::waiting(trial.job()).len() < cycles::waiting(job).len();
+    Ok(shards_left(trial.job(), order, snapshot).max(if stops_waiting_run {
+        job.control.current.roster.len()
+    } else {
+        0
+    }))
 }
 
 /// Returns how many shards the stop with this order number, or a later one that took its place, has yet to stop.

@@ -3,19 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
+    cause::Reason,
     explanation::{Activity, Exclusion, Fact, Gap, NextStep, Note, Obstacle, OldProcesses, WhichRun},
     level::Level,
     name::Name,
     record::Attempt,
-    run::State,
-    time::{MINUTE, WallTime},
+    run::{RunId, State},
+    time::{MINUTE, WallTime, parse_date, parse_instant},
 };
 
-use super::{PastRun, Revision};
-use crate::{Job, Refusal, backlog::Backlog, clock::TRUSTED_LEAD, downstream, eligibility::Fleet, reconcile::Snapshot};
+use super::why_chain;
+use crate::{
+    Job, Refusal,
+    backlog::Backlog,
+    chain::{Days, Graph, Timetable},
+    clock::TRUSTED_LEAD,
+    eligibility::Fleet,
+    plan::{PastRun, Revision},
+    reconcile::Snapshot,
+};
 
 /// An answer lists this many groups of shards, executors or gaps, and no more.
-const LISTED: usize = 8;
+pub(super) const LISTED: usize = 8;
 const LISTED_NOTES: usize = 4;
 
 pub type Finding = (Fact, Option<NextStep>);
@@ -25,13 +34,20 @@ pub struct Present<'a> {
     pub namespace: &'a Name,
     pub fleet: &'a Fleet,
     pub snapshot: &'a Snapshot,
-    pub last_run: Option<&'a PastRun>,
+    pub graph: &'a Graph,
+    /// The job's backfill waits for this job below it.
+    pub lagging: Option<&'a Name>,
+    pub last_run: Option<Outcome<'a>>,
     /// These processes keep a default of the job from taking effect.
     pub old_processes: Option<OldProcesses>,
     pub now: WallTime,
 }
 
-pub fn now(Present { job, namespace, fleet, snapshot, last_run, old_processes, now }: Present<'_>) -> Vec<Finding> {
+/// A past run, and the later run that has repaired it.
+pub type Outcome<'a> = (&'a PastRun, Option<RunId>);
+
+pub fn now(present: Present<'_>) -> Vec<Finding> {
+    let Present { job, namespace, fleet, snapshot, graph, lagging, last_run, old_processes, now } = present;
     let (is_enabled, mut findings) = (job.control.current.enabled, Vec::new());
     findings.extend((!is_enabled).then(|| (Fact::Disabled, Some(NextStep::Enable { job: job.name.clone() }))));
     let unplaced = fleet.why_none_is_eligible(&job.spec.placement);
@@ -46,20 +62,33 @@ pub fn now(Present { job, namespace, fleet, snapshot, last_run, old_processes, n
     }
     findings.extend(executor_trouble(job, fleet).take(LISTED));
     findings.extend(old_processes.map(|old| (Fact::ToleranceNotInForce, Some(NextStep::Upgrade(old)))));
+    let activities = snapshot.backlogs(job).filter_map(|backlog| activity(backlog, fleet, unplaced.is_some(), now));
     let in_progress =
-        group(snapshot.backlogs(job).filter_map(|backlog| activity(backlog, fleet, unplaced.is_some(), now)));
-    match last_run {
-        Some(last) if in_progress.is_empty() => findings.extend(outcome(job, WhichRun::Last, last)),
-        _ => findings.extend(in_progress),
+        group(activities.filter(|(activity, ..)| lagging.is_none() || !matches!(activity, Activity::Queued { .. })));
+    match last_run.filter(|(last, _)| in_progress.is_empty() && why_chain::waiting_run(job, last.id).is_none()) {
+        Some(last) => findings.extend(outcome(job, WhichRun::Last, last)),
+        None => findings.extend(in_progress),
     }
+    let ask = |job: &Name| (Fact::BackfillWaitsFor { job: job.clone() }, Some(NextStep::AskWhy { job: job.clone() }));
+    findings.extend(lagging.map(ask));
+    findings.extend(why_chain::waiting_runs(job));
     let consumed = snapshot.records.iter().map(|(record, _)| record.fire).max();
     if let Some(until) = consumed.filter(|fire| *fire > now + TRUSTED_LEAD) {
         findings.push((Fact::ClockWasAhead { until }, Some(NextStep::RecreateJob)));
     }
     if is_enabled {
-        findings.extend(next_start(job, now));
+        findings.extend(why_chain::outside_calendar(graph, &job.name, now));
+        findings.extend(why_chain::next_cycle(job, graph, now));
+        findings.extend(next_fire(job, now));
     }
     findings
+}
+
+/// Reads the time of a question, in the job's zone. A bare date means the first fire of that day, if it has had one.
+pub fn time_meant(graph: &Graph, job: &Name, text: &str, now: WallTime) -> Result<WallTime, Refusal> {
+    let (zone, table) = (graph.zone(job), graph.timetable(job, Days::OfCalendars));
+    let time = parse_instant(text, &zone).map_err(|problem| Refusal::InvalidTime { problem })?;
+    Ok(parse_date(text).and_then(|date| table.between(time, zone.end_of(date).min(now)).next()).unwrap_or(time))
 }
 
 /// A time that a user has asked about, and what was due then.
@@ -70,20 +99,31 @@ pub struct Question<'a> {
     /// The fire that the user means or, if none was due then, the last one before.
     pub fire: Option<WallTime>,
     is_on_a_fire: bool,
+    /// The job had no schedule of its own, so `fire` is a time of its chain.
+    pub is_of_chain: bool,
+    /// This is the next time of the chain.
+    next_of_chain: Option<WallTime>,
 }
 
 impl<'a> Question<'a> {
     /// `revisions` has to be sorted with the oldest revision first.
-    pub fn new(time: WallTime, revisions: &'a [Revision], now: WallTime) -> Result<Self, Refusal> {
+    pub fn new(time: WallTime, revisions: &'a [Revision], chain: &Timetable, now: WallTime) -> Result<Self, Refusal> {
         if time > now {
             return Err(Refusal::TimeInFuture { at: time });
         }
         let revision = revisions.iter().rfind(|revision| revision.at < time);
         // People give times to the minute, so a whole minute stands for the first fire within it.
         let within_minute = |fire: &WallTime| *fire < time + MINUTE && time.floor(MINUTE) == time;
-        let meant = revision.and_then(|revision| revision.spec.next_fire(time - 1)).filter(within_minute);
-        let fire = meant.or_else(|| revision.and_then(|revision| revision.spec.last_fire(revision.at, time)));
-        Ok(Self { time, revisions, revision, fire, is_on_a_fire: meant.is_some() || fire == Some(time) })
+        let spec = revision.map(|revision| &revision.spec);
+        let is_of_chain = !chain.is_empty() && spec.is_none_or(|spec| spec.schedule.is_none() && spec.after.is_some());
+        let (next, last) = match revision {
+            _ if is_of_chain => (chain.next(time - 1), chain.previous(time)),
+            Some(Revision { spec, at, .. }) => (spec.next_fire(time - 1), spec.last_fire(*at, time)),
+            None => (revisions.first().and_then(|first| first.spec.next_fire(time - 1)), None),
+        };
+        let meant = next.filter(|next| *next == time || within_minute(next));
+        let (is_on_a_fire, next_of_chain) = (meant.is_some(), next.filter(|_| is_of_chain));
+        Ok(Self { time, revisions, revision, fire: meant.or(last), is_on_a_fire, is_of_chain, next_of_chain })
     }
 
     /// Returns the time at which it matters whether the job was disabled.
@@ -96,24 +136,34 @@ impl<'a> Question<'a> {
         &self,
         job: &Job,
         fleet: &Fleet,
-        run: Option<&PastRun>,
+        graph: &Graph,
+        run: Option<Outcome<'_>>,
         disabled_since: Option<WallTime>,
     ) -> Vec<Finding> {
         let (at, backfill) = (self.time, |fire| NextStep::Backfill { job: job.name.clone(), fire });
-        let Some(Revision { number, spec, .. }) = self.revision else {
+        // A backfill can give a job runs for times before it existed.
+        let revision = self.revision.or(self.revisions.first().filter(|_| run.is_some() && self.is_on_a_fire));
+        let Some(Revision { number, spec, .. }) = revision else {
             return vec![(
                 Fact::DidNotExist { at, created_at: self.revisions.first().map(|first| first.at) },
                 Some(backfill(at)),
             )];
         };
-        let mut findings = Vec::new();
-        if spec.schedule.is_none() {
+        let mut findings = Vec::from_iter(why_chain::outside_calendar(graph, &job.name, at));
+        if spec.schedule.is_none() && !self.is_of_chain {
             findings.push((Fact::HadNoSchedule { at, had_upstream: spec.after.is_some() }, None));
         } else if !self.is_on_a_fire {
-            findings.push((Fact::NoFireWasDue { revision: *number, at, next: spec.next_fire(at) }, None));
+            findings.push((
+                Fact::NoFireWasDue { revision: *number, at, next: self.next_of_chain.or(spec.next_fire(at)) },
+                None,
+            ));
         }
         let ask_about_now = Some(NextStep::AskWhy { job: job.name.clone() });
         match (run, disabled_since) {
+            (Some((run, _)), _) if let Some(waiting) = why_chain::waiting_run(job, run.id) => findings.push(waiting),
+            (None, _) if let Some(fire) = self.fire.filter(|_| self.is_of_chain) => {
+                findings.push(why_chain::no_run(graph, &job.name, fire));
+            }
             (Some(run), _) => {
                 findings.extend(outcome(
                     job,
@@ -213,29 +263,30 @@ fn group(shards: impl Iterator<Item = ShardFinding>) -> Vec<Finding> {
     listed.chain((unlisted > 0).then_some((Fact::MoreShards { count: unlisted }, None))).collect()
 }
 
-fn outcome(job: &Job, which: WhichRun, past: &PastRun) -> Vec<Finding> {
+fn outcome(job: &Job, which: WhichRun, (past, repairer): Outcome<'_>) -> Vec<Finding> {
     let run = past.id;
     let shards = past.shards.iter().filter(|shard| shard.state != State::Succeeded).map(|shard| {
         let after_reading_logs = matches!(shard.state, State::Failed | State::TimedOut);
-        let step = shard.state.is_final().then(|| NextStep::Rerun { job: job.name.clone(), run, after_reading_logs });
+        let step = match shard.cause.as_ref().map(|cause| &cause.reason) {
+            _ if repairer.is_some() || !shard.state.is_final() => None,
+            Some(Reason::UpstreamUnsuccessful { job, at, .. }) => {
+                Some(NextStep::AskWhyAt { job: job.clone(), at: *at })
+            }
+            Some(Reason::ExecutorLeft { executor }) => Some(NextStep::StartOrDrain { executor: executor.clone() }),
+            _ => Some(NextStep::Rerun { job: job.name.clone(), run, after_reading_logs }),
+        };
         (Activity::InState { state: shard.state, cause: shard.cause.clone() }, 0, step)
     });
     let whole = (Fact::Run { which, run, state: past.state(), started_at: past.started_at }, None);
-    [whole].into_iter().chain(group(shards)).collect()
+    [whole].into_iter().chain(group(shards)).chain(repairer.map(|by| (Fact::Repaired { by }, None))).collect()
 }
 
-fn next_start(job: &Job, now: WallTime) -> impl Iterator<Item = Finding> {
+fn next_fire(job: &Job, now: WallTime) -> Option<Finding> {
     let spec = &job.spec;
-    let upstream = spec.after.as_ref().map(|after| {
-        let jobs: Vec<Name> =
-            after.jobs.iter().filter(|name| !job.control.upstream.contains_key(*name)).cloned().collect();
-        let step = jobs.first().map(|upstream| NextStep::AskWhy { job: upstream.clone() });
-        (Fact::AwaitsUpstream { jobs, any: after.any, until: downstream::deadline(job) }, step)
-    });
-    upstream.into_iter().chain(match spec.next_fire(now) {
+    match spec.next_fire(now) {
         Some(at) if spec.is_blacked_out(at) => Some((Fact::NextFireInBlackout { at }, None)),
         Some(fire) => Some((Fact::NextFire { at: fire + job.jitter(spec, fire) }, None)),
         None if spec.schedule.is_some() => Some((Fact::NoMoreFires, Some(NextStep::ChangeSchedule))),
         None => spec.after.is_none().then(|| (Fact::OnDemand, Some(NextStep::Trigger { job: job.name.clone() }))),
-    })
+    }
 }

@@ -5,7 +5,7 @@ use daphnis_model::{
     control::Control,
     journal::AttemptFacts,
     name::Name,
-    record::{Attempt, Work},
+    record::{Attempt, Waiting, Work},
     run::{RunId, Source, State},
     time::{MINUTE, Millis, SECOND, WallTime},
 };
@@ -51,12 +51,18 @@ impl Pass<'_> {
     }
 
     fn promote(&mut self) -> Option<Work> {
-        let next = *self.out.record.waiting.first()?;
-        if self.at.claimer.is_none() && !self.host_has_left(next.first, next.source) {
+        let is_released = |runs: &Waiting| {
+            let released = self.at.job.control.trigger(runs.source).and_then(|trigger| trigger.released);
+            released.is_none_or(|released| runs.first.at <= released)
+        };
+        // Runs start in the order of their arrival, except that a backfill lets all other runs go first.
+        let waiting = self.out.record.waiting.iter().copied().enumerate().filter(|(_, runs)| is_released(runs));
+        let (index, next) = waiting.min_by_key(|(_, runs)| self.is_of_backfill(runs.source))?;
+        if self.at.claimer.is_none() && self.departed_host(next.first, next.source).is_none() {
             return None;
         }
         let origin = self.at.job.origin(next.first, next.source);
-        self.out.record.waiting.splice(..1, split(origin.spec, next, next.first.at).1);
+        self.out.record.waiting.splice(index..=index, split(origin.times(), next, next.first.at).1);
         let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
         let resume = resume.cloned().unwrap_or_default();
         Some(Work {
@@ -71,6 +77,7 @@ impl Pass<'_> {
             hook_owed: false,
             stop: None,
             checkpoint: resume.checkpoint,
+            output: resume.output,
             unable: Vec::new(),
             failed_on: None,
             attempt: None,
@@ -89,14 +96,17 @@ impl Pass<'_> {
             // Nobody can correct the placement of a deleted job, so its hook does not wait for ever.
             let control = &self.at.job.control;
             let is_forsaken = control.deleted && self.at.owned_since.is_none() && self.has_waited(control.current.from);
-            return (is_forsaken || self.host_has_left(work.run, work.source))
+            return (is_forsaken || self.departed_host(work.run, work.source).is_some())
                 .then(|| (State::Stopped, stopped.then(Consequence::HookNotRun)));
         }
-        if self.host_has_left(work.run, work.source) {
-            return Some((if unstarted { State::Missed } else { State::Lost }, Reason::ExecutorLeft.into()));
+        if let Some(executor) = self.departed_host(work.run, work.source) {
+            return Some((
+                if unstarted { State::Missed } else { State::Lost },
+                Reason::ExecutorLeft { executor }.into(),
+            ));
         }
         if unstarted && work.source == Source::Schedule {
-            let deadline = work.run.at + allowed_lateness(spec);
+            let deadline = self.late_from(work.run.at) + allowed_lateness(spec);
             if spec.is_blacked_out(work.run.at) {
                 return Some((State::Skipped, Reason::Blackout.into()));
             } else if self.at.now > deadline {
@@ -107,13 +117,15 @@ impl Pass<'_> {
         None
     }
 
-    fn host_has_left(&mut self, run: RunId, source: Source) -> bool {
-        let Some(host) = self.at.job.origin(run, source).roster.host(self.at.record_index) else { return false };
+    /// Returns the only executor that may run this shard, if it has been away for too long.
+    fn departed_host(&mut self, run: RunId, source: Source) -> Option<Name> {
+        let host = self.at.job.origin(run, source).roster.host(self.at.record_index)?;
         let Control { current, departed, .. } = &self.at.job.control;
         // A leader of version 0.1.0 drops the time of the departure, and then the wait counts from the last edit.
-        let left_at = departed.get(host).copied().unwrap_or(current.from);
+        let is_removed = current.roster.host(self.at.record_index) != Some(host);
+        let left_at = departed.get(host).copied().or(is_removed.then_some(current.from));
         let owned_by_host = self.at.claimer.map_or(self.at.owned_since.is_some(), |claimer| claimer.name == *host);
-        !owned_by_host && current.roster.host(self.at.record_index) != Some(host) && self.has_waited(left_at)
+        (!owned_by_host && self.has_waited(left_at?)).then(|| host.clone())
     }
 
     /// Returns whether an executor has been missing for long enough to give up on it.

@@ -65,6 +65,9 @@ impl Pass<'_> {
             message: cause.clone(),
             ..facts
         };
+        if let Some(output) = ending.filter(|_| state == State::Succeeded).and_then(|ending| ending.output.clone()) {
+            work.output = Some(output);
+        }
         work.hook_owed &= !matches!(verdict, Some(Verdict::Stopped(_)));
         let vanished = verdict.is_none();
         work.failovers += u32::from(vanished);

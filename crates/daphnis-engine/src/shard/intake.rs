@@ -10,6 +10,7 @@ use daphnis_model::{
 };
 
 use crate::{
+    Times,
     backlog::split,
     shard::{Pass, stops::covers},
 };
@@ -60,11 +61,19 @@ impl Pass<'_> {
         if fires.first.at == fires.last && spec.is_blacked_out(fires.last) {
             return self.close(fires, State::Skipped, Reason::Blackout);
         }
-        let record = &mut self.out.record;
-        let overlaps = owned && (record.work.is_some() || record.waiting.iter().any(|waiting| !waiting.latest_only));
+        if owned && self.is_delayed(spec, fires.first.at) {
+            return self.enqueue(spec, fires);
+        }
+        let record = &self.out.record;
+        let waiting = record.waiting.iter().filter(|waiting| !waiting.latest_only).map(|waiting| waiting.source);
+        let ahead = record.work.iter().map(|work| work.source).chain(waiting);
+        let ahead = ahead.filter(|source| owned && !self.is_of_backfill(*source)).min();
+        // Only a scheduled run counts as overlap. Behind any other run, the newest fire waits for its turn.
+        let (overlaps, is_busy, record) = (ahead == Some(Source::Schedule), ahead.is_some(), &mut self.out.record);
         match (spec.overlap(), spec.catch_up()) {
             (Overlap::Skip, _) if overlaps => self.close(fires, State::Skipped, Reason::ShardBusy),
-            (Overlap::Replace, _) if overlaps => {
+            (Overlap::Skip, _) if is_busy => self.keep_latest(spec, fires, State::Skipped, Reason::ShardBusy),
+            (Overlap::Replace, _) if is_busy => {
                 if let Some(work) = record.work.as_mut().filter(|work| work.source == Source::Schedule) {
                     work.stop.get_or_insert(StopCause::Replaced);
                 }
@@ -87,7 +96,7 @@ impl Pass<'_> {
         // The latest fire that may run is the one to keep, if it is not far back.
         let backwards = std::iter::successors(Some(fires.last), |fire| spec.last_fire(fires.first.at - 1, *fire - 1));
         if let Some(allowed) = backwards.take(LOOK_BACK).find(|fire| !spec.is_blacked_out(*fire))
-            && let (Some(rest), Some(blacked_out)) = split(spec, fires, allowed)
+            && let (Some(rest), Some(blacked_out)) = split(Times::Fires(spec), fires, allowed)
         {
             self.close(blacked_out, State::Skipped, Reason::Blackout);
             fires = rest;
@@ -126,18 +135,26 @@ impl Pass<'_> {
     }
 
     pub(super) fn expire_waiting(&mut self) {
+        if self.is_behind_backfill() {
+            return;
+        }
         for waiting in std::mem::take(&mut self.out.record.waiting) {
             if waiting.source != Source::Schedule {
                 self.out.record.waiting.push(waiting);
                 continue;
             }
             let spec = self.at.job.origin(waiting.first, Source::Schedule).spec;
-            let (late, rest) = split(spec, waiting, self.at.now - allowed_lateness(spec) - 1);
+            let late_through = self.at.now - allowed_lateness(spec) - 1;
+            let (late, rest) = if self.late_from(waiting.first.at) > late_through {
+                (None, Some(waiting))
+            } else {
+                split(Times::Fires(spec), waiting, late_through)
+            };
             if let Some(late) = late {
                 self.close(late, State::Missed, self.too_late(spec));
             }
             if let Some(rest) = rest {
-                self.wake_at(rest.first.at + allowed_lateness(spec) + 1);
+                self.wake_at(self.late_from(rest.first.at) + allowed_lateness(spec) + 1);
                 self.out.record.waiting.push(rest);
             }
         }

@@ -2,6 +2,7 @@
 //! should be stored.
 
 mod attempts;
+mod delay;
 mod endings;
 mod intake;
 mod report;
@@ -9,10 +10,12 @@ mod stops;
 
 pub use daphnis_model::record::{Ending, Verdict};
 use daphnis_model::{
-    Blob, encode,
+    Blob,
+    chain::{Receipt, ReceiptData},
+    encode,
     fleet::MemberId,
     job::JobSpec,
-    journal::{Event, Receipt},
+    journal::Event,
     layout::NodeKey,
     name::Name,
     record::{Record, Work},
@@ -79,7 +82,7 @@ pub struct Progress {
 pub struct Step {
     pub record: Record,
     pub events: Vec<Event>,
-    pub receipts: Vec<Receipt>,
+    pub receipts: Vec<(Receipt, ReceiptData)>,
     /// The record holds a new attempt, which may start once the record is stored.
     pub claimed: Option<SlotKind>,
     pub waits_for: Option<SlotKind>,
@@ -124,6 +127,7 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     pass.stop_waiting();
     pass.expire_waiting();
     pass.advance(record.work.as_ref().is_some_and(|work| work.stop.is_some()));
+    pass.end_delay();
     check_invariants(record, &pass.out, situation);
     pass.out
 }
@@ -158,7 +162,9 @@ impl Step {
         }
         ops.push(Op::put(NodeKey::Record(uid, record_index), encode(&self.record), version));
         ops.extend(
-            self.receipts.drain(..).map(|receipt| Op::Create(NodeKey::Receipt(receipt), Vec::new(), Life::Lasting)),
+            self.receipts
+                .drain(..)
+                .map(|(receipt, data)| Op::Create(NodeKey::Receipt(receipt), encode(&data), Life::Lasting)),
         );
         Txn { ops, events: std::mem::take(&mut self.events) }
     }

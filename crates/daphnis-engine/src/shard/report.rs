@@ -2,8 +2,9 @@
 
 use daphnis_model::{
     cause::{Cause, Reason},
+    chain::{Receipt, ReceiptData, ShardResult},
     job::JobSpec,
-    journal::{AttemptFacts, Receipt, Stretch, Transition, What},
+    journal::{AttemptFacts, Stretch, Transition, What},
     record::{Waiting, Work},
     run::{RunId, Source, State},
 };
@@ -39,23 +40,35 @@ impl<'a> Pass<'a> {
     pub(super) fn report(&mut self, work: &Work, state: State, cause: Option<Cause>, attempt: Option<AttemptFacts>) {
         let stage = self.spec(work).task(work.stage).stage_name().cloned();
         let checkpoint = work.checkpoint.clone().filter(|_| state.is_final() && state != State::Succeeded);
-        self.emit(work.run, work.source, state, |base| Transition { cause, stage, checkpoint, attempt, ..base });
+        let output = work.output.clone().filter(|_| state.is_final());
+        if state.is_final() {
+            self.note_delay(work);
+        }
+        self.emit(work.run, work.source, state, |base| Transition {
+            cause,
+            stage,
+            checkpoint,
+            output,
+            attempt,
+            ..base
+        });
     }
 
     /// Gives an outcome to runs that never started.
     pub(super) fn close(&mut self, runs: Waiting, state: State, reason: Reason) {
         let origin = self.at.job.origin(runs.first, runs.source);
-        let count = if runs.first.at == runs.last { 1 } else { origin.spec.count_fires(runs.first.at, runs.last) };
+        let count = if runs.first.at == runs.last { 1 } else { origin.times().count(runs.first.at, runs.last) };
         let (stretch, events) =
             if count > LISTED_RUNS { (Some(Stretch { last: runs.last, count }), 1) } else { (None, count) };
         // A rerun that never starts leaves the shard where it was, for the next rerun.
         let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
-        for at in std::iter::successors(Some(runs.first.at), |at| origin.spec.next_fire(*at)).take(events as usize) {
+        for at in std::iter::successors(Some(runs.first.at), |at| origin.times().next(*at)).take(events as usize) {
             self.emit(runs.first.at(at), runs.source, state, |base| Transition {
                 cause: Some(reason.clone().into()),
                 stretch,
                 stage: resume.and_then(|resume| origin.spec.task(resume.stage).stage_name().cloned()),
                 checkpoint: resume.and_then(|resume| resume.checkpoint.clone()),
+                output: resume.and_then(|resume| resume.output.clone()),
                 ..base
             });
         }
@@ -74,11 +87,23 @@ impl<'a> Pass<'a> {
             stretch: None,
             stage: None,
             checkpoint: None,
+            output: None,
             attempt: None,
         });
-        if state.is_final() && job.control.has_dependants && origin.trigger.is_none_or(|trigger| !trigger.partial) {
+        if state.is_final() && job.control.has_dependants && origin.trigger.is_none_or(|trigger| !trigger.no_downstream)
+        {
             let participants = transition.run.participants.unwrap_or(transition.run.shards);
-            self.out.receipts.push(Receipt { job: job.control.uid, run, source, participants, record_index, state });
+            let receipt = Receipt { job: job.control.uid, run, source, participants, record_index, state };
+            let (param, shard_param) = (origin.param(), origin.shard_param(record_index));
+            let result = || ShardResult::new(transition.shard, param, shard_param, transition.output.as_deref());
+            let data = ReceiptData {
+                initiator: origin.initiator(),
+                shards: transition.run.shards,
+                last: transition.stretch.map(|stretch| stretch.last),
+                result: (state == State::Succeeded).then(result),
+                carried: origin.trigger.and_then(|trigger| trigger.carried.get(&run.at)).copied(),
+            };
+            self.out.receipts.push((receipt, data));
         }
         self.out.events.push(job.event(self.at.now, What::Shard(Box::new(transition))));
     }

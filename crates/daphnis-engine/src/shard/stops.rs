@@ -74,8 +74,8 @@ impl Pass<'_> {
                     self.out.record.waiting.push(waiting);
                     continue;
                 };
-                let (before, rest) = split(origin.spec, waiting, first - 1);
-                let (stopped, after) = rest.map_or((None, None), |rest| split(origin.spec, rest, last));
+                let (before, rest) = split(origin.times(), waiting, first - 1);
+                let (stopped, after) = rest.map_or((None, None), |rest| split(origin.times(), rest, last));
                 if let Some(stopped) = stopped {
                     self.close(stopped, State::Stopped, Reason::StoppedBeforeStart);
                 }

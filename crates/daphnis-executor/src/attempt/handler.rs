@@ -2,10 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use daphnis_engine::{
-    executor::{Input, Launch},
-    shard::Verdict,
-};
+use daphnis_engine::{executor::Input, shard::Verdict};
 use daphnis_model::{
     Blob,
     alert::AlertEvent,
@@ -22,12 +19,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use super::{Attempt, output::ShardOutput};
 use crate::{
-    attempt::{Services, alarm::Alarms, ladder::Moment},
+    attempt::{alarm::Alarms, ladder::Moment},
     clock,
     log::Log,
     recovery::{Entry, Recorder},
-    setting::Setting,
     worker::{Context, Done, Hired, Listener, Recipe, ToWorker, Workers},
 };
 
@@ -45,6 +42,7 @@ struct Shared {
     attempt: AttemptId,
     log: Arc<Log>,
     alarms: Alarms,
+    output: ShardOutput,
     inputs: mpsc::UnboundedSender<Input>,
     recorder: Recorder,
     /// The attempt holds this permit if it has its own worker only because an earlier attempt died with a shared
@@ -61,7 +59,8 @@ struct State {
 }
 
 impl Calls {
-    pub fn new(services: &Services, launch: &Launch, handler: &Handler, setting: &Setting, log: &Arc<Log>) -> Self {
+    pub(super) fn new(attempt: &Attempt<'_>, handler: &Handler) -> Self {
+        let Attempt { services, launch, setting, log, .. } = attempt;
         let context = Context {
             namespace: services.namespace.clone(),
             job: launch.job.clone(),
@@ -73,6 +72,9 @@ impl Calls {
             shard_param: launch.shard_param.clone(),
             param: launch.param.clone(),
             scheduled_at: to_the_second(launch.run.at),
+            scheduled_date: super::scheduled_date(launch),
+            previous_scheduled_at: super::previous_scheduled_at(launch),
+            upstream: attempt.upstream_path(),
             attempt: launch.attempt,
             fence: launch.id.fence,
             checkpoint: launch.checkpoint.clone(),
@@ -92,6 +94,7 @@ impl Calls {
             attempt: launch.id,
             log: log.clone(),
             alarms: Alarms::new(services, launch),
+            output: attempt.output.clone(),
             inputs: services.inputs.clone(),
             state: Mutex::new(State { context, worker: None, has_lost_worker: false }),
         }))
@@ -128,6 +131,10 @@ impl Listener for Shared {
             AlertEvent::Raised,
             self.log.masked(detail).chars().take(super::MESSAGE_CHARS).collect::<String>().into(),
         );
+    }
+
+    fn on_output(&self, text: String) {
+        self.output.set(text.into_bytes());
     }
 
     fn on_checkpoint(&self, data: Blob) {

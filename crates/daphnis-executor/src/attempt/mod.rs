@@ -6,7 +6,9 @@ mod elasticjob;
 mod handler;
 mod http;
 mod ladder;
+mod output;
 mod saturn;
+pub mod upstream;
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -17,19 +19,22 @@ use daphnis_engine::{
 };
 use daphnis_model::{
     alert::AlertEvent,
+    chain::Inputs,
     explanation::AlertDetail,
-    job::{Action, Command, Convention, Hooks},
+    job::{Action, Command, Convention, Hooks, UpstreamIn},
     name::Name,
     run::StopCause,
     time::{Span, to_the_second},
 };
 use daphnis_process::{Body, Keepers, Outcome, Spawn, Terms};
 use ladder::{CHECKPOINT_POLL, Hook, Ladder, Moment, Target, next_halt};
+use output::ShardOutput;
 use saturn::ResultFile;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, sleep_until},
 };
+use upstream::UpstreamFile;
 
 use crate::{
     clock, echo::Echo, health::Health, journal::Journal, log::Log, recovery::Recorder, scratch, scratch::Scratch,
@@ -51,6 +56,7 @@ pub struct Services {
     pub workers: Workers,
     pub spool: Spool,
     pub journal: Journal,
+    pub upstream: upstream::Upstream,
     pub echo: Option<Echo>,
     pub inputs: mpsc::UnboundedSender<Input>,
 }
@@ -62,6 +68,10 @@ struct Attempt<'a> {
     /// The attempt has a checkpoint file only if a command may use it.
     checkpoint: Option<Checkpoint>,
     handler: Option<handler::Calls>,
+    /// An `http` job gets the list itself, and commands and handlers get a file.
+    upstream: Option<upstream::List>,
+    upstream_file: Option<UpstreamFile>,
+    output: ShardOutput,
     log: Arc<Log>,
     halts: watch::Receiver<Option<Halt>>,
 }
@@ -80,14 +90,28 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
     });
     let secrets = prepared.as_ref().ok().and_then(|(setting, _)| setting.secrets.clone());
     let log = Arc::new(Log::new(services.spool.clone(), services.echo.as_ref(), &launch, secrets));
-    let mut shared_worker_died = false;
+    let (mut shared_worker_died, mut output) = (false, None);
     let outcome = match prepared {
         Ok((setting, checkpoint)) => {
-            let handler =
-                task.handler().map(|handler| handler::Calls::new(&services, &launch, handler, &setting, &log));
-            let mut attempt =
-                Attempt { services: &services, launch: &launch, setting, checkpoint, handler, log: log.clone(), halts };
-            let outcome = attempt.run().await;
+            let mut attempt = Attempt {
+                services: &services,
+                launch: &launch,
+                setting,
+                checkpoint,
+                handler: None,
+                upstream: None,
+                upstream_file: None,
+                output: ShardOutput::default(),
+                log: log.clone(),
+                halts,
+            };
+            let mut outcome = attempt.run().await;
+            if outcome.verdict == Verdict::Succeeded {
+                match attempt.output.take(attempt.checkpoint.as_ref().map(Checkpoint::folder)) {
+                    Ok(written) => output = written,
+                    Err(reason) => outcome = Outcome { exit_code: outcome.exit_code, ..Outcome::failure(reason) },
+                }
+            }
             attempt.store_checkpoint(outcome.verdict == Verdict::Succeeded).await;
             if let Some(handler) = attempt.handler {
                 // A force-stop, a shutdown or an outage is no reason to give each shard a worker the next time.
@@ -117,16 +141,40 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
         Verdict::Failed => services.health.check_soon(),
         _ => {}
     }
-    let ending = Ending { at, verdict, exit_code, message, log_bytes, shared_worker_died };
+    let ending = Ending { at, verdict, exit_code, message, log_bytes, shared_worker_died, output };
     _ = services.inputs.send(Input::Ended(launch.id, ending));
 }
 
 impl Attempt<'_> {
+    /// Gets the upstream results ready. A halt ends the wait for the store.
+    async fn fetch_upstream(&mut self, inputs: &Inputs) -> Result<(), Outcome> {
+        let list = tokio::select! {
+            biased;
+            list = self.services.upstream.list(inputs.upstream.as_ref()) => list,
+            _ = next_halt(&mut self.halts) => Ok(None),
+        };
+        self.upstream = list.clone().ok().flatten();
+        if self.checkpoint.is_some() || self.launch.spec.task(self.launch.stage).handler().is_some() {
+            let file =
+                UpstreamFile::create(&self.services.scratch, self.setting.account.as_ref(), self.upstream.as_ref());
+            self.upstream_file = Some(file.await.map_err(|error| Outcome::not_started(format!("{error:#}")))?);
+        }
+        list.map(drop).map_err(Outcome::failure)
+    }
+
     async fn run(&mut self) -> Outcome {
         let task = self.launch.spec.task(self.launch.stage);
+        let declines_upstream = task.http().is_some_and(|http| http.upstream == Some(UpstreamIn::None));
+        let fetched = match self.launch.inputs.as_ref().filter(|_| !declines_upstream) {
+            Some(inputs) => Box::pin(self.fetch_upstream(inputs)).await,
+            None => Ok(()),
+        };
+        self.handler = task.handler().map(|handler| handler::Calls::new(self, handler));
         let early_halt = self.launch.stopped.map(Halt::Ladder).or(*self.halts.borrow_and_update());
         if let Some(halt) = early_halt {
             return Box::pin(self.ladder().stop(None, halt)).await;
+        } else if let Err(outcome) = fetched {
+            return outcome;
         }
         let mut result_file = None;
         let body = match (task.actions().next(), &self.handler) {
@@ -146,7 +194,10 @@ impl Attempt<'_> {
                 if task.job.convention == Some(Convention::ElasticJob) {
                     self.setting.headers.push(elasticjob::header(self.services, self.launch));
                 }
-                http::start(request, &self.setting, &facts(self.services, self.launch), self.log.clone())
+                match http::start(request, self) {
+                    Ok(body) => body,
+                    Err(reason) => return Outcome::failure(reason),
+                }
             }
             (_, Some(handler)) => handler.run(),
             _ => return Outcome::failure("there is nothing to run"),
@@ -207,11 +258,20 @@ impl Attempt<'_> {
         let mut spawn = self.setting.spawn(command);
         spawn.env.extend(facts(self.services, self.launch).map(|(name, value)| (format!("DAPHNIS_{name}"), value)));
         if let Some(checkpoint) = &self.checkpoint {
-            let file = checkpoint.path();
-            let paths = [("DAPHNIS_CHECKPOINT", &*file), (scratch::VARIABLE, checkpoint.folder())];
+            let (file, output) = (checkpoint.path(), output::file_in(checkpoint.folder()));
+            let paths = [
+                ("DAPHNIS_CHECKPOINT", &*file),
+                ("DAPHNIS_OUTPUT", &*output),
+                (scratch::VARIABLE, checkpoint.folder()),
+            ];
             spawn.env.extend(paths.map(|(name, path)| (name.into(), path.display().to_string())));
         }
+        spawn.env.extend(self.upstream_path().map(|path| ("DAPHNIS_UPSTREAM".into(), path)));
         spawn
+    }
+
+    fn upstream_path(&self) -> Option<String> {
+        self.upstream_file.as_ref().map(|file| file.path.display().to_string())
     }
 
     /// An empty file counts only after a success. At other times the job may be in the middle of rewriting the file.
@@ -261,8 +321,17 @@ impl Target for Attempt<'_> {
     }
 }
 
+fn scheduled_date(launch: &Launch) -> String {
+    launch.zone.date(launch.run.at).to_string()
+}
+
+fn previous_scheduled_at(launch: &Launch) -> String {
+    let of_chain = launch.inputs.as_ref().and_then(|inputs| inputs.previous);
+    of_chain.or_else(|| launch.spec.previous_fire(launch.run.at)).map(to_the_second).unwrap_or_default()
+}
+
 /// Returns the facts that an attempt is told. Each name is the part of the variable's name after `DAPHNIS_`.
-fn facts(services: &Services, launch: &Launch) -> [(&'static str, String); 12] {
+fn facts(services: &Services, launch: &Launch) -> [(&'static str, String); 14] {
     [
         ("NAMESPACE", services.namespace.to_string()),
         ("JOB", launch.job.to_string()),
@@ -274,6 +343,8 @@ fn facts(services: &Services, launch: &Launch) -> [(&'static str, String); 12] {
         ("SHARD_PARAM", launch.shard_param.clone()),
         ("PARAM", launch.param.clone()),
         ("SCHEDULED_AT", to_the_second(launch.run.at)),
+        ("SCHEDULED_DATE", scheduled_date(launch)),
+        ("PREVIOUS_SCHEDULED_AT", previous_scheduled_at(launch)),
         ("ATTEMPT", launch.attempt.to_string()),
         ("FENCE", launch.id.fence.to_string()),
     ]

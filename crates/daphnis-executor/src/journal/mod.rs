@@ -263,5 +263,6 @@ impl State {
 fn next_fire(event: &Event, job: Option<&Job>) -> Option<WallTime> {
     let What::Shard(transition) = &event.what else { return None };
     let last = transition.stretch.map_or(transition.run.id.at, |stretch| stretch.last);
-    job?.definition(transition.run.revision)?.next_fire(last)
+    let listed = job?.control.trigger(transition.run.source).and_then(|trigger| trigger.times.as_ref());
+    listed.map_or_else(|| job?.definition(transition.run.revision)?.next_fire(last), |times| times.next(last))
 }

@@ -46,6 +46,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 pub trait Listener: Send + Sync {
     fn log(&self) -> &Arc<Log>;
     fn on_checkpoint(&self, data: Blob);
+    fn on_output(&self, text: String);
     fn on_alarm(&self, detail: &str);
 }
 
@@ -460,6 +461,7 @@ impl Worker {
                 }
                 listener.on_checkpoint(data);
             }
+            FromWorker::Output { id, text } if let Some(listener) = listener(id) => listener.on_output(text),
             FromWorker::Alarm { id, level, title, message } => {
                 let [level, title, message] = [level, title, message].map(Option::unwrap_or_default);
                 let alarm = format!("alarm ({level}): {title}: {message}");

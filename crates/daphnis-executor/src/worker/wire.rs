@@ -34,6 +34,9 @@ pub struct Context {
     pub shard_param: String,
     pub param: String,
     pub scheduled_at: String,
+    pub scheduled_date: String,
+    pub previous_scheduled_at: String,
+    pub upstream: Option<String>,
     pub attempt: u32,
     pub fence: u64,
     pub checkpoint: Option<Blob>,
@@ -58,6 +61,10 @@ pub enum FromWorker {
     Checkpoint {
         id: u64,
         data: Blob,
+    },
+    Output {
+        id: u64,
+        text: String,
     },
     Alarm {
         id: Option<u64>,

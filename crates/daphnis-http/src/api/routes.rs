@@ -12,9 +12,9 @@ use axum::{
 use daphnis_model::{
     access::{AuditQuery, NamespaceRow, NewToken, Role::*, TokenQuery, TokenRequest, TokenRow},
     api::{
-        Accepted, AlertQuery, Apply, AttemptQuery, Backfill, BackfillRequest, Change, DeclareDeadRequest, DeclaredDead,
-        DeleteQuery, JobQuery, LogQuery, RerunRequest, RestoreRequest, RollbackRequest, RunQuery, StatusQuery,
-        StopProgress, StopRequest, TriggerRequest, WhyQuery,
+        Accepted, AlertQuery, Apply, AttemptQuery, Backfill, BackfillId, BackfillRequest, Change, DeclareDeadRequest,
+        DeclaredDead, DeleteQuery, JobQuery, LogQuery, RerunRequest, RestoreRequest, RollbackRequest, RunQuery,
+        StatusQuery, StopProgress, StopRequest, TriggerRequest, WhyQuery,
     },
     limits::JOB_FILE_BYTES,
     logs::AttemptId,
@@ -48,7 +48,7 @@ macro_rules! routes {
 }
 
 pub fn all() -> ApiRouter<Service> {
-    let apply = post_with(apply, about("apply", Editor, "Create and change jobs and channels"));
+    let apply = post_with(apply, about("apply", Editor, "Create and change jobs, channels and calendars"));
     let apply = apply.layer(DefaultBodyLimit::max(2 * JOB_FILE_BYTES));
     of_cluster().merge(of_namespace()).merge(of_job()).api_route(&format!("{NAMESPACE}/apply"), apply)
 }
@@ -90,7 +90,7 @@ fn of_cluster() -> ApiRouter<Service> {
 fn of_namespace() -> ApiRouter<Service> {
     routes! {
         NAMESPACE;
-        get_with "/export" "export" Viewer "Get all jobs and channels as a job file" =>
+        get_with "/export" "export" Viewer "Get all jobs, channels and calendars as a job file" =>
             async |In(ns): In| json(ns.export().await);
         post_with "/restore" "restore" Admin "Put back the jobs that ZooKeeper has lost" =>
             async |In(ns): In, Optional(request): Optional<RestoreRequest>| {
@@ -114,6 +114,10 @@ fn of_namespace() -> ApiRouter<Service> {
             async |In(ns): In, Named(name)| json::<()>(ns.execute(Operation::TestChannel(name)).await);
         delete_with "/channels/{name}" "deleteChannel" Editor "Delete a channel that no job uses" =>
             async |In(ns): In, Named(name)| json::<Change>(ns.execute(Operation::DeleteChannel(name)).await);
+        get_with "/calendars" "listCalendars" Viewer "List calendars" =>
+            async |In(ns): In| json(ns.calendars().await);
+        delete_with "/calendars/{name}" "deleteCalendar" Editor "Delete a calendar that no job uses" =>
+            async |In(ns): In, Named(name)| json::<Change>(ns.execute(Operation::DeleteCalendar(name)).await);
         get_with "/executors" "listExecutors" Viewer "List executors" =>
             async |In(ns): In| json(ns.executors().await);
         post_with "/executors/{name}/drain" "drain" Operator "Take an executor out of service" =>
@@ -159,9 +163,9 @@ fn of_job() -> ApiRouter<Service> {
                 json::<Vec<Change>>(ns.execute(Operation::Rollback { job, request }).await)
             };
         get_with "/status" "getStatus" Viewer "Get a job, and each shard of one of its runs" =>
-            async |In(ns): In, Named(job), Query(query): Query<StatusQuery>| json(ns.status(&job, query.run).await);
+            async |In(ns): In, Named(job), Query(query): Query<StatusQuery>| json(ns.status(&job, &query).await);
         get_with "/why" "why" Viewer "Explain why a job is not running, or did not run" =>
-            async |In(ns): In, Named(job), Query(query): Query<WhyQuery>| json(ns.why(&job, query.at.as_deref()).await);
+            async |In(ns): In, Named(job), Query(query): Query<WhyQuery>| json(ns.why(&job, &query).await);
         post_with "/trigger" "trigger" Operator "Run a job now" => trigger;
         post_with "/force-stop" "forceStop" Operator "End a job's runs" =>
             async |In(ns): In, Named(job), Optional(request): Optional<StopRequest>| {
@@ -177,6 +181,8 @@ fn of_job() -> ApiRouter<Service> {
             async |In(ns): In, Named(job), Json(request): Json<BackfillRequest>| {
                 json::<Backfill>(ns.execute(Operation::Backfill { job, request }).await)
             };
+        get_with "/backfills/{id}" "getBackfill" Viewer "Get the progress of a backfill" =>
+            async |In(ns): In, Named(job), Id(id): Id<BackfillId>| json(ns.backfill_progress(&job, &id).await);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Command, EnvValue, Handler, Http, Isolation, JobSpec, Shards};
+use super::{Command, EnvValue, Handler, Http, Isolation, JobSpec, Shards, UpstreamIn};
 use crate::{
     encode,
     limits::{JOB_BYTES, PARAM_BYTES, STAGES_PER_JOB},
@@ -182,6 +182,8 @@ impl Faults {
         if http::Method::from_bytes(http.method().as_bytes()).is_err() {
             self.add(field, format!("`{}` is not a method; use one such as GET or POST", http.method()));
         }
+        let has_two_bodies = http.body.is_some() && http.upstream == Some(UpstreamIn::Body);
+        self.when(has_two_bodies, field, "`upstream: body` fills the body; remove `body`, or `upstream`");
         for (name, value) in &http.headers {
             let bad_value = matches!(value, EnvValue::Text(text) if http::HeaderValue::try_from(text).is_err());
             if http::HeaderName::try_from(name).is_err() || bad_value {

@@ -5,12 +5,26 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::JobSpec;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct FieldChange {
     /// Like `retry.times`.
     pub field: String,
     pub old: Option<Value>,
     pub new: Option<Value>,
+}
+
+/// Returns what differs between two revisions. Their copies of the calendar differ under the name `calendar`.
+pub fn diff_jobs(old: &JobSpec, new: &JobSpec) -> Vec<FieldChange> {
+    let mut changes = diff(&old.as_written(), &new.as_written());
+    if let (Some(old), Some(new)) =
+        (&old.calendar_days, new.calendar_days.as_ref().filter(|_| old.calendar == new.calendar))
+    {
+        let days = diff(old, new).into_iter();
+        changes.extend(days.map(|change| FieldChange { field: format!("calendar.{}", change.field), ..change }));
+    }
+    changes
 }
 
 pub fn diff<T: Serialize>(old: &T, new: &T) -> Vec<FieldChange> {

@@ -6,21 +6,23 @@ mod handler;
 mod task;
 pub(crate) mod values;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use check::Fault;
-pub use diff::{FieldChange, diff};
+pub use diff::{FieldChange, diff, diff_jobs};
 pub use handler::{Handler, Isolation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use task::{Action, Hooks, Http, Retry, Stage, Task};
+pub use task::{Action, Hooks, Http, Retry, Stage, Task, UpstreamIn};
 pub use values::{After, Command, EnvValue, LabelValues, Shards};
 
 use crate::{
     alert::Alerts,
+    calendar::Calendar,
     is_default,
     level::Level,
-    schedule::{Blackout, Schedule},
+    name::Name,
+    schedule::{Blackout, Schedule, search},
     time::{HOUR, MINUTE, SECOND, Span, WallTime, Zone},
 };
 
@@ -67,9 +69,17 @@ pub struct JobSpec {
     /// Left out, the job runs on demand only.
     #[serde(skip_serializing_if = "is_default")]
     pub schedule: Option<Schedule>,
-    /// The zone of `schedule` and `blackout`. Default: UTC.
+    /// The zone of the job's dates and times. Default: UTC, or with `after` and no `schedule`, the upstream job's.
     #[serde(skip_serializing_if = "is_default")]
     pub timezone: Option<Zone>,
+    /// A name under `calendars`. A day outside that calendar has no fire.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calendar: Option<Name>,
+    /// The server copies the calendar into each revision. So executors need nothing else, and an edit of the calendar
+    /// takes effect as any other edit does.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub calendar_days: Option<Arc<Calendar>>,
     /// Jobs whose success starts this one.
     #[serde(skip_serializing_if = "is_default")]
     pub after: Option<After>,
@@ -172,19 +182,45 @@ impl JobSpec {
         self.timezone.as_ref().unwrap_or(&UTC)
     }
 
+    /// Returns the definition without what the server has added to it.
+    pub fn as_written(&self) -> Self {
+        Self { calendar_days: None, ..self.clone() }
+    }
+
     /// The first fire later than `after`.
     pub fn next_fire(&self, after: WallTime) -> Option<WallTime> {
-        self.schedule.as_ref()?.next(self.zone(), after)
+        let (schedule, zone) = (self.schedule.as_ref()?, self.zone());
+        let calendars = self.calendar_days.as_deref().map(|calendar| (calendar, zone));
+        search::next_in_calendars(|after| schedule.next(zone, after), calendars.into_iter(), after)
     }
 
     /// The last fire in `(after, through]`.
     pub fn last_fire(&self, after: WallTime, through: WallTime) -> Option<WallTime> {
-        self.schedule.as_ref()?.last(self.zone(), after, through)
+        search::last(|after| self.next_fire(after), after, through)
+    }
+
+    /// The last fire earlier than `before`.
+    pub fn previous_fire(&self, before: WallTime) -> Option<WallTime> {
+        let fire = self.schedule.as_ref()?.previous(self.zone(), before)?;
+        if self.is_in_calendar(fire) { Some(fire) } else { search::previous(|after| self.next_fire(after), fire) }
     }
 
     /// The number of fires in `first..=last`.
     pub fn count_fires(&self, first: WallTime, last: WallTime) -> u64 {
-        self.schedule.as_ref().map_or(0, |schedule| schedule.count(self.zone(), first - 1, last))
+        let (Some(schedule), zone) = (&self.schedule, self.zone()) else { return 0 };
+        if self.calendar_days.is_none() {
+            return schedule.count(zone, first - 1, last);
+        }
+        let (mut count, mut after) = (0, first - 1);
+        while let Some(fire) = self.next_fire(after).filter(|fire| *fire <= last) {
+            after = zone.end_of(zone.date(fire)).min(last).max(fire);
+            count += schedule.count(zone, fire - 1, after);
+        }
+        count
+    }
+
+    pub fn is_in_calendar(&self, at: WallTime) -> bool {
+        self.calendar_days.as_ref().is_none_or(|calendar| calendar.includes(self.zone().date(at)))
     }
 
     pub fn is_blacked_out(&self, fire: WallTime) -> bool {
@@ -230,8 +266,18 @@ impl JobSpec {
     /// The newest feature that the definition spells out, and its level. An older process cannot read it at all.
     pub fn required_level(&self) -> Option<(String, Level)> {
         let events = self.alerts.events.iter().flatten().filter_map(|event| event.required_level());
-        let tolerance = self.outage_tolerance.map(|_| ("`outage_tolerance`".to_owned(), Level::OUTAGES));
-        events.chain(tolerance).max_by_key(|(_, level)| *level)
+        let fields = [
+            (self.outage_tolerance.is_some(), "outage_tolerance", Level::OUTAGES),
+            (self.calendar.is_some(), "calendar", Level::CHAINS),
+            (self.alerts.done_by.is_some(), "done_by", Level::CHAINS),
+            (
+                self.tasks().any(|task| task.http().is_some_and(|http| http.upstream.is_some())),
+                "upstream",
+                Level::CHAINS,
+            ),
+        ];
+        let fields = fields.into_iter().filter(|field| field.0).map(|(_, name, level)| (format!("`{name}`"), level));
+        events.chain(fields).max_by_key(|(_, level)| *level)
     }
 
     /// The level at which all of the job's defaults are in force too.

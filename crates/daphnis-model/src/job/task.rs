@@ -50,11 +50,26 @@ pub struct Http {
     pub headers: BTreeMap<String, EnvValue>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub body: Option<String>,
+    /// Where a job with `after` sends the results of its upstream jobs. Default: header.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub upstream: Option<UpstreamIn>,
+}
+
+words! {
+    /// The part of a request that holds the upstream results.
+    UpstreamIn {
+        /// The header `Daphnis-Upstream`, which has room for a few dozen shards.
+        Header = "header",
+        Body = "body",
+        None = "none",
+    }
 }
 
 impl Http {
     pub fn method(&self) -> String {
-        let default = if self.body.as_ref().is_some_and(|body| !body.is_empty()) { "POST" } else { "GET" };
+        let has_body =
+            self.body.as_ref().is_some_and(|body| !body.is_empty()) || self.upstream == Some(UpstreamIn::Body);
+        let default = if has_body { "POST" } else { "GET" };
         self.method.as_deref().unwrap_or(default).to_uppercase()
     }
 }
@@ -124,13 +139,16 @@ impl<'a> Task<'a> {
 
     /// A checked job has exactly one.
     pub fn actions(self) -> impl Iterator<Item = Action<'a>> {
-        let (command, http) =
-            self.stage.map_or((&self.job.command, &self.job.http), |stage| (&stage.command, &stage.http));
+        let command = self.stage.map_or(&self.job.command, |stage| &stage.command);
         command
             .iter()
             .map(Action::Command)
             .chain(self.handler().map(Action::Handler))
-            .chain(http.iter().map(Action::Http))
+            .chain(self.http().map(Action::Http))
+    }
+
+    pub fn http(self) -> Option<&'a Http> {
+        self.stage.map_or(&self.job.http, |stage| &stage.http).as_ref()
     }
 
     pub fn handler(self) -> Option<&'a Handler> {

@@ -182,6 +182,13 @@ pub struct After {
     pub within: Option<Span>,
 }
 
+impl After {
+    /// Returns whether a run needs several upstream jobs to have succeeded.
+    pub fn is_fan_in(&self) -> bool {
+        !self.any && self.jobs.iter().any(|job| Some(job) != self.jobs.first())
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct AfterMap {

@@ -9,6 +9,8 @@ use jiff::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::time::TimeOfDay;
+
 /// With both `times` and `dates`, a fire is skipped only when it is in both.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -40,12 +42,7 @@ impl FromStr for TimeRange {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let time = |text: &str| match numbers(text, ':')?[..] {
-            [24, 0] => Some(Time::midnight()),
-            [hour, minute] => Time::new(hour, minute, 0, 0).ok(),
-            [hour, minute, second] => Time::new(hour, minute, second, 0).ok(),
-            _ => None,
-        };
+        let time = |text: &str| text.parse().ok().map(|TimeOfDay(time)| time);
         match text.split_once("..").and_then(|(from, to)| time(from).zip(time(to))) {
             Some((from, to)) if from == to => Err(format!("`{text}` starts where it ends; for whole days use `dates`")),
             Some((from, to)) => Ok(Self(from, to)),
@@ -72,7 +69,7 @@ impl FromStr for DateRange {
 
     fn from_str(text: &str) -> Result<Self, String> {
         const LEAP_YEAR: i16 = 2000;
-        let date = |text: &str| match numbers(text, '-')?[..] {
+        let date = |text: &str| match numbers(text)?[..] {
             [month, day] => Date::new(LEAP_YEAR, month, day).ok().map(|_| (month, day)),
             _ => None,
         };
@@ -90,6 +87,6 @@ impl fmt::Display for DateRange {
 
 written_as_text!(DateRange, "Dates of any year, like \"12-24..01-02\". Both ends are included");
 
-fn numbers(text: &str, separator: char) -> Option<Vec<i8>> {
-    text.trim().split(separator).map(|number| number.parse().ok()).collect()
+fn numbers(text: &str) -> Option<Vec<i8>> {
+    text.trim().split('-').map(|number| number.parse().ok()).collect()
 }

@@ -6,6 +6,7 @@ use croner::Cron;
 use jiff::civil::{Date, Weekday};
 use parking_lot::Mutex;
 
+use super::search;
 use crate::time::{DAY, HOUR, Millis, SECOND, WallTime, Zone, timestamp};
 
 /// No clock change in use skips or repeats more than this.
@@ -34,6 +35,9 @@ impl FromMonthEnd {
     }
 }
 
+/// A zone, the time that a search started from, and the fire that it found.
+type Remembered = Mutex<Option<(Zone, WallTime, Option<WallTime>)>>;
+
 #[derive(Debug)]
 pub struct CronRule {
     cron: Cron,
@@ -43,7 +47,9 @@ pub struct CronRule {
     /// This is true if no date matches. Without it, `croner` would search for 31 February until the year 5000.
     never: bool,
     /// The last search and its result are cached, because each step of each shard asks for the same next fire.
-    latest: Mutex<Option<(Zone, WallTime, Option<WallTime>)>>,
+    latest: Remembered,
+    /// Each attempt of a run asks for the same previous fire.
+    latest_previous: Remembered,
 }
 
 impl CronRule {
@@ -54,7 +60,14 @@ impl CronRule {
         years: Option<BTreeSet<u32>>,
     ) -> Self {
         let times = times.each_ref().map(|values| values.iter().fold(0, |bits, value| bits | 1 << value));
-        let mut cron_rule = Self { cron, from_month_end, times, never: false, latest: Mutex::default() };
+        let mut cron_rule = Self {
+            cron,
+            from_month_end,
+            times,
+            never: false,
+            latest: Mutex::default(),
+            latest_previous: Mutex::default(),
+        };
         // Any 28 years of one century hold every arrangement of weekdays and leap days.
         let years = years.unwrap_or_else(|| (2000..2028).collect());
         let months = years.into_iter().flat_map(|year| (1..=12).map(move |month| (year as i16, month)));
@@ -77,6 +90,14 @@ impl CronRule {
                 *fire
             }
             _ => latest.insert((zone.clone(), after, self.search(zone, after))).2,
+        }
+    }
+
+    pub fn previous(&self, zone: &Zone, before: WallTime) -> Option<WallTime> {
+        let mut latest = self.latest_previous.lock();
+        match &*latest {
+            Some((asked, from, fire)) if *from == before && asked == zone => *fire,
+            _ => latest.insert((zone.clone(), before, search::previous(|after| self.search(zone, after), before))).2,
         }
     }
 

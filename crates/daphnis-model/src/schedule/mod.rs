@@ -3,18 +3,36 @@
 mod blackout;
 mod cron;
 mod fields;
+mod list;
+pub mod search;
 
-use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    str::FromStr,
+    sync::{Arc, OnceLock},
+};
 
 pub use blackout::Blackout;
 use cron::CronRule;
+pub use list::TimeList;
 use parking_lot::Mutex;
 
-use crate::time::{Millis, SECOND, Span, WallTime, Zone};
+use crate::time::{DAY, Millis, SECOND, Span, WallTime, Zone};
 
 /// A parsed schedule. Every fire falls on a whole second.
 #[derive(Clone, Debug)]
-pub struct Schedule(Arc<(String, Rule)>);
+pub struct Schedule(Arc<Parsed>);
+
+/// [`Schedule::fires_by_weekday`] counts this many weeks, which is four years.
+pub const SAMPLE_WEEKS: i64 = 208;
+
+#[derive(Debug)]
+struct Parsed {
+    text: String,
+    rule: Rule,
+    fires_by_weekday: OnceLock<[u64; 7]>,
+}
 
 #[derive(Debug)]
 enum Rule {
@@ -26,7 +44,7 @@ enum Rule {
 impl Schedule {
     /// Returns the first fire later than `after`.
     pub fn next(&self, zone: &Zone, after: WallTime) -> Option<WallTime> {
-        match &self.0.1 {
+        match &self.0.rule {
             Rule::Every(interval) => (after.0.div_euclid(*interval) + 1).checked_mul(*interval).map(WallTime),
             Rule::Cron(cron_rule) => cron_rule.next(zone, after),
         }
@@ -37,26 +55,30 @@ impl Schedule {
         std::iter::from_fn(move || self.next(zone, after).inspect(|fire| after = *fire))
     }
 
-    /// Returns the last fire in `(after, through]`.
-    pub fn last(&self, zone: &Zone, after: WallTime, through: WallTime) -> Option<WallTime> {
-        let next = |after| self.next(zone, after).filter(|fire| *fire <= through);
-        let mut last = (after < through).then(|| next(after))??;
-        let mut none_after = through;
-        // The search bisects with `next`, so that `last` and `next` cannot disagree about daylight saving.
-        while let Some(later) = next(last) {
-            last = later;
-            let middle = last + (none_after - last) / 2;
-            match next(middle) {
-                Some(fire) => last = fire,
-                None => none_after = middle,
-            }
+    /// Returns the last fire earlier than `before`.
+    pub fn previous(&self, zone: &Zone, before: WallTime) -> Option<WallTime> {
+        match &self.0.rule {
+            Rule::Every(interval) => Some((before - 1).floor(*interval)),
+            Rule::Cron(cron_rule) => cron_rule.previous(zone, before),
         }
-        Some(last)
+    }
+
+    /// Returns how many fires fall on each weekday, from Monday, in 208 weeks. The weeks are always the same ones, so
+    /// that a comparison of two schedules never changes its result.
+    pub fn fires_by_weekday(&self) -> [u64; 7] {
+        const FIRST_MONDAY_OF_2024: WallTime = WallTime(1_704_067_200_000);
+        *self.0.fires_by_weekday.get_or_init(|| {
+            let on_day = |day: Millis| {
+                let start = FIRST_MONDAY_OF_2024 + day * DAY - 1;
+                self.count(&Zone::UTC, start, start + DAY)
+            };
+            std::array::from_fn(|weekday| (0..SAMPLE_WEEKS).map(|week| on_day(7 * week + weekday as Millis)).sum())
+        })
     }
 
     /// Counts the fires in `(after, through]` without visiting each one.
     pub fn count(&self, zone: &Zone, after: WallTime, through: WallTime) -> u64 {
-        match &self.0.1 {
+        match &self.0.rule {
             _ if through <= after => 0,
             Rule::Every(interval) => (through.0.div_euclid(*interval) - after.0.div_euclid(*interval)).unsigned_abs(),
             Rule::Cron(cron_rule) => cron_rule.count(zone, after, through),
@@ -105,19 +127,19 @@ impl Schedule {
             }
             _ => cron_rule(text)?,
         };
-        Ok(Self(Arc::new((words.join(" "), rule))))
+        Ok(Self(Arc::new(Parsed { text: words.join(" "), rule, fires_by_weekday: OnceLock::new() })))
     }
 }
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.0)
+        f.write_str(&self.0.text)
     }
 }
 
 impl PartialEq for Schedule {
     fn eq(&self, other: &Self) -> bool {
-        self.0.0 == other.0.0
+        self.0.text == other.0.text
     }
 }
 

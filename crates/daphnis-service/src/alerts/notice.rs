@@ -81,6 +81,7 @@ fn headline(incident: &Incident, news: News) -> String {
         AlertEvent::Skipped => ("skipped a run", "has succeeded again"),
         AlertEvent::Output => ("wrote output", ""),
         AlertEvent::Slow => ("is slow", "is no longer running slow"),
+        AlertEvent::Overdue => ("is overdue", "is no longer overdue"),
         AlertEvent::Unplaced => ("has no eligible executor", "has an executor again"),
         AlertEvent::Unkillable => ("cannot be killed", "has ended at last"),
         AlertEvent::Raised => ("raised an alarm", ""),

@@ -22,6 +22,7 @@ use daphnis_model::{
 use daphnis_store::new_uid;
 use tokio::time::Instant;
 
+use super::overdue;
 use crate::{
     alerts::notice::Notice,
     error::Result,
@@ -93,6 +94,7 @@ impl NamespaceService {
         pass.find_unplaced();
         pass.find_unhealthy_executors().await?;
         pass.find_slow().await?;
+        pass.find_overdue().await?;
         pass.find_lost_executors().await?;
         pass.find_recoveries(|job| sweeps || succeeded.contains(job)).await?;
         let has_queued = pass.queue_messages().await?;
@@ -140,7 +142,11 @@ impl Pass<'_> {
         }
         for (subject, signal) in holding {
             let known = self.incidents.get(&(subject, event));
-            if known.is_none_or(|incident| incident.resolved_at.is_some() || incident.run != signal.run) {
+            let is_another = |incident: &Incident| match (&incident.detail, &signal.detail) {
+                (AlertDetail::Overdue { deadline, .. }, AlertDetail::Overdue { deadline: new, .. }) => deadline != new,
+                _ => incident.run != signal.run,
+            };
+            if known.is_none_or(|incident| incident.resolved_at.is_some() || is_another(incident)) {
                 self.raise(&signal);
             }
         }
@@ -234,6 +240,21 @@ impl Pass<'_> {
         Ok(())
     }
 
+    async fn find_overdue(&mut self) -> Result<()> {
+        let Some(found) = overdue::find(self.namespace, &self.jobs, self.now).await? else {
+            self.is_busy = true;
+            return Ok(());
+        };
+        self.is_busy |= found.next_deadline.is_some_and(|deadline| deadline - self.now < 20 * SECOND);
+        for incident in self.incidents.values_mut().filter(|incident| incident.event == AlertEvent::Overdue) {
+            if self.jobs.get(&incident.subject).is_none_or(|job| !overdue::is_watched(job)) {
+                incident.abandon(self.now);
+            }
+        }
+        self.observe(AlertEvent::Overdue, found.signals);
+        Ok(())
+    }
+
     async fn find_lost_executors(&mut self) -> Result<()> {
         let (database, namespace) = (&self.namespace.database, self.namespace.name());
         let present = |fleet: &Fleet| fleet.members.keys().map(|id| id.incarnation).collect::<BTreeSet<_>>();
@@ -267,7 +288,7 @@ impl Pass<'_> {
             let is_connected = || self.fleet.members.keys().any(|id| id.name == *subject);
             let (is_over, is_moot) = match incident.event {
                 AlertEvent::Output | AlertEvent::Raised | AlertEvent::Slow | AlertEvent::Unplaced => continue,
-                AlertEvent::CannotStart | AlertEvent::ExecutorUnhealthy => continue,
+                AlertEvent::CannotStart | AlertEvent::ExecutorUnhealthy | AlertEvent::Overdue => continue,
                 AlertEvent::ExecutorLost => (is_connected(), now - incident.last_at > DAY),
                 AlertEvent::HistoryGap => {
                     let mut gaps = database.gaps(namespace, WallTime::MAX, WallTime::MAX).await?;
@@ -289,11 +310,16 @@ impl Pass<'_> {
                 | AlertEvent::TimedOut
                 | AlertEvent::Lost
                 | AlertEvent::Missed
-                | AlertEvent::Skipped => (
-                    may_have_succeeded(subject)
-                        && database.has_recovered(namespace, subject, incident.run, incident.last_at).await?,
-                    self.jobs.get(subject).is_none_or(|job| !job.control.current.enabled),
-                ),
+                | AlertEvent::Skipped => {
+                    let job = self.jobs.get(subject);
+                    let is_over = may_have_succeeded(subject)
+                        && (database.has_recovered(namespace, subject, incident.run, incident.last_at).await?
+                            || match job.zip(incident.run) {
+                                Some((job, run)) => self.namespace.repairer(job, run).await?.is_some(),
+                                None => false,
+                            });
+                    (is_over, job.is_none_or(|job| !job.control.current.enabled))
+                }
             };
             if is_over {
                 incident.resolve(now);

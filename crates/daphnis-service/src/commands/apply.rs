@@ -6,16 +6,21 @@ use daphnis_engine::{
     Job, Refusal,
     edit::Floor,
     eligibility::Fleet,
-    plan::apply::{self, Context, Deletion, Plan},
+    plan::{
+        apply::{self, Context, Deletion, Plan},
+        calendars,
+    },
 };
 use daphnis_model::{
     api::{Apply, Change, ChangeKind, RollbackRequest},
+    calendar::Calendars,
     control::Retired,
     encode,
     layout::NodeKey,
+    level::Level,
     name::Name,
     time::WallTime,
-    txn::{Op, Rejection},
+    txn::Op,
 };
 use daphnis_store::new_uid;
 use futures_util::{StreamExt, stream};
@@ -38,13 +43,13 @@ type Existing = BTreeMap<Name, Job>;
 impl NamespaceService {
     pub(super) async fn apply(self: &Arc<Self>, request: Apply, deletion: Deletion) -> Result<Vec<Change>> {
         if request.dry_run {
-            return self.plan_and_store(&request, &deletion, &self.catalog.all_jobs().await?).await;
+            return self.plan_and_store(request, &deletion, &self.catalog.all_jobs().await?).await;
         }
         let (namespace, (lock, existing)) = (self.clone(), self.lock_and_read(&request).await?);
         // The task goes on if the caller hangs up, so the lock is never released while a write is on its way.
         let task = tokio::spawn(async move {
             let _lock = lock;
-            namespace.plan_and_store(&request, &deletion, &existing).await
+            namespace.plan_and_store(request, &deletion, &existing).await
         });
         task.await.map_err(anyhow::Error::from)?
     }
@@ -104,14 +109,20 @@ impl NamespaceService {
         Ok(())
     }
 
-    async fn plan_and_store(&self, request: &Apply, deletion: &Deletion, existing: &Existing) -> Result<Vec<Change>> {
-        let plan = apply::plan(request, deletion, existing)?;
+    async fn plan_and_store(&self, request: Apply, deletion: &Deletion, existing: &Existing) -> Result<Vec<Change>> {
+        let stored_calendars = self.calendars().await?;
+        let calendars = calendars::plan(request, deletion, &stored_calendars, existing)?;
+        let (request, plan) = (&calendars.request, apply::plan(&calendars.request, deletion, existing)?);
         let is_replaced = |name: &Name| request.jobs.contains_key(name) || plan.deleted.contains_key(name);
         let kept = existing.values().filter(|job| !job.control.deleted && !is_replaced(&job.name));
         let kept: Vec<_> = kept.map(|job| &*job.spec).collect();
         let channels = ChannelPlan::new(&self.shared, self.name(), request, &kept).await?;
         let fleet = self.fleet().await?;
-        let level = self.check_needs(&Needs::of(&request.jobs, &request.channels), &fleet).await?;
+        let mut needs = Needs::of(&request.jobs, &request.channels);
+        if !request.calendars.is_empty() {
+            needs.require(Level::CHAINS, "`calendars`".into(), None);
+        }
+        let level = self.check_needs(&needs, &fleet).await?;
         let removed = existing.keys().filter(|name| is_replaced(name)).map(|name| self.catalog.weight_of(name)).sum();
         self.shared.quota.check(request.jobs.values().map(weigh).sum(), removed).await?;
 
@@ -119,10 +130,13 @@ impl NamespaceService {
         let retired = if creates { self.store.retired().await?.0 } else { Retired::default() };
         let context = context(request, &fleet, &retired, self.store.floor().await?, self.now().await?);
         if request.dry_run {
-            return Ok(in_order(&channels, preview(&plan, existing, context)?));
+            return Ok(in_order(&channels, &calendars, preview(&plan, existing, context)?));
         }
         self.raise_level(level).await?;
         channels.store(&self.database, self.name()).await?;
+        if calendars.calendars != stored_calendars {
+            self.update(NodeKey::Calendars, |stored: &mut Calendars| stored.clone_from(&calendars.calendars)).await?;
+        }
         // The last revisions are saved first, so that they are not lost if the server dies just after a deletion.
         self.retire(&plan.deleted).await?;
         let changes = self.store_plan(&plan, existing, context).await?;
@@ -130,7 +144,7 @@ impl NamespaceService {
         let deleted = changes.iter().filter(|change| change.change == ChangeKind::Deleted);
         let revised = deleted.filter(|change| plan.deleted.get(&change.name) != Some(&change.revision));
         self.retire(&revised.map(|change| (change.name.clone(), change.revision)).collect()).await?;
-        Ok(in_order(&channels, changes))
+        Ok(in_order(&channels, &calendars, changes))
     }
 
     async fn store_plan(&self, plan: &Plan, existing: &Existing, context: Context<'_>) -> Result<Vec<Change>> {
@@ -158,10 +172,8 @@ impl NamespaceService {
         loop {
             let (mut retired, version) = self.store.retired().await?;
             retired.add(revisions.iter().map(|(name, revision)| (name, *revision)));
-            match self.store.commit(vec![Op::put(NodeKey::Retired, encode(&retired), version)].into()).await {
-                Ok(()) => return Ok(()),
-                Err(Rejection::Refused(reason)) => return Err(Error::conflict(reason)),
-                Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}
+            if self.try_commit(vec![Op::put(NodeKey::Retired, encode(&retired), version)]).await? {
+                return Ok(());
             }
         }
     }
@@ -170,11 +182,12 @@ impl NamespaceService {
 /// Returns what applying would do in a namespace that does not exist yet.
 pub(super) async fn check_in_new_namespace(shared: &Shared, namespace: &Name, request: &Apply) -> Result<Vec<Change>> {
     let (existing, fleet, retired) = (Existing::new(), Fleet::default(), Retired::default());
-    let plan = apply::plan(request, &Deletion::Pruned, &existing)?;
+    let calendars = calendars::plan(request.clone(), &Deletion::Pruned, &Calendars::new(), &existing)?;
+    let (request, plan) = (&calendars.request, apply::plan(&calendars.request, &Deletion::Pruned, &existing)?);
     shared.quota.check(request.jobs.values().map(weigh).sum(), 0).await?;
     let changes =
         preview(&plan, &existing, context(request, &fleet, &retired, Floor::default(), daphnis_clock::wall()))?;
-    Ok(in_order(&ChannelPlan::new(shared, namespace, request, &[]).await?, changes))
+    Ok(in_order(&ChannelPlan::new(shared, namespace, request, &[]).await?, &calendars, changes))
 }
 
 fn context<'a>(request: &'a Apply, fleet: &'a Fleet, retired: &'a Retired, floor: Floor, now: WallTime) -> Context<'a> {
@@ -189,10 +202,10 @@ fn preview(plan: &Plan, existing: &Existing, context: Context<'_>) -> Result<Vec
     Ok(changes)
 }
 
-/// Sorts the changes for the user: first the channels, then the jobs by name, and last the deleted jobs.
-fn in_order(channels: &ChannelPlan, mut jobs: Vec<Change>) -> Vec<Change> {
+/// Sorts the changes for the user: first the channels and calendars, then the jobs by name, and last the deleted jobs.
+fn in_order(channels: &ChannelPlan, calendars: &calendars::Plan, mut jobs: Vec<Change>) -> Vec<Change> {
     jobs.sort_by_cached_key(|change| (change.change == ChangeKind::Deleted, change.name.clone()));
-    channels.changes().chain(jobs).collect()
+    channels.changes().chain(calendars.changes.iter().cloned()).chain(jobs).collect()
 }
 
 fn expecting(name: &Name, revision: Option<u32>) -> Apply {

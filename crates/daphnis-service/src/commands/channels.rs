@@ -93,7 +93,7 @@ impl ChannelPlan {
                 (before, after) if before == after => (ChangeKind::Unchanged, Vec::new()),
                 (Some(before), Some(after)) => (ChangeKind::Updated, diff(&before.redacted(), &after.redacted())),
             };
-            Change { name: name.clone(), change, revision: 0, fields, channel: true }
+            Change { fields, channel: true, ..Change::new(name, change, 0) }
         })
     }
 }
@@ -134,6 +134,6 @@ impl NamespaceService {
             return Err(Error::conflict(format!("job `{}` notifies channel `{name}`; change it first", job.name)));
         }
         self.database.set_channels(self.name(), &[(name, None)]).await?;
-        Ok(Change { name: name.clone(), change: ChangeKind::Deleted, revision: 0, fields: Vec::new(), channel: true })
+        Ok(Change { channel: true, ..Change::new(name, ChangeKind::Deleted, 0) })
     }
 }

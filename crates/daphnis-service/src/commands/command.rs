@@ -95,4 +95,6 @@ pub enum Operation {
     TestChannel(Name),
     /// The reply is a `Change`.
     DeleteChannel(Name),
+    /// The reply is a `Change`.
+    DeleteCalendar(Name),
 }

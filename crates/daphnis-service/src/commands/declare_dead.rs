@@ -39,7 +39,9 @@ impl NamespaceService {
             return Err(Error::conflict(format!(
                 "executor `{name}` is alive: it has just renewed its lease. To take it out of service, drain it"
             )));
-        } else if awaited.is_empty() && silent.is_none() {
+        }
+        let expecting = if living.is_none() { self.jobs_with_host(name).await? } else { Vec::new() };
+        if awaited.is_empty() && silent.is_none() && expecting.is_empty() {
             self.require_known(name, &members).await?;
         }
         let mut released = BTreeMap::<Name, u32>::new();
@@ -53,6 +55,13 @@ impl NamespaceService {
             self.store.amend_records(awaited.keys().copied().collect(), confirm).await?;
             if let Some(member) = silent {
                 self.store.evict(member).await?;
+            }
+            for job in &expecting {
+                self.edit(job, |edit| {
+                    edit.remove_host(name);
+                    Ok(())
+                })
+                .await?;
             }
             // If no executor is left, only this server can finish a stop that was waiting for the dead executor.
             for job in released.keys() {

@@ -105,6 +105,7 @@ async fn operate(namespace: &Arc<NamespaceService>, operation: Operation) -> Res
             namespace.raise_alarm(subject, shard, &detail).await?.into()
         }
         Operation::TestChannel(channel) => namespace.test_channel(&channel).await?.into(),
+        Operation::DeleteCalendar(calendar) => namespace.delete_calendar(&calendar).await?.into(),
         Operation::DeleteChannel(channel) => namespace.delete_channel(&channel).await?.into(),
     })
 }

@@ -2,12 +2,10 @@
 
 use daphnis_engine::eligibility::Fleet;
 use daphnis_model::{
-    encode,
     fleet::{FleetOrders, MemberId},
     layout::NodeKey,
     name::Name,
     suggest,
-    txn::{Op, Rejection},
 };
 
 use crate::{
@@ -19,7 +17,7 @@ impl NamespaceService {
     /// A drain is stored under the executor's name, so it stays in force when the executor restarts.
     pub(super) async fn drain(&self, name: &Name, drained: bool) -> Result<()> {
         let fleet = self.fleet().await?;
-        if !fleet.orders.drained.contains(name) {
+        if !fleet.orders.drained.contains(name) && self.jobs_with_host(name).await?.is_empty() {
             member_named(&fleet, name)?;
         }
         self.change_orders(|orders| {
@@ -50,17 +48,15 @@ impl NamespaceService {
         self.change_orders(|orders| orders.rebalances += 1).await
     }
 
-    /// Each of these changes is harmless if it is made twice, so the write is simply repeated when its reply is lost.
     async fn change_orders(&self, change: impl Fn(&mut FleetOrders)) -> Result<()> {
-        loop {
-            let (mut orders, version) = self.store.get(NodeKey::FleetOrders).await?.unzip();
-            change(orders.get_or_insert_default());
-            match self.store.commit(vec![Op::put(NodeKey::FleetOrders, encode(&orders), version)].into()).await {
-                Ok(()) => return Ok(()),
-                Err(Rejection::Refused(reason)) => return Err(Error::conflict(reason)),
-                Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}
-            }
-        }
+        self.update(NodeKey::FleetOrders, change).await
+    }
+
+    /// Returns the `each_executor` jobs that have a shard for this executor, whether it is connected or not.
+    pub(super) async fn jobs_with_host(&self, name: &Name) -> Result<Vec<Name>> {
+        let jobs = self.recent_jobs().await?;
+        let found = jobs.values().filter(|job| job.control.current.roster.hosts().any(|host| host == name));
+        Ok(found.map(|job| job.name.clone()).collect())
     }
 }
 

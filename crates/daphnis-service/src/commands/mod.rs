@@ -3,6 +3,7 @@
 mod accounts;
 mod apply;
 mod apply_lock;
+mod calendars;
 mod channels;
 pub mod command;
 mod declare_dead;
@@ -13,3 +14,4 @@ mod replay;
 pub mod reply;
 mod restore;
 mod runs;
+mod supply;

@@ -65,18 +65,25 @@ impl Command {
                     }
                     Trigger { job, request } => Policy::new(Operator, "trigger", job)
                         .shards(&request.shards)
-                        .with("force", request.force.then_some(""))
+                        .flag("force", request.force)
+                        .with("at", request.at.as_ref())
+                        .flag("no downstream", request.no_downstream)
                         .with("param", request.param.as_ref()),
                     ForceStop { job, request } => {
                         Policy::new(Operator, "force-stop", job).with("run", request.run).shards(&request.shards)
                     }
-                    Rerun { job, request } => {
-                        Policy::new(Operator, "rerun", job).with("run", Some(request.run)).shards(&request.shards)
-                    }
+                    Rerun { job, request } => Policy::new(Operator, "rerun", job)
+                        .with("run", Some(request.run))
+                        .shards(&request.shards)
+                        .flag("no downstream", request.no_downstream),
                     Backfill { job, request } => Policy::new(Operator, "backfill", job)
                         .with("from", Some(&request.from))
                         .with("to", Some(&request.to))
-                        .with("force", request.force.then_some(""))
+                        .flag("force", request.force)
+                        .flag("also succeeded", request.also_succeeded)
+                        .flag("also excluded", request.also_excluded)
+                        .flag("although disabled", request.although_disabled)
+                        .flag("no downstream", request.no_downstream)
                         .dry_run(request.dry_run),
                     SetDrained { executor, drained } => {
                         Policy::new(Operator, if *drained { "drain" } else { "undrain" }, executor)
@@ -86,6 +93,7 @@ impl Command {
                     Rebalance => Policy::new(Operator, "rebalance", None),
                     RaiseAlarm { subject, .. } => Policy::new(Operator, "raise-alarm", subject),
                     TestChannel(channel) => Policy::new(Operator, "test-channel", channel),
+                    DeleteCalendar(calendar) => Policy::new(Editor, "delete-calendar", calendar),
                     DeleteChannel(channel) => Policy::new(Editor, "delete-channel", channel),
                 },
             ),
@@ -101,7 +109,8 @@ impl Policy {
     }
 
     fn of_apply(request: &Apply) -> Self {
-        let is_single = request.jobs.len() + request.channels.len() == 1 && request.prune.is_none();
+        let is_single =
+            request.jobs.len() + request.channels.len() == 1 && request.calendars.is_empty() && request.prune.is_none();
         let target = request.jobs.keys().chain(request.channels.keys()).next().filter(|_| is_single);
         // The entry names the jobs, because any of them may have changed if the apply stops half way.
         let names: Vec<&str> = request.jobs.keys().take(NAMED_JOBS).map(|name| &**name).collect();
@@ -118,6 +127,10 @@ impl Policy {
 
     fn with(self, label: &str, value: Option<impl Display>) -> Self {
         Self { detail: join(&self.detail, &value.map(|value| format!("{label} {value}")).unwrap_or_default()), ..self }
+    }
+
+    fn flag(self, label: &str, is_set: bool) -> Self {
+        Self { detail: join(&self.detail, if is_set { label } else { "" }), ..self }
     }
 
     fn shards(self, shards: &[u32]) -> Self {
@@ -151,10 +164,12 @@ impl Reply {
 }
 
 /// Names the changed fields without their values, which may be secret.
-pub fn describe_change(Change { change, revision, fields, channel, .. }: &Change) -> String {
+pub fn describe_change(whole @ Change { change, revision, fields, .. }: &Change) -> String {
     let fields: Vec<&str> = fields.iter().map(|field| &*field.field).collect();
     join(
-        &if *channel { format!("channel {change}") } else { format!("{change}, revision {revision}") },
+        &whole
+            .other_subject()
+            .map_or_else(|| format!("{change}, revision {revision}"), |subject| format!("{subject} {change}")),
         &fields.join(", "),
     )
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use daphnis_engine::{Refusal, edit::Edit};
 use daphnis_model::{
     api::{Change, ChangeKind},
+    calendar::Calendars,
+    layout::NodeKey,
     name::Name,
     time::{Millis, SECOND, Span, WallTime},
 };
@@ -29,14 +31,7 @@ impl NamespaceService {
         let present = self.catalog.all_jobs().await?;
         let mut lost = self.database.remembered(self.name()).await?;
         lost.retain(|job| !present.contains_key(&job.name));
-        let created = |name: &Name, revision| Change {
-            name: name.clone(),
-            change: ChangeKind::Created,
-            revision,
-            fields: Vec::new(),
-            channel: false,
-        };
-        let changes = lost.iter().map(|job| created(&job.name, job.revision)).collect();
+        let changes = lost.iter().map(|job| Change::new(&job.name, ChangeKind::Created, job.revision)).collect();
         let fleet = &self.fleet().await?;
         let level = self.check_needs(&Needs::of(lost.iter().map(|job| (&job.name, &job.spec)), []), fleet).await?;
         if dry_run || lost.is_empty() {
@@ -58,6 +53,16 @@ impl NamespaceService {
             )));
         }
         self.raise_level(level).await?;
+        // Each job holds a copy of its calendar.
+        let copies = lost.iter().filter_map(|job| job.spec.calendar.as_ref().zip(job.spec.calendar_days.as_deref()));
+        if copies.clone().next().is_some() {
+            let add = |calendars: &mut Calendars| {
+                copies
+                    .clone()
+                    .for_each(|(name, days)| _ = calendars.entry(name.clone()).or_insert_with(|| days.clone()));
+            };
+            self.update(NodeKey::Calendars, add).await?;
+        }
         let mut last_heard = WallTime(0);
         for job in &lost {
             let last = self.database.last_run_before(self.name(), &job.name, job.uid, now).await?;

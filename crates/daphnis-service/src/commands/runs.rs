@@ -1,18 +1,24 @@
 //! Triggers and force-stops runs.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use daphnis_engine::{
     Job, Refusal,
     edit::Edit,
-    plan::{stop, trigger},
+    plan::{
+        chain::{Order, Reach},
+        stop, trigger,
+    },
 };
 use daphnis_model::{
     api::{Accepted, StopProgress, StopRequest, TriggerRequest},
+    chain::Initiator,
     name::Name,
-    run::RunId,
+    run::{RunId, RunKind},
+    time::SECOND,
 };
 
+use super::supply::{Supplied, Supplier};
 use crate::{
     error::{ErrorKind, Result},
     namespace::service::NamespaceService,
@@ -22,10 +28,35 @@ const HISTORY_WAIT: Duration = Duration::from_secs(2);
 
 impl NamespaceService {
     pub(super) async fn trigger(&self, name: &Name, request: &TriggerRequest) -> Result<Accepted> {
-        let (run, job) = self.place_runs(name, |edit| trigger::place(edit, request)).await?;
-        let accepted = self.accepted(&job, run).await;
-        // If the idempotency key is a repeat, its trigger may have been pruned. Then the shards come from the request.
-        Ok(Accepted { shards: accepted.shards.or_else(|| trigger::named_shards(request)), ..accepted })
+        let (job, now) = (self.job(name).await?, self.now().await?);
+        if let Some(run) = trigger::check(&job, request, now)? {
+            // The trigger of the first request may have been pruned, so the shards come from this request.
+            return Ok(Accepted { shards: trigger::named_shards(request), ..self.accepted(&job, run, None).await });
+        }
+        let chain = self.chain(&job).await?;
+        let (mut supplier, is_partial) = (Supplier::new(self, &chain), trigger::is_partial(&job, request));
+        let (mut at, mut has_history) = (now.floor(SECOND), true);
+        let mut reach = if is_partial || request.no_downstream { Reach::NoDownstream } else { Reach::Plain };
+        if let Some(text) = &request.at {
+            at = trigger::scheduled_time(&chain.graph, name, text, request.force, now)?;
+            if job.control.has_dependants || job.spec.after.is_some() {
+                self.require_history().await?;
+            }
+            if job.control.has_dependants && !request.no_downstream {
+                let same_time = self.same_time(&job, &chain.graph, at).await?;
+                let (dated_reach, done) = trigger::reach_at(&job, request, &same_time);
+                supplier.carry(&job, at, done).await?;
+                reach = dated_reach;
+            }
+        } else if job.spec.after.is_some() {
+            // A plain trigger works while the database is down.
+            has_history = self.journal.catch_up().await && self.database.generation(self.name()).await.is_ok();
+        }
+        let (kind, initiator) = (RunKind::Manual, Initiator::Operator);
+        let order = Order { job: &job, kind, initiator, times: [at].into(), reach, upstream: BTreeMap::new() };
+        let supplied = supplier.supply(&order, has_history).await?;
+        let (run, job) = self.place_runs(name, |edit| trigger::place(edit, request, at, &supplied.supplies)).await?;
+        Ok(self.accepted(&job, run, Some(supplied)).await)
     }
 
     /// Stores the triggers that `place` adds. Returns the result of `place`, and the job with those triggers.
@@ -50,10 +81,12 @@ impl NamespaceService {
         Ok((value, job))
     }
 
-    pub(super) async fn accepted(&self, job: &Job, run: RunId) -> Accepted {
+    pub(super) async fn accepted(&self, job: &Job, run: RunId, supplied: Option<Supplied>) -> Accepted {
         let trigger = job.control.triggers.iter().rfind(|trigger| trigger.run == run);
         let shards = trigger.and_then(|trigger| trigger.only.clone());
-        Accepted { job: job.name.clone(), run, shards, notes: self.notes(job, None).await }
+        let (downstream, note) = supplied.map(|supplied| (supplied.followers, supplied.note)).unwrap_or_default();
+        let notes = self.notes(job, None).await.into_iter().chain(note.map(Into::into)).collect();
+        Accepted { job: job.name.clone(), run, shards, notes, downstream }
     }
 
     pub(super) async fn force_stop(&self, name: &Name, request: &StopRequest) -> Result<StopProgress> {

@@ -5,14 +5,12 @@ use std::time::Duration;
 use daphnis_engine::eligibility::Fleet;
 use daphnis_model::{
     alert::Channel,
-    encode,
     explanation::OldProcesses,
     fleet::Server,
     job::JobSpec,
     layout::NodeKey,
     level::{Format, Level},
     name::Name,
-    txn::{Op, Rejection},
 };
 use tokio::time::Instant;
 
@@ -52,7 +50,14 @@ impl Needs {
         needs
     }
 
-    fn require(&mut self, level: Level, feature: String, job: Option<&Name>) {
+    /// Returns the needs of one feature that is not part of a job or a channel.
+    pub fn of_feature(level: Level, feature: &str) -> Self {
+        let mut needs = Self::of([], []);
+        needs.require(level, feature.into(), None);
+        needs
+    }
+
+    pub fn require(&mut self, level: Level, feature: String, job: Option<&Name>) {
         self.wanted = self.wanted.max(level);
         if self.required.as_ref().is_none_or(|(highest, ..)| *highest < level) {
             self.required = Some((level, feature, job.cloned()));
@@ -131,20 +136,9 @@ impl NamespaceService {
         if level == Level::FIRST {
             return Ok(());
         }
-        loop {
-            let (format, version) = self.store.get::<Format>(NodeKey::Format).await?.unwrap_or_default();
-            if format.level >= level {
-                break;
-            }
-            match self
-                .store
-                .commit(vec![Op::Set(NodeKey::Format, encode(&Format { level }), Some(version))].into())
-                .await
-            {
-                Ok(()) => tracing::info!("namespace `{}` now uses feature level {level}", self.name()),
-                Err(Rejection::Refused(reason)) => return Err(Error::conflict(reason)),
-                Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}
-            }
+        if self.level().await? < level {
+            self.update(NodeKey::Format, |format: &mut Format| format.level = format.level.max(level)).await?;
+            tracing::info!("namespace `{}` now uses feature level {level}", self.name());
         }
         self.restart_old_executors(level, &self.fleet().await?).await
     }

@@ -1,6 +1,7 @@
 //! This module has a server's state for one namespace, and the code that commands, queries and background work share.
 
 pub mod catalog;
+pub mod chain;
 pub mod hints;
 mod jobs;
 pub mod journal;

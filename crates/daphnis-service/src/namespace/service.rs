@@ -17,10 +17,11 @@ use daphnis_model::{
     layout::NodeKey,
     name::{Name, Uid},
     time::WallTime,
-    txn::Op,
+    txn::{Op, Rejection},
 };
 use daphnis_store::Namespace;
 use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::Instant;
 
 use crate::{
@@ -55,6 +56,8 @@ pub(crate) struct NamespaceService {
     /// This records, for each job, how long this server has waited for the attempts of vanished executors.
     pub countdowns: Mutex<HashMap<Uid, Countdowns>>,
     pub upgrade: Mutex<Upgrade>,
+    /// By job and revision, nothing can become overdue before this time, because the last deadline was met.
+    pub next_deadlines: Mutex<HashMap<(Uid, u32), WallTime>>,
     pub opened: Instant,
     clock: Mutex<ClockGuard>,
 }
@@ -86,6 +89,7 @@ impl NamespaceService {
             edit_locks: std::iter::repeat_with(tokio::sync::Mutex::default).take(EDIT_LOCKS).collect(),
             countdowns: Mutex::default(),
             upgrade: Mutex::default(),
+            next_deadlines: Mutex::default(),
             opened: Instant::now(),
             clock: Mutex::new(guard_at(store_time)),
             store,
@@ -110,6 +114,30 @@ impl NamespaceService {
     /// Returns the cached fleet, which is as recent as [`NamespaceService::recent_jobs`].
     pub async fn recent_fleet(&self) -> Result<Arc<Fleet>> {
         self.catalog.recent_fleet().await
+    }
+
+    /// Returns false if the write was in conflict or its reply was lost. The caller then reads again, and repeats it.
+    pub async fn try_commit(&self, ops: Vec<Op>) -> Result<bool> {
+        match self.store.commit(ops.into()).await {
+            Ok(()) => Ok(true),
+            Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => Ok(false),
+            Err(Rejection::Refused(reason)) => Err(Error::conflict(reason)),
+        }
+    }
+
+    /// Changes one node. Making the change twice has to do no harm, because it is repeated if a reply is lost.
+    pub async fn update<T: Serialize + DeserializeOwned + Default>(
+        &self,
+        key: NodeKey,
+        change: impl Fn(&mut T),
+    ) -> Result<()> {
+        loop {
+            let (mut value, version) = self.store.get::<T>(key.clone()).await?.unzip();
+            change(value.get_or_insert_default());
+            if self.try_commit(vec![Op::put(key.clone(), encode(&value), version)]).await? {
+                return Ok(());
+            }
+        }
     }
 
     pub async fn row(&self) -> Result<NamespaceRow> {

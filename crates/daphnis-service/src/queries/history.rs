@@ -6,14 +6,15 @@ use daphnis_database::{Activity, Page, Paging, StoredRun, UnfinishedAttempt};
 use daphnis_engine::{Job, alerts::Incident};
 use daphnis_model::{
     api::{AlertQuery, AlertRow, AttemptQuery, AttemptRow, LogPiece, RevisionRow, RunQuery, RunRow},
-    job::diff,
+    job::diff_jobs,
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, State},
     time::{Millis, WallTime, timestamp},
 };
 
-use crate::{error::Result, queries::handle::NamespaceHandle};
+use super::rows::zone_named;
+use crate::{error::Result, queries::handle::NamespaceHandle, zone_of};
 
 const DEFAULT_RUNS: u32 = 20;
 const DEFAULT_ROWS: u32 = 100;
@@ -22,21 +23,30 @@ impl NamespaceHandle {
     pub async fn runs(&self, query: &RunQuery) -> Result<Page<RunRow>> {
         let paging = Paging::new(query.limit, DEFAULT_RUNS, query.cursor.as_deref())?;
         let uid = self.uid_in_history(query.job.as_ref()).await?;
-        Ok(self.service.database.runs(self.name(), query.job.as_ref(), uid, &paging).await?)
+        let mut page = self.service.database.runs(self.name(), query.job.as_ref(), uid, &paging).await?;
+        self.complete_runs(&mut page.rows, query.local_times).await?;
+        Ok(page)
     }
 
     pub async fn attempts(&self, query: &AttemptQuery) -> Result<Page<AttemptRow>> {
         let paging = Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?;
         let uid = self.uid_in_history(query.job.as_ref()).await?;
-        Ok(self.service.database.attempts(self.name(), query, uid, &paging).await?)
+        let (page, jobs) =
+            (self.service.database.attempts(self.name(), query, uid, &paging).await?, self.jobs_at_hand().await);
+        Ok(page.map(|row| AttemptRow { timezone: zone_named(&jobs, &row.job), ..row }))
     }
 
     pub async fn alerts(&self, query: &AlertQuery) -> Result<Page<AlertRow>> {
-        Ok(self
-            .service
-            .database
-            .alerts(self.name(), query, &Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?)
-            .await?)
+        let paging = Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?;
+        let (mut page, jobs) =
+            (self.service.database.alerts(self.name(), query, &paging).await?, self.jobs_at_hand().await);
+        for row in page.rows.iter_mut().filter(|row| !row.event.is_about_executor()) {
+            row.timezone = zone_named(&jobs, &row.subject);
+            if query.local_times {
+                row.detail.show_times_in(&row.timezone);
+            }
+        }
+        Ok(page)
     }
 
     pub async fn log(&self, attempt: AttemptId, offset: u64) -> Result<LogPiece> {
@@ -76,7 +86,9 @@ impl NamespaceHandle {
     }
 
     pub async fn run(&self, job: &Job, run: RunId) -> Result<StoredRun> {
-        self.service.stored_run(job, run).await
+        let mut run = self.service.stored_run(job, run).await?;
+        self.complete_runs(std::slice::from_mut(&mut run.summary), false).await?;
+        Ok(run)
     }
 
     /// Returns the revisions of the job, newest first.
@@ -84,12 +96,17 @@ impl NamespaceHandle {
         let job = self.service.job(name).await?;
         self.catch_up().await;
         let revisions = self.service.database.revisions(self.name(), job.control.uid).await?;
+        let timezone = zone_of(&job, &*self.recent_jobs().await?);
         let rows = revisions.iter().enumerate().rev().map(|(index, revision)| RevisionRow {
             revision: revision.number,
             current: revision.number == job.control.current.revision,
             defined_at: timestamp(revision.at),
-            fields: revisions[..index].last().map(|earlier| diff(&earlier.spec, &revision.spec)).unwrap_or_default(),
-            spec: revision.spec.clone(),
+            fields: revisions[..index]
+                .last()
+                .map(|earlier| diff_jobs(&earlier.spec, &revision.spec))
+                .unwrap_or_default(),
+            spec: revision.spec.as_written(),
+            timezone: timezone.clone(),
         });
         Ok(rows.collect())
     }

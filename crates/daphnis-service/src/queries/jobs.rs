@@ -1,21 +1,25 @@
 //! Answers questions about jobs as they are now.
 
-use std::ops::Bound;
+use std::{collections::BTreeMap, ops::Bound};
 
 use daphnis_clock::wall as now;
 use daphnis_database::{Page, Paging};
-use daphnis_engine::{Job, backlog::Backlog, reconcile::Snapshot};
+use daphnis_engine::{
+    Job,
+    backlog::Backlog,
+    chain::{Graph, cycles},
+    reconcile::Snapshot,
+};
 use daphnis_model::{
-    api::{ChannelRow, JobQuery, JobRow, Status, StopProgress},
+    api::{CalendarRow, ChannelRow, JobQuery, JobRow, Status, StatusQuery, StopProgress},
     job::JobSpec,
     jobfile::JobFile,
     limits::JOBS_PER_NAMESPACE,
     name::Name,
-    run::RunId,
     time::timestamp,
 };
 
-use crate::{error::Result, queries::handle::NamespaceHandle};
+use crate::{Jobs, error::Result, queries::handle::NamespaceHandle, zone_of};
 
 impl NamespaceHandle {
     /// Returns one page of jobs, sorted by name.
@@ -23,7 +27,8 @@ impl NamespaceHandle {
         let paging = Paging::new(query.limit, JOBS_PER_NAMESPACE as u32, query.cursor.as_deref())?;
         let (jobs, after) =
             (self.recent_jobs().await?, paging.key::<Name>()?.map_or(Bound::Unbounded, Bound::Excluded));
-        let rows = jobs.range((after, Bound::Unbounded)).take(paging.limit as usize + 1).map(|(_, job)| job_row(job));
+        let rows =
+            jobs.range((after, Bound::Unbounded)).take(paging.limit as usize + 1).map(|(_, job)| job_row(job, &jobs));
         Ok(paging.page(rows.collect(), |row| row.name.clone()))
     }
 
@@ -36,6 +41,7 @@ impl NamespaceHandle {
         let channels = self.service.database.channels(self.name()).await?.into_iter();
         Ok(JobFile {
             namespace: None,
+            calendars: self.service.calendars().await?,
             channels: channels.map(|(name, channel)| (name, channel.redacted())).collect(),
             jobs: jobs.map(|(name, job)| (name, job.exported())).collect(),
         })
@@ -64,31 +70,56 @@ impl NamespaceHandle {
         Ok(self.service.database.channel_rows(self.name()).await?)
     }
 
-    pub async fn status(&self, name: &Name, run: Option<RunId>) -> Result<Status> {
+    pub async fn calendars(&self) -> Result<Vec<CalendarRow>> {
+        let (calendars, jobs) = (self.service.calendars().await?, self.recent_jobs().await?);
+        let row = |(name, calendar): (Name, _)| (name.clone(), CalendarRow { name, calendar, jobs: Vec::new() });
+        let mut rows: BTreeMap<Name, CalendarRow> = calendars.into_iter().map(row).collect();
+        for job in jobs.values() {
+            if let Some(row) = job.spec.calendar.as_ref().and_then(|name| rows.get_mut(name)) {
+                row.jobs.push(job.name.clone());
+            }
+        }
+        Ok(rows.into_values().collect())
+    }
+
+    /// Returns the links between the job and others, from which its zone and its scheduled times follow.
+    pub async fn graph(&self, job: &Job) -> Result<Graph> {
+        Ok(self.service.chain(job).await?.graph)
+    }
+
+    pub async fn status(&self, name: &Name, &StatusQuery { run, local_times }: &StatusQuery) -> Result<Status> {
         let job = self.service.job(name).await?;
         let snapshot = self.service.store.snapshot(&job).await?;
-        let waiting = snapshot.backlogs(&job).map(Backlog::count_queued).max().unwrap_or(0);
+        let waiting =
+            snapshot.backlogs(&job).map(Backlog::count_queued).max().unwrap_or(0) + cycles::waiting(&job).len() as u64;
         let current = snapshot.records.iter().filter_map(|(record, _)| Some(record.work.as_ref()?.run)).min();
         let run = match run.or(current) {
             Some(run) => Some(run),
             None => self.service.newest_run(&job).await?,
         };
-        let run = match run {
+        let mut run = match run {
             Some(run) => Some(self.service.stored_run(&job, run).await?.detail()),
             None => None,
         };
-        Ok(Status { job: job_row(&job), run, waiting, notes: self.service.notes(&job, Some(&snapshot)).await })
+        if let Some(detail) = &mut run {
+            self.complete_detail(detail, local_times).await?;
+        }
+        let (row, mut notes) =
+            (job_row(&job, &*self.jobs_at_hand().await), self.service.notes(&job, Some(&snapshot)).await);
+        notes.iter_mut().filter(|_| local_times).for_each(|note| note.show_times_in(&row.timezone));
+        Ok(Status { job: row, run, waiting, notes })
     }
 }
 
-fn job_row(job: &Job) -> JobRow {
+fn job_row(job: &Job, jobs: &Jobs) -> JobRow {
     let (spec, current) = (&job.spec, &job.control.current);
     JobRow {
         name: job.name.clone(),
         enabled: current.enabled,
         description: spec.description.clone(),
         schedule: spec.schedule.as_ref().map(ToString::to_string),
-        timezone: spec.zone().to_string(),
+        timezone: zone_of(job, jobs),
+        calendar: spec.calendar.clone(),
         after: spec.after.as_ref().map(|after| after.jobs.clone()).unwrap_or_default(),
         shards: current.roster.len(),
         revision: current.revision,

@@ -162,6 +162,7 @@ impl Executor {
             message: (status != 0).then_some(Reason::ExitStatus { status }),
             log_bytes: 0,
             shared_worker_died: false,
+            output: None,
         });
         let situation = Situation {
             job: &job,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use daphnis_model::{
-    api::{Accepted, Backfill, BackfillRequest, RerunRequest, StopProgress},
+    api::{Accepted, Backfill, BackfillRequest, RerunRequest, StatusQuery, StopProgress},
     layout::NodeKey,
     run::State,
     time::DAY,
@@ -27,7 +27,15 @@ async fn a_stop_and_a_delete_complete_when_the_last_executor_vanishes_just_after
     cluster.delete("deleted", None).await.unwrap();
     executor.vanish().await;
 
-    let state = async || team.status(&name("stopped"), Some(run)).await.unwrap().run.unwrap().summary.state;
+    let state = async || {
+        team.status(&name("stopped"), &StatusQuery { run: Some(run), local_times: false })
+            .await
+            .unwrap()
+            .run
+            .unwrap()
+            .summary
+            .state
+    };
     until("the stop", async || (state().await == State::Stopped).then_some(())).await;
     let controls = async || store.children(NodeKey::Controls).await.unwrap();
     until("the deletion", async || (controls().await == [NodeKey::Control(name("stopped"))]).then_some(())).await;
@@ -42,10 +50,13 @@ async fn history_gives_a_cause_as_text_and_as_a_code_and_a_rerun_repeats_only_wh
     executor.run("job", &[0, 3, 0]).await;
     let row = json!(team.runs(&Default::default()).await.unwrap().rows[0]);
     assert_eq!([&row["state"], &row["cause"], &row["cause_code"]], ["failed", "exit status 3", "exit_status"]);
-    let why = json!(team.why(&name("job"), None).await.unwrap());
+    let why = json!(team.why(&name("job"), &Default::default()).await.unwrap());
     assert_eq!(why["reasons"][1]["fact"], "1 shard failed: exit status 3.");
 
-    let rerun = || Operation::Rerun { job: name("job"), request: RerunRequest { run, shards: Vec::new() } };
+    let rerun = || Operation::Rerun {
+        job: name("job"),
+        request: RerunRequest { run, shards: Vec::new(), no_downstream: false },
+    };
     assert_eq!(cluster.execute::<Accepted>(rerun()).await.unwrap().shards, Some(vec![1]));
     assert_eq!(cluster.execute::<()>(rerun()).await.unwrap_err().kind, ErrorKind::Conflict);
     executor.run("job", &[0, 0, 0]).await;
@@ -62,12 +73,8 @@ async fn a_backfill_leaves_out_the_fires_and_shards_that_have_succeeded() {
         tokio::time::sleep(Duration::from_secs(61)).await;
         executor.run("job", &statuses).await;
     }
-    let request = BackfillRequest {
-        from: "2026-10-20 12:01".into(),
-        to: "2026-10-20 12:03".into(),
-        dry_run: false,
-        force: false,
-    };
+    let request =
+        BackfillRequest { from: "2026-10-20 12:01".into(), to: "2026-10-20 12:03".into(), ..Default::default() };
     let backfill = || Operation::Backfill { job: name("job"), request: request.clone() };
     let plan: Backfill = cluster.execute(backfill()).await.unwrap();
     let shards: Vec<_> = plan.stretches.into_iter().map(|stretch| stretch.shards).collect();

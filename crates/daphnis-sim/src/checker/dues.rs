@@ -7,11 +7,11 @@ use std::{
 };
 
 use daphnis_model::{
-    control::{Control, Period, Stop},
+    control::{Control, Period, Stop, Trigger},
     job::JobSpec,
     logs::AttemptId,
     name::Name,
-    run::RunId,
+    run::{RunId, Source},
     time::WallTime,
 };
 
@@ -19,6 +19,8 @@ pub struct Timeline {
     pub name: Name,
     pub revisions: BTreeMap<u32, Arc<JobSpec>>,
     pub hook_attempts: BTreeSet<AttemptId>,
+    /// These are all triggers that the job has had, by their source.
+    pub triggers: BTreeMap<Source, Trigger>,
     periods: Vec<Period>,
     /// How many periods of the control node are yet to be settled.
     unsettled: usize,
@@ -26,7 +28,7 @@ pub struct Timeline {
     last_order: u64,
 }
 
-pub fn fires(spec: &JobSpec, first: WallTime, last: WallTime) -> Vec<WallTime> {
+fn fires(spec: &JobSpec, first: WallTime, last: WallTime) -> Vec<WallTime> {
     std::iter::successors(Some(first), |at| spec.next_fire(*at).filter(|_| *at < last))
         .take_while(|at| *at <= last)
         .collect()
@@ -42,6 +44,7 @@ impl Timeline {
             name,
             revisions: BTreeMap::new(),
             hook_attempts: BTreeSet::new(),
+            triggers: BTreeMap::new(),
             periods: Vec::new(),
             unsettled: 1,
             stops: Vec::new(),
@@ -66,13 +69,24 @@ impl Timeline {
         let mut ordered = Vec::new();
         for trigger in control.triggers.iter().filter(|trigger| trigger.order > known) {
             let shards = trigger.only.clone().unwrap_or_else(|| (0..trigger.roster.len()).collect());
-            for at in fires(&self.revisions[&trigger.revision], trigger.run.at, trigger.last) {
+            self.triggers.insert(trigger.source(), trigger.clone());
+            for at in self.times(trigger.source(), trigger.revision, trigger.run.at, trigger.last) {
                 ordered.extend(shards.iter().map(|shard| (trigger.run.at(at), *shard)));
             }
         }
         let stops: Vec<Stop> = control.stops.iter().filter(|stop| stop.order > known).cloned().collect();
         self.stops.extend(stops.clone());
         (ordered, stops)
+    }
+
+    /// Returns the times of a series of runs.
+    pub fn times(&self, source: Source, revision: u32, first: WallTime, last: WallTime) -> Vec<WallTime> {
+        match self.triggers.get(&source).and_then(|trigger| trigger.times.as_ref()) {
+            Some(list) => {
+                std::iter::successors(Some(first), |at| list.next(*at)).take_while(|at| *at <= last).collect()
+            }
+            None => fires(&self.revisions[&revision], first, last),
+        }
     }
 
     /// Returns whether a stop covers this fire.

@@ -1,17 +1,15 @@
 //! Checks that a history keeps the promises. The checker shares no decision with the engine. It sees which processes
 //! ran, what was ordered and what was recorded, and works out for itself what was due.
 
+pub mod chain;
 mod downstream;
 mod dues;
+mod history;
 mod outages;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use daphnis_engine::{
-    executor::Launch,
-    plan::{PastRun, PastShard, backfill::Successes},
-    shard::Verdict,
-};
+use daphnis_engine::{executor::Launch, shard::Verdict};
 use daphnis_model::{
     cause::{Consequence, Reason},
     control::Stop,
@@ -25,6 +23,8 @@ use daphnis_model::{
     txn::Txn,
 };
 use dues::Timeline;
+
+use crate::process::output_of;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Promise {
@@ -64,6 +64,9 @@ struct Account {
     started: Vec<u32>,
     succeeded: Vec<u32>,
     stages_recorded: u32,
+    source: Source,
+    /// This is what the last successful attempt wrote, if it or an earlier one wrote anything.
+    output: Option<String>,
     is_hook_owed: bool,
 }
 
@@ -79,6 +82,7 @@ pub struct Checker {
     violation: Option<Violation>,
     pub outcomes: u64,
     pub downstream: downstream::Downstream,
+    pub chain: Option<chain::Chain>,
     /// Old executors neither keep outcomes nor use the outcomes that others have kept.
     pub has_old_executors: bool,
     exposures: BTreeMap<AttemptId, outages::Exposure>,
@@ -144,7 +148,7 @@ impl Checker {
         }
     }
 
-    pub fn on_commit(&mut self, txn: &Txn, now: WallTime) {
+    pub fn on_commit(&mut self, txn: &Txn, is_by_server: bool, now: WallTime) {
         self.now = now;
         for event in &txn.events {
             if let What::Defined { revision, spec } = &event.what {
@@ -159,21 +163,23 @@ impl Checker {
                 continue;
             };
             for (run, shard) in orders {
+                let name = &self.jobs[&control.uid].name;
+                self.downstream.on_ordered(name, run.at);
+                self.chain.iter_mut().for_each(|chain| chain.on_ordered(name, run.at));
                 self.accounts.insert((control.uid, run, shard), Account::default());
             }
             stops.iter().for_each(|stop| self.on_stop(control.uid, stop));
         }
         for event in &txn.events {
-            self.downstream.on_event(event, now);
-            match &event.what {
-                What::Shard(transition) => self.on_transition(event, transition),
-                What::Accepted { run, refused: None, .. }
-                    if run.id.kind == RunKind::Upstream && run.source == run.id.first_source() =>
-                {
-                    self.on_upstream_run(event, run.id);
-                }
-                _ => {}
+            let mut tells_dependants = true;
+            if let What::Shard(transition) = &event.what {
+                self.on_transition(event, transition);
+                let trigger = self.jobs.get(&event.uid).and_then(|job| job.triggers.get(&transition.run.source));
+                tells_dependants = trigger.is_none_or(|trigger| !trigger.no_downstream);
             }
+            self.downstream.on_event(event, tells_dependants, now);
+            let violation = self.chain.as_mut().and_then(|chain| chain.on_event(event, is_by_server, now));
+            self.expect(Promise::NeverLost, violation.is_none(), || violation.unwrap_or_default());
         }
         let is_overdue = |id, part| {
             let stopped_at = self.accounts.get(part).and_then(|account| account.stopped_at);
@@ -212,7 +218,7 @@ impl Checker {
             && self.jobs.get(&event.uid).is_some_and(|job| job.is_cut_off(run.id, *shard));
         let account = self.accounts.entry(part).or_default();
         let (earlier, is_stopped) = (account.outcome, is_cut_off || account.stopped_at.is_some());
-        account.shape = (run.revision, run.shards);
+        (account.shape, account.source) = ((run.revision, run.shards), run.source);
         account.is_queued_after_loss =
             *state == State::Queued && attempt.as_ref().is_some_and(|attempt| attempt.state == State::Lost);
         account.claim = None;
@@ -220,6 +226,7 @@ impl Checker {
             let id = AttemptId { job: event.uid, record_index: attempt.record_index, fence: attempt.fence };
             account.claim = (!attempt.state.is_final()).then(|| (attempt.executor.clone(), id));
             let is_true = attempt.state != State::Succeeded || account.succeeded.contains(&account.stages_recorded);
+            account.output = output_of(id).filter(|_| attempt.state == State::Succeeded).or(account.output.take());
             account.stages_recorded += u32::from(attempt.state == State::Succeeded);
             self.on_attempt_recorded(id, attempt, &spec);
             self.expect(Promise::NeverLost, is_true, || format!("{id} is recorded as a success, and was none"));
@@ -250,7 +257,10 @@ impl Checker {
             format!("{part:?} succeeded, with stages to go")
         });
 
-        let fires = dues::fires(&spec, run.id.at, stretch.map_or(run.id.at, |stretch| stretch.last));
+        let is_written = *state != State::Succeeded || transition.output == self.accounts[&part].output;
+        self.expect(Promise::NeverLost, is_written, || format!("{part:?} has the wrong output"));
+        let last = stretch.map_or(run.id.at, |stretch| stretch.last);
+        let fires = self.jobs[&event.uid].times(run.source, run.revision, run.id.at, last);
         let count = stretch.map_or(1, |stretch| stretch.count);
         self.expect(Promise::NeverLost, fires.len() as u64 == count, || {
             format!("{part:?} counts {count} fires in {fires:?}")
@@ -265,20 +275,6 @@ impl Checker {
         if run.source == Source::Schedule {
             self.last_outcome.insert((event.uid, *shard), run.id.at);
         }
-    }
-
-    /// Some upstream job must have a run of that time in which no shard had an outcome other than success.
-    fn on_upstream_run(&mut self, event: &Event, run: RunId) {
-        let mut runs: BTreeMap<(Uid, RunId), Vec<bool>> = BTreeMap::new();
-        for ((job, upstream, _), account) in
-            self.accounts.iter().filter(|((job, upstream, _), _)| *job != event.uid && upstream.at == run.at)
-        {
-            runs.entry((*job, *upstream)).or_default().push(account.outcome == Some(State::Succeeded));
-        }
-        let is_earned = runs.values().any(|shards| shards.iter().all(|succeeded| *succeeded));
-        self.expect(Promise::NeverLost, is_earned, || {
-            format!("{run} of {} follows no whole success: {runs:?}", event.subject.name())
-        });
     }
 
     /// Returns the attempts of `executor` that any other executor could take over.
@@ -311,30 +307,6 @@ impl Checker {
             .filter(|(part, account)| part.0 == job && account.outcome.is_none())
             .map(|(part, _)| part.1)
             .collect()
-    }
-
-    /// Returns what a server's history would know of the job's runs.
-    pub fn past_runs(&self, job: Uid) -> Vec<PastRun> {
-        let mut runs: BTreeMap<RunId, PastRun> = BTreeMap::new();
-        for (&(_, id, shard), account) in self.accounts.iter().filter(|(part, _)| part.0 == job) {
-            let new = PastRun { id, revision: 0, shard_count: 0, param: None, started_at: None, shards: Vec::new() };
-            let (run, state) = (runs.entry(id).or_insert(new), account.outcome.unwrap_or(State::Queued));
-            (run.revision, run.shard_count) = account.shape.max((run.revision, run.shard_count));
-            run.shards.push(PastShard { shard, state, cause: None, stage: None, checkpoint: None, last_attempt: None });
-        }
-        // History counts a shard of a fire as queued until it hears of it.
-        runs.retain(|id, run| id.kind != RunKind::Scheduled || run.shards.len() as u32 == run.shard_count);
-        runs.into_values().collect()
-    }
-
-    pub fn successes(&self, job: Uid) -> Successes {
-        let mut successes = Successes::new();
-        for ((_, run, shard), account) in self.accounts.iter().filter(|(part, _)| part.0 == job) {
-            if account.outcome == Some(State::Succeeded) && matches!(run.kind, RunKind::Scheduled | RunKind::Backfill) {
-                successes.entry((run.at, account.shape.1)).or_default().insert(*shard);
-            }
-        }
-        successes
     }
 
     /// Describes a scheduled shard that has had no outcome for a fire later than `since`, if there is one.

@@ -13,7 +13,7 @@ use daphnis_model::{
 };
 use processes::session_timeout;
 pub use processes::{Capacity, Executor, Server, Serving, Up, ZooKeeper};
-pub use remote::{Apply, Channel, Logs, Namespace, Remote, Token};
+pub use remote::{Apply, Backfill, Calendar, Channel, Logs, Namespace, Remote, Token};
 
 /// A mistake in how a command was called, which exits with status 2.
 #[derive(Debug)]
@@ -151,6 +151,12 @@ pub enum Offline {
         /// The schedule's zone
         #[arg(long, default_value = "UTC", value_name = "ZONE")]
         timezone: Zone,
+        /// Leave out the days outside this calendar. It is read from -f, or else from the server
+        #[arg(long, value_name = "NAME")]
+        calendar: Option<Name>,
+        /// A job file or a folder that defines the calendar. Can repeat
+        #[arg(short, long = "file", value_name = "PATH", requires = "calendar")]
+        files: Vec<PathBuf>,
         /// Start after this time [default: now]
         #[arg(long, value_name = "TIME")]
         after: Option<String>,

@@ -58,7 +58,13 @@ pub enum Remote {
         /// A repeat with the same key, within a day, gets the first one's run and starts none
         #[arg(long, value_name = "KEY")]
         idempotency_key: Option<String>,
-        /// Run it although it is disabled
+        /// Run it as of this past time, in the job's zone. A bare date means that day's fire
+        #[arg(long, value_name = "TIME")]
+        at: Option<String>,
+        /// Start none of the jobs that come after it
+        #[arg(long)]
+        no_downstream: bool,
+        /// Run it although it is disabled, or the date of --at is outside its calendar
         #[arg(long)]
         force: bool,
         #[command(flatten)]
@@ -73,29 +79,18 @@ pub enum Remote {
         #[command(flatten)]
         scope: Scope,
     },
-    /// Run again the shards of a run that did not succeed
+    /// Run again the shards of a run that did not succeed, or start a run that waits for upstream jobs
     Rerun {
         job: Name,
         run: RunId,
+        /// Start none of the jobs that come after it
+        #[arg(long)]
+        no_downstream: bool,
         #[command(flatten)]
         scope: Scope,
     },
     /// Run the fires of a past range that have not succeeded
-    Backfill {
-        job: Name,
-        /// The start of the range. With no offset, it is in the job's zone
-        #[arg(long, value_name = "TIME")]
-        from: String,
-        /// The end of the range, which is part of it
-        #[arg(long, value_name = "TIME")]
-        to: String,
-        /// Show what would run
-        #[arg(long)]
-        dry_run: bool,
-        /// Also run what has succeeded
-        #[arg(long)]
-        force: bool,
-    },
+    Backfill(Backfill),
     /// Take an executor out of service, also across its restarts
     Drain {
         executor: Name,
@@ -175,6 +170,11 @@ pub enum Remote {
         #[command(subcommand)]
         action: Option<Channel>,
     },
+    /// List and delete calendars
+    Calendar {
+        #[command(subcommand)]
+        action: Option<Calendar>,
+    },
     /// Create, list and revoke tokens
     Token {
         #[command(subcommand)]
@@ -228,6 +228,38 @@ pub struct Apply {
     /// Refuse unless the job is at this revision, or with 0 does not exist. Can repeat
     #[arg(long, value_name = "JOB=N", value_parser = revision_of)]
     pub if_revision: Vec<(Name, u32)>,
+}
+
+#[derive(Args)]
+pub struct Backfill {
+    pub job: Name,
+    /// The start of the range. With no offset, it is in the job's zone
+    #[arg(long, value_name = "TIME")]
+    pub from: String,
+    /// The end of the range, which is part of it. A bare date means the end of that day
+    #[arg(long, value_name = "TIME")]
+    pub to: String,
+    /// Show what would run
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also run what has succeeded
+    #[arg(long)]
+    pub also_succeeded: bool,
+    /// Also run the fires in blackouts and on days outside the calendar
+    #[arg(long)]
+    pub also_excluded: bool,
+    /// Run the job although it is disabled
+    #[arg(long)]
+    pub although_disabled: bool,
+    /// All three above, and also times for which an upstream job has not succeeded
+    #[arg(long)]
+    pub force: bool,
+    /// Start none of the jobs that come after it
+    #[arg(long)]
+    pub no_downstream: bool,
+    /// Show progress, and return when the job and the jobs below it are done
+    #[arg(long, conflicts_with = "dry_run")]
+    pub wait: bool,
 }
 
 #[derive(Args)]
@@ -292,6 +324,14 @@ pub enum Channel {
     /// Send a test message
     Test { name: Name },
     /// Remove a channel that no job notifies
+    Delete { name: Name },
+}
+
+#[derive(Subcommand)]
+pub enum Calendar {
+    /// List calendars, and the jobs that use them
+    List,
+    /// Remove a calendar that no job uses
     Delete { name: Name },
 }
 

@@ -14,7 +14,8 @@ impl Commands {
         let rows: Vec<AlertRow> = self.client.query("/alerts", query).await?;
         let header = ["SUBJECT", "EVENT", "COUNT", "SINCE", "OVER AT", "RUN", "DETAIL"];
         self.list(&rows, "There are no such alerts.", header, |row| {
-            let (since, over) = (output::time(Some(row.first_at)), output::time(row.resolved_at));
+            let (since, over) =
+                (output::time_in(Some(row.first_at), &row.timezone), output::time_in(row.resolved_at, &row.timezone));
             [
                 row.subject.to_string(),
                 row.event.to_string(),

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
 use daphnis_model::{
-    api::{Apply, Change, ChangeKind, DeleteQuery, ExecutorRow, JobRow, RestoreRequest, RevisionRow, RollbackRequest},
-    job::FieldChange,
+    api::{
+        Apply, CalendarRow, Change, ChangeKind, DeleteQuery, ExecutorRow, JobRow, RestoreRequest, RevisionRow,
+        RollbackRequest,
+    },
+    job::{FieldChange, JobSpec},
     jobfile::JobFile,
     name::Name,
 };
@@ -34,6 +37,7 @@ impl Commands {
             if_enabled: Default::default(),
             jobs: jobs.file.jobs,
             channels: jobs.file.channels,
+            calendars: jobs.file.calendars,
             dry_run: arguments.dry_run,
             prune,
             if_revision: arguments.if_revision.into_iter().collect(),
@@ -54,9 +58,9 @@ impl Commands {
 
     pub(super) fn show_changes(&self, changes: &[Change]) -> Result<()> {
         self.show(&changes, |changes| {
-            changes.iter().try_for_each(|Change { name, change, revision, fields, channel }| {
+            changes.iter().try_for_each(|whole @ Change { name, change, revision, fields, .. }| {
                 let remark = match change {
-                    _ if *channel => " (channel)".into(),
+                    _ if let Some(subject) = whole.other_subject() => format!(" ({subject})"),
                     ChangeKind::Updated => format!(" (revision {revision})"),
                     _ => String::new(),
                 };
@@ -70,6 +74,12 @@ impl Commands {
         let mut file = if names.is_empty() { self.client.get("/export").await? } else { JobFile::default() };
         for name in names {
             file.jobs.insert(name.clone(), self.client.get(&job_path(&name, "")).await?);
+        }
+        let lacks = |spec: &JobSpec| spec.calendar.as_ref().is_some_and(|name| !file.calendars.contains_key(name));
+        if file.jobs.values().any(lacks) {
+            let rows: Vec<CalendarRow> = self.client.get("/calendars").await?;
+            let used = rows.into_iter().filter(|row| row.jobs.iter().any(|job| file.jobs.contains_key(job)));
+            file.calendars = used.map(|row| (row.name, row.calendar)).collect();
         }
         self.show(&file, |file| output::write(file.to_yaml()?.as_bytes()))
     }
@@ -112,7 +122,11 @@ impl Commands {
             let lines = rows.iter().flat_map(|row| {
                 let mut changes = row.fields.iter().map(describe);
                 let number = format!("{}{}", row.revision, if row.current { " (current)" } else { "" });
-                let first = [number, output::time(Some(row.defined_at)), changes.next().unwrap_or("created".into())];
+                let first = [
+                    number,
+                    output::time_in(Some(row.defined_at), &row.timezone),
+                    changes.next().unwrap_or("created".into()),
+                ];
                 [first].into_iter().chain(changes.map(|change| [String::new(), String::new(), change]))
             });
             output::table(["REVISION", "DEFINED", "CHANGES"], lines)
@@ -145,7 +159,7 @@ impl Commands {
                 enabled.into(),
                 job.shards.to_string(),
                 when(job),
-                output::time(job.next_fire),
+                output::time_in(job.next_fire, &job.timezone),
                 description.into(),
             ]
         })
@@ -154,10 +168,11 @@ impl Commands {
 
 /// What starts the job.
 pub fn when(job: &JobRow) -> String {
-    let zone = if job.timezone == "UTC" { String::new() } else { format!(" ({})", job.timezone) };
+    let zone = if job.timezone.to_string() == "UTC" { String::new() } else { format!(" ({})", job.timezone) };
     let schedule = job.schedule.iter().map(|schedule| format!("{schedule}{zone}"));
     let after = (!job.after.is_empty())
         .then(|| format!("after {}", job.after.iter().map(|name| &**name).collect::<Vec<_>>().join(", ")));
     let starts: Vec<String> = schedule.chain(after).collect();
-    if starts.is_empty() { "on demand".into() } else { starts.join("; ") }
+    let calendar = job.calendar.iter().map(|calendar| format!("; calendar {calendar}"));
+    (if starts.is_empty() { "on demand".into() } else { starts.join("; ") }) + &calendar.collect::<String>()
 }

@@ -89,7 +89,8 @@ impl Commands {
         }
         let mut is_over = true;
         if *follow {
-            let status: Status = self.client.query(&job_path(job, "/status"), &StatusQuery { run: *run }).await?;
+            let status: Status =
+                self.client.query(&job_path(job, "/status"), &StatusQuery { run: *run, local_times: false }).await?;
             let mut shards = status
                 .run
                 .iter()

@@ -2,6 +2,8 @@
 
 mod access;
 mod alerts;
+mod backfill;
+mod calendars;
 mod fleet;
 mod jobs;
 mod logs;
@@ -14,9 +16,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use daphnis_model::{
     access::AuditQuery,
-    api::{
-        AlertQuery, AttemptQuery, BackfillRequest, RerunRequest, RollbackRequest, RunQuery, StopRequest, TriggerRequest,
-    },
+    api::{AlertQuery, AttemptQuery, RerunRequest, RollbackRequest, RunQuery, StopRequest, TriggerRequest},
     english::Rendered,
     explanation::Note,
 };
@@ -52,19 +52,19 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Rollback { job, revision, if_revision } => {
             commands.rollback(&job, &RollbackRequest { revision, if_revision }).await
         }
-        Remote::Trigger { job, param, idempotency_key, force, scope } => {
-            let request = TriggerRequest { param, shards: scope.shards, force, idempotency_key };
+        Remote::Trigger { job, param, idempotency_key, at, no_downstream, force, scope } => {
+            let request = TriggerRequest { param, shards: scope.shards, force, idempotency_key, at, no_downstream };
             return commands.start(&job, "/trigger", &request, scope.wait).await;
         }
-        Remote::Rerun { job, run, scope } => {
-            return commands.start(&job, "/rerun", &RerunRequest { run, shards: scope.shards }, scope.wait).await;
+        Remote::Rerun { job, run, no_downstream, scope } => {
+            return commands
+                .start(&job, "/rerun", &RerunRequest { run, shards: scope.shards, no_downstream }, scope.wait)
+                .await;
         }
         Remote::ForceStop { job, run, scope } => {
             commands.force_stop(&job, &StopRequest { run, shards: scope.shards }, scope.wait).await
         }
-        Remote::Backfill { job, from, to, dry_run, force } => {
-            commands.backfill(&job, &BackfillRequest { from, to, dry_run, force }).await
-        }
+        Remote::Backfill(arguments) => return commands.backfill(arguments).await,
         Remote::Drain { executor, wait } => commands.drain(&executor, wait).await,
         Remote::Undrain { executor } => commands.order_executor(&executor, "undrain", "is back in service").await,
         Remote::Restart { executor } => {
@@ -74,7 +74,9 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Rebalance => commands.rebalance().await,
         Remote::Jobs => commands.jobs().await,
         Remote::Executors => commands.executors().await,
-        Remote::Runs { job, limit } => commands.runs(&RunQuery { job, limit, cursor: None }).await,
+        Remote::Runs { job, limit } => {
+            commands.runs(&RunQuery { job, limit, cursor: None, local_times: !global.json }).await
+        }
         Remote::Status { job, run } => commands.status(&job, run).await,
         Remote::Attempts { job, run, state, older_than, limit } => {
             commands.attempts(&AttemptQuery { job, run, state, older_than, limit, ..AttemptQuery::default() }).await
@@ -82,9 +84,10 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Logs(arguments) => commands.logs(&arguments).await,
         Remote::Why { job, at } => commands.why(&job, at).await,
         Remote::Alerts { subject, open, limit } => {
-            commands.alerts(&AlertQuery { subject, open, limit, cursor: None }).await
+            commands.alerts(&AlertQuery { subject, open, limit, cursor: None, local_times: !global.json }).await
         }
         Remote::Channel { action } => commands.channel(action.unwrap_or(cli::Channel::List)).await,
+        Remote::Calendar { action } => commands.calendar(action.unwrap_or(cli::Calendar::List)).await,
         Remote::Token { action } => commands.token(action.unwrap_or(cli::Token::List), global.namespace.clone()).await,
         Remote::Namespace { action } => commands.namespace(action.unwrap_or(cli::Namespace::List)).await,
         Remote::Audit { actor, action, target, limit } => {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use daphnis_model::{
-    api::{Accepted, Backfill, BackfillRequest, Status, StatusQuery, StopProgress, StopRequest},
+    api::{Accepted, Follower, Status, StatusQuery, StopProgress, StopRequest},
     count,
     name::Name,
     run::State,
@@ -27,13 +27,17 @@ impl Commands {
         let accepted: Accepted = self.client.post(&job_path(job, route), request).await?;
         let run = accepted.run;
         note_all(&accepted.notes);
+        name_followers(&accepted.downstream, "will");
         if !waits {
             self.show(&accepted, |_| output::print(run))?;
             output::advise(format!("Queued. Follow it with `daphnis status {} --run {run}`.", job.in_shell()));
             return Ok(ExitCode::SUCCESS);
         }
         let (detail, states) = wait(async || {
-            let status: Status = self.client.query(&job_path(job, "/status"), &StatusQuery { run: Some(run) }).await?;
+            let status: Status = self
+                .client
+                .query(&job_path(job, "/status"), &StatusQuery { run: Some(run), local_times: !self.json })
+                .await?;
             let Some(detail) = status.run else { return Ok(Poll::Pending(format!("{job} {run}: queued"))) };
             let ours = detail
                 .shard_states
@@ -81,21 +85,18 @@ impl Commands {
         })
         .await
     }
+}
 
-    pub async fn backfill(&self, job: &Name, request: &BackfillRequest) -> Result<()> {
-        let plan: Backfill = self.client.post(&job_path(job, "/backfill"), request).await?;
-        self.show(&plan, |plan| {
-            let rows = plan.stretches.iter().map(|stretch| {
-                let shards =
-                    stretch.shards.as_ref().map(|only| only.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
-                let (first, last) = (output::time(Some(stretch.first)), output::time(Some(stretch.last)));
-                [first, last, stretch.fires.to_string(), shards.unwrap_or("all".into())]
-            });
-            if plan.stretches.is_empty() { Ok(()) } else { output::table(["FIRST", "LAST", "FIRES", "SHARDS"], rows) }
-        })?;
-        let fires = count(plan.stretches.iter().map(|stretch| stretch.fires).sum::<u64>(), "fire");
-        let verb = if request.dry_run { "Would run" } else { "Queued" };
-        output::advise(format!("{verb} {fires}; left out {} that had succeeded.", plan.already_succeeded));
-        Ok(())
+/// Says which jobs follow a run.
+pub(super) fn name_followers(followers: &[Follower], verb: &str) {
+    let names = |jobs: &[Name]| jobs.iter().map(|name| &**name).collect::<Vec<_>>().join(", ");
+    let described = followers.iter().map(|Follower { job, enabled, waits_for }| match &waits_for[..] {
+        _ if !enabled => format!("{job} (disabled, so skipped)"),
+        [] => job.to_string(),
+        others => format!("{job} (which also needs {})", names(others)),
+    });
+    if !followers.is_empty() {
+        let described = described.collect::<Vec<_>>().join(", ");
+        output::advise(format!("These jobs {verb} follow: {described}. --no-downstream prevents that."));
     }
 }

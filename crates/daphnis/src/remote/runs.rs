@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use daphnis_model::{
-    api::{AttemptQuery, AttemptRow, RunDetail, RunQuery, RunRow, Status, StatusQuery, Why, WhyQuery},
+    api::{AttemptQuery, AttemptRow, RunDetail, RunQuery, RunRow, ShardRow, Status, StatusQuery, Why, WhyQuery},
     count,
     name::Name,
     run::{RunId, State},
@@ -21,12 +21,26 @@ pub fn tally(run: &RunRow) -> String {
 }
 
 fn remark(run: &RunRow) -> String {
-    let stretch = run.through.map(|through| format!("{} through {through:.0}: ", count(run.fires, "fire")));
-    stretch.unwrap_or_default() + run.cause.as_deref().unwrap_or_default()
+    let stretch = run
+        .through
+        .map(|through| format!("{} through {}: ", count(run.fires, "fire"), run.timezone.show(through.into())));
+    let repair = run.repaired_by.map(|by| format!("; repaired by {by}"));
+    stretch.unwrap_or_default() + run.cause.as_deref().unwrap_or_default() + &repair.unwrap_or_default()
 }
 
-pub fn print_run(RunDetail { summary, shard_states }: &RunDetail) -> Result<()> {
-    output::print(format!("Run {} ({}): {}", summary.run, summary.kind, summary.state))?;
+fn shard_note(row: &ShardRow) -> String {
+    let output = row.output.as_ref().map(|output| format!("output: {output}"));
+    row.cause.as_deref().map(String::from).into_iter().chain(output).collect::<Vec<_>>().join("; ")
+}
+
+pub fn print_run(RunDetail { summary, shard_states, upstream }: &RunDetail) -> Result<()> {
+    let repair = summary.repaired_by.map(|by| format!(", and repaired by {by}")).unwrap_or_default();
+    output::print(format!("Run {} ({}): {}{repair}", summary.run, summary.kind, summary.state))?;
+    output::print(format!("Scheduled for {}", output::time_in(Some(summary.scheduled_at), &summary.timezone)))?;
+    if !upstream.is_empty() {
+        let runs: Vec<String> = upstream.iter().map(|(job, run)| format!("{job} {run}")).collect();
+        output::print(format!("After {}", runs.join(", ")))?;
+    }
     let rows = shard_states.iter().map(|row| {
         [
             row.shard.to_string(),
@@ -34,9 +48,9 @@ pub fn print_run(RunDetail { summary, shard_states }: &RunDetail) -> Result<()> 
             or_dash(row.stage.as_ref()),
             or_dash(row.attempt),
             or_dash(row.executor.as_ref()),
-            output::time(row.started_at),
+            output::time_in(row.started_at, &summary.timezone),
             elapsed(row.started_at.filter(|_| row.state != State::Queued), row.ended_at),
-            row.cause.as_deref().unwrap_or_default().into(),
+            shard_note(row),
         ]
     });
     output::table(["SHARD", "STATE", "STAGE", "ATTEMPT", "EXECUTOR", "STARTED", "TOOK", "NOTE"], rows)
@@ -45,10 +59,23 @@ pub fn print_run(RunDetail { summary, shard_states }: &RunDetail) -> Result<()> 
 impl Commands {
     pub async fn runs(&self, query: &RunQuery) -> Result<()> {
         let rows: Vec<RunRow> = self.client.query("/runs", query).await?;
-        self.list(&rows, "There are no runs yet.", ["JOB", "RUN", "STATE", "SHARDS", "TOOK", "NOTE"], |run| {
-            let took = elapsed(run.started_at, run.ended_at);
-            [run.job.to_string(), run.run.to_string(), run.state.to_string(), tally(run), took, remark(run)]
-        })
+        self.list(
+            &rows,
+            "There are no runs yet.",
+            ["JOB", "RUN", "STATE", "SHARDS", "SCHEDULED FOR", "TOOK", "NOTE"],
+            |run| {
+                let took = elapsed(run.started_at, run.ended_at);
+                [
+                    run.job.to_string(),
+                    run.run.to_string(),
+                    run.state.to_string(),
+                    tally(run),
+                    output::time_in(Some(run.scheduled_at), &run.timezone),
+                    took,
+                    remark(run),
+                ]
+            },
+        )
     }
 
     pub async fn attempts(&self, query: &AttemptQuery) -> Result<()> {
@@ -63,7 +90,7 @@ impl Commands {
                 format!("{}{}", row.attempt, if row.hook_only { " (hook)" } else { "" }),
                 row.executor.to_string(),
                 row.state.to_string(),
-                output::time(Some(row.started_at)),
+                output::time_in(Some(row.started_at), &row.timezone),
                 elapsed(Some(row.started_at), row.ended_at),
                 row.message.as_deref().unwrap_or_default().into(),
             ]
@@ -71,7 +98,8 @@ impl Commands {
     }
 
     pub async fn status(&self, job: &Name, run: Option<RunId>) -> Result<()> {
-        let status: Status = self.client.query(&job_path(job, "/status"), &StatusQuery { run }).await?;
+        let status: Status =
+            self.client.query(&job_path(job, "/status"), &StatusQuery { run, local_times: !self.json }).await?;
         note_all(&status.notes);
         self.show(&status, |Status { job, run, waiting, .. }| {
             let state = if job.enabled { "enabled" } else { "disabled" };
@@ -81,7 +109,8 @@ impl Commands {
                 job.revision,
                 count(job.shards, "shard")
             ))?;
-            let next = job.next_fire.map(|fire| format!("; next at {fire:.0}")).unwrap_or_default();
+            let next =
+                job.next_fire.map(|fire| format!("; next at {}", job.timezone.show(fire.into()))).unwrap_or_default();
             output::print(format!("Runs: {}{next}", when(job)))?;
             if *waiting > 0 {
                 output::print(format!("Waiting: {}", count(*waiting, "run")))?;
@@ -92,7 +121,7 @@ impl Commands {
     }
 
     pub async fn why(&self, job: &Name, at: Option<String>) -> Result<()> {
-        let why: Why = self.client.query(&job_path(job, "/why"), &WhyQuery { at }).await?;
+        let why: Why = self.client.query(&job_path(job, "/why"), &WhyQuery { at, local_times: !self.json }).await?;
         self.show(&why, |why| {
             why.reasons.iter().try_for_each(|reason| {
                 output::print(&reason.fact)?;

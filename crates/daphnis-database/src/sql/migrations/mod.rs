@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 /// The migration at index N takes the database from version N to version N + 1.
-const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
 pub const MIGRATIONS_TABLE: &str = "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)";
 pub const VERSION: &str = "SELECT count(*) FROM migrations";
 

@@ -4,6 +4,7 @@ mod assignment;
 mod placer;
 mod receipts;
 mod reconciler;
+mod sweeper;
 
 use daphnis_model::{
     fleet::MemberId,
@@ -15,9 +16,11 @@ use daphnis_model::{
 use placer::Placer;
 use receipts::Receipts;
 use reconciler::Reconciler;
+use sweeper::Sweeper;
 
 use crate::{
     Job,
+    chain::Graph,
     clock::Now,
     executor::{
         catalog::Catalog,
@@ -35,12 +38,15 @@ pub(super) struct Leader {
     placer: Placer,
     reconciler: Reconciler,
     receipts: Receipts,
+    sweeper: Sweeper,
+    graph: Graph,
 }
 
 /// The leader reaches the store through this context, so that every write checks the leader's latch node.
 struct LeaderContext<'a> {
     me: &'a MemberId,
     catalog: &'a Catalog,
+    graph: &'a Graph,
     now: Now,
     io: &'a mut Io,
 }
@@ -65,6 +71,8 @@ impl Leader {
             placer: Placer::default(),
             reconciler: Reconciler::default(),
             receipts: Receipts::default(),
+            sweeper: Sweeper::default(),
+            graph: Graph::default(),
         }
     }
 
@@ -76,13 +84,16 @@ impl Leader {
     pub fn on_job(&mut self, name: &Name, job: Option<&Job>, now: Now) {
         self.placer.on_job(name, job, now);
         self.reconciler.on_job(name, job, now);
-        self.receipts.on_job(name, job);
+        self.receipts.on_job(job);
+        self.sweeper.on_job(job, now);
+        self.graph.set(name, job.map(|job| &job.spec));
     }
 
     pub fn on_read(&mut self, key: &NodeKey, found: &Found, catalog: &Catalog, now: Now, io: &mut Io) {
         self.placer.on_read(key, found, now, io);
         self.reconciler.on_read(key, found, catalog, io);
         self.receipts.on_read(key, found, io);
+        self.sweeper.on_read(key, found);
     }
 
     pub fn on_committed(&mut self, writer: Writer, result: &Result<(), Rejection>, now: Now, io: &mut Io) {
@@ -90,7 +101,11 @@ impl Leader {
         match writer {
             Writer::Placement => self.placer.on_committed(result.is_ok(), resume_at, io),
             Writer::Reconciliation(job) => self.reconciler.on_committed(job, resume_at, io),
-            Writer::Fold(job) => self.receipts.on_committed(job, resume_at, io),
+            Writer::Fold(job) => {
+                self.receipts.on_committed(job, resume_at, io);
+                self.sweeper.on_change(now);
+            }
+            Writer::Sweep => self.sweeper.sweep_soon(now),
             Writer::Shard(..) | Writer::Member => {}
         }
     }
@@ -101,19 +116,28 @@ impl Leader {
         if !self.is_informed {
             return Vec::new();
         }
-        let mut context = LeaderContext { me: &self.me, catalog, now, io };
+        let mut context = LeaderContext { me: &self.me, catalog, graph: &self.graph, now, io };
         let tended = self.placer.advance(&mut context);
         for job in self.placer.take_jobs_with_new_hosts() {
             self.reconciler.schedule(job, now.monotonic);
         }
+        self.sweeper.advance(&self.receipts, &mut context);
+        // A fold goes before the reconciler's writes, which would otherwise change its dependants again and again.
+        for (job, outputs) in self.receipts.advance(&mut context) {
+            self.sweeper.on_made(job, outputs, now);
+        }
         self.reconciler.advance(&self.placer.fleet, &mut context);
-        self.receipts.advance(&mut context);
         tended
     }
 
     /// Returns the monotonic time at which the leader next has something to do.
     pub fn next_wake(&self, now: Now) -> Option<Monotonic> {
-        let times = [self.placer.next_wake(now), self.reconciler.next_wake(), self.receipts.next_wake()];
+        let times = [
+            self.placer.next_wake(now),
+            self.reconciler.next_wake(),
+            self.receipts.next_wake(),
+            self.sweeper.next_wake(),
+        ];
         // Overdue work is waiting for an answer, and that answer wakes the executor anyway.
         times.into_iter().flatten().filter(|at| *at > now.monotonic).min()
     }

@@ -108,6 +108,7 @@ impl Placer {
                     self.newcomers.extend(self.fleet.members.keys().cloned());
                     self.balance = Some((now.monotonic, now.monotonic));
                 }
+                self.hosts_changed |= self.fleet.orders.drained != orders.drained;
                 self.fleet.orders = orders;
                 self.fleet.members.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.on_member(id, now));
             }

@@ -11,8 +11,8 @@ use daphnis_model::{
 
 use crate::{
     Job,
+    chain::{cycles, pace},
     clock::Now,
-    downstream,
     edit::{Edit, Floor},
     eligibility::Fleet,
     executor::{
@@ -63,7 +63,7 @@ impl Reconciler {
         let is_pinned = job.spec.shard_count().is_none();
         if job.control.barrier().is_some() || job.control.deleted || is_pinned {
             self.schedule(name.clone(), now.monotonic);
-        } else if reconcile::is_needed(job) || downstream::deadline(job).is_some() {
+        } else if reconcile::is_needed(job) || cycles::next_deadline(job).is_some() {
             self.schedule(name.clone(), now.monotonic + FIRST_PAUSE);
         }
     }
@@ -141,21 +141,23 @@ impl Reconciler {
     ) -> Option<Millis> {
         let now = context.now.wall;
         let mut edit = Edit::of(job, now);
-        downstream::expire(&mut edit, now);
+        cycles::expire(&mut edit);
         if job.spec.shard_count().is_none() {
-            edit.set_hosts(&fleet.hosts(&job.spec.placement));
+            edit.follow_fleet(fleet);
         }
         let extent = job.control.extent as usize;
         let mut is_reading = false;
         let txn = if edit.is_changed() && edit.check_size().is_ok() {
             Some(edit.into_txn())
         } else if !reconcile::is_needed(job) {
-            return downstream::deadline(job).map(|deadline| (deadline - now).min(LONGEST_PAUSE));
+            return cycles::next_deadline(job).map(|deadline| (deadline - now).min(LONGEST_PAUSE));
         } else if let Some(floor) = self.floor
             && let Some((_, records)) =
                 pending.snapshot.take_if(|(version, records)| *version == job.version && records.len() == extent)
         {
-            reconcile::reconcile(job, &Snapshot { records: records.into_values().collect(), floor }, now)
+            let lagging = || pace::lagging(context.graph, &job.name, |name| context.catalog.job(name));
+            let may_release = pace::has_held_runs(job) && lagging().is_none();
+            reconcile::reconcile(job, &Snapshot { records: records.into_values().collect(), floor }, may_release, now)
         } else {
             if pending.snapshot.is_none() {
                 pending.snapshot = Some((job.version, BTreeMap::new()));
@@ -175,7 +177,9 @@ impl Reconciler {
         if is_reading {
             return Some(if extent == 0 { 1 } else { FIRST_PAUSE });
         }
-        pending.wait = (pending.wait * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        Some(downstream::deadline(job).map_or(pending.wait, |deadline| pending.wait.min(deadline - now)))
+        // A backfill stands still until its next runs are released, so it is checked often, unless that is costly.
+        let longest = if pace::has_held_runs(job) { 2 * FIRST_PAUSE + extent as Millis } else { LONGEST_PAUSE };
+        pending.wait = (pending.wait * 2).clamp(FIRST_PAUSE, longest);
+        Some(cycles::next_deadline(job).map_or(pending.wait, |deadline| pending.wait.min(deadline - now)))
     }
 }

@@ -1,7 +1,10 @@
 //! The bodies of the HTTP API. The command line prints them as they are under `--json`.
 
+mod backfill;
+
 use std::collections::BTreeMap;
 
+pub use backfill::{Backfill, BackfillId, BackfillProgress, BackfillRequest, BackfillStretch, JobProgress};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Blob,
     alert::{AlertEvent, Channel},
+    calendar::{Calendar, Calendars},
     cause::Cause,
     english::Rendered,
     explanation::{AlertDetail, Fact, NextStep, Note},
@@ -17,7 +21,7 @@ use crate::{
     logs::AttemptId,
     name::Name,
     run::{RunId, RunKind, State},
-    time::Span,
+    time::{Span, Zone},
 };
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -33,8 +37,11 @@ pub struct Failure {
 pub struct Apply {
     pub jobs: BTreeMap<Name, JobSpec>,
     pub channels: BTreeMap<Name, Channel>,
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub calendars: Calendars,
     pub dry_run: bool,
-    /// Deletes the other jobs that have all of these labels. With no label, it deletes the other channels too.
+    /// Deletes the other jobs that have all of these labels. With no label, it also deletes the other channels
+    /// and calendars that no job uses.
     pub prune: Option<BTreeMap<String, String>>,
     /// Refuses the whole change unless these jobs are at these revisions. 0 stands for a job that does not exist.
     pub if_revision: BTreeMap<Name, u32>,
@@ -61,6 +68,21 @@ pub struct Change {
     /// It is a channel that changed, not a job.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub channel: bool,
+    /// It is a calendar that changed, not a job.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub calendar: bool,
+}
+
+impl Change {
+    /// Returns a change to a job, with no field listed.
+    pub fn new(name: &Name, change: ChangeKind, revision: u32) -> Self {
+        Self { name: name.clone(), change, revision, fields: Vec::new(), channel: false, calendar: false }
+    }
+
+    /// Returns `channel` or `calendar`, unless it is a job that changed.
+    pub fn other_subject(&self) -> Option<&'static str> {
+        self.channel.then_some("channel").or(self.calendar.then_some("calendar"))
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -69,7 +91,10 @@ pub struct JobRow {
     pub enabled: bool,
     pub description: Option<String>,
     pub schedule: Option<String>,
-    pub timezone: String,
+    /// A job with `after` may take its zone from an upstream job.
+    pub timezone: Zone,
+    #[serde(default)]
+    pub calendar: Option<Name>,
     pub after: Vec<Name>,
     pub shards: u32,
     pub revision: u32,
@@ -170,6 +195,12 @@ pub struct RunRow {
     pub started_at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
+    /// This run did not succeed, and that later run of the same scheduled time has done its work.
+    #[serde(default)]
+    pub repaired_by: Option<RunId>,
+    /// The zone of the job, for showing its times.
+    #[serde(default)]
+    pub timezone: Zone,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -187,6 +218,9 @@ pub struct ShardRow {
     pub started_at: Option<Timestamp>,
     #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
+    /// What the shard wrote to `DAPHNIS_OUTPUT`.
+    #[serde(default)]
+    pub output: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -194,6 +228,9 @@ pub struct RunDetail {
     #[serde(flatten)]
     pub summary: RunRow,
     pub shard_states: Vec<ShardRow>,
+    /// The upstream runs that it was given, by job.
+    #[serde(default)]
+    pub upstream: BTreeMap<Name, RunId>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -202,7 +239,7 @@ pub struct Status {
     pub job: JobRow,
     /// The run asked for; otherwise the one in progress, or else the newest.
     pub run: Option<RunDetail>,
-    /// The most runs that wait behind the current one, on any shard.
+    /// The most runs that wait behind the current one on any shard, and the runs that wait for upstream jobs.
     pub waiting: u64,
     /// What keeps the job from running, if anything does.
     pub notes: Vec<Rendered<Note>>,
@@ -231,6 +268,9 @@ pub struct AttemptRow {
     #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     pub log_bytes: Option<u64>,
+    /// The zone of the job, for showing its times.
+    #[serde(default)]
+    pub timezone: Zone,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -240,6 +280,9 @@ pub struct RunQuery {
     pub limit: Option<u32>,
     /// From the `Link` header of the page before.
     pub cursor: Option<String>,
+    /// Writes the times within sentences in the job's zone. Fields that hold a time stay in UTC.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub local_times: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -260,6 +303,9 @@ pub struct AttemptQuery {
 #[serde(default, deny_unknown_fields)]
 pub struct StatusQuery {
     pub run: Option<RunId>,
+    /// Writes the times within sentences in the job's zone. Fields that hold a time stay in UTC.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub local_times: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -280,10 +326,16 @@ pub struct LogPiece {
 pub struct TriggerRequest {
     pub param: Option<String>,
     pub shards: Vec<u32>,
-    /// Runs it although it is disabled.
+    /// Runs it although it is disabled, or although the date in `at` is outside its calendar.
     pub force: bool,
     /// A repeat with the same key gets the first one's run, and starts none.
     pub idempotency_key: Option<String>,
+    /// Runs it as of this past time. With no offset it is in the job's zone, and a bare date means that day's fire.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub at: Option<String>,
+    /// Starts none of the jobs that come after this one.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub no_downstream: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -292,6 +344,9 @@ pub struct RerunRequest {
     pub run: RunId,
     #[serde(default)]
     pub shards: Vec<u32>,
+    /// Starts none of the jobs that come after this one.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub no_downstream: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -302,6 +357,19 @@ pub struct Accepted {
     pub shards: Option<Vec<u32>>,
     /// Why the run may not start at once.
     pub notes: Vec<Rendered<Note>>,
+    /// The jobs that follow, each after its upstream jobs.
+    #[serde(default)]
+    pub downstream: Vec<Follower>,
+}
+
+/// A job that comes after the one that was ordered to run, directly or not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Follower {
+    pub job: Name,
+    /// The runs of a disabled job are skipped, and so are those of the jobs below it.
+    pub enabled: bool,
+    /// It also needs these upstream jobs, which this command does not run.
+    pub waits_for: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -323,37 +391,6 @@ pub struct StopProgress {
     pub notes: Vec<Rendered<Note>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct BackfillRequest {
-    /// Both ends are included. A time with no offset is in the job's zone.
-    pub from: String,
-    pub to: String,
-    #[serde(default)]
-    pub dry_run: bool,
-    /// Also runs what has succeeded.
-    #[serde(default)]
-    pub force: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Backfill {
-    pub job: Name,
-    pub stretches: Vec<BackfillStretch>,
-    pub already_succeeded: u64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct BackfillStretch {
-    #[schemars(with = "String")]
-    pub first: Timestamp,
-    #[schemars(with = "String")]
-    pub last: Timestamp,
-    pub fires: u64,
-    /// The shards that run, when not all do.
-    pub shards: Option<Vec<u32>>,
-}
-
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RevisionRow {
     pub revision: u32,
@@ -363,6 +400,9 @@ pub struct RevisionRow {
     /// Against the revision before.
     pub fields: Vec<FieldChange>,
     pub spec: JobSpec,
+    /// The zone of the job, for showing its times.
+    #[serde(default)]
+    pub timezone: Zone,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -378,6 +418,9 @@ pub struct RollbackRequest {
 #[serde(default, deny_unknown_fields)]
 pub struct WhyQuery {
     pub at: Option<String>,
+    /// Writes the times within sentences in the job's zone. Fields that hold a time stay in UTC.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub local_times: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -423,6 +466,9 @@ pub struct AlertQuery {
     pub limit: Option<u32>,
     /// From the `Link` header of the page before.
     pub cursor: Option<String>,
+    /// Writes the times within sentences in the job's zone. Fields that hold a time stay in UTC.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub local_times: bool,
 }
 
 /// One period of one kind of trouble with one job or executor.
@@ -443,6 +489,9 @@ pub struct AlertRow {
     pub last_at: Timestamp,
     #[schemars(with = "Option<String>")]
     pub resolved_at: Option<Timestamp>,
+    /// The zone of the job, for showing its times.
+    #[serde(default)]
+    pub timezone: Zone,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -455,4 +504,12 @@ pub struct ChannelRow {
     pub last_sent_at: Option<Timestamp>,
     /// Why the latest message was not accepted.
     pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CalendarRow {
+    pub name: Name,
+    pub calendar: Calendar,
+    /// The jobs that name it.
+    pub jobs: Vec<Name>,
 }

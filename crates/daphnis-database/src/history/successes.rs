@@ -1,0 +1,91 @@
+//! Finds runs by their scheduled time, for backfills, repairs and deadlines.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use daphnis_engine::plan::backfill::Successes;
+use daphnis_model::{
+    name::{Name, Uid},
+    run::RunId,
+    time::{HOUR, Millis, SECOND, WallTime},
+};
+use serde::Deserialize;
+
+use crate::{database::Database, sql::statement::params};
+
+/// A run begins after its scheduled time, but by a clock that may be behind.
+const CLOCK_MARGIN: Millis = HOUR;
+
+/// How far one run has come.
+#[derive(Deserialize)]
+pub struct RunCounts {
+    pub run: RunId,
+    /// This is more than 1 if the run stands for a stretch of runs that did not start.
+    pub runs: u64,
+    /// This and the next two numbers count shards.
+    pub expected: u32,
+    pub ended: u32,
+    pub succeeded: u32,
+}
+
+impl Database {
+    /// Returns the successes of the fires from `from` to `to`, by runs of any kind. They are keyed by
+    /// the time of the fire and the number of shards that the job then had. A deleted job of the same name counts too.
+    pub async fn successes(&self, namespace: &Name, job: &Name, from: WallTime, to: WallTime) -> Result<Successes> {
+        #[derive(Deserialize)]
+        struct Row {
+            run: RunId,
+            succeeded: String,
+            shards: u32,
+        }
+        let sql = "SELECT run, string_agg(CAST(shard AS TEXT), ',') AS succeeded, max(runs.shards) AS shards
+            FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
+            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run >= ?4 AND run < ?5
+                AND state = 'succeeded' GROUP BY begun_at, run, uid";
+        let rows: Vec<Row> = self
+            .sql
+            .query(sql, params![namespace, job, from - CLOCK_MARGIN, RunId::fire(from), RunId::fire(to + SECOND)])
+            .await?;
+        let mut successes: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
+        for row in rows {
+            let shards = row.succeeded.split(',').filter_map(|shard| shard.parse::<u32>().ok());
+            successes.entry((row.run.at, row.shards)).or_default().extend(shards);
+        }
+        Ok(successes)
+    }
+
+    /// Returns the time of the newest run up to `through` that has succeeded on every shard.
+    pub async fn newest_success(&self, namespace: &Name, job: &Name, through: WallTime) -> Result<Option<WallTime>> {
+        let sql = "SELECT run AS value FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND run < ?3
+            AND runs.shards = (SELECT count(*) FROM shards
+                WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid) AND state = 'succeeded')
+            ORDER BY begun_at DESC LIMIT 1";
+        let newest = self.sql.values::<RunId>(sql, params![namespace, job, RunId::fire(through + SECOND)]).await?.pop();
+        Ok(newest.map(|run| run.at))
+    }
+
+    /// Returns the job's runs of this scheduled time, except the fire itself.
+    pub async fn ordered_runs_at(&self, namespace: &Name, uid: Uid, at: WallTime) -> Result<Vec<RunId>> {
+        // The id of each of these runs is the id of the fire with a suffix.
+        let sql = "SELECT run AS value FROM runs WHERE namespace = ?1 AND run > ?2 AND run < ?3 AND uid = ?4";
+        self.sql.values(sql, params![namespace, RunId::fire(at), RunId::fire(at + SECOND), uid]).await
+    }
+
+    /// Returns the runs from `from` to `through` that were last ordered at `since` or later.
+    pub async fn run_counts(
+        &self,
+        namespace: &Name,
+        job: &Name,
+        since: WallTime,
+        (from, through): (WallTime, WallTime),
+    ) -> Result<Vec<RunCounts>> {
+        let sql = "SELECT run, max(coalesce(participants, runs.shards)) AS expected,
+                count(*) FILTER (WHERE state NOT IN ('queued', 'running', 'stopping')) AS ended,
+                count(*) FILTER (WHERE state = 'succeeded') AS succeeded,
+                coalesce((SELECT min(fires) FROM stretches INDEXED BY stretches_by_run
+                    WHERE stretches.namespace = ?1 AND stretches.run = runs.run AND stretches.uid = runs.uid), 1) AS runs
+            FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
+            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run >= ?4 AND run < ?5 GROUP BY begun_at, runs.run, runs.uid";
+        self.sql.query(sql, params![namespace, job, since, RunId::fire(from), RunId::fire(through + SECOND)]).await
+    }
+}

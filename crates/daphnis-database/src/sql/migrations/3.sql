@@ -1,0 +1,20 @@
+-- What a shard wrote to DAPHNIS_OUTPUT. Most shards write nothing, and have no row.
+CREATE TABLE outputs (
+    namespace TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    run TEXT NOT NULL,
+    shard BIGINT NOT NULL,
+    seq BIGINT NOT NULL,
+    output TEXT NOT NULL,
+    PRIMARY KEY (namespace, run, uid, shard)
+);
+
+-- The upstream runs that a run was given, as JSON. The highest `ord` stands.
+CREATE TABLE inputs (
+    namespace TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    run TEXT NOT NULL,
+    ord BIGINT NOT NULL,
+    upstream TEXT NOT NULL,
+    PRIMARY KEY (namespace, run, uid)
+);
