@@ -8,16 +8,19 @@ macro_rules! say {
 }
 
 mod components {
+    pub mod absent_hosts;
     pub mod action;
     pub mod attention;
     pub mod charts;
     pub mod dialog;
+    pub mod followers;
     pub mod form;
     pub mod graph;
     pub mod grid;
     pub mod layout;
     pub mod parts;
     pub mod timeline;
+    pub mod timetable;
     pub mod why;
 }
 mod console;
@@ -25,7 +28,9 @@ mod pages {
     pub mod actions;
     pub mod admin;
     pub mod alerts;
+    pub mod backfill;
     pub mod batch;
+    pub mod calendars;
     pub mod editor;
     pub mod executors;
     pub mod job;

@@ -18,7 +18,8 @@ use crate::{
     components::layout,
     console::Console,
     pages::{
-        actions, admin, alerts, batch, editor, executors, job, jobs, log, overview, revisions, run, sign_in, upload,
+        actions, admin, alerts, backfill, batch, calendars, editor, executors, job, jobs, log, overview, revisions,
+        run, sign_in, upload,
     },
     request::{guard, live},
 };
@@ -52,7 +53,8 @@ fn pages() -> Router<Arc<Console>> {
         ("/trigger", form(actions::trigger)),
         ("/force-stop", form(actions::force_stop)),
         ("/rerun", form(actions::rerun)),
-        ("/backfill", form(actions::backfill)),
+        ("/backfill", form(backfill::order)),
+        ("/backfills/{id}", get(backfill::progress)),
         ("/enable", form(actions::switch)),
         ("/disable", form(actions::switch)),
         ("/delete", form(actions::delete)),
@@ -70,6 +72,8 @@ fn pages() -> Router<Arc<Console>> {
         ("/download", form(jobs::download)),
         ("/runs", get(run::list)),
         ("/logs/{attempt}", get(log::download)),
+        ("/calendars", get(calendars::page)),
+        ("/calendars/{name}/delete", form(calendars::delete)),
         ("/executors", get(executors::page)),
         ("/executors/{name}", get(executors::one)),
         ("/executors/{name}/declare-dead", form(executors::declare_dead)),

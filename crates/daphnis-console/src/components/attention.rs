@@ -13,12 +13,14 @@ pub enum Concern {
     Failed,
     Hung,
     Missed,
+    Overdue,
     Unplaced,
     NoFailover,
 }
 
 impl Concern {
-    pub const ALL: [Self; 5] = [Self::Failed, Self::Hung, Self::Missed, Self::Unplaced, Self::NoFailover];
+    pub const ALL: [Self; 6] =
+        [Self::Failed, Self::Hung, Self::Missed, Self::Overdue, Self::Unplaced, Self::NoFailover];
 
     /// Returns the value that selects this concern in the filter of the job list.
     pub fn key(self) -> &'static str {
@@ -26,6 +28,7 @@ impl Concern {
             Self::Failed => "failed",
             Self::Hung => "hung",
             Self::Missed => "missed",
+            Self::Overdue => "overdue",
             Self::Unplaced => "unplaced",
             Self::NoFailover => "no-failover",
         }
@@ -36,6 +39,7 @@ impl Concern {
             Self::Failed => prefs.t("Failed", "失败"),
             Self::Hung => prefs.t("Hung", "卡住"),
             Self::Missed => prefs.t("Missed", "错过"),
+            Self::Overdue => prefs.t("Overdue", "逾期未完成"),
             Self::Unplaced => prefs.t("Unplaced", "无法分配"),
             Self::NoFailover => prefs.t("Cannot fail over", "无法故障转移"),
         }
@@ -46,6 +50,7 @@ impl Concern {
             Self::Failed => prefs.t("No success since", "此后尚未成功"),
             Self::Hung => prefs.t("Slow, or will not die", "运行过久或无法终止"),
             Self::Missed => prefs.t("A fire never started", "有触发未能启动"),
+            Self::Overdue => prefs.t("Not done in time", "未在截止时间前成功"),
             Self::Unplaced => prefs.t("No executor fits", "没有合适的执行器"),
             Self::NoFailover => prefs.t("Only one executor fits", "仅一个执行器可用"),
         }
@@ -55,7 +60,7 @@ impl Concern {
     pub fn sign(self) -> State {
         match self {
             Self::Failed => State::Failed,
-            Self::Hung => State::TimedOut,
+            Self::Hung | Self::Overdue => State::TimedOut,
             Self::Missed | Self::Unplaced => State::Missed,
             Self::NoFailover => State::Queued,
         }
@@ -73,6 +78,7 @@ impl Attention {
                 AlertEvent::Failed | AlertEvent::TimedOut | AlertEvent::Lost => Concern::Failed,
                 AlertEvent::Slow | AlertEvent::Unkillable => Concern::Hung,
                 AlertEvent::Missed => Concern::Missed,
+                AlertEvent::Overdue => Concern::Overdue,
                 _ => continue,
             };
             concerns.entry(concern).or_default().insert(incident.subject.clone());

@@ -81,6 +81,7 @@ const GROUPS: &[Group] = &[
         fields: &[
             field("schedule", Kind::Line, "Schedule", "调度表达式", "0 30 2 * * ?"),
             field("timezone", Kind::Line, "Time zone", "时区", "UTC"),
+            field("calendar", Kind::Line, "Calendar", "日历", ""),
             field("after", Kind::List, "After these jobs", "上游作业", ""),
             field("overlap", Kind::Choice(&["skip", "queue", "replace"]), "If still running", "上次未结束时", "skip"),
             field("enabled", Kind::Choice(&["true", "false"]), "Enabled", "启用", "true"),
@@ -101,7 +102,10 @@ const GROUPS: &[Group] = &[
     },
     Group {
         title: ("When it goes wrong", "异常处理"),
-        hint: ("Durations read like `90s` or `1h30m`.", "时长写作 `90s` 或 `1h30m`。"),
+        hint: (
+            "Durations read like `90s` or `1h30m`. A time of day reads like `06:00`, in the job's zone.",
+            "时长写作 `90s` 或 `1h30m`。时刻写作 `06:00`，按作业时区计。",
+        ),
         fields: &[
             field("timeout", Kind::Line, "Timeout", "超时", ""),
             field("retry.times", Kind::Line, "Retries", "重试次数", "0"),
@@ -116,6 +120,7 @@ const GROUPS: &[Group] = &[
             ),
             field("alerts.notify", Kind::List, "Channels to alert", "通知渠道", ""),
             field("alerts.slower_than", Kind::Line, "Alert if slower than", "运行超过此时长则告警", ""),
+            field("alerts.done_by", Kind::Line, "Alert unless done by", "此时刻前未完成则告警", ""),
             field("hooks.post_force_stop", Kind::Text, "Command after a force-stop", "强制停止后执行的命令", ""),
         ],
     },
@@ -211,7 +216,7 @@ fn take(job: &mut Value, path: &str, kind: Kind) -> Option<String> {
 }
 
 pub fn fill(spec: &JobSpec, form: &mut Fields) -> anyhow::Result<()> {
-    let mut rest = serde_json::to_value(spec)?;
+    let mut rest = serde_json::to_value(spec.as_written())?;
     for field in fields() {
         form.set(field.path, take(&mut rest, field.path, field.kind).unwrap_or_default());
     }
@@ -369,6 +374,7 @@ mod tests {
                     "failover": false
                 }
             ),
+            json!({"command": "a", "calendar": "cn", "alerts": {"done_by": "06:00"}}),
             json!({"command": ["a", "b c"], "shards": ["7"], "param": " x ", "env": {"A": {"file": "/a"}, "B": ""}}),
             json!({"command": "a\r\nb", "shards": ["a,b", ""], "description": " ", "after": {"any": ["a", "b"]}}),
             json!({"http": {"url": "http://a", "body": "no\n"}, "shards": "each_executor", "labels": {"a=b": "010"}}),

@@ -28,6 +28,14 @@ const BANDS: [usize; 6] = [5, 10, 25, 50, 250, 500];
 const UNBANDED: usize = 50;
 const COLUMNS_PER_LABEL: usize = 5;
 
+fn is_repaired(run: &RunRow, state: State) -> bool {
+    run.repaired_by.is_some() && state != State::Succeeded
+}
+
+fn class(run: &RunRow, state: State) -> String {
+    format!("cell s-{state}{}", if is_repaired(run, state) { " repaired" } else { "" })
+}
+
 pub struct Grid<'a> {
     v: &'a View,
     job: &'a Job,
@@ -60,7 +68,8 @@ impl<'a> Grid<'a> {
     fn shards(&self) -> Vec<u32> {
         let query = &self.v.query;
         let range = query.get("from").parse().unwrap_or(0)..=query.get("to").parse().unwrap_or(u32::MAX);
-        let states = self.runs.iter().flat_map(|(_, states)| states);
+        // A repaired run is trouble no longer.
+        let states = self.runs.iter().filter(|(run, _)| run.repaired_by.is_none()).flat_map(|(_, states)| states);
         let shards = if query.has("trouble") {
             let is_trouble = |state: State| parts::urgency(state) < parts::urgency(State::Running);
             Vec::from_iter(
@@ -93,7 +102,7 @@ impl<'a> Grid<'a> {
                         @for runs in runs.chunks(COLUMNS_PER_LABEL) {
                             @let at = runs[0].0.run.at;
                             td colspan=(runs.len()) {
-                                div { span { (v.format(at, "%m-%d")) } (v.format(at, "%H:%M:%S")) }
+                                div { span { (v.format(at, "%m-%d")) " " (v.offset(at)) } (v.format(at, "%H:%M:%S")) }
                             }
                         }
                     }
@@ -101,9 +110,9 @@ impl<'a> Grid<'a> {
                         th scope="row" { (v.t("Run", "整体")) }
                         @for (run, _) in runs {
                             @let (time, took) = (v.full_time(run.run.at), parts::took(v, run.started_at, run.ended_at));
-                            @let label = format!("{} · {time} · {} · {took}", v.state(run.state), v.kind(run.kind));
+                            @let label = format!("{} · {time} · {} · {took}", self.state(run, run.state), v.kind(run.kind));
                             th scope="col" {
-                                a class={ "cell s-" (run.state) } href=(v.run_url(&job.name, run.run)) title=(label) {
+                                a class=(class(run, run.state)) href=(v.run_url(&job.name, run.run)) title=(label) {
                                     (icon(run.state.as_str()))
                                 }
                             }
@@ -115,6 +124,9 @@ impl<'a> Grid<'a> {
             @if shards.is_empty() { p.fine.quiet { (v.t("No such shard in these runs.", "这些运行中没有符合条件的分片。")) } }
             footer.legend {
                 (parts::legend(v, seen))
+                @if runs.iter().any(|(run, _)| run.repaired_by.is_some()) {
+                    span { span.cell.repaired.s-failed { (icon("failed")) } (v.t("Repaired by a later run", "已由后续运行修复")) }
+                }
                 @if band > 1 {
                     span.quiet { (say!(
                         v,
@@ -163,6 +175,12 @@ impl<'a> Grid<'a> {
         }
     }
 
+    /// Names the state of a run, or of one of its shards.
+    fn state(&self, run: &RunRow, state: State) -> String {
+        let name = self.v.state(state);
+        if is_repaired(run, state) { say!(self.v, "{name}, repaired", "{name}，已修复") } else { name.into() }
+    }
+
     /// Draws one cell. The cell links to the log of the first of `shards` that is in the worst state.
     fn cell(&self, run: &RunRow, states: &BTreeMap<u32, State>, shards: &[u32]) -> Markup {
         let v = self.v;
@@ -172,9 +190,9 @@ impl<'a> Grid<'a> {
         };
         let alike = known().filter(|(_, other)| *other == state).count();
         let which = if alike > 1 { v.shards(alike) } else { say!(v, "shard {shard}", "分片 {shard}") };
-        let label = format!("{} · {which} · {}", v.state(state), v.full_time(run.run.at));
+        let label = format!("{} · {which} · {}", self.state(run, state), v.full_time(run.run.at));
         html! {
-            a class={ "cell s-" (state) } href=(v.log_url(&self.job.name, run.run, shard)) title=(label) tabindex="-1" {
+            a class=(class(run, state)) href=(v.log_url(&self.job.name, run.run, shard)) title=(label) tabindex="-1" {
                 (icon(state.as_str()))
                 @if alike < shards.len() && state != State::Succeeded { (alike) }
             }

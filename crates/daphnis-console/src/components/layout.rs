@@ -18,7 +18,7 @@ use crate::{
         live::{Live, Trouble},
         view::View,
     },
-    translations::preferences::Preferences,
+    translations::preferences::{Clock, Preferences},
 };
 
 pub const STYLE: &str = concat!(
@@ -35,6 +35,7 @@ pub enum Section {
     Overview,
     Jobs,
     Runs,
+    Calendars,
     Executors,
     Alerts,
     Audit,
@@ -87,6 +88,7 @@ fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup
         (Section::Overview, "", "overview", v.t("Overview", "概览"), Role::Viewer),
         (Section::Jobs, "/jobs", "jobs", v.t("Jobs", "作业"), Role::Viewer),
         (Section::Runs, "/runs", "runs", v.t("Runs", "运行记录"), Role::Viewer),
+        (Section::Calendars, "/calendars", "calendars", v.t("Calendars", "日历"), Role::Viewer),
         (Section::Executors, "/executors", "executors", v.t("Executors", "执行器"), Role::Viewer),
         (Section::Alerts, "/alerts", "alerts", v.t("Alerts", "告警"), Role::Viewer),
         (Section::Audit, "/audit", "audit", v.t("Audit trail", "审计日志"), Role::Admin),
@@ -115,7 +117,7 @@ fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup
             details #account .menu {
                 summary {
                     (icon("person"))
-                    span { b { (v.principal.name) } small { (v.role(v.principal.role)) " · " (v.zone()) } }
+                    span { b { (v.principal.name) } small { (v.role(v.principal.role)) " · " (v.reader_zone()) } }
                 }
                 div {
                     (preferences(v, if v.is_post { "/" } else { v.here() }))
@@ -144,11 +146,15 @@ fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup
 pub fn preferences(prefs: &Preferences, back: &str) -> Markup {
     let themes =
         [("auto", prefs.t("Auto", "自动")), ("light", prefs.t("Light", "浅色")), ("dark", prefs.t("Dark", "深色"))];
-    let clocks = [("local", prefs.t("Local time", "本地时间")), ("utc", "UTC")];
+    let clocks = [
+        (Clock::Job.key(), prefs.t("Job's zone", "作业时区")),
+        (Clock::Local.key(), prefs.t("Local", "本地")),
+        (Clock::Utc.key(), "UTC"),
+    ];
     let groups: [(_, _, &[_]); 3] = [
         ("language", prefs.t("en", "zh"), &[("en", "English"), ("zh", "中文")]),
         ("theme", prefs.theme, &themes),
-        ("clock", if prefs.is_utc { "utc" } else { "local" }, &clocks),
+        ("clock", prefs.clock.key(), &clocks),
     ];
     html! {
         form.preferences method="post" action="/preferences" {

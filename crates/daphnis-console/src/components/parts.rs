@@ -164,12 +164,12 @@ pub fn tally(prefs: &Preferences, shards: &BTreeMap<State, u32>) -> Markup {
     }
 }
 
-/// Draws the last runs of a job, oldest first.
-pub fn strip(v: &View, job: &str, outcomes: &[(RunId, State)]) -> Markup {
+/// Draws the last runs of a job, oldest first. `prefs` has the job's zone.
+pub fn strip(v: &View, prefs: &Preferences, job: &str, outcomes: &[(RunId, State)]) -> Markup {
     html! {
         span.strip {
             @for (index, (run, state)) in outcomes.iter().enumerate() {
-                @let label = format!("{} · {}", v.state(*state), v.full_time(run.at));
+                @let label = format!("{} · {}", prefs.state(*state), prefs.full_time(run.at));
                 a class={ "cell s-" (state) } href=(v.run_url(job, *run)) title=(label) aria-label=(label)
                     tabindex=[(index + 1 < outcomes.len()).then_some(-1)] { (icon(state.as_str())) }
             }
@@ -190,6 +190,20 @@ pub fn run_note(prefs: &Preferences, run: &RunRow) -> String {
         say!(prefs, "{fires} fires, through {through}: ", "共 {fires} 次触发，至 {through}：")
     });
     stretch.unwrap_or_default() + &prefs.phrase(&run.cause)
+}
+
+/// Links to the later run that has done the work of this one, if there is such a run.
+pub fn repaired_by(v: &View, run: &RunRow) -> Markup {
+    html! {
+        @if let Some(by) = run.repaired_by {
+            (v.t("Repaired by ", "已修复，见 ")) a href=(v.run_url(&run.job, by)) { (by) }
+        }
+    }
+}
+
+/// Shows what a shard wrote to `DAPHNIS_OUTPUT`. A browser drops the first line end in a `pre`.
+pub fn output(prefs: &Preferences, text: &str) -> Markup {
+    html! { pre.output tabindex="0" title=(prefs.t("Output", "输出")) { "\n" (text) } }
 }
 
 /// Formats sorted numbers as ranges, like "0-3, 7".

@@ -4,7 +4,7 @@ use daphnis_model::{
     api::AttemptRow,
     name::Name,
     run::{RunKind, State},
-    time::{DAY, MINUTE, Millis, SECOND, WallTime},
+    time::{DAY, HOUR, MINUTE, Millis, SECOND, WallTime},
 };
 use daphnis_service::StoredRun;
 use maud::{Markup, html};
@@ -44,6 +44,8 @@ impl<'a> Timeline<'a> {
         let first = spans.first().map_or(now, |(start, _)| *start);
         let due = match run.summary.kind {
             RunKind::Scheduled => first.min(run.summary.run.at),
+            // History does not tell a run as of a past time from one that has waited, and so long a wait is rare.
+            RunKind::Manual if first - run.summary.run.at > HOUR => first,
             // The id of a manual run records only the second in which the run was accepted.
             RunKind::Manual => first.min(run.summary.run.at + SECOND),
             // These runs take their time from the past, but they have not been waiting since that time.
@@ -104,7 +106,10 @@ impl<'a> Timeline<'a> {
         html! {
             svg.axis aria-hidden="true" {
                 @for (place, anchor) in [(0.0, "start"), (1.0 / 3.0, "middle"), (2.0 / 3.0, "middle"), (1.0, "end")] {
-                    text x=(percent(place)) y="12" text-anchor=(anchor) { (self.prefs.format(time_at(place), format)) }
+                    text x=(percent(place)) y="12" text-anchor=(anchor) {
+                        (self.prefs.format(time_at(place), format))
+                        @if anchor == "start" { " " (self.prefs.offset(self.due)) }
+                    }
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Shows the answer of `why` in the reader's language and time zone, with the next steps as links.
+//! Shows the answer of `why` in the reader's language, with the next steps as links.
 
 use daphnis_http::{Error, Result};
 use daphnis_model::{
@@ -8,7 +8,7 @@ use daphnis_model::{
     explanation::NextStep,
     name::Name,
     sentence::{Piece, Sentence},
-    time::{parse_instant, to_the_second},
+    time::Zone,
 };
 use daphnis_service::NamespaceHandle;
 use maud::{Markup, html};
@@ -19,18 +19,17 @@ use crate::{
 };
 
 /// Renders the explanation for `job`. The result is empty while the database is down.
-pub async fn explain(v: &View, ns: &NamespaceHandle, job: &Name) -> Result<Markup> {
-    let answer = match v.query.some("at").map(|at| parse_instant(at, &v.zone())).transpose() {
-        Ok(at) => ns.why(job, &WhyQuery { at: at.map(to_the_second), local_times: false }).await.map_err(Error::from),
-        Err(problem) => Err(Error::invalid(problem)),
-    };
+pub async fn explain(v: &View, ns: &NamespaceHandle, job: &Name, zone: &Zone) -> Result<Markup> {
+    // The service reads the time in the job's zone, and takes a bare date for that day's fire.
+    let query = WhyQuery { at: v.query.some("at").map(Into::into), local_times: false };
+    let answer = ns.why(job, &query).await.map_err(Error::from);
     let answer = match answer {
         Ok(Why { reasons, .. }) => html! {
             ul.why {
                 @for reason in reasons {
                     li {
                         (with_links(v, job, v.sentence(&reason.fact)))
-                        @if let Some(step) = reason.next_step.as_ref().and_then(Rendered::value) { (next_step(v, job, step)) }
+                        @if let Some(step) = reason.next_step.as_ref().and_then(Rendered::value) { (next_step(v, job, zone, step)) }
                     }
                 }
             }
@@ -46,8 +45,9 @@ pub async fn explain(v: &View, ns: &NamespaceHandle, job: &Name) -> Result<Marku
         (answer)
         form #why .filters.padded {
             label.quiet for="at" { (v.t("Ask about a time", "查询某一时刻")) }
-            input #at type="datetime-local" step="1" name="at" value=(v.query.get("at"));
+            input #at name="at" value=(v.query.get("at")) placeholder="2027-01-31 02:30" autocomplete="off";
             button.button { (v.t("Explain", "查询")) }
+            span.quiet { (zone) }
         }
     };
     Ok(card(title, html! { @if let Some(now) = now { a href=(now) { (v.t("Back to now", "返回当前")) } } }, body))
@@ -66,7 +66,7 @@ fn with_links(v: &View, job: &Name, Sentence(pieces): Sentence) -> Markup {
 }
 
 /// A step that is a command is shown as a button, if the user's role allows that command.
-fn next_step(v: &View, job: &Name, step: &NextStep) -> Markup {
+fn next_step(v: &View, job: &Name, zone: &Zone, step: &NextStep) -> Markup {
     let button = |path: &str, label: &str, query: &[(&str, &str)]| {
         html! { @if v.may(Role::Operator) { (parts::ask(&with_query(&v.job_url(job, path), query), "small", "", label)) } }
     };
@@ -75,7 +75,7 @@ fn next_step(v: &View, job: &Name, step: &NextStep) -> Markup {
         NextStep::Trigger { .. } => button("/trigger", v.t("Trigger", "立即执行"), &[]),
         NextStep::Rerun { run, .. } => button("/rerun", v.t("Rerun", "重跑"), &[("run", &run.to_string())]),
         NextStep::Backfill { fire, .. } => {
-            let fire = to_the_second(*fire);
+            let fire = zone.show(*fire);
             button("/backfill", v.t("Backfill", "补跑"), &[("from", &fire), ("to", &fire)])
         }
         NextStep::DeclareDead { executor } | NextStep::KillAsRoot { then_declare_dead: Some(executor) }
@@ -83,6 +83,14 @@ fn next_step(v: &View, job: &Name, step: &NextStep) -> Markup {
         {
             parts::declare_dead_button(v, executor, "small")
         }
+        NextStep::StartOrDrain { executor } => html! {
+            small { (v.t("Start it and rerun, or drain it: ", "请启动后重跑，或将其排空：")) a href=(v.executor_url(executor)) { (executor) } }
+        },
+        NextStep::AskWhyAt { job: other, at } => html! {
+            small { a href=(with_query(&v.job_url(other, ""), &[("at", &zone.show(*at))])) {
+                (say!(v, "Ask {other} about that time", "查询 {other} 当时的情况"))
+            } }
+        },
         // These steps need no link here. The fact already links to the run, and the graph links to the other jobs.
         NextStep::ReadLogs { .. } | NextStep::FollowOrStop { .. } | NextStep::AskWhy { .. } => html! {},
         _ => html! { small { (parts::prose(&v.phrase(step))) } },

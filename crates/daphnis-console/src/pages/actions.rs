@@ -3,27 +3,37 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::response::Response;
-use daphnis_engine::{Job, backlog::Backlog, plan, reconcile::Snapshot};
+use daphnis_engine::{
+    Job,
+    backlog::Backlog,
+    chain::{Days, cycles},
+    plan::{self, PastRun},
+    reconcile::Snapshot,
+};
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
-    api::{Accepted, Backfill, BackfillRequest, RerunRequest, StopProgress, StopRequest, TriggerRequest},
+    api::{Accepted, RerunRequest, StopProgress, StopRequest, TriggerRequest},
     english::Rendered,
     explanation::Note,
     limits::SHARDS_PER_JOB,
     name::Name,
-    run::{RunId, State},
+    run::{RunId, RunKind, State},
 };
-use daphnis_service::Operation;
+use daphnis_service::{NamespaceHandle, Operation};
 use maud::{Markup, html};
 
 use crate::{
     components::{
         action::Action,
         dialog::Dialog,
+        followers,
+        followers::NO_DOWNSTREAM,
         parts,
         parts::{hidden, input, tick},
+        timetable,
     },
+    pages::run,
     request::{
         fields::Fields,
         view::{View, local_path},
@@ -58,14 +68,26 @@ fn shards(v: &View, fields: &Fields) -> Result<Vec<u32>> {
     Ok(shards)
 }
 
-fn with_notes(v: &View, text: String, notes: &[Rendered<Note>]) -> String {
-    notes.iter().fold(text, |text, note| format!("{text} ({})", v.phrase(note)))
+/// Adds the notes of a command to `text`. The command has been carried out, so a job that cannot be read for its zone
+/// is no reason to fail.
+async fn with_notes(v: &View, ns: &NamespaceHandle, text: String, notes: &[Rendered<Note>]) -> String {
+    if notes.is_empty() {
+        return text;
+    }
+    let prefs = v.of_job(ns).await.map_or_else(|_| v.prefs.clone(), |(v, ..)| v.prefs);
+    notes.iter().fold(text, |text, note| format!("{text} ({})", prefs.phrase(note)))
+}
+
+/// Says that a run is queued, what may keep it from starting, and which jobs follow.
+async fn queued(v: &View, ns: &NamespaceHandle, text: &str, accepted: &Accepted) -> String {
+    let text = with_notes(v, ns, text.into(), &accepted.notes).await;
+    followers::describe(v, &accepted.downstream).into_iter().fold(text, |text, more| format!("{text} {more}"))
 }
 
 pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
     let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
     let dialog = async {
-        let job = ns.job(&name).await?;
+        let (v, job, graph) = v.of_job(&ns).await?;
         let (count, own) = (v.shards(job.control.current.roster.len()), job.spec.param.as_deref().unwrap_or_default());
         let param_hint = match own {
             "" => v.t("Given to every shard as `DAPHNIS_PARAM`.", "通过 `DAPHNIS_PARAM` 传给每个分片。").into(),
@@ -76,13 +98,36 @@ pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
             "Like `0, 2, 5-7`. Left empty, it runs on its {count}.",
             "如 `0, 2, 5-7`。留空则运行全部 {count}。"
         );
+        let zone = graph.zone(&name);
+        let at_hint = match timetable::has_times(&graph, &job) {
+            true => say!(
+                v,
+                "A past time like `2027-01-31 02:30`, in {zone}, or a date for that day's fire. Left empty, it is now.",
+                "过去的时间，如 `2027-01-31 02:30`，时区为 {zone}；只写日期表示当天的触发。留空则为现在。"
+            ),
+            false => say!(
+                v,
+                "A past time like `2027-01-31 02:30`, in {zone}. Left empty, it is now.",
+                "过去的时间，如 `2027-01-31 02:30`，时区为 {zone}。留空则为现在。"
+            ),
+        };
+        let has_calendar = graph.timetable(&name, Days::OfCalendars) != graph.timetable(&name, Days::All);
+        let force = match (job.control.current.enabled, has_calendar) {
+            (true, false) => None,
+            (true, true) => Some(v.t("Run it although the date is outside the calendar", "即使该日期不在日历中也运行")),
+            (false, false) => Some(v.t("Run it although it is disabled", "即使已禁用也运行")),
+            (false, true) => Some(v.t(
+                "Run it although it is disabled, even for a date outside the calendar",
+                "即使已禁用或该日期不在日历中也运行",
+            )),
+        };
         let body = html! {
             p { (v.t("It runs once, now. A shard that is busy finishes first.", "立即运行一次。正忙的分片会先完成当前任务。")) }
             (input("param", v.t("Parameter", "参数"), fields.raw("param"), &param_hint))
             (input("shards", v.t("Shards", "分片"), fields.get("shards"), &shards_hint))
-            @if !job.control.current.enabled {
-                (tick("force", v.t("Run it although it is disabled", "即使已禁用也运行"), fields.has("force")))
-            }
+            (input("at", v.t("As of", "计划时间"), fields.get("at"), &at_hint))
+            @if let Some(label) = force { (tick("force", label, fields.has("force"))) }
+            (followers::choice(&v, &graph, &name, &fields))
             (hidden("key", &uuid::Uuid::new_v4().to_string()))
         };
         Ok(Dialog::new(
@@ -94,15 +139,18 @@ pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
     };
     let command = async {
         let request = TriggerRequest {
-            at: None,
-            no_downstream: false,
+            at: fields.some("at").map(Into::into),
+            no_downstream: fields.has(NO_DOWNSTREAM),
             param: Some(fields.raw("param").to_owned()).filter(|param| !param.is_empty()),
             shards: shards(&v, &fields)?,
             force: fields.has("force"),
             idempotency_key: Some(fields.required("key")?),
         };
-        let Accepted { run, notes, .. } = ns.execute(Operation::Trigger { job: name.clone(), request }).await?;
-        Ok(v.done(&v.run_url(&name, run), with_notes(&v, v.t("The run is queued.", "已加入队列。").into(), &notes)))
+        let accepted: Accepted = ns.execute(Operation::Trigger { job: name.clone(), request }).await?;
+        Ok(v.done(
+            &v.run_url(&name, accepted.run),
+            queued(&v, &ns, v.t("The run is queued.", "已加入队列。"), &accepted).await,
+        ))
     };
     v.ask(Role::Operator, dialog, command).await
 }
@@ -156,7 +204,7 @@ pub async fn force_stop(v: View, fields: Fields) -> Result<Response> {
             (_, 0) => say!(v, "Stopped {reached}.", "已停止 {reached}。"),
             _ => say!(v, "Stopping {remaining}.", "正在停止 {remaining}。"),
         };
-        Ok(v.done(&back, with_notes(&v, notice, &progress.notes)))
+        Ok(v.done(&back, with_notes(&v, &ns, notice, &progress.notes).await))
     };
     v.ask(Role::Operator, dialog, command).await
 }
@@ -178,6 +226,9 @@ fn hits(v: &View, job: &Job, snapshot: &Snapshot, request: &StopRequest) -> Mark
                 .push(shard);
         }
     }
+    // Only a stop of all shards reaches a run that waits for upstream jobs.
+    let is_hit = |run: &RunId| request.shards.is_empty() && request.run.is_none_or(|named| named == *run);
+    let owed = cycles::waiting(job).iter().filter(|(run, _)| is_hit(run)).count();
     let runs = v.count(waiting, "waiting run", "个等待中的运行");
     html! {
         ul.hits {
@@ -194,9 +245,13 @@ fn hits(v: &View, job: &Job, snapshot: &Snapshot, request: &StopRequest) -> Mark
                 @let more = v.shards(groups.values().skip(HITS).map(Vec::len).sum::<usize>());
                 li { (say!(v, "and {more} besides", "另有 {more}")) }
             }
+            @if owed > 0 {
+                @let runs = v.count(owed, "run", "次运行");
+                li { (parts::state(v, State::Queued)) " " (say!(v, "{runs} waiting for upstream jobs", "{runs}正在等待上游作业")) }
+            }
             @if waiting > 0 && request.run.is_none() {
                 li { (parts::state(v, State::Queued)) " " (runs) }
-            } @else if groups.is_empty() {
+            } @else if groups.is_empty() && owed == 0 {
                 li.quiet { (v.t(
                     "Nothing of it is running now. The stop still reaches whatever is due by the time you confirm.",
                     "当前没有运行中的任务。确认时已到期的任务仍会被停止。",
@@ -208,101 +263,73 @@ fn hits(v: &View, job: &Job, snapshot: &Snapshot, request: &StopRequest) -> Mark
 
 pub async fn rerun(v: View, fields: Fields) -> Result<Response> {
     let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
-    let request = RerunRequest { run: fields.required("run")?, shards: shards(&v, &fields)?, no_downstream: false };
-    let (run, back) = (request.run, origin(&v, &fields, &name, Some(request.run)));
+    let (run, no_downstream) = (fields.required("run")?, fields.has(NO_DOWNSTREAM));
+    let request = RerunRequest { run, shards: shards(&v, &fields)?, no_downstream };
+    let back = origin(&v, &fields, &name, Some(run));
     let dialog = async {
-        let mut again: BTreeMap<State, Vec<u32>> = BTreeMap::new();
-        let past = ns.run(&ns.job(&name).await?, run).await?.to_past();
-        for shard in plan::rerun::eligible(&past, &request.shards) {
-            again.entry(shard.state).or_default().push(shard.shard);
-        }
-        let named: BTreeSet<u32> = again.values().flatten().copied().collect();
-        let body = html! {
-            ul.hits {
-                @for (state, shards) in &again {
-                    @let list = parts::shorten(&parts::ranges(shards), 200);
-                    li { (parts::state(&v, *state)) " " b { (say!(v, "Shard {list}", "分片 {list}")) } }
-                }
-                @if again.is_empty() {
-                    li.quiet { (v.t("Each such shard has succeeded, or is still going.", "相关分片均已成功或仍在进行。")) }
-                }
+        let (v, job, graph) = v.of_job(&ns).await?;
+        let stored = ns.run(&job, run).await?;
+        let (body, is_possible) = match run::waiting_cycle(&job, run) {
+            _ if stored.summary.repaired_by.is_some() => {
+                (html! { p { (parts::repaired_by(&v, &stored.summary)) } }, false)
             }
-            p { (v.t(
-                "They run the current revision, with the run's own time, parameter and checkpoints. What succeeded is not repeated.",
-                "将使用当前版本，并沿用该次运行的时间、参数和检查点。已成功的分片不会重复运行。",
-            )) }
-            (hidden("shards", &parts::ranges(&Vec::from_iter(named))))
+            Some(cycle) => {
+                let body = html! {
+                    p { (v.t(
+                        "It starts now, on all its shards, without these upstream runs and their outputs:",
+                        "将立即在全部分片上启动，不再等待以下上游运行，也不会得到其输出：",
+                    )) }
+                    ul.hits { (run::awaited(&v, &job, cycle)) }
+                };
+                (body, true)
+            }
+            None => shards_again(&v, &stored.to_past(), &request.shards),
+        };
+        let body = html! {
+            (body)
+            @if is_possible { (followers::choice(&v, &graph, &name, &fields)) }
             @for key in ["run", "back"] { (hidden(key, fields.get(key))) }
         };
         let dialog =
             Dialog::new(say!(v, "Rerun {run} of {name}?", "重跑 {name} 的 {run}？"), v.t("Rerun", "重跑"), &back, body);
-        Ok(Dialog { verb: dialog.verb.filter(|_| !again.is_empty()), ..dialog })
+        Ok(Dialog { verb: dialog.verb.filter(|_| is_possible), ..dialog })
     };
     let command = async {
-        let notes =
-            ns.execute::<Accepted>(Operation::Rerun { job: name.clone(), request: request.clone() }).await?.notes;
-        Ok(v.done(&back, with_notes(&v, v.t("The rerun is queued.", "重跑已加入队列。").into(), &notes)))
+        let accepted = ns.execute(Operation::Rerun { job: name.clone(), request: request.clone() }).await?;
+        Ok(v.done(&back, queued(&v, &ns, v.t("The rerun is queued.", "重跑已加入队列。"), &accepted).await))
     };
     v.ask(Role::Operator, dialog, command).await
 }
 
-/// The first post shows the plan. A second post with the same range carries out the backfill.
-pub async fn backfill(v: View, fields: Fields) -> Result<Response> {
-    let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
-    let (from, to, force) = (fields.get("from"), fields.get("to"), fields.has("force"));
-    let (asked, back) = (format!("{from}|{to}|{force}"), v.job_url(&name, ""));
-    let request = BackfillRequest {
-        from: from.into(),
-        to: to.into(),
-        force,
-        dry_run: fields.get("planned") != asked,
-        ..Default::default()
-    };
-    let dialog = async |plan: Option<Markup>| {
-        let zone = ns.job(&name).await?.spec.zone().to_string();
-        let hint = say!(
-            v,
-            "Like `2027-01-31 02:30`, in {zone}. Both ends are included.",
-            "如 `2027-01-31 02:30`，时区为 {zone}，包含首尾。"
-        );
-        let verb = if plan.is_some() { v.t("Backfill", "补跑") } else { v.t("Show what would run", "预览") };
-        let body = html! {
-            (input("from", v.t("From", "开始"), from, ""))
-            (input("to", v.t("To", "结束"), to, &hint))
-            (tick("force", v.t("Also run what has succeeded", "已成功的也重新运行"), force))
-            @if let Some(plan) = plan { (plan) (hidden("planned", &asked)) }
-        };
-        Ok(Dialog::new(say!(v, "Backfill {name}", "补跑 {name}"), verb, &back, body))
-    };
-    let command = async {
-        let plan: Backfill = ns.execute(Operation::Backfill { job: name.clone(), request: request.clone() }).await?;
-        let fires = v.count(plan.stretches.iter().map(|stretch| stretch.fires).sum::<u64>(), "fire", "次触发");
-        if !request.dry_run {
-            return Ok(v.done(&back, say!(v, "Queued {fires}.", "已将 {fires}加入队列。")));
+/// Shows the shards that a rerun of `asked` would run, and returns whether there are any.
+fn shards_again(v: &View, past: &PastRun, asked: &[u32]) -> (Markup, bool) {
+    let mut again: BTreeMap<State, Vec<u32>> = BTreeMap::new();
+    for shard in plan::rerun::eligible(past, asked) {
+        again.entry(shard.state).or_default().push(shard.shard);
+    }
+    let named: BTreeSet<u32> = again.values().flatten().copied().collect();
+    let is_only_owed = past.id.kind == RunKind::Upstream && past.started_at.is_none();
+    let body = html! {
+        ul.hits {
+            @for (state, shards) in &again {
+                @let list = parts::shorten(&parts::ranges(shards), 200);
+                li { (parts::state(v, *state)) " " b { (say!(v, "Shard {list}", "分片 {list}")) } }
+            }
+            @if again.is_empty() {
+                li.quiet { (v.t("Each such shard has succeeded, or is still going.", "相关分片均已成功或仍在进行。")) }
+            }
         }
-        let spared = plan.already_succeeded;
-        let plan = html! {
-            p {
-                b {
-                    (say!(
-                        v, "{fires} would run; {spared} that succeeded are left out.", "将运行 {fires}，跳过 {spared} 次已成功的。"
-                    ))
-                }
-            }
-            ul.hits {
-                @for stretch in plan.stretches.iter().take(HITS) {
-                    li {
-                        (format!("{:.0} – {:.0}", stretch.first, stretch.last))
-                        @if let Some(list) = stretch.shards.as_deref().map(parts::ranges) {
-                            small { (say!(v, "Shard {list}", "分片 {list}")) }
-                        }
-                    }
-                }
-            }
-        };
-        Ok(dialog(Some(plan)).await?.show(&v, None))
+        p { (v.t(
+            "They run the current revision, with the run's own time, parameter and checkpoints. What succeeded is not repeated.",
+            "将使用当前版本，并沿用该次运行的时间、参数和检查点。已成功的分片不会重复运行。",
+        )) }
+        @if is_only_owed {
+            p { (v.t("It starts even if an upstream job has not succeeded for that time.", "即使上游作业在该时间尚未成功，也会启动。")) }
+        }
+        // A run that never started can be rerun after the job's shards have changed, but only if no shard is named.
+        @if !is_only_owed || !asked.is_empty() { (hidden("shards", &parts::ranges(&Vec::from_iter(named)))) }
     };
-    v.ask(Role::Operator, dialog(None), command).await
+    (body, !again.is_empty())
 }
 
 pub async fn switch(v: View) -> Result<Response> {
@@ -310,11 +337,14 @@ pub async fn switch(v: View) -> Result<Response> {
     let (enables, back) = (v.uri.path().ends_with("/enable"), v.job_url(&name, ""));
     let action = if enables { Action::Enable } else { Action::Disable };
     let dialog = async {
-        let (spec, verb) = (ns.job(&name).await?.spec, action.verb(&v));
+        let (v, Job { spec, .. }, graph) = v.of_job(&ns).await?;
+        let verb = action.verb(&v);
         let body = html! {
             ul.hits { li {
                 (schedule::starts(&v, &spec)) @if spec.schedule.is_some() { " (" (spec.zone()) ")" }
-                @for fire in schedule::next_fires(&spec, 1) { small { (v.t("Next fire: ", "下次触发：")) (v.time(fire)) } }
+                @for fire in timetable::next_times(&graph, &name, 1) {
+                    small { (v.t("Next fire: ", "下次触发：")) (v.time(fire)) }
+                }
             } }
             p { (action.effect(&v)) }
         };

@@ -57,14 +57,15 @@ pub async fn page(v: View) -> Result<Response> {
     let rows = html! {
         @for alert in &alerts.rows {
             @let (label, sign) = v.event(alert.event);
+            @let prefs = if alert.event.is_about_executor() { v.prefs.clone() } else { v.in_zone(&alert.timezone) };
             tr id={ "alert-" (alert.id) } {
                 td { (parts::badge(sign, label)) }
                 td { (subject(&v, alert.event, &alert.subject, alert.run)) }
-                td.wide.detail { (parts::shorten(&v.phrase(&alert.detail), 600)) }
+                td.wide.detail { (parts::shorten(&prefs.phrase(&alert.detail), 600)) }
                 td.number { "×" (grouped(alert.count)) }
-                td.quiet { (v.time(WallTime::from(alert.first_at))) }
+                td.quiet { (prefs.time(WallTime::from(alert.first_at))) }
                 @match alert.resolved_at {
-                    Some(at) => td.quiet { (v.t("Ended ", "恢复于 ")) (v.ago(WallTime::from(at))) },
+                    Some(at) => td.quiet { (v.t("Ended ", "恢复于 ")) (prefs.ago(WallTime::from(at))) },
                     None => td { b { (v.t("Open", "未恢复")) } },
                 }
             }
@@ -84,8 +85,8 @@ pub async fn page(v: View) -> Result<Response> {
         section.card {
             @if alerts.rows.is_empty() {
                 (parts::empty(v.t("No alerts", "没有告警"), v.t(
-                    "One opens when a job fails, hangs or misses a fire, or an executor is lost. It closes by itself.",
-                    "作业失败、卡住、错过触发或执行器失联时会产生告警，恢复后自动关闭。",
+                    "One opens when a job fails, hangs, misses a fire or is overdue, or an executor is lost. It closes by itself.",
+                    "作业失败、卡住、错过触发、逾期未完成或执行器失联时会产生告警，恢复后自动关闭。",
                 )))
             } @else { (parts::table(&columns, rows)) }
             (parts::older(&v, alerts.next.as_deref()))

@@ -146,7 +146,7 @@ async fn edit_all(ns: &NamespaceHandle, action: Action, names: &[Name], value: &
     let mut request = Apply::default();
     for name in names {
         let job = ns.job(name).await?;
-        let mut spec = JobSpec { enabled: None, ..JobSpec::clone(&job.spec) };
+        let mut spec = JobSpec { enabled: None, ..job.spec.as_written() };
         let executors: Vec<String> = value.split([',', '，']).map(|name| name.trim().into()).collect();
         match (action, value.split_once('=').map(|(key, value)| (key.trim(), value.trim()))) {
             (Action::Label, None | Some(("", _))) => return Err(Error::invalid("write the label like `team=billing`")),

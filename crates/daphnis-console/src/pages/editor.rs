@@ -1,13 +1,17 @@
 //! The editor creates, copies and edits a job, as a form or as YAML. Nothing is saved before its diff has been shown.
 
+use std::sync::Arc;
+
 use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use daphnis_engine::chain::Graph;
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
     api::{Apply, Change, ChangeKind},
+    calendar::Calendars,
     job::{Command, JobSpec},
     jobfile::{JobFile, Reader},
     name::Name,
@@ -17,7 +21,7 @@ use daphnis_service::ErrorKind;
 use maud::{Markup, html};
 
 use crate::{
-    components::{form, form::Mistake, layout::Section, parts, parts::hidden},
+    components::{form, form::Mistake, layout::Section, parts, parts::hidden, timetable},
     pages::{revisions, run},
     request::{fields::Fields, view::View},
     translations::schedule,
@@ -63,7 +67,7 @@ pub async fn edit(v: View, form: Fields) -> Result<Response> {
     let job = editor.v.open().await?.job(&name).await?;
     editor.form.set("revision", job.control.current.revision.to_string());
     // `enabled` is left out, so that saving does not undo it if an operator enables or disables the job meanwhile.
-    editor.fill(&name, JobSpec { enabled: None, ..JobSpec::clone(&job.spec) })?;
+    editor.fill(&name, JobSpec { enabled: None, ..job.spec.as_written() })?;
     Ok(editor.show(&[]))
 }
 
@@ -137,7 +141,7 @@ impl Editor {
             "form" | YAML => return self.switch(step == YAML),
             _ => {}
         }
-        let (name, JobFile { jobs, channels, .. }) = match self.read() {
+        let (name, JobFile { jobs, channels, calendars, .. }) = match self.read() {
             Ok(read) => read,
             Err(mistakes) => return self.v.require(Role::Editor).map(|()| self.show(&mistakes)),
         };
@@ -147,7 +151,8 @@ impl Editor {
         // disabled the job since then, to end an incident.
         let seen = self.form.optional(SEEN_ENABLED)?.filter(|_| jobs.values().any(|job| job.enabled.is_some()));
         let if_enabled = seen.filter(|_| step == "save").map(|enabled| (name.clone(), enabled)).into_iter().collect();
-        let request = Apply { jobs, channels, if_revision, if_enabled, dry_run: step != "save", ..Apply::default() };
+        let dry_run = step != "save";
+        let request = Apply { jobs, channels, calendars, if_revision, if_enabled, dry_run, ..Apply::default() };
         if request.dry_run
             && self.job.is_some()
             && let Ok(job) = self.v.open().await?.job(&name).await
@@ -156,7 +161,7 @@ impl Editor {
         }
         let v = &self.v;
         match v.apply(&request).await {
-            Ok(changes) if request.dry_run => Ok(self.review(&request, &changes)),
+            Ok(changes) if request.dry_run => Ok(self.review(&request, &changes, &chain_after(v, &request).await?)),
             Ok(_) => Ok(v.done(&v.job_url(&name, ""), say!(v, "{name} is saved.", "{name} 已保存。"))),
             Err(error) if error.kind == ErrorKind::Forbidden => Err(error.into()),
             Err(error) => {
@@ -175,11 +180,13 @@ impl Editor {
             true => {
                 form::read(&self.form).map(|spec| (self.form.get("name").to_owned(), spec)).map_err(|one| vec![one])
             }
-            false => self.read().and_then(|(name, mut file)| match file.channels.is_empty() {
-                true => Ok((name.to_string(), file.jobs.remove(&name).unwrap_or_default())),
-                false => {
-                    Err(mistake(YAML, self.v.t("The form has no place for `channels`.", "表单不支持 `channels`。")))
-                }
+            false => self.read().and_then(|(name, mut file)| {
+                let key = match (file.channels.is_empty(), file.calendars.is_empty()) {
+                    (true, true) => return Ok((name.to_string(), file.jobs.remove(&name).unwrap_or_default())),
+                    (false, _) => "channels",
+                    (true, false) => "calendars",
+                };
+                Err(mistake(YAML, say!(self.v, "The form has no place for `{key}`.", "表单不支持 `{key}`。")))
             }),
         };
         match read {
@@ -270,20 +277,19 @@ impl Editor {
         (status, self.page(modes, body)).into_response()
     }
 
-    fn review(&self, request: &Apply, changes: &[Change]) -> Response {
+    fn review(&self, request: &Apply, changes: &[Change], chain: &Graph) -> Response {
         let v = &self.v;
         let body = html! {
             @for (key, value) in self.form.pairs().filter(|(key, _)| *key != "step") { (hidden(key, value)) }
             div.card {
                 header { h2 { (v.t("What saving will change", "保存后将发生的更改")) } }
                 (list_changes(v, request, changes))
-                @for spec in request.jobs.values() {
+                @for (name, spec) in &request.jobs {
+                    @let (zone, times) = (chain.zone(name), timetable::next_times(chain, name, 3));
+                    @let times: Vec<String> = times.into_iter().map(|at| v.in_zone(&zone).full_time(at)).collect();
                     p.schedule {
-                        b { (schedule::starts(v, spec)) @if spec.schedule.is_some() { " (" (spec.zone()) ")" } }
-                        @let fires: Vec<String> = schedule::next_fires(spec, 3).iter().map(|at| v.full_time(*at)).collect();
-                        @if !fires.is_empty() {
-                            small { (v.t("Next: ", "接下来：")) (fires.join(" · ")) " (" (v.zone()) ")" }
-                        }
+                        b { (schedule::starts(v, spec)) @if spec.schedule.is_some() { " (" (zone) ")" } }
+                        @if !times.is_empty() { small { (v.t("Next: ", "接下来：")) (times.join(" · ")) } }
                     }
                 }
                 footer.submit {
@@ -294,6 +300,27 @@ impl Editor {
         };
         self.page(html! {}, body)
     }
+}
+
+/// Returns the links between jobs as they will be once `request` is saved, with the days of each job's calendar.
+async fn chain_after(v: &View, request: &Apply) -> Result<Graph> {
+    let (mut graph, mut calendars) = (Graph::default(), Calendars::new());
+    let with_days = |spec: &JobSpec, calendars: &Calendars| {
+        let days = calendars.get(spec.calendar.as_ref()?)?;
+        Some(Arc::new(JobSpec { calendar_days: Some(Arc::new(days.clone())), ..spec.clone() }))
+    };
+    if request.jobs.values().any(|spec| spec.calendar.is_some() || spec.after.is_some()) {
+        let ns = v.open().await?;
+        calendars.extend(ns.calendars().await?.into_iter().map(|row| (row.name, row.calendar)));
+        for job in ns.recent_jobs().await?.values() {
+            graph.set(&job.name, Some(&with_days(&job.spec, &request.calendars).unwrap_or_else(|| job.spec.clone())));
+        }
+    }
+    calendars.extend(request.calendars.clone());
+    for (name, spec) in &request.jobs {
+        graph.set(name, Some(&with_days(spec, &calendars).unwrap_or_else(|| Arc::new(spec.as_written()))));
+    }
+    Ok(graph)
 }
 
 pub fn check_namespace(v: &View, file: &JobFile) -> Result<()> {
@@ -315,7 +342,7 @@ pub fn list_changes(v: &View, request: &Apply, changes: &[Change]) -> Markup {
     html! {
         @for change in listed.iter().take(LISTED) {
             @let is_new = change.change == ChangeKind::Created;
-            @let spec = request.jobs.get(&change.name).filter(|_| !change.channel);
+            @let spec = request.jobs.get(&change.name).filter(|_| change.other_subject().is_none());
             details.change open[!is_new || listed.len() == 1] {
                 summary {
                     @if is_new {
@@ -323,6 +350,10 @@ pub fn list_changes(v: &View, request: &Apply, changes: &[Change]) -> Markup {
                     } @else { (parts::badge(State::Missed, v.t("Changed", "修改"))) }
                     b { (change.name) }
                     @if change.channel { span.chip { (v.t("Channel", "渠道")) } }
+                    @if change.calendar { span.chip { (v.t("Calendar", "日历")) } }
+                    @if change.other_subject().is_none() && spec.is_none() {
+                        span.chip { (v.t("Through its calendar", "随日历变更")) }
+                    }
                     @if is_new && let Some(spec) = spec {
                         span.chip {
                             (if spec.enabled == Some(false) { v.t("Disabled", "已禁用") } else { v.t("Enabled", "已启用") })
@@ -332,6 +363,10 @@ pub fn list_changes(v: &View, request: &Apply, changes: &[Change]) -> Markup {
                 (revisions::changes(v, &change.fields))
                 @if is_new && let Some(Ok(text)) = spec.map(|spec| revisions::yaml(&change.name, spec)) {
                     (revisions::listing(&text))
+                }
+                @if is_new && change.calendar && let Some(calendar) = request.calendars.get(&change.name) {
+                    @let file = JobFile { calendars: [(change.name.clone(), calendar.clone())].into(), ..JobFile::default() };
+                    (revisions::listing(&file.to_yaml().unwrap_or_default()))
                 }
             }
         }

@@ -12,11 +12,12 @@ use daphnis_model::{
     run::State,
     time::{NOTABLE_SKEW, SECOND, WallTime},
 };
-use daphnis_service::{ErrorKind, Jobs, NamespaceHandle, Operation, UnfinishedAttempt};
+use daphnis_service::{ErrorKind, Jobs, Operation, UnfinishedAttempt};
 use maud::{Markup, html};
 
 use crate::{
     components::{
+        absent_hosts,
         dialog::Dialog,
         layout::Section,
         parts,
@@ -163,15 +164,16 @@ pub async fn page(v: View) -> Result<Response> {
             p.callout.warning { (v.t("The executors are not all at one version.", "各执行器的版本不一致。")) }
         }
         (out_of_reach(&v, missing.collect()))
+        (absent_hosts::draw(&v, &absent_hosts::find(&jobs, &executors)))
         section.card {
             @if executors.is_empty() { (none_connected(&v)) } @else { (parts::table(&columns, rows)) (pager) }
         }
-        (attempts(&v, unfinished_attempts.as_deref()))
+        (attempts(&v, &jobs, unfinished_attempts.as_deref()))
     };
     Ok(v.live_page(Section::Executors, title, content))
 }
 
-fn attempts(v: &View, unfinished_attempts: Option<&[UnfinishedAttempt]>) -> Markup {
+fn attempts(v: &View, jobs: &Jobs, unfinished_attempts: Option<&[UnfinishedAttempt]>) -> Markup {
     let Some(unfinished_attempts) = unfinished_attempts else { return parts::no_history(v) };
     let columns = [
         v.t("State", "状态"),
@@ -192,7 +194,7 @@ fn attempts(v: &View, unfinished_attempts: Option<&[UnfinishedAttempt]>) -> Mark
                 @let shard = attempt.shard;
                 td.number { (say!(v, "shard {shard}", "分片 {shard}")) }
                 td { a href=(v.executor_url(&attempt.executor)) { (attempt.executor) } }
-                td.quiet { (v.ago(attempt.started_at)) }
+                td.quiet { (v.for_row(jobs, &attempt.job).ago(attempt.started_at)) }
                 td { a.button.small href=(v.log_url(&attempt.job, attempt.run, attempt.shard)) { (v.t("Log", "日志")) } }
             }
         }
@@ -209,8 +211,8 @@ fn attempts(v: &View, unfinished_attempts: Option<&[UnfinishedAttempt]>) -> Mark
     card(v.t("Running attempts", "运行中的任务"), aside, body)
 }
 
-async fn named(ns: &NamespaceHandle, name: &Name) -> Result<ExecutorRow> {
-    let row = ns.executors().await?.into_iter().find(|row| row.name == *name);
+fn named(executors: Vec<ExecutorRow>, name: &Name) -> Result<ExecutorRow> {
+    let row = executors.into_iter().find(|row| row.name == *name);
     row.ok_or_else(|| Error::not_found(format!("no executor `{name}` is connected")))
 }
 
@@ -218,18 +220,23 @@ pub async fn one(v: View) -> Result<Response> {
     let ns = v.open().await?;
     let name: Name = v.part("name")?;
     let unfinished_attempts = if_in_time(ns.unfinished_attempts(Some(&name), SHOWN_ATTEMPTS + 1)).await;
-    let row = match named(&ns, &name).await {
-        Err(error) if error.status.is_client_error() && unfinished_attempts.iter().flatten().next().is_some() => {
+    let (executors, jobs) = (ns.executors().await?, ns.recent_jobs().await?);
+    let mut absent = absent_hosts::find(&jobs, &executors);
+    absent.retain(|host, _| **host == name);
+    let has_attempts = unfinished_attempts.iter().flatten().next().is_some();
+    let row = match named(executors, &name) {
+        Err(_) if has_attempts || !absent.is_empty() => {
             let content = html! {
                 (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], html! { (name) }, html! {}))
-                (out_of_reach(&v, [&name].into()))
-                (attempts(&v, unfinished_attempts.as_deref()))
+                @if has_attempts { (out_of_reach(&v, [&name].into())) }
+                (absent_hosts::draw(&v, &absent))
+                (attempts(&v, &jobs, unfinished_attempts.as_deref()))
             };
             return Ok(v.live_page(Section::Executors, &name, content));
         }
         row => row?,
     };
-    let (page, jobs) = (ns.placement().await?.remove(&row.name).unwrap_or_default(), ns.recent_jobs().await?);
+    let page = ns.placement().await?.remove(&row.name).unwrap_or_default();
     let owned: Vec<_> = page.iter().filter_map(|(name, indexes)| Some((jobs.get(name)?, indexes))).collect();
     let (shown, pager) = parts::paged(&v, &owned, PAGE);
     let shards = html! {
@@ -272,7 +279,7 @@ pub async fn one(v: View) -> Result<Response> {
             }
             @if !row.labels.is_empty() { div { dt { (v.t("Labels", "标签")) } dd { (parts::labels(&row.labels)) } } }
         }
-        (attempts(&v, unfinished_attempts.as_deref()))
+        (attempts(&v, &jobs, unfinished_attempts.as_deref()))
         (card(v.t("Its shards", "分配的分片"), html! { small { (v.shards(row.shards)) } }, shards))
     };
     Ok(v.live_page(Section::Executors, &row.name, content))
@@ -300,8 +307,16 @@ pub async fn order(v: View) -> Result<Response> {
     };
     let back = v.url("/executors");
     let dialog = async {
-        let row = named(&ns, &name).await?;
-        let (fleet, jobs) = (ns.recent_fleet().await?, ns.recent_jobs().await?);
+        let (executors, fleet, jobs) = (ns.executors().await?, ns.recent_fleet().await?, ns.recent_jobs().await?);
+        let title = say!(v, "{verb} {name}?", "{verb} {name}？");
+        if let Some(expecting) = absent_hosts::find(&jobs, &executors).get(&name).filter(|_| order == "drain") {
+            let body = html! {
+                p { (absent_hosts::effect(&v, expecting)) }
+                p { (v.t("If it comes back, it takes no work until you undrain it.", "即使它重新上线，在手动恢复前也不会接收任务。")) }
+            };
+            return Ok(Dialog::new(title, verb, &back, body).destructive());
+        }
+        let row = named(executors, &name)?;
         let page = ns.placement().await?.remove(&name).unwrap_or_default();
         let stranded = page.keys().filter_map(|job| jobs.get(job)).filter(|job| {
             job.control.current.enabled && fleet.eligible(&job.spec.placement).all(|(id, _)| id.name == name)
@@ -318,7 +333,7 @@ pub async fn order(v: View) -> Result<Response> {
                 }
             }
         };
-        let dialog = Dialog::new(say!(v, "{verb} {name}?", "{verb} {name}？"), verb, &back, body);
+        let dialog = Dialog::new(title, verb, &back, body);
         Ok(Dialog { is_destructive: order != "undrain", ..dialog })
     };
     let command = async {
@@ -348,6 +363,7 @@ pub async fn declare_dead(v: View) -> Result<Response> {
                 }
                 plan => plan?,
             };
+        let (executors, jobs) = (ns.executors().await?, ns.recent_jobs().await?);
         let body = html! {
             ul.hits {
                 @for (job, shards) in plan.released.iter().take(PAGE) { li { b { (job) } small { (v.shards(*shards)) } } }
@@ -359,6 +375,9 @@ pub async fn declare_dead(v: View) -> Result<Response> {
                 }
             }
             p { (v.t("Its attempts count as lost, and its shards move at once.", "其任务将记为丢失，分片立即迁移。")) }
+            @if let Some(expecting) = absent_hosts::find(&jobs, &executors).get(&name) {
+                p { (absent_hosts::effect(&v, expecting)) }
+            }
             p.callout.warning { (v.t(
                 "First make sure that the host is off. If it is only cut off, a shard can run twice at once.",
                 "请先确认主机已关闭。如果它只是网络中断，同一分片可能会同时运行两份。",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::response::Response;
-use daphnis_engine::Job;
+use daphnis_engine::{Job, chain::Graph};
 use daphnis_http::Result;
 use daphnis_model::{access::Role, fleet::Page, name::Name, run::State};
 use maud::{Markup, html};
@@ -15,17 +15,15 @@ use crate::{
         layout::Section,
         parts,
         parts::{ask, card, icon},
-        why,
+        timetable, why,
     },
     request::view::{View, if_in_time, with_query},
-    translations::schedule,
 };
 
-const FIRES: usize = 5;
 const OWNERS: usize = 12;
 
 /// Draws the heading that all pages of a job share. `tab` is the end of the current page's path.
-pub fn heading(v: &View, job: &Job, tab: &str) -> Markup {
+pub fn heading(v: &View, job: &Job, chain: &Graph, tab: &str) -> Markup {
     let url = |path: &str| v.job_url(&job.name, path);
     let is_enabled = job.control.current.enabled;
     let title = html! {
@@ -46,7 +44,7 @@ pub fn heading(v: &View, job: &Job, tab: &str) -> Markup {
         details.menu {
             summary.button { (v.t("More", "更多")) (icon("down")) }
             div {
-                @if v.may(Role::Operator) && job.spec.schedule.is_some() {
+                @if v.may(Role::Operator) && timetable::has_times(chain, job) {
                     a href=(url("/backfill")) data-ask { (v.t("Backfill", "补跑")) }
                 }
                 a href=(with_query(&v.url("/download"), &[("job", &job.name)])) { (v.t("Download", "下载")) }
@@ -75,18 +73,19 @@ pub fn heading(v: &View, job: &Job, tab: &str) -> Markup {
 
 pub async fn page(v: View) -> Result<Response> {
     let ns = v.open().await?;
-    let job = ns.job(&v.part("job")?).await?;
+    let (v, job, chain) = v.of_job(&ns).await?;
+    let zone = chain.zone(&job.name);
     let (jobs, placement) = (ns.recent_jobs().await?, ns.placement().await?);
     let (grid, why, graph) = tokio::join!(
         if_in_time(Grid::read(&v, &ns, &job)),
-        if_in_time(why::explain(&v, &ns, &job.name)),
+        if_in_time(why::explain(&v, &ns, &job.name, &zone)),
         if_in_time(graph::draw(&v, &ns, &jobs, &job))
     );
     let content = html! {
-        (heading(&v, &job, ""))
+        (heading(&v, &job, &chain, ""))
         div.columns.lopsided {
             @if let Some(why) = why { (why) }
-            (timetable(&v, &job))
+            (timetable::draw(&v, &job, &chain))
         }
         @match grid {
             Some(grid) => (grid.draw()),
@@ -95,34 +94,6 @@ pub async fn page(v: View) -> Result<Response> {
         div.columns.lopsided { @if let Some(graph) = graph { (graph) } (owners(&v, &job, &placement)) }
     };
     Ok(v.live_page(Section::Jobs, &job.name, content))
-}
-
-fn timetable(v: &View, job: &Job) -> Markup {
-    let spec = &job.spec;
-    let body = html! {
-        p.schedule {
-            b { (schedule::starts(v, spec)) }
-            @if let Some(text) = &spec.schedule {
-                small {
-                    code { (text) } " " (spec.zone())
-                    @if let Some(jitter) = spec.jitter { " · " (say!(v, "up to {jitter} later", "最多随机延后 {jitter}")) }
-                }
-            }
-        }
-        ul.list.tight {
-            @for fire in schedule::next_fires(spec, FIRES) {
-                li {
-                    span.wide { (v.full_time(fire)) " " small.inline { (v.format(fire, "%Z")) } }
-                    @if !job.control.current.enabled {
-                        span.quiet { (v.t("if enabled", "若已启用")) }
-                    } @else if spec.is_blacked_out(fire) {
-                        (parts::badge(State::Skipped, v.t("Blackout", "暂停时段")))
-                    } @else { span.quiet { (v.ago(fire)) } }
-                }
-            }
-        }
-    };
-    card(v.t("Schedule", "调度"), html! {}, body)
 }
 
 fn owners(v: &View, job: &Job, placement: &BTreeMap<Name, Page>) -> Markup {

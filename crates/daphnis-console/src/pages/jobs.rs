@@ -103,6 +103,12 @@ pub async fn download(v: View, fields: Fields) -> Result<Response> {
         };
         file.jobs.insert(name.clone(), spec);
     }
+    // The calendars go with the jobs, so that the file can be applied in a namespace that lacks them.
+    let used: BTreeSet<&Name> = file.jobs.values().filter_map(|spec| spec.calendar.as_ref()).collect();
+    if used.iter().any(|name| !file.calendars.contains_key(*name)) {
+        let rows = ns.calendars().await?.into_iter().filter(|row| used.contains(&row.name));
+        file.calendars.extend(rows.map(|row| (row.name, row.calendar)));
+    }
     if v.is_post && names.is_empty() {
         return Err(Error::invalid(v.t("Tick at least one job.", "请至少勾选一个作业。")));
     }
@@ -154,7 +160,7 @@ pub async fn page(v: View) -> Result<Response> {
                         } }
                         tbody {
                             @for (index, job) in shown.iter().enumerate() {
-                                (row(&v, job, outcomes.as_ref().map(|outcomes| &outcomes[index][..])))
+                                (row(&v, &jobs, job, outcomes.as_ref().map(|outcomes| &outcomes[index][..])))
                             }
                         }
                     } }
@@ -204,8 +210,8 @@ fn filters(v: &View, jobs: &Jobs) -> Markup {
     }
 }
 
-fn row(v: &View, job: &Job, outcomes: Option<&[(RunId, State)]>) -> Markup {
-    let (spec, current) = (&job.spec, &job.control.current);
+fn row(v: &View, jobs: &Jobs, job: &Job, outcomes: Option<&[(RunId, State)]>) -> Markup {
+    let (spec, current, prefs) = (&job.spec, &job.control.current, v.for_row(jobs, &job.name));
     html! {
         tr id={ "job-" (job.control.uid) } {
             td { input type="checkbox" name="job" value=(job.name) aria-label=(job.name); }
@@ -222,19 +228,20 @@ fn row(v: &View, job: &Job, outcomes: Option<&[(RunId, State)]>) -> Markup {
                 @if spec.schedule.as_ref().is_some_and(|text| !text.to_string().starts_with("@every")) {
                     " " small.inline { (spec.zone()) }
                 }
+                @if let Some(calendar) = &spec.calendar { " " span.chip title=(v.t("Calendar", "日历")) { (calendar) } }
             }
             td.number { (grouped(current.roster.len().into())) }
             td {
                 @match outcomes {
                     Some([]) => span.quiet { (v.t("Never run", "从未运行")) },
-                    Some(outcomes) => (parts::strip(v, &job.name, outcomes)),
+                    Some(outcomes) => (parts::strip(v, &prefs, &job.name, outcomes)),
                     None => "–",
                 }
             }
             td.quiet {
                 @if !current.enabled {
                     (parts::badge(State::Skipped, v.t("Disabled", "已禁用")))
-                } @else if let Some(fire) = spec.next_fire(now()) { (v.ago(fire)) } @else { "–" }
+                } @else if let Some(fire) = spec.next_fire(now()) { (prefs.ago(fire)) } @else { "–" }
             }
         }
     }

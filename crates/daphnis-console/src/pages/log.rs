@@ -35,7 +35,8 @@ pub async fn download(v: View) -> Result<Response> {
 
 pub async fn page(v: View) -> Result<Response> {
     let (ns, number) = (v.open().await?, v.part::<u32>("shard")?);
-    let run = match Run::read(&v, &ns).await? {
+    let (v, job, _) = v.of_job(&ns).await?;
+    let run = match Run::read(&v, &ns, job).await? {
         Ok(run) => run,
         Err(page) => return Ok(page),
     };
@@ -57,7 +58,7 @@ pub async fn page(v: View) -> Result<Response> {
     };
     let neighbours = [(index.checked_sub(1), "prev", "←"), (Some(index + 1), "next", "→")];
     let actions = html! {
-        (run::orders(&v, name, id, Some(number), &[shard.state], ""))
+        (run.orders(&v, Some(number), &[shard.state], ""))
         @for (index, side, arrow) in neighbours {
             @if let Some(other) = index.and_then(|index| run.past.shards.get(index)).map(|other| other.shard) {
                 a.button rel=(side) href=(v.log_url(name, id, other)) aria-label=(
@@ -72,6 +73,9 @@ pub async fn page(v: View) -> Result<Response> {
     let content = html! {
         (parts::heading(&trail, heading, actions))
         div.card.padded { (timeline.axis()) (timeline.lane(&attempts, None, shard.state, "")) }
+        @if let Some(output) = &shard.output {
+            (parts::card(v.t("Output", "输出"), html! {}, html! { div.fine { (parts::output(&v, output)) } }))
+        }
         @if logs.is_empty() {
             section.card { @if shard.state.is_final() {
                 (parts::empty(v.t("It never started", "从未启动"), &v.phrase(&shard.cause)))

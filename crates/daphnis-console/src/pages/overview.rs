@@ -130,11 +130,16 @@ fn needs_attention(v: &View, incidents: &[Incident], attention: &Attention, jobs
             div.scroll { table.attention.stacks { tbody {
                 @for incident in open.iter().take(ROWS) {
                     @let (label, sign) = v.event(incident.event);
+                    @let prefs = match incident.event.is_about_executor() {
+                        true => v.prefs.clone(),
+                        false => v.for_row(jobs, &incident.subject),
+                    };
+                    @let detail = prefs.phrase(&incident.detail);
                     tr {
                         td { (parts::badge(sign, label)) }
                         td { (alerts::subject(v, incident.event, &incident.subject, incident.run)) }
-                        td.wide { span.clip title=(v.phrase(&incident.detail)) { (v.phrase(&incident.detail)) } }
-                        td.quiet { (v.ago(incident.last_at)) }
+                        td.wide { span.clip title=(detail) { (detail) } }
+                        td.quiet { (prefs.ago(incident.last_at)) }
                     }
                 }
                 @for job in unplaced.iter().take(ROWS / 2).filter_map(|name| jobs.get(name)) {
@@ -196,7 +201,10 @@ fn next_up(v: &View, jobs: &Jobs) -> Markup {
         @if fires.is_empty() { p.fine.quiet { (v.t("No enabled job has a fire ahead.", "没有即将触发的作业。")) } }
         ul.list {
             @for (fire, name) in fires {
-                li { span.wide { a.name href=(v.job_url(name, "")) { (name) } } span.quiet { (v.ago(fire)) } }
+                li {
+                    span.wide { a.name href=(v.job_url(name, "")) { (name) } }
+                    span.quiet { (v.for_row(jobs, name).ago(fire)) }
+                }
             }
         }
     };

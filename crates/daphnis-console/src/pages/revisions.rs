@@ -5,7 +5,7 @@ use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
     api::RollbackRequest,
-    job::{FieldChange, JobSpec, diff},
+    job::{FieldChange, JobSpec, diff_jobs},
     jobfile::JobFile,
     name::Name,
     time::WallTime,
@@ -29,7 +29,7 @@ use crate::{
 const PAGE: usize = 20;
 
 pub fn yaml(name: &Name, spec: &JobSpec) -> Result<String> {
-    let file = JobFile { jobs: [(name.clone(), spec.clone())].into(), ..JobFile::default() };
+    let file = JobFile { jobs: [(name.clone(), spec.as_written())].into(), ..JobFile::default() };
     Ok(file.to_yaml().map_err(anyhow::Error::from)?)
 }
 
@@ -66,7 +66,7 @@ pub fn changes(prefs: &Preferences, fields: &[FieldChange]) -> Markup {
 }
 
 pub async fn definition(v: View) -> Result<Response> {
-    let job = v.open().await?.job(&v.part("job")?).await?;
+    let (v, job, chain) = v.of_job(&v.open().await?).await?;
     let spec = job.exported();
     let revision = job.control.current.revision;
     let edit = html! {
@@ -75,7 +75,7 @@ pub async fn definition(v: View) -> Result<Response> {
         }
     };
     let content = html! {
-        (job::heading(&v, &job, "/definition"))
+        (job::heading(&v, &job, &chain, "/definition"))
         (card(&say!(v, "Revision {revision}", "版本 {revision}"), edit, listing(&yaml(&job.name, &spec)?)))
     };
     Ok(v.live_page(Section::Jobs, &job.name, content))
@@ -83,11 +83,11 @@ pub async fn definition(v: View) -> Result<Response> {
 
 pub async fn page(v: View) -> Result<Response> {
     let ns = v.open().await?;
-    let job = ns.job(&v.part("job")?).await?;
+    let (v, job, chain) = v.of_job(&ns).await?;
     let revisions = ns.revisions(&job.name).await?;
     let (shown, pager) = parts::paged(&v, &revisions, PAGE);
     let content = html! {
-        (job::heading(&v, &job, "/revisions"))
+        (job::heading(&v, &job, &chain, "/revisions"))
         @for row in shown {
             @let number = row.revision;
             section.card id={ "revision-" (number) } {
@@ -126,7 +126,7 @@ pub async fn rollback(v: View, fields: Fields) -> Result<Response> {
                 "This makes a new revision, with these changes. Running attempts are not touched.",
                 "将生成包含以下更改的新版本，不影响正在运行的任务。",
             )) }
-            (changes(&v, &diff(&*job.spec, &old.spec)))
+            (changes(&v, &diff_jobs(&job.spec, &old.spec)))
             (hidden("revision", &revision.to_string()))
             (hidden("if_revision", &job.control.current.revision.to_string()))
         };

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::response::Response;
-use daphnis_engine::Job;
+use daphnis_engine::{Job, chain::cycles};
 use daphnis_http::Result;
 use daphnis_model::{
     access::Role,
-    api::{AttemptRow, RunQuery, RunRow},
+    api::{AttemptRow, RunQuery},
     cause::Cause,
+    chain::{Awaited, Cycle},
     job::JobSpec,
     name::Name,
     run::{RunId, State},
@@ -32,8 +33,8 @@ const PAGE: usize = 50;
 /// Lists the runs of the job in the path. If the path names no job, lists the runs of the whole namespace.
 pub async fn list(v: View) -> Result<Response> {
     let ns = v.open().await?;
-    let job = if v.path.contains_key("job") { Some(ns.job(&v.part("job")?).await?) } else { None };
-    let name = job.as_ref().map(|job| job.name.clone());
+    let job = if v.path.contains_key("job") { Some(v.of_job(&ns).await?) } else { None };
+    let name = job.as_ref().map(|(_, job, _)| job.name.clone());
     let runs = ns
         .runs(&RunQuery {
             job: name,
@@ -54,23 +55,27 @@ pub async fn list(v: View) -> Result<Response> {
     ];
     let rows = html! {
         @for run in &runs.rows {
+            @let prefs = v.in_zone(&run.timezone);
             tr {
                 td { (parts::state(&v, run.state)) }
                 td {
                     a.name href=(v.run_url(&run.job, run.run)) { @if job.is_some() { (run.run) } @else { (run.job) } }
                 }
-                td { (v.time(run.run.at)) }
+                td { (prefs.time(run.run.at)) }
                 td.quiet { (v.kind(run.kind)) }
                 td { (parts::tally(&v, &run.shards)) }
                 td.number { (parts::took(&v, run.started_at, run.ended_at)) }
-                @let note = parts::run_note(&v, run);
-                td.wide { span.clip title=(note) { (note) } }
+                @let note = parts::run_note(&prefs, run);
+                td.wide {
+                    span.clip title=(note) { (note) }
+                    @if run.repaired_by.is_some() { small { (parts::repaired_by(&v, run)) } }
+                }
             }
         }
     };
     let content = html! {
         @match &job {
-            Some(job) => (job::heading(&v, job, "/runs")),
+            Some((v, job, chain)) => (job::heading(v, job, chain, "/runs")),
             None => (parts::heading(&[], html! { (title) }, html! {})),
         }
         section.card {
@@ -94,14 +99,14 @@ pub struct Run {
 
 impl Run {
     /// Reads the run. While the database is down, the inner `Err` holds a page from which the run can still be stopped.
-    pub async fn read(v: &View, ns: &NamespaceHandle) -> Result<std::result::Result<Self, Response>> {
-        let (job, run) = (ns.job(&v.part("job")?).await?, v.part::<RunId>("run")?);
+    pub async fn read(v: &View, ns: &NamespaceHandle, job: Job) -> Result<std::result::Result<Self, Response>> {
+        let run = v.part::<RunId>("run")?;
         let past = match if_in_time(async { Ok::<_, ()>(ns.run(&job, run).await) }).await {
             Some(Ok(past)) => past,
             Some(Err(error)) if !error.kind.is_server_fault() => return Err(error.into()),
             _ => {
                 let shard = v.part("shard").ok();
-                let actions = orders(v, &job.name, run, shard, &[State::Running], "");
+                let actions = buttons(v, &job.name, run, shard, Offer { rerun: false, stop: true }, "");
                 let content =
                     html! { (parts::heading(&trail(v, &job.name), html! { (run) }, actions)) (parts::no_history(v)) };
                 return Ok(Err(v.live_page(Section::Jobs, &job.name, content)));
@@ -120,22 +125,56 @@ impl Run {
     pub fn shard_param(&self, shard: u32) -> Option<&str> {
         self.spec.as_ref()?.shard_param(shard)
     }
+
+    /// Draws the buttons for the orders that make sense for shards in `states`.
+    pub fn orders(&self, v: &View, shard: Option<u32>, states: &[State], class: &str) -> Markup {
+        let summary = &self.past.summary;
+        let offer = match waiting_cycle(&self.job, summary.run) {
+            // A run that waits for upstream jobs has not reached its shards, so it starts or stops only as a whole.
+            Some(_) => Offer { rerun: shard.is_none(), stop: shard.is_none() },
+            None => Offer {
+                rerun: summary.repaired_by.is_none()
+                    && states.iter().any(|state| state.is_final() && *state != State::Succeeded),
+                stop: states.iter().any(|state| !state.is_final()),
+            },
+        };
+        buttons(v, &self.job.name, summary.run, shard, offer, class)
+    }
 }
 
 pub fn trail<'a>(v: &'a View, job: &'a Name) -> Vec<(&'a str, String)> {
     vec![(v.t("Jobs", "作业"), v.url("/jobs")), (job, v.job_url(job, ""))]
 }
 
-/// Draws the buttons for the orders that make sense for shards in `states`.
-pub fn orders(v: &View, job: &Name, run: RunId, shard: Option<u32>, states: &[State], class: &str) -> Markup {
+/// Returns the run's cycle, if the run waits for upstream jobs.
+pub fn waiting_cycle(job: &Job, run: RunId) -> Option<&Cycle> {
+    cycles::waiting(job).into_iter().find(|(waiting, _)| *waiting == run).map(|(_, cycle)| cycle)
+}
+
+/// Lists the upstream jobs that a cycle still needs, each with the time of the run that is needed.
+pub fn awaited(v: &View, job: &Job, cycle: &Cycle) -> Markup {
+    html! {
+        @for Awaited { job, at } in cycles::lacking(job, cycle) {
+            li { a href=(v.job_url(&job, "")) { (job) } @if let Some(at) = at { " · " (v.time(at)) } }
+        }
+    }
+}
+
+/// An offer says which orders have a button.
+struct Offer {
+    rerun: bool,
+    stop: bool,
+}
+
+fn buttons(v: &View, job: &Name, run: RunId, shard: Option<u32>, offer: Offer, class: &str) -> Markup {
     let (run, shard) = (run.to_string(), shard.map(|shard| shard.to_string()).unwrap_or_default());
     let url = |path| with_query(&v.job_url(job, path), &[("run", &run), ("shards", &shard), ("back", v.here())]);
     html! {
         @if v.may(Role::Operator) {
-            @if states.iter().any(|state| state.is_final() && *state != State::Succeeded) {
+            @if offer.rerun {
                 (ask(&url("/rerun"), class, "rerun", v.t("Rerun", "重跑")))
             }
-            @if states.iter().any(|state| !state.is_final()) {
+            @if offer.stop {
                 (ask(&url("/force-stop"), &format!("danger {class}"), "stopped", v.t("Force-stop", "强制停止")))
             }
         }
@@ -143,7 +182,9 @@ pub fn orders(v: &View, job: &Name, run: RunId, shard: Option<u32>, states: &[St
 }
 
 pub async fn page(v: View) -> Result<Response> {
-    let run = match Run::read(&v, &v.open().await?).await? {
+    let ns = v.open().await?;
+    let (v, job, _) = v.of_job(&ns).await?;
+    let run = match Run::read(&v, &ns, job).await? {
         Ok(run) => run,
         Err(page) => return Ok(page),
     };
@@ -152,15 +193,24 @@ pub async fn page(v: View) -> Result<Response> {
     let title = html! { (summary.run) (parts::state(&v, summary.state)) };
     let note = parts::run_note(&v, summary);
     let content = html! {
-        (parts::heading(&trail(&v, name), title, orders(&v, name, summary.run, None, &states, "")))
-        (facts(&v, summary))
+        (parts::heading(&trail(&v, name), title, run.orders(&v, None, &states, "")))
+        (facts(&v, &run.past))
+        @if summary.repaired_by.is_some() { p #repaired .callout.s-succeeded { (parts::repaired_by(&v, summary)) } }
+        @if let Some(cycle) = waiting_cycle(&run.job, summary.run) {
+            div #waiting .callout.s-queued {
+                b { (v.t("It waits for these upstream runs", "正在等待以下上游运行")) }
+                @if let Some(until) = cycles::deadline_of(&run.job, cycle) { (v.t(", until ", "，截止于 ")) (v.time(until)) }
+                ul { (awaited(&v, &run.job, cycle)) }
+            }
+        }
         @if summary.through.is_some() { p class={ "callout s-" (summary.state) } { (note) } }
         (lanes(&v, &run))
     };
     Ok(v.live_page(Section::Jobs, &format!("{name} {}", summary.run), content))
 }
 
-fn facts(v: &View, run: &RunRow) -> Markup {
+fn facts(v: &View, past: &StoredRun) -> Markup {
+    let run = &past.summary;
     html! {
         dl.facts.card {
             div { dt { (v.t("Due", "计划时间")) } dd { (v.time(run.run.at)) } }
@@ -172,6 +222,14 @@ fn facts(v: &View, run: &RunRow) -> Markup {
                 dd { a href=(v.job_url(&run.job, &format!("/revisions#revision-{}", run.revision))) { (run.revision) } }
             }
             @if let Some(param) = &run.param { div { dt { (v.t("Parameter", "参数")) } dd { code { (param) } } } }
+            @if !past.upstream.is_empty() {
+                div #upstream {
+                    dt { (v.t("Upstream runs", "上游运行")) }
+                    @for (job, run) in &past.upstream {
+                        dd { a href=(v.run_url(job, *run)) title=(run) { (job) " · " (v.full_time(run.at)) } }
+                    }
+                }
+            }
         }
     }
 }
@@ -182,6 +240,7 @@ struct Lane<'a> {
     shard: u32,
     state: State,
     cause: Option<&'a Cause>,
+    output: Option<&'a str>,
 }
 
 fn lanes(v: &View, run: &Run) -> Markup {
@@ -194,11 +253,13 @@ fn lanes(v: &View, run: &Run) -> Markup {
     for shard in past.shards.iter().filter(|shard| only.is_none_or(|only| only == shard.state)) {
         let last: BTreeMap<&Name, State> =
             attempts_of(shard.shard).iter().filter(|_| by_executor).map(|row| (&row.executor, row.state)).collect();
-        let lane = Lane { executor: None, shard: shard.shard, state: shard.state, cause: shard.cause.as_ref() };
+        let (cause, output) = (shard.cause.as_ref(), shard.output.as_deref());
+        let lane = Lane { executor: None, shard: shard.shard, state: shard.state, cause, output };
         lanes.extend(last.iter().map(|(name, state)| Lane {
             executor: Some(name),
             state: *state,
             cause: None,
+            output: None,
             ..lane
         }));
         lanes.extend(last.is_empty().then_some(lane));
@@ -218,7 +279,7 @@ fn lanes(v: &View, run: &Run) -> Markup {
                 th { span.unseen { (v.t("Actions", "操作")) } }
             } }
             tbody {
-                @for Lane { executor, shard, state, cause } in shown {
+                @for Lane { executor, shard, state, cause, output } in shown {
                     @let (own, log) = (attempts_of(*shard), v.log_url(name, past.summary.run, *shard));
                     tr id=[(!by_executor).then(|| format!("shard-{shard}"))] {
                         td {
@@ -235,10 +296,11 @@ fn lanes(v: &View, run: &Run) -> Markup {
                         td.wide {
                             (timeline.lane(own, *executor, *state, &log))
                             @if let Some(cause) = cause { small.clip title=(cause) { (cause) } }
+                            @if let Some(output) = output { (parts::output(v, output)) }
                         }
                         td { div.actions {
                             @if executor.is_none() {
-                                (orders(v, name, past.summary.run, Some(*shard), &[*state], "small"))
+                                (run.orders(v, Some(*shard), &[*state], "small"))
                             }
                             a.button.small href=(log) { (v.t("Log", "日志")) }
                         } }

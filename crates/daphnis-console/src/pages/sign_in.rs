@@ -20,7 +20,7 @@ use crate::{
         fields::Fields,
         view::{local_path, with_query},
     },
-    translations::preferences::Preferences,
+    translations::preferences::{Clock, Preferences},
 };
 
 const PREFERENCE_LIFE: Millis = 365 * DAY;
@@ -88,7 +88,7 @@ pub async fn prefer(State(console): State<Arc<Console>>, fields: Fields) -> Resp
     let choices: [(&str, &[&str]); 4] = [
         ("language", &["en", "zh"]),
         ("theme", &["auto", "light", "dark"]),
-        ("clock", &["local", "utc"]),
+        ("clock", &Clock::ALL.map(Clock::key)),
         ("zone", &[&zone]),
     ];
     for (name, allowed) in choices {

@@ -9,6 +9,7 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use axum_extra::extract::CookieJar;
+use daphnis_engine::{Job, chain::Graph};
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
@@ -16,9 +17,9 @@ use daphnis_model::{
     name::{Name, escape},
     run::RunId,
 };
-use daphnis_service::{Command, FromReply, NamespaceHandle, Operation, Principal, Service};
+use daphnis_service::{Command, FromReply, Jobs, NamespaceHandle, Operation, Principal, Service, zone_of};
 
-use crate::{request::fields::Fields, translations::preferences::Preferences};
+use crate::{components::parts::shorten, request::fields::Fields, translations::preferences::Preferences};
 
 const HISTORY_WAIT: Duration = Duration::from_secs(5);
 
@@ -80,6 +81,18 @@ impl View {
 
     pub async fn open(&self) -> Result<NamespaceHandle> {
         Ok(self.service.namespace(&self.principal, &self.namespace).await?)
+    }
+
+    /// Reads the job in the path and its chain. The view that comes with them shows times as that job's.
+    pub async fn of_job(&self, ns: &NamespaceHandle) -> Result<(Self, Job, Graph)> {
+        let job = ns.job(&self.part("job")?).await?;
+        let graph = ns.graph(&job).await?;
+        Ok((Self { prefs: self.in_zone(&graph.zone(&job.name)), ..self.clone() }, job, graph))
+    }
+
+    /// Returns the preferences for one row of a list. A name that is not a job's keeps the reader's zone.
+    pub fn for_row(&self, jobs: &Jobs, name: &Name) -> Preferences {
+        jobs.get(name).map_or_else(|| self.prefs.clone(), |job| self.in_zone(&zone_of(job, jobs)))
     }
 
     pub fn may(&self, role: Role) -> bool {
@@ -166,10 +179,11 @@ pub struct Notice(pub String);
 
 impl Notice {
     pub const COOKIE: &str = "daphnis-notice";
-    const CHARS: usize = 300;
+    /// A cookie holds 4,096 bytes, and one character takes up to eight of them.
+    const CHARS: usize = 480;
 
     pub fn to_cookie_value(&self) -> String {
-        hex::encode(self.0.chars().take(Self::CHARS).collect::<String>())
+        hex::encode(shorten(&self.0, Self::CHARS))
     }
 
     pub fn of(headers: &HeaderMap) -> Option<Self> {

@@ -12,7 +12,7 @@ use daphnis_model::{
     limits::WAITING_TRIGGERS,
     name::Name,
     sentence,
-    sentence::Sentence,
+    sentence::{Piece, Sentence},
 };
 
 use crate::translations::preferences::Preferences;
@@ -29,7 +29,12 @@ impl Preferences {
     }
 
     pub fn phrase(&self, value: &(impl English + Chinese)) -> String {
-        self.sentence(value).to_string()
+        let pieces = self.sentence(value).0.into_iter().map(|piece| match piece {
+            Piece::Text(text) => text,
+            Piece::Run(run) => run.to_string(),
+            Piece::Time(at) => self.full_time(at),
+        });
+        pieces.collect()
     }
 }
 
@@ -84,7 +89,7 @@ impl Chinese for Reason {
             Self::UpstreamUnsuccessful { job, at, state } => {
                 sentence![job, " 在 ", at, " 的运行状态为“", prefs.state(*state), "”"]
             }
-            Self::JobDisabled => sentence!["当时作业已停用"],
+            Self::JobDisabled => sentence!["当时作业已禁用"],
             Self::AfterChanged => sentence!["等待期间作业的 after 被修改"],
             Self::Superseded { run } => sentence!["已由运行 ", run, " 代替"],
             Self::OutputTooLarge => sentence!["其输出超过了 4 KiB 的上限"],

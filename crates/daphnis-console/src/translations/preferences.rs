@@ -10,14 +10,38 @@ use daphnis_model::{
 };
 use maud::{Markup, html};
 
+/// A clock decides in which zone times are shown.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Clock {
+    /// A job's times are in the job's zone, and other times are in the browser's.
+    Job,
+    Local,
+    Utc,
+}
+
+impl Clock {
+    pub const ALL: [Self; 3] = [Self::Job, Self::Local, Self::Utc];
+
+    /// Returns the value that stands for this clock in the cookie.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Job => "job",
+            Self::Local => "local",
+            Self::Utc => "utc",
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Preferences {
     pub is_chinese: bool,
     /// The theme is `auto`, `light` or `dark`.
     pub theme: &'static str,
-    pub is_utc: bool,
+    pub clock: Clock,
     /// This is the browser's time zone. It is known only after the script has reported it.
     pub local_zone: Option<Zone>,
+    /// This is the zone of the job whose times are being shown, if they are a job's.
+    pub job_zone: Option<Zone>,
 }
 
 impl Preferences {
@@ -28,9 +52,15 @@ impl Preferences {
         Self {
             is_chinese: chosen("language").or(accepted).is_some_and(|language| language.starts_with("zh")),
             theme: ["light", "dark"].into_iter().find(|theme| chosen("theme") == Some(theme)).unwrap_or("auto"),
-            is_utc: chosen("clock") == Some("utc"),
+            clock: Clock::ALL.into_iter().find(|clock| chosen("clock") == Some(clock.key())).unwrap_or(Clock::Job),
             local_zone: chosen("zone").and_then(|zone| zone.parse().ok()),
+            job_zone: None,
         }
+    }
+
+    /// Returns the preferences for showing the times of a job that has this zone.
+    pub fn in_zone(&self, zone: &Zone) -> Self {
+        Self { job_zone: Some(zone.clone()), ..self.clone() }
     }
 
     pub fn t<'a>(&self, english: &'a str, chinese: &'a str) -> &'a str {
@@ -52,16 +82,27 @@ impl Preferences {
         self.count(number, "job", "个作业")
     }
 
+    /// Returns the zone of the times that belong to no job.
+    pub fn reader_zone(&self) -> Zone {
+        self.local_zone.clone().filter(|_| self.clock != Clock::Utc).unwrap_or(Zone::UTC)
+    }
+
     pub fn zone(&self) -> Zone {
-        self.local_zone.clone().filter(|_| !self.is_utc).unwrap_or(Zone::UTC)
+        self.job_zone.clone().filter(|_| self.clock == Clock::Job).unwrap_or_else(|| self.reader_zone())
     }
 
     pub fn format(&self, at: WallTime, format: &str) -> String {
         self.zone().local(at).strftime(format).to_string()
     }
 
+    /// Formats the offset that is in force at `at`, like "+08:00".
+    pub fn offset(&self, at: WallTime) -> String {
+        if self.zone().to_string() == "UTC" { "UTC".into() } else { self.format(at, "%:z") }
+    }
+
+    /// The offset is always there, because one page can have times of several zones.
     pub fn full_time(&self, at: WallTime) -> String {
-        self.format(at, "%Y-%m-%d %H:%M:%S")
+        format!("{} {}", self.format(at, "%Y-%m-%d %H:%M:%S"), self.offset(at))
     }
 
     pub fn time(&self, at: WallTime) -> Markup {
@@ -74,7 +115,8 @@ impl Preferences {
     }
 
     fn relative(&self, at: WallTime) -> String {
-        let ahead = at - daphnis_clock::wall();
+        // A time can come from an address, and the lowest number has no absolute value.
+        let ahead = (at - daphnis_clock::wall()).max(-Millis::MAX);
         if (-SECOND..=0).contains(&ahead) {
             return self.t("now", "现在").into();
         }

@@ -1,13 +1,10 @@
 //! Describes in words what starts a job.
 
-use daphnis_model::{
-    job::JobSpec,
-    time::{Span, WallTime},
-};
+use daphnis_model::{job::JobSpec, time::Span};
 
 use crate::translations::preferences::Preferences;
 
-const WEEKDAYS: [(&str, &str); 7] = [
+pub const WEEKDAYS: [(&str, &str); 7] = [
     ("Sunday", "周日"),
     ("Monday", "周一"),
     ("Tuesday", "周二"),
@@ -42,11 +39,6 @@ pub fn starts(prefs: &Preferences, spec: &JobSpec) -> String {
     });
     let starts: Vec<String> = schedule.chain(after).collect();
     if starts.is_empty() { prefs.t("On demand", "仅手动触发").into() } else { starts.join(prefs.t("; ", "；")) }
-}
-
-/// Returns the next fire times. Times in a blackout are included, and jitter is not added.
-pub fn next_fires(spec: &JobSpec, count: usize) -> Vec<WallTime> {
-    std::iter::successors(spec.next_fire(daphnis_clock::wall()), |fire| spec.next_fire(*fire)).take(count).collect()
 }
 
 /// Describes a schedule in words. `text` must be a valid schedule.

@@ -94,7 +94,11 @@ async fn a_live_page_keeps_its_ticks_tells_when_it_is_cut_off_and_ends_with_its_
     lab.define("{b: {command: 'true'}, c: {command: 'true', schedule: '0 0 1 1 *'}, d: {command: 'true'}}").await;
     let browser = signed_in(&lab, "/ns/default/jobs").await;
     browser.sees("#account", "Asia/Shanghai").await;
-    assert_has(browser.eval("document.querySelector('.jobs time').title").await.as_str().unwrap(), "-01-01 08:00:00");
+    let next_fire = async || browser.eval("document.querySelector('.jobs time')?.title ?? ''").await.to_string();
+    assert_has(&next_fire().await, "-01-01 00:00:00 UTC");
+    browser.click("#account summary").await;
+    browser.click("//button[.='Local']").await;
+    lab.until("local time", async || next_fire().await.contains("-01-01 08:00:00 +08:00").then_some(())).await;
 
     // A tick stays with its job while rows come and go around it.
     browser.click("[name=job][value=c]").await;

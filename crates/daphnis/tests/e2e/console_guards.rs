@@ -36,6 +36,7 @@ const ACTIONS: &[Action] = &[
     ("/jobs/job/edit", Role::Editor, &[("command", "false"), ("revision", "1"), ("step", "save")]),
     ("/jobs/job/rollback", Role::Editor, &[("revision", "1"), ("if_revision", "1")]),
     ("/channels/none/delete", Role::Editor, &[]),
+    ("/calendars/none/delete", Role::Editor, &[]),
     ("/jobs/job/delete", Role::Editor, &[("if_revision", "9")]),
     ("/batch/delete", Role::Editor, &[("job", "new"), ("key", "k")]),
     ("/executors/nobody/declare-dead", Role::Admin, &[]),

@@ -24,12 +24,16 @@ async fn every_page_shows_in_both_languages_and_what_users_wrote_stays_text(data
     lab.start(&[HOSTILE], &["--label", &format!("zone={HOSTILE}")]).await;
     let stage = json!({"name": HOSTILE, "command": "printf '\\033[31m%s\\033[0m\\n' \"$DAPHNIS_PARAM\"; exit 3"});
     let jobs = json!({
-        HOSTILE: {"stages": [stage], "shards": [HOSTILE, "b"], "param": HOSTILE, "labels": {"team": HOSTILE}},
+        HOSTILE: {"stages": [stage], "shards": [HOSTILE, "b"], "param": HOSTILE, "labels": {"team": HOSTILE},
+            "calendar": HOSTILE},
         "later": {"command": "work never", "after": [HOSTILE], "description": HOSTILE, "schedule": "0 0 1 1 *"},
     });
-    lab.apply(&json!({"jobs": jobs, "channels": {HOSTILE: {"webhook": "http://127.0.0.1:1/secret-path"}}}).to_string())
-        .await
-        .unwrap();
+    let channels = json!({HOSTILE: {"webhook": "http://127.0.0.1:1/secret-path"}});
+    lab.apply(
+        &json!({"jobs": jobs, "channels": channels, "calendars": {HOSTILE: {"description": HOSTILE}}}).to_string(),
+    )
+    .await
+    .unwrap();
     lab.apply(
         &json!({"jobs": {"later": {"command": "work never", "after": [HOSTILE], "schedule": "0 0 1 2 *"}}}).to_string(),
     )
@@ -70,7 +74,8 @@ async fn every_page_shows_in_both_languages_and_what_users_wrote_stays_text(data
     }
     let ends: BTreeSet<&str> = seen.iter().map(|(path, _)| path.rsplit('/').next().unwrap()).collect();
     let wanted = "jobs runs executors alerts audit tokens namespaces new upload download edit definition revisions rollback \
-        trigger force-stop rerun backfill disable delete drain restart rebalance test revoke new-token new-namespace 0 1";
+        trigger force-stop rerun backfill disable delete drain restart rebalance test revoke new-token new-namespace 0 1 \
+        calendars";
     assert_eq!(wanted.split(' ').filter(|end| !ends.contains(end)).collect::<Vec<_>>(), [""; 0]);
     assert_eq!(logs, 2);
     // The scheduler's own words are translated too.
@@ -124,7 +129,7 @@ async fn an_edit_shows_its_diff_and_cannot_overwrite_another() {
     let plan = admin.post(backfill, &range).await;
     assert_has(&plan.text(), "3 fires would run");
     let wider = admin.confirm(backfill, &plan, &[range[0], ("to", "2026-01-02")]).await;
-    assert_has(&wider.text(), "25 fires would run");
+    assert_has(&wider.text(), "48 fires would run");
     let backfills = async || lab.runs("hourly").await.iter().filter(|run| run.kind == RunKind::Backfill).count();
     assert_eq!(backfills().await, 0);
     assert_eq!((admin.confirm(backfill, &plan, &range).await.status, backfills().await), (303, 1));

@@ -8,6 +8,7 @@ mod as_root;
 mod browser;
 mod clocks;
 mod console;
+mod console_chains;
 mod console_guards;
 mod console_pages;
 mod database;
