@@ -179,6 +179,9 @@ impl Edit {
 
     /// Brings the roster of an `each_executor` job up to date, and notes since when each of its hosts has been away.
     pub fn follow_fleet(&mut self, fleet: &Fleet) {
+        if self.job.control.deleted {
+            return;
+        }
         let rule = &self.job.spec.placement;
         let (present, absent) = (fleet.hosts(rule), fleet.absent_hosts(rule, &self.job.control.current.roster));
         let departed = &mut self.job.control.departed;

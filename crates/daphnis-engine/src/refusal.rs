@@ -132,6 +132,11 @@ pub enum Refusal {
         run: RunId,
         by: RunId,
     },
+    /// Another run of the same scheduled time has been ordered, and has not ended.
+    BeingRepaired {
+        run: RunId,
+        by: RunId,
+    },
     AlreadyBeingRerun {
         run: RunId,
     },

@@ -20,10 +20,11 @@ use daphnis_model::{
     decode,
     fleet::MemberId,
     job::JobSpec,
+    journal::{Event, What},
     layout::NodeKey,
     name::{Name, Uid},
     record::Record,
-    run::RunId,
+    run::{RunId, State},
     time::{SECOND, WallTime},
     txn::Txn,
 };
@@ -146,4 +147,26 @@ fn edits_do_not_restart_the_wait_for_a_host_that_has_left() {
     let waiting = step(&job, 0, &Record::default(), START + 55 * SECOND, None);
     assert!(waiting.record.is_busy());
     assert!(!step(&job, 0, &waiting.record, START + 62 * SECOND, None).record.is_busy());
+}
+
+#[test]
+fn a_host_that_has_died_has_its_shard_missed_until_it_is_drained() {
+    let job = create(
+        json!({"command": "x", "shards": "each_executor", "schedule": "@every 100s"}),
+        &[name("dead"), name("up")],
+    );
+    let mut fleet = Fleet::default();
+    fleet.members.insert(MemberId { sequence: 1, name: name("up"), incarnation: Uid(2) }, Default::default());
+    let mut noted = Edit::of(&job, START + SECOND);
+    noted.follow_fleet(&fleet);
+    let job = stored(noted.job().clone(), noted.into_txn());
+    let missed = step(&job, 0, &Record::default(), START + 100 * SECOND, None);
+    let [Event { what: What::Shard(transition), .. }] = &missed.events[..] else { panic!("{missed:?}") };
+    assert_eq!(
+        (transition.state, transition.cause.clone().unwrap().to_string()),
+        (State::Missed, "its executor has left: dead".into())
+    );
+    fleet.orders.drained.insert(name("dead"));
+    let job = edit(&job, START + 150 * SECOND, |edit| edit.follow_fleet(&fleet));
+    assert_eq!(Vec::from_iter(job.control.current.roster.hosts()), [&name("up")]);
 }

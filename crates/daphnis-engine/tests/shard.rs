@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use daphnis_engine::{
     Job,
     backlog::Backlog,
-    edit::Edit,
+    edit::{Edit, Request, Runs},
     eligibility::Fleet,
     shard::{Ending, Fate, Progress, Room, Situation, Step, Verdict, step},
 };
@@ -15,7 +15,7 @@ use daphnis_model::{
     journal::{Transition, What},
     name::Uid,
     record::Record,
-    run::State,
+    run::{RunKind, State},
     time::{DAY, SECOND, WallTime},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -85,6 +85,40 @@ fn transitions(step: &Step) -> Vec<&Transition> {
 
 fn states(step: &Step) -> Vec<(i64, State)> {
     transitions(step).iter().map(|transition| ((transition.run.id.at - START) / SECOND, transition.state)).collect()
+}
+
+/// Runs a job that fires every 100 s, with `runs` ordered at the start. Each attempt takes as many seconds as `length`
+/// says. Returns the scheduled second and the outcome of each fire, in order.
+fn fires_beside(runs: Runs, length: impl Fn(RunKind) -> i64) -> Vec<(i64, State)> {
+    let mut shard = Shard::new(json!({"schedule": "@every 100s", "max_lateness": "50s"}));
+    let mut edit = Edit::of(&shard.job, START);
+    edit.trigger(Request::whole(runs)).unwrap();
+    shard.job = edit.job().clone();
+    let mut outcomes = Vec::new();
+    for now in (0..1000).map(|second| START + second * SECOND) {
+        let work = shard.record.work.as_ref().zip(shard.record.attempt());
+        let has_ended = work.is_some_and(|(work, attempt)| now >= attempt.started_at + length(work.run.kind) * SECOND);
+        outcomes.extend(states(&shard.step(now, has_ended.then_some(Verdict::Succeeded))));
+    }
+    outcomes.retain(|(second, state)| *second > 0 && state.is_final());
+    outcomes
+}
+
+#[test]
+fn a_backfill_lets_live_fires_go_first_and_costs_none() {
+    let backfill = || Runs::Backfill { first: START - 1000 * SECOND, last: START, times: None };
+    let outcomes = fires_beside(backfill(), |kind| if kind == RunKind::Backfill { 350 } else { 30 });
+    assert_eq!(outcomes, [100, 200, 300, 400, 500, 600, 700, 800, 900].map(|second| (second, State::Succeeded)));
+    // A job that is too slow by itself skips fires again, or it would stay behind for ever.
+    let outcomes = fires_beside(backfill(), |kind| if kind == RunKind::Backfill { 150 } else { 170 });
+    assert_eq!(outcomes[..3], [(200, State::Missed), (300, State::Skipped), (100, State::Succeeded)]);
+}
+
+#[test]
+fn behind_a_manual_run_the_newest_fire_waits() {
+    let outcomes =
+        fires_beside(Runs::Manual { scheduled_at: START }, |kind| if kind == RunKind::Manual { 230 } else { 1 });
+    assert_eq!(outcomes[..3], [(100, State::Missed), (200, State::Succeeded), (300, State::Succeeded)]);
 }
 
 #[test]

@@ -218,7 +218,8 @@ pub enum CycleState {
     /// Nothing is owed yet, so history has no run. The cycle still starts if it gets all its results.
     Dormant,
     Waiting,
-    /// The run is recorded as missed, skipped or stopped. Only a run that a person has ordered opens the cycle again.
+    /// The run is recorded as missed, skipped or stopped. Only a repair opens the cycle again: a success that
+    /// follows a failure, or that a person has ordered.
     Closed,
     Started,
 }

@@ -150,7 +150,7 @@ impl English for Reason {
                 sentence!["waiting for ", awaited(jobs), (*more > 0).then(|| sentence![" and ", more, " more"])]
             }
             Self::UpstreamUnsuccessful { job, at, state } => {
-                sentence!["the run of ", job, " for ", at, " is `", state.as_str(), "`"]
+                sentence!["the run of ", job, " for ", at, " did not succeed (", state.as_str(), ")"]
             }
             Self::JobDisabled => sentence!["the job was disabled"],
             Self::AfterChanged => sentence!["the job's `after` was changed while the run waited"],

@@ -128,6 +128,9 @@ impl From<Refusal> for Error {
             AlreadyRepaired { run, by } => Self::conflict(format!(
                 "run {run} has been repaired by run {by}; to do the work again, use `daphnis trigger` with --at"
             )),
+            BeingRepaired { run, by } => Self::conflict(format!(
+                "run {by} has been ordered for the same time as run {run}; wait until its order has ended, or force-stop it"
+            )),
             AlreadyBeingRerun { run } => Self::conflict(format!("run {run} is already being rerun")),
 
             NoSchedule { job } => {

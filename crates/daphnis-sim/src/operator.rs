@@ -94,7 +94,10 @@ impl World {
         let jobs = self.jobs();
         let job = self.rng.choice(jobs)?;
         let (uid, shards) = (job.control.uid, self.pick(&[vec![], vec![], vec![0], vec![1, 2]]));
-        match self.rng.u8(..if self.mix == Mix::Chain { 20 } else { 15 }) {
+        // A chain gets mostly repairs, because little of it would run if it were stopped and disabled as often.
+        let is_repair = self.mix == Mix::Chain && job.control.current.enabled && self.rng.u8(..4) > 0;
+        let choice = if self.mix == Mix::Chain && !job.control.current.enabled { 8 } else { self.rng.u8(..15) };
+        match if is_repair { self.pick(&[11, 13, 13]) } else { choice } {
             0..3 => self.trigger(&job, shards)?,
             3..6 => self.edit(&job, |edit| stop::place(edit, &StopRequest { run: None, shards })),
             6 | 7 => {
@@ -137,7 +140,7 @@ impl World {
         let (name, member) = (self.hosts[host].name.clone(), self.hosts[host].session.clone());
         match self.rng.u8(..20) {
             0..4 => self.define_job(),
-            4 => self.order_fleet(|orders| {
+            4 if self.mix != Mix::Chain => self.order_fleet(|orders| {
                 if !orders.drained.remove(&name) {
                     orders.drained.insert(name);
                 }

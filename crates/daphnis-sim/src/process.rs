@@ -41,6 +41,7 @@ impl World {
             return self.halt_process(host, id, Halt::Ladder(cause));
         }
         let length = match self.rng.u8(..20) {
+            0..4 if self.mix == Mix::Chain => self.rng.i64(0..50),
             0 if self.is_troubled => HANG,
             1..8 if self.is_troubled && self.mix == Mix::Outages => self.rng.i64(0..HANG),
             1..6 if self.is_troubled => self.rng.i64(500..4000),

@@ -183,7 +183,7 @@ impl World {
         self.within(3 * SECOND, Self::next_fault);
         self.within(3 * SECOND, Self::next_order);
         self.within(3 * SECOND, Self::reconcile_in_background);
-        self.run_for(TROUBLE)?;
+        self.run_for(if self.mix == Mix::Chain { 2 * TROUBLE } else { TROUBLE })?;
 
         self.trace(|| "the faults end".into());
         self.heal();

@@ -141,7 +141,7 @@ impl Editor {
             "form" | YAML => return self.switch(step == YAML),
             _ => {}
         }
-        let (name, JobFile { jobs, channels, calendars, .. }) = match self.read() {
+        let (name, file) = match self.read() {
             Ok(read) => read,
             Err(mistakes) => return self.v.require(Role::Editor).map(|()| self.show(&mistakes)),
         };
@@ -149,10 +149,10 @@ impl Editor {
         let if_revision = [(name.clone(), revision)].into();
         // The save requires the job to be enabled or disabled just as it was when the diff was made. Somebody may have
         // disabled the job since then, to end an incident.
-        let seen = self.form.optional(SEEN_ENABLED)?.filter(|_| jobs.values().any(|job| job.enabled.is_some()));
+        let seen = self.form.optional(SEEN_ENABLED)?.filter(|_| file.jobs.values().any(|job| job.enabled.is_some()));
         let if_enabled = seen.filter(|_| step == "save").map(|enabled| (name.clone(), enabled)).into_iter().collect();
         let dry_run = step != "save";
-        let request = Apply { jobs, channels, calendars, if_revision, if_enabled, dry_run, ..Apply::default() };
+        let request = Apply { if_revision, if_enabled, dry_run, ..file.into() };
         if request.dry_run
             && self.job.is_some()
             && let Ok(job) = self.v.open().await?.job(&name).await

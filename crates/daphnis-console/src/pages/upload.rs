@@ -115,8 +115,7 @@ async fn apply(v: &View, fields: &Fields, bytes: Vec<u8>) -> Result<Response> {
         tokio::task::spawn_blocking(move || convert(&settings, &bytes).map(|converted| (converted, bytes)));
     let (mut converted, bytes) = converting.await.map_err(anyhow::Error::from)??;
     check_namespace(v, &converted.file)?;
-    let JobFile { jobs, channels, calendars, .. } = std::mem::take(&mut converted.file);
-    let mut request = Apply { jobs, channels, calendars, ..Apply::default() };
+    let mut request = Apply::from(std::mem::take(&mut converted.file));
     // The diff page posts the revision of each job and whether the job was enabled, in the same sequence as the jobs.
     let seen: Option<Vec<(u32, bool)>> = fields.some("revisions").and_then(|text| serde_json::from_str(text).ok());
     let mut problem = None;

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// A cycle that started in the usual way is kept only so that a result which arrives twice starts nothing.
-const KEPT_STARTED: usize = 4;
+pub(crate) const KEPT_STARTED: usize = 4;
 /// This many cycles are kept for a repair. When an older one is repaired, the server rebuilds it from history.
 const KEPT_CLOSED: usize = 64;
 /// The rest of the control node is left for triggers.
@@ -195,7 +195,13 @@ pub(crate) fn close_waiting(edit: &mut Edit, run: Option<RunId>, state: State, r
 }
 
 /// Notes that a person has ordered the runs of some cycles, so that upstream jobs do not start them again.
-pub(crate) fn supersede(edit: &mut Edit, series: RunId, is_covered: impl Fn(&Cycle) -> bool) {
+pub(crate) fn supersede(edit: &mut Edit, series: RunId, supplied: &[Cycle], is_covered: impl Fn(&Cycle) -> bool) {
+    // The server may have found upstream runs in history whose receipts the leader has yet to count.
+    for cycle in supplied.iter().filter(|cycle| is_covered(cycle)) {
+        if edit.job().control.cycles.iter().all(|known| known.at != cycle.at) {
+            keep(edit, cycle.clone());
+        }
+    }
     for cycle in take(edit, |cycle| cycle.state != CycleState::Started && is_covered(cycle)) {
         let run = series.at(cycle.at);
         if cycle.state == CycleState::Waiting && cycle.recorded.is_some_and(|(id, _)| id != run) {

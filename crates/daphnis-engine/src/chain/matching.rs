@@ -117,11 +117,11 @@ impl Matcher<'_> {
             cycle = cycles::new(Target { at: cycle.at, needs: cycle.needs }, CycleState::Dormant);
         }
         cycle.results.insert(upstream.clone(), result.clone());
-        cycle.failed.remove(upstream);
+        let is_repair = cycle.failed.remove(upstream).is_some() || initiator != Initiator::Schedule;
         cycle.initiator = cycle.initiator.max(initiator);
         let is_now_owed = match cycle.state {
             CycleState::Dormant => cycle.is_prepared,
-            CycleState::Closed => initiator != Initiator::Schedule && cycle.failed.is_empty(),
+            CycleState::Closed => is_repair && cycle.failed.is_empty(),
             CycleState::Waiting | CycleState::Started => false,
         };
         if is_now_owed {

@@ -210,7 +210,7 @@ impl Plan {
             let whole = Request::whole(Runs::Backfill { first: *first, last: *last, times: listed });
             let request = Request { shards: shards.clone().unwrap_or_default(), is_paced, ..whole };
             let run = edit.trigger(supplies.fill(request, *first, *last))?;
-            cycles::supersede(edit, run, |cycle| times.binary_search(&cycle.at).is_ok());
+            cycles::supersede(edit, run, &supplies.cycles, |cycle| times.binary_search(&cycle.at).is_ok());
             orders.push(run.number);
         }
         let (orders, ordered_at) = (orders.first().zip(orders.last()), edit.now());

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
     api::Follower,
-    chain::{Awaited, Initiator, Inputs, Outputs, UpstreamRun, UpstreamRuns},
+    chain::{Awaited, Cycle, CycleState, Initiator, Inputs, Outputs, UpstreamRun, UpstreamRuns},
     name::Name,
     run::{RunId, RunKind},
     time::{WallTime, Zone},
@@ -17,7 +17,7 @@ use daphnis_model::{
 pub use super::prepare::Preparation;
 use crate::{
     Job, Refusal,
-    chain::{Days, Graph, Need},
+    chain::{Days, Graph, Need, Target, cycles},
     edit::Request,
     job::is_own_fire,
 };
@@ -64,6 +64,8 @@ pub struct Supplies {
     /// For each time, these are the results of the shards that have already succeeded.
     pub carried: BTreeMap<WallTime, Outputs>,
     pub no_downstream: bool,
+    /// The leader would make these cycles from the upstream runs of the last few times.
+    pub cycles: Vec<Cycle>,
 }
 
 impl Supplies {
@@ -153,7 +155,25 @@ impl Plan {
             };
             (*at, Inputs { previous: table.previous(*at), upstream: found.map(results) })
         });
+        let cycle = |(at, needs): (&WallTime, &Vec<Need>)| {
+            let mut cycle = cycles::new(Target { at: *at, needs: BTreeMap::new() }, CycleState::Dormant);
+            for need in needs {
+                let result =
+                    found?.get(need).filter(|result| need.at == Some(result.run.at) && need.from == result.run.at)?;
+                cycle.needs.insert(need.job.clone(), result.run.at);
+                cycle.results.insert(need.job.clone(), result.clone());
+            }
+            Some(cycle)
+        };
+        let cycles =
+            self.own.iter().rev().take(cycles::KEPT_STARTED).filter(|_| self.needs_all).filter_map(cycle).collect();
         let no_downstream = self.reach == Reach::NoDownstream;
-        Supplies { zone: Some(graph.zone(job)), inputs: inputs.collect(), carried: BTreeMap::new(), no_downstream }
+        Supplies {
+            zone: Some(graph.zone(job)),
+            inputs: inputs.collect(),
+            carried: BTreeMap::new(),
+            no_downstream,
+            cycles,
+        }
     }
 }

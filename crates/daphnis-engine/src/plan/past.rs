@@ -80,7 +80,7 @@ impl SameTime {
     /// Returns the shards whose work is done, each with the run that did it. A shard that `run` failed counts only if a
     /// later run has done it.
     pub fn done<'a>(&'a self, run: &'a PastRun) -> BTreeMap<u32, (&'a PastRun, &'a PastShard)> {
-        let own: BTreeMap<u32, Source> = run.shards.iter().map(|shard| (shard.shard, shard.source)).collect();
+        let own: BTreeMap<u32, Source> = run.shards.iter().map(|shard| (shard.shard, run.ordered(shard))).collect();
         let mut others: Vec<_> = (self.successes_beside(run))
             .filter(|(other, _)| other.shard_count == run.shard_count)
             .filter(|(_, shard)| own.get(&shard.shard).is_none_or(|source| *source < shard.source))
@@ -105,7 +105,7 @@ impl SameTime {
         if !run.state().is_final() || run.state() == State::Succeeded {
             return None;
         }
-        let (done, ordered) = (self.done(run), run.shards.iter().map(|shard| shard.source).max()?);
+        let (done, ordered) = (self.done(run), run.shards.iter().map(|shard| run.ordered(shard)).max()?);
         let undone = run.shards.iter().filter(|shard| shard.state != State::Succeeded);
         let repairs: Option<Vec<_>> = undone.map(|shard| done.get(&shard.shard).copied()).collect();
         // With another number of shards, only a whole success does the same work.
@@ -120,13 +120,17 @@ impl SameTime {
     /// Returns the newest run with which every shard's work is done or, if `wanted` is given, that run.
     pub fn whole_success(&self, wanted: Option<RunId>) -> Option<&PastRun> {
         let runs = self.runs.iter().filter(|run| wanted.is_none_or(|wanted| wanted == run.id));
-        let whole =
-            runs.filter(|run| run.state() == State::Succeeded && self.done(run).len() as u32 == run.shard_count);
-        whole.max_by_key(|run| run.shards.iter().map(|shard| shard.source).max())
+        let whole = runs.filter(|run| self.done(run).len() as u32 == run.shard_count);
+        whole.max_by_key(|run| (run.state() == State::Succeeded, run.shards.iter().map(|shard| shard.source).max()))
     }
 }
 
 impl PastRun {
+    /// Returns when the shard was last ordered to run. A run that never started may have been given its outcome later.
+    fn ordered(&self, shard: &PastShard) -> Source {
+        if self.started_at.is_some() { shard.source } else { self.id.first_source() }
+    }
+
     fn successes(&self) -> impl Iterator<Item = &PastShard> {
         self.shards.iter().filter(|shard| shard.state == State::Succeeded)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use daphnis_model::{
-    control::Resume,
+    control::{Resume, Trigger},
     job::JobSpec,
     run::{RunId, RunKind, State},
 };
@@ -47,8 +47,16 @@ pub fn plan(
     let has_other_shards =
         past.shard_count != job.control.current.roster.len() || then.is_some_and(|then| then.shards != job.spec.shards);
     let is_only_owed = run.kind == RunKind::Upstream && past.started_at.is_none() && (has_ended || is_waiting);
+    // Two repairs of one time would both succeed, and each would start the jobs below.
+    let is_rival = |trigger: &&Trigger| {
+        let has_time = (trigger.run.at..=trigger.last).contains(&run.at)
+            && trigger.times.as_ref().is_none_or(|times| times.next(run.at - 1) == Some(run.at));
+        same_time.is_scheduled && has_time && trigger.run.at(run.at) != run
+    };
     if let Some(by) = same_time.repairer(past) {
         return Err(Refusal::AlreadyRepaired { run, by });
+    } else if let Some(rival) = job.control.triggers.iter().find(is_rival) {
+        return Err(Refusal::BeingRepaired { run, by: rival.run.at(run.at) });
     } else if is_only_owed && named.is_empty() && (is_waiting || has_other_shards) {
         let again = Runs::Again { run, resume: BTreeMap::new() };
         let request = Request::whole(if has_other_shards { Runs::Upstream { scheduled_at: run.at } } else { again });
@@ -102,7 +110,7 @@ impl Plan {
             return Err(Refusal::ChangedMeanwhile { job: self.seen.name.clone() });
         }
         let run = edit.trigger(supplies.fill(self.request.clone(), self.run.at, self.run.at))?;
-        cycles::supersede(edit, run, |cycle| cycle.recorded.is_some_and(|(id, _)| id == self.run));
+        cycles::supersede(edit, run, &supplies.cycles, |cycle| cycle.recorded.is_some_and(|(id, _)| id == self.run));
         Ok(run)
     }
 }

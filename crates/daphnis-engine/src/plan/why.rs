@@ -164,7 +164,11 @@ impl<'a> Question<'a> {
             (None, _) if let Some(fire) = self.fire.filter(|_| self.is_of_chain) => {
                 findings.push(why_chain::no_run(graph, &job.name, fire));
             }
-            (Some(run), _) => {
+            (Some(run), since) => {
+                // A run by hand does not explain why the fire itself did not run.
+                let since =
+                    since.filter(|_| self.is_on_a_fire && !self.is_of_chain && run.0.id != RunId::fire(self.moment()));
+                findings.extend(since.map(|since| (Fact::WasDisabled { at: self.moment(), since }, None)));
                 findings.extend(outcome(
                     job,
                     if self.is_on_a_fire { WhichRun::Asked } else { WhichRun::BeforeAsked },

@@ -92,8 +92,10 @@ impl FromStr for BackfillId {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        match text.split('.').map(str::parse).collect::<Result<Vec<i64>, _>>().as_deref() {
-            Ok(&[first_order, last_order, first, last, ordered_at]) => Ok(Self {
+        // Order numbers are far below the last millisecond of a timestamp too, so one check serves all five numbers.
+        let number = |part: &str| part.parse().ok().filter(|number| Timestamp::from_millisecond(*number).is_ok());
+        match text.split('.').map(number).collect::<Option<Vec<i64>>>().as_deref() {
+            Some(&[first_order, last_order, first, last, ordered_at]) => Ok(Self {
                 orders: first_order.unsigned_abs()..=last_order.unsigned_abs(),
                 times: WallTime(first)..=WallTime(last),
                 ordered_at: WallTime(ordered_at),

@@ -17,6 +17,7 @@ use crate::{
     english::Rendered,
     explanation::{AlertDetail, Fact, NextStep, Note},
     job::{FieldChange, JobSpec},
+    jobfile::JobFile,
     level::Level,
     logs::AttemptId,
     name::Name,
@@ -48,6 +49,12 @@ pub struct Apply {
     /// Refuses the whole change unless these jobs are enabled, or disabled, as given here.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub if_enabled: BTreeMap<Name, bool>,
+}
+
+impl From<JobFile> for Apply {
+    fn from(JobFile { namespace: _, channels, calendars, jobs }: JobFile) -> Self {
+        Self { jobs, channels, calendars, ..Self::default() }
+    }
 }
 
 words! {

@@ -4,5 +4,6 @@
 mod accounts;
 mod alerts;
 mod apply;
+mod calendars;
 mod cluster;
 mod runs;

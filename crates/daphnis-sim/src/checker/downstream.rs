@@ -64,10 +64,8 @@ impl Downstream {
                 let may_stand_in =
                     |owed: RunId| matches!(owed.kind, RunKind::Manual | RunKind::Upstream) && run.id.at < owed.at;
                 let exact = job.owed.iter().position(|(owed, _)| owed.at == run.id.at);
-                if let Some(index) = exact.or_else(|| job.owed.iter().position(|(owed, _)| may_stand_in(*owed))) {
-                    job.owed.remove(index);
-                    self.paid += 1;
-                }
+                self.paid += exact.map_or(0, |index| job.owed.drain(index..=index).count()) as u64;
+                self.paid += job.owed.extract_if(.., |(owed, _)| may_stand_in(*owed)).count() as u64;
             }
             _ => {}
         }

@@ -40,14 +40,14 @@ impl Checker {
         }
         // History counts a shard of a fire as queued until it hears of it.
         runs.retain(|id, run| id.kind != RunKind::Scheduled || run.shards.len() as u32 == run.shard_count);
-        runs.into_values().collect()
+        runs.into_values().filter(|run| run.shard_count > 0).collect()
     }
 
     pub fn successes(&self, job: Uid) -> Successes {
         let mut successes = Successes::new();
-        for ((_, run, shard), account) in self.accounts.iter().filter(|(part, _)| part.0 == job) {
-            if account.outcome == Some(State::Succeeded) {
-                successes.entry((run.at, account.shape.1)).or_default().insert(*shard);
+        for run in self.past_runs(job) {
+            for shard in run.shards.iter().filter(|shard| shard.state == State::Succeeded) {
+                successes.entry((run.id.at, run.shard_count)).or_default().insert(shard.shard);
             }
         }
         successes

@@ -34,13 +34,10 @@ impl Commands {
     pub async fn apply(&self, jobs: Jobs, arguments: cli::Apply) -> Result<()> {
         let prune = arguments.prune.then(|| arguments.selector.into_iter().collect());
         let request = Apply {
-            if_enabled: Default::default(),
-            jobs: jobs.file.jobs,
-            channels: jobs.file.channels,
-            calendars: jobs.file.calendars,
             dry_run: arguments.dry_run,
             prune,
             if_revision: arguments.if_revision.into_iter().collect(),
+            ..jobs.file.into()
         };
         let changes = self.client.apply(&request, &jobs.origins).await?;
         self.show_changes(&changes)?;

@@ -37,8 +37,7 @@ pub async fn up(global: &Global, arguments: Up) -> Result<ExitCode> {
     let data_dir = local::data_dir(arguments.data_dir.as_deref(), "up")?;
     let _lock = local::lock(&data_dir)?;
     let origins = jobs.origins.into_iter().map(|(name, origin)| (name, origin.to_string())).collect();
-    let request = Apply { jobs: jobs.file.jobs, channels: jobs.file.channels, ..Apply::default() };
-    hand_over(&data_dir, &Handover { namespace: jobs.namespace, request, origins })?;
+    hand_over(&data_dir, &Handover { namespace: jobs.namespace, request: jobs.file.into(), origins })?;
     supervisor::supervise(None).await
 }
 

@@ -20,10 +20,10 @@ const NEEDS: [(Role, &str); 4] = [
     (
         Role::Viewer,
         "listNamespaces export listJobs listRuns listAttempts readLog listAlerts listChannels listExecutors getJob \
-         listRevisions getStatus why getStop",
+         listRevisions getStatus why getStop listCalendars getBackfill",
     ),
     (Role::Operator, "testChannel drain undrain restart rebalance enable disable trigger forceStop rerun backfill"),
-    (Role::Editor, "apply deleteChannel deleteJob rollback"),
+    (Role::Editor, "apply deleteChannel deleteCalendar deleteJob rollback"),
     (Role::Admin, "createNamespace deleteNamespace* listTokens createToken* revokeToken listAudit restore declareDead"),
 ];
 
@@ -47,11 +47,12 @@ async fn every_route_is_tried_with_every_role(database: Database) {
             let (needs, listed) = listed.into_iter().find(|(_, listed)| listed.trim_end_matches('*') == id).expect(id);
             assert_eq!(operation["x-role"], needs.as_str(), "{id}");
             let path = template.replace("{namespace}", "default").replace("{job}", "job").replace("{name}", "nobody");
-            let line = format!(
-                "{} {}",
-                method.to_uppercase(),
-                path.replace("{id}", if id == "readLog" { "1.0.1" } else { "1" })
-            );
+            let item = match id {
+                "readLog" => "1.0.1",
+                "getBackfill" => "1.1.0.0.0",
+                _ => "1",
+            };
+            let line = format!("{} {}", method.to_uppercase(), path.replace("{id}", item));
             let body = match id {
                 "apply" => json!({"jobs": {"job": {"command": "true"}}}),
                 "rollback" => json!({"revision": 1}),

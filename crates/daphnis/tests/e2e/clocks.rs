@@ -5,13 +5,17 @@ use daphnis_sandbox::{now, process::Signal};
 
 use crate::lab::{Lab, assert_has};
 
-/// Processes started from now on have a wall clock that is this far ahead.
-fn shift_clock(lab: &mut Lab, ahead: Millis) {
+pub fn faketime() -> String {
     let library = format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
     assert!(std::path::Path::new(&library).exists(), "install Debian's libfaketime");
+    library
+}
+
+/// Processes started from now on have a wall clock that is this far ahead.
+fn shift_clock(lab: &mut Lab, ahead: Millis) {
     lab.env.extend(
         [
-            ("LD_PRELOAD", library),
+            ("LD_PRELOAD", faketime()),
             ("FAKETIME", format!("{:+}", ahead / SECOND)),
             ("FAKETIME_DONT_FAKE_MONOTONIC", "1".into()),
         ]

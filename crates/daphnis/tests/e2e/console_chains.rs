@@ -155,6 +155,8 @@ async fn a_backfill_says_what_it_leaves_out_and_shows_its_progress_down_the_chai
     assert_has(&admin.post(&path, &range).await.text(), "0 fires would run. Left out: 3 already succeeded");
     assert_eq!(admin.get(&format!("{JOBS}/settle/backfills/1.2")).await.status, 400);
     let (least, most) = (i64::MIN, i64::MAX);
+    assert_eq!(admin.get(&format!("{JOBS}/settle/backfills/0.{most}.{least}.{most}.{least}")).await.status, 400);
+    let (least, most) = (jiff::Timestamp::MIN.as_millisecond(), jiff::Timestamp::MAX.as_millisecond());
     assert_eq!(admin.get(&format!("{JOBS}/settle/backfills/0.{most}.{least}.{most}.{least}")).await.status, 200);
 
     lab.cli("disable settle").await;

@@ -1,6 +1,6 @@
-//! `after`, and backfills.
+//! `after`.
 
-use daphnis_model::{api::Backfill, run::State::*, time::to_the_second};
+use daphnis_model::run::State::*;
 use daphnis_sandbox::process::Signal;
 
 use crate::lab::{Lab, assert_has};
@@ -90,36 +90,47 @@ async fn cycles_unknown_names_and_deleting_an_upstream_job_are_refused() {
 }
 
 #[tokio::test]
-async fn a_backfill_runs_in_order_what_has_not_succeeded() {
+async fn a_run_that_waits_or_was_skipped_is_on_record_and_rerun_starts_it() {
     let lab = Lab::new(&["a"], &[]).await;
-    let command = "work 0s; [ -e mended ] || [ $DAPHNIS_SHARD$DAPHNIS_SCHEDULED_AT != 12026-01-02T16:00:00Z ]";
-    lab.define(&format!("job: {{schedule: '@daily', timezone: Asia/Shanghai, shards: 2, command: '{command}'}}")).await;
-    let days = |shard| {
-        lab.notes("job", "start")
-            .iter()
-            .filter(|start| start.shard == shard)
-            .map(|start| to_the_second(start.run.at)[8..10].to_owned())
-            .collect::<Vec<_>>()
-    };
-    lab.cli("backfill job --from 2026-01-02 --to 2026-01-04").await;
-    lab.runs_in("job", Succeeded, 2).await;
-    lab.runs_in("job", Failed, 1).await;
-    lab.release("mended");
+    lab.define(
+        "
+  orders: {schedule: '0 2 * * *', timezone: Asia/Shanghai, command: 'true'}
+  rates: {schedule: '0 3 * * *', timezone: Asia/Shanghai, command: 'true'}
+  report: {after: [orders, rates], command: echo $DAPHNIS_SCHEDULED_DATE >> reports}
+  mail: {after: [report], command: echo $DAPHNIS_SCHEDULED_DATE >> mails}",
+    )
+    .await;
+    lab.cli("trigger orders --at 2025-01-01 --wait").await;
+    let waiting = lab.runs_in("report", Queued, 1).await[0].run;
+    assert_has(&lab.cli("status report").await, "waiting for rates of 2025-01-01T03:00:00+08:00");
+    assert_has(&lab.cli("why report --at 2025-01-01").await, "daphnis why rates --at 2025-01-01T03:00:00+08:00");
 
-    let range = "backfill job --from 2026-01-02 --to 2026-01-05";
-    let plan: Backfill = lab.list(&format!("{range} --dry-run")).await;
-    assert_eq!(
-        (plan.already_succeeded, plan.stretches.iter().map(|stretch| stretch.shards.clone()).collect()),
-        (2, vec![Some(vec![1]), None])
-    );
-    lab.cli(range).await;
-    lab.runs_in("job", Succeeded, 4).await;
-    assert_eq!(
-        (days(0), days(1)),
-        (["01", "02", "03", "04"].map(String::from).into(), ["01", "02", "03", "02", "04"].map(String::from).into())
-    );
-    assert!(lab.list::<Backfill>(range).await.stretches.is_empty());
-    lab.cli(&format!("{range} --force")).await;
-    lab.runs_in("job", Succeeded, 8).await;
-    assert_has(&lab.refused("backfill job --from 2026-01-01 --to 2199-01-01").await, "still to come");
+    lab.cli("disable report").await;
+    lab.cli("trigger orders --at 2025-01-02 --wait").await;
+    lab.cli("trigger rates --at 2025-01-02 --wait").await;
+    lab.runs_in("mail", Skipped, 1).await;
+    lab.cli("enable report").await;
+    lab.cli(&format!("rerun report {} --wait", lab.runs_in("report", Skipped, 1).await[0].run)).await;
+    let forced = lab.run(&["rerun", "report", &waiting.to_string(), "--wait"]).await.unwrap();
+    assert_has(&forced.stderr, "it starts without rates");
+    lab.cli("backfill rates --from 2025-01-01 --to 2025-01-02 --wait").await;
+    assert_eq!(lab.written("mails", 2).await, ["2025-01-02", "2025-01-01"]);
+    assert_eq!(lab.lines("reports"), lab.lines("mails"));
+}
+
+#[tokio::test]
+async fn dependants_that_lag_do_not_hold_up_their_sibling() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let slow = (0..255)
+        .map(|number| format!("\n slow-{number}: {{after: [up], command: x, placement: {{require: {{zone: away}}}}}}"));
+    lab.define(&format!(
+        "up: {{command: 'true'}}\n well: {{after: [up], command: work 0s}}{}",
+        slow.collect::<String>()
+    ))
+    .await;
+    for _ in 0..25 {
+        lab.trigger("up").await;
+    }
+    assert_eq!(lab.noted("well", "end", 25).await.len(), 25);
+    assert_eq!(lab.runs_in("slow-99", Queued, 25).await.len(), 25);
 }

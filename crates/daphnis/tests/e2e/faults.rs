@@ -204,6 +204,8 @@ async fn executors_that_come_and_go_leave_no_nodes() {
         for name in &names {
             lab.supervisor(name).unwrap().signal(Signal::SIGTERM);
             lab.await_exit(name).await.unwrap();
+            // Until then, the host keeps its shard of `hosts`.
+            lab.cli(&format!("declare-dead {name} --yes")).await;
         }
     }
     for (folder, nodes) in

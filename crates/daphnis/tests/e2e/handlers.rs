@@ -166,6 +166,22 @@ async fn a_crash_fails_its_attempts_and_the_next_run_has_a_fresh_worker(worker: 
     assert_eq!(lines(&lab, "start").iter().map(|line| &line[PID]).collect::<BTreeSet<_>>().len(), 2);
 }
 
+async fn a_handler_gets_its_date_and_its_upstream_results_and_sets_an_output(worker: &str) {
+    let lab = Lab::new(&["a"], &[]).await;
+    let command = "echo 果$DAPHNIS_SHARD > $DAPHNIS_OUTPUT";
+    lab.define(&format!(
+        "up: {{schedule: '30 2 * * *', timezone: Asia/Shanghai, shards: [n, s], command: '{command}'}}"
+    ))
+    .await;
+    define(&lab, worker, "job", "chain", "after: [up]").await;
+    lab.cli("trigger up --at 2025-01-02 --param p").await;
+    let detail = lab.detail("job", lab.runs_in("job", Succeeded, 1).await[0].run).await;
+    assert_eq!(
+        detail.shard_states[0].output.as_ref().unwrap(),
+        "2025-01-02|2024-12-31T18:30:00Z|up:0:n:p:果0,up:1:s:p:果1"
+    );
+}
+
 macro_rules! conformance {
     ($($test:ident),+) => {
         conformance!(@ rust: $($test),+);
@@ -183,6 +199,7 @@ macro_rules! conformance {
 }
 
 conformance!(
+    a_handler_gets_its_date_and_its_upstream_results_and_sets_an_output,
     a_handler_gets_its_context_and_its_own_log_and_result,
     errors_checkpoints_progress_and_requests_reach_the_executor,
     a_handler_that_heeds_a_stop_has_its_hooks_in_the_same_worker_which_lives_on,

@@ -302,6 +302,16 @@ impl Lab {
         self.executor_wrapper = [before, &["sh", "-c", script, "sh"]].concat().into_iter().map(Into::into).collect();
     }
 
+    /// Returns the lines that jobs have written to a file.
+    pub fn lines(&self, file: &str) -> Vec<String> {
+        std::fs::read_to_string(self.folder().join(file)).unwrap_or_default().lines().map(String::from).collect()
+    }
+
+    /// Waits for at least `count` lines, and returns all.
+    pub async fn written(&self, file: &str, count: usize) -> Vec<String> {
+        self.until(file, async || Some(self.lines(file)).filter(|lines| lines.len() >= count)).await
+    }
+
     /// Lets work that waits for this file finish.
     pub fn release(&self, file: &str) {
         std::fs::write(self.folder().join(file), "").unwrap();

@@ -94,10 +94,20 @@ async fn each_executor_follows_the_fleet_and_never_fails_over() {
     lab.await_joined("b").await.unwrap();
     lab.supervisor("a").unwrap().signal(Signal::SIGTERM);
     lab.await_exit("a").await.unwrap();
-    lab.placed(&[1, 1]).await;
+    // A host that is only away keeps its shard, so a run cannot succeed without it.
+    let run = lab.trigger("job").await;
+    lab.noted("job", "start", 8).await;
+    assert_eq!(lab.detail("job", run).await.shard_states[0].state, Queued);
+    lab.cli("force-stop job --wait").await;
+    lab.cli("drain a").await;
     lab.until("two shards", async || lab.cli("status job").await.contains("2 shards").then_some(())).await;
     assert_eq!(owners(&lab, "job").await, ["b", "c"]);
     assert_eq!(lab.remarks("job", "count").pop().unwrap(), "2");
+
+    lab.supervisor("c").unwrap().signal(Signal::SIGTERM);
+    lab.await_exit("c").await.unwrap();
+    lab.cli("declare-dead c --yes").await;
+    assert_eq!(owners(&lab, "job").await, ["b"]);
 }
 
 #[tokio::test]

@@ -26,6 +26,7 @@ async fn an_attempt_gets_its_facts_as_variables_and_none_of_the_executors_settin
         log.lines().filter_map(|line| line.strip_prefix("DAPHNIS_")?.split_once('=')).collect();
     assert!(given.remove("CHECKPOINT").is_some() && given.remove("FENCE").unwrap().parse::<u64>().is_ok());
     assert!(given.remove("SCRATCH").is_some() && given.remove("PROCESS_MARK").is_some());
+    assert!(given.remove("OUTPUT").is_some());
     let (id, at) = (run.to_string(), to_the_second(run.at));
     let expected = [
         ("NAMESPACE", "default"),
@@ -38,6 +39,8 @@ async fn an_attempt_gets_its_facts_as_variables_and_none_of_the_executors_settin
         ("SHARD_PARAM", "$(touch hacked)"),
         ("PARAM", "`id`;x"),
         ("SCHEDULED_AT", &at),
+        ("SCHEDULED_DATE", &at[..10]),
+        ("PREVIOUS_SCHEDULED_AT", ""),
         ("ATTEMPT", "1"),
     ];
     assert_eq!(given, expected.into());

@@ -56,6 +56,8 @@ async fn try_examples(cli: impl AsyncFn(&str) -> String) {
     assert_has(&success("clean-cache").await, "removed 0 old files");
     assert_has(&success("disk-usage").await, "/etc holds");
     assert_has(&success("closing-report").await, "the books are closed");
+    cli("backfill settle --from 2026-12-25 --to 2026-12-27 --wait").await;
+    assert_has(&success("merge").await, "merged 2026-12-25: 49006");
     cli("trigger settle-orders").await;
     wait_for("work", async || (cli("attempts settle-orders --state running").await.lines().count() == 4).then_some(()))
         .await

@@ -1,0 +1,136 @@
+//! Backfills, and other runs for past times.
+
+use daphnis_model::{
+    api::{Accepted, AlertRow, Backfill},
+    run::State::*,
+    time::to_the_second,
+};
+
+use crate::lab::{Database, Lab, assert_has, on_both_databases};
+
+#[tokio::test]
+async fn a_backfill_runs_in_order_what_has_not_succeeded() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let command = "work 0s; [ -e mended ] || [ $DAPHNIS_SHARD$DAPHNIS_SCHEDULED_AT != 12026-01-02T16:00:00Z ]";
+    lab.define(&format!("job: {{schedule: '@daily', timezone: Asia/Shanghai, shards: 2, command: '{command}'}}")).await;
+    let days = |shard| {
+        lab.notes("job", "start")
+            .iter()
+            .filter(|start| start.shard == shard)
+            .map(|start| to_the_second(start.run.at)[8..10].to_owned())
+            .collect::<Vec<_>>()
+    };
+    lab.cli("backfill job --from 2026-01-02 --to 2026-01-04").await;
+    lab.runs_in("job", Succeeded, 2).await;
+    lab.runs_in("job", Failed, 1).await;
+    lab.release("mended");
+
+    let range = "backfill job --from 2026-01-02 --to 2026-01-05";
+    let plan: Backfill = lab.list(&format!("{range} --dry-run")).await;
+    assert_eq!(
+        (plan.already_succeeded, plan.stretches.iter().map(|stretch| stretch.shards.clone()).collect()),
+        (2, vec![Some(vec![1]), None])
+    );
+    lab.cli(range).await;
+    lab.runs_in("job", Succeeded, 4).await;
+    assert_eq!(
+        (days(0), days(1)),
+        (["01", "02", "03", "04"].map(String::from).into(), ["01", "02", "03", "02", "04"].map(String::from).into())
+    );
+    assert!(lab.list::<Backfill>(range).await.stretches.is_empty());
+    lab.cli(&format!("{range} --force")).await;
+    lab.runs_in("job", Succeeded, 8).await;
+    assert_has(&lab.refused("backfill job --from 2026-01-01 --to 2199-01-01").await, "still to come");
+}
+
+#[tokio::test]
+async fn a_long_backfill_keeps_the_pace_of_its_chain_and_wait_returns_when_all_is_done() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define(
+        "
+  up: {schedule: '30 2 * * *', command: echo $DAPHNIS_SCHEDULED_DATE >> up}
+  mid: {after: [up], command: 'true'}
+  down: {after: [mid], command: 'work go; echo $DAPHNIS_SCHEDULED_DATE >> down'}",
+    )
+    .await;
+    let release = async {
+        lab.explained("up", "Its backfill waits until down has caught up").await;
+        assert!(lab.lines("up").len() < 183);
+        lab.release("go");
+    };
+    let (waited, ()) =
+        tokio::join!(lab.run(&["backfill", "up", "--from", "2025-01-01", "--to", "2025-07-02", "--wait"]), release);
+    let waited = waited.unwrap();
+    assert_eq!(waited.code, Some(0), "{}", waited.stderr);
+    assert_has(&waited.stderr, "Done. up: 183 succeeded; mid: 183 succeeded; down: 183 succeeded.");
+    assert_eq!((lab.lines("down").len(), lab.lines("down")), (183, lab.lines("up")));
+}
+
+async fn every_route_of_repair_starts_the_day_once_and_shows_on_the_failed_run(database: Database) {
+    let mut lab = Lab::on(database, &[]).await;
+    lab.start(&["a"], &[]).await;
+    lab.define(
+        r#"
+  orders: {schedule: '0 2 * * *', shards: 2, command: '[ $DAPHNIS_SHARD = 0 -o -e mended ] && echo o$DAPHNIS_SHARD > $DAPHNIS_OUTPUT'}
+  rates: {schedule: '0 3 * * *', command: 'echo r$DAPHNIS_SCHEDULED_DATE > $DAPHNIS_OUTPUT'}
+  report:
+    after: [orders, rates]
+    command: echo $DAPHNIS_SCHEDULED_AT $(grep -o 'output":"[^"]*' $DAPHNIS_UPSTREAM | cut -c10-) >> reports"#,
+    )
+    .await;
+    let range = "--from 2025-01-01 --to 2025-01-04";
+    let report = |day| format!("2025-01-0{day}T03:00:00Z o0 o1 r2025-01-0{day}");
+    lab.cli(&format!("backfill rates {range} --no-downstream --wait")).await;
+    assert_has(
+        &lab.refused(&format!("backfill orders {range} --wait")).await,
+        "orders: 0 succeeded, 4 did not succeed",
+    );
+    let failed = lab.runs_in("orders", Failed, 4).await;
+    lab.runs_in("report", Missed, 4).await;
+    lab.alerted("failed", "orders").await;
+    lab.release("mended");
+
+    lab.cli(&format!("rerun orders {} --wait", failed[0].run)).await;
+    let by_trigger: Accepted = lab.list("trigger orders --at 2025-01-02").await;
+    assert_eq!((&*by_trigger.downstream[0].job, by_trigger.downstream[0].waits_for.len()), ("report", 0));
+    lab.cli("trigger orders --at 2025-01-03 --shard 1 --wait").await;
+    lab.cli(&format!("backfill orders {range} --wait")).await;
+    assert_eq!(lab.written("reports", 4).await, [1, 2, 3, 4].map(report));
+    assert_eq!(lab.runs_in("report", Succeeded, 4).await.len(), lab.runs("report").await.len());
+    assert_eq!(lab.detail("orders", failed[1].run).await.summary.repaired_by, Some(by_trigger.run));
+    assert!(lab.runs_in("orders", Failed, 3).await.iter().all(|run| run.repaired_by.is_some()));
+    assert_has(&lab.refused(&format!("rerun orders {}", failed[3].run)).await, "has been repaired by");
+    lab.until("the alerts to end", async || lab.list::<Vec<AlertRow>>("alerts --open").await.is_empty().then_some(()))
+        .await;
+
+    // A time that is run again on purpose takes the other job's earlier result.
+    lab.cli("backfill rates --from 2025-01-02 --to 2025-01-02 --also-succeeded --wait").await;
+    lab.cli("trigger report --at 2025-01-04 --wait").await;
+    assert_eq!(lab.lines("reports")[4..], [2, 4].map(report));
+
+    lab.define("late: {after: [orders], command: 'echo $DAPHNIS_SCHEDULED_DATE $DAPHNIS_PREVIOUS_SCHEDULED_AT $(grep -o o[01] $DAPHNIS_UPSTREAM) >> late'}").await;
+    let late = lab.run(&["backfill", "late", "--from", "2025-01-03", "--to", "2025-01-06", "--wait"]).await.unwrap();
+    assert_has(
+        &late.stderr,
+        "Queued 2 fires; left out 0 that had succeeded, 2 for which an upstream job has not succeeded",
+    );
+    assert_eq!(lab.lines("late"), ["2025-01-03 2025-01-02T02:00:00Z o0 o1", "2025-01-04 2025-01-03T02:00:00Z o0 o1"]);
+}
+
+on_both_databases!(every_route_of_repair_starts_the_day_once_and_shows_on_the_failed_run);
+
+#[tokio::test]
+async fn blackouts_and_days_outside_the_calendar_are_left_out_unless_asked_for() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let job = "{schedule: '0 1,13 * * *', calendar: work, blackout: [{times: '12:00..14:00'}], enabled: false, command: echo $DAPHNIS_SCHEDULED_AT >> ran}";
+    lab.apply(&format!("calendars: {{work: {{weekdays: MON-FRI}}}}\njobs: {{job: {job}}}")).await.unwrap();
+    let range = "backfill job --from 2025-01-03 --to 2025-01-06";
+    assert_has(&lab.refused(range).await, "--although-disabled");
+    let plan: Backfill = lab.list(&format!("{range} --although-disabled --wait")).await;
+    assert_eq!((plan.in_blackout, plan.outside_calendar), (2, 4));
+    assert_eq!(lab.lines("ran"), ["2025-01-03T01:00:00Z", "2025-01-06T01:00:00Z"]);
+    lab.cli(&format!("{range} --although-disabled --also-excluded --wait")).await;
+    assert_eq!(lab.lines("ran").len(), 8);
+    lab.cli(&format!("{range} --force --wait")).await;
+    assert_eq!(lab.lines("ran").len(), 16);
+}
