@@ -55,6 +55,9 @@ impl Fleet {
     /// Returns the hosts of `roster` that have died or are restarting. They keep their shards until they are drained or
     /// declared dead, so that no run succeeds without them.
     pub fn absent_hosts(&self, rule: &Placement, roster: &Roster) -> Vec<Name> {
+        if self.members.values().any(|member| member.is_alone) {
+            return Vec::new();
+        }
         let is_accounted_for = |(id, member): &(&MemberId, &Member)| {
             self.is_available(id, member) || lacks(&rule.require, id, member).is_some()
         };

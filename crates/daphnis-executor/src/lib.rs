@@ -57,6 +57,8 @@ pub struct Options {
     pub monitor: Option<tokio::net::TcpListener>,
     /// If this is set, the executor also prints what attempts write and how they end.
     pub echo: bool,
+    /// No other executor can reach the store.
+    pub is_alone: bool,
 }
 
 /// Runs one executor process, which must have been started by [`supervisor::supervise`].
@@ -110,6 +112,7 @@ fn describe(options: &Options, unhealthy: Option<String>) -> Member {
         level: Level::OWN,
         started_at: clock::wall(),
         unhealthy,
+        is_alone: options.is_alone,
         ..Member::default()
     }
 }

@@ -170,5 +170,6 @@ fn executor_options(
         session_timeout: None,
         data_dir,
         echo: false,
+        is_alone: false,
     })
 }

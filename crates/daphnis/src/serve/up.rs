@@ -91,7 +91,8 @@ async fn run(arguments: Up) -> Result<ExitCode> {
             ));
             output::advise(format!("This link signs in to the console, once: {link}"));
             output::advise(format!("In another terminal, try `daphnis jobs{flag}` and `daphnis runs{flag}`."));
-            tokio::spawn(daphnis_executor::run(daphnis_executor::Options { echo: !quiet, ..executor })).await?
+            tokio::spawn(daphnis_executor::run(daphnis_executor::Options { echo: !quiet, is_alone: true, ..executor }))
+                .await?
         };
         let result = result.await;
         finished.notify_one();

@@ -2,7 +2,10 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use daphnis_model::{api::RunRow, run::State};
+use daphnis_model::{
+    api::{ExecutorRow, RunRow},
+    run::State,
+};
 use daphnis_sandbox::{
     Fleet, Output, process,
     process::{Process, Signal},
@@ -82,6 +85,24 @@ async fn the_same_files_run_on_a_fleet_of_three() {
     let lab = Lab::new(&["a", "b", "c"], &[]).await;
     lab.ok(&["apply", "-f", &examples()]).await.unwrap();
     try_examples(async |line| lab.cli(line).await).await;
+}
+
+#[tokio::test]
+async fn up_under_a_new_host_name_does_not_wait_for_the_old_one() {
+    let fleet = fleet_on("");
+    std::fs::write(fleet.folder().join("jobs.yaml"), "jobs: {job: {shards: each_executor, command: 'true'}}").unwrap();
+    for name in ["old", "new"] {
+        let mut up = start(&fleet, &["-f", "jobs.yaml", "--name", name]).await;
+        let owns_the_job = async || {
+            let rows: Vec<ExecutorRow> = serde_json::from_str(&local(&fleet, "executors --json").await).unwrap();
+            rows.iter().any(|row| *row.name == *name && row.shards == 1).then_some(())
+        };
+        wait_for("the shard", owns_the_job).await.unwrap();
+        let run: RunRow = serde_json::from_str(&local(&fleet, "trigger job --wait --json").await).unwrap();
+        assert_eq!(run.shards, [(State::Succeeded, 1)].into());
+        up.signal(Signal::SIGINT);
+        wait_for("up to end", async || up.status()).await.unwrap();
+    }
 }
 
 #[tokio::test]
