@@ -385,7 +385,9 @@ impl English for Note {
         match self {
             Self::NoExecutor(why) => sentence!["no executor can run it now (", why.english(), ")"],
             Self::Held(obstacle) => sentence![obstacle.english(), "; ", obstacle.next_step().english()],
-            Self::StartsWithout(jobs) => sentence!["it starts without ", awaited(jobs), ", which has not succeeded"],
+            Self::StartsWithout(jobs) => {
+                sentence!["it starts with no upstream results, because there is no success of ", awaited(jobs)]
+            }
         }
     }
 }

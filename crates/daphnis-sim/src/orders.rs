@@ -32,7 +32,7 @@ impl World {
 
     fn same_time(&self, job: &Job, at: WallTime) -> SameTime {
         let runs = self.checker.past_runs(job.control.uid).into_iter().filter(|run| run.id.at == at).collect();
-        SameTime { runs, is_scheduled: self.graph().days_of(&job.name, at).is_some() }
+        SameTime { times: [at].into(), runs, is_scheduled: self.graph().days_of(&job.name, at).is_some() }
     }
 
     fn store_outputs(&mut self, job: &Job, shards: Vec<(&PastRun, &PastShard)>) -> Outputs {
@@ -45,7 +45,10 @@ impl World {
 
     fn locate(&self, need: &Need) -> Option<(Job, WallTime)> {
         let job = self.jobs().into_iter().find(|job| job.name == need.job)?;
-        let at = need.choose(&backfill::whole_successes(&self.checker.successes(job.control.uid)))?;
+        let at = need.choose(
+            &backfill::whole_successes(&self.checker.successes(job.control.uid)),
+            &Graph::default().moves(&job.name),
+        )?;
         Some((job, at))
     }
 

@@ -268,7 +268,7 @@ impl Chinese for Note {
     fn chinese(&self, prefs: &Preferences) -> Sentence {
         match self {
             Self::NoExecutor(why) => sentence!["当前没有执行器能运行它（", why.chinese(prefs), "）"],
-            Self::StartsWithout(jobs) => sentence![awaited(jobs), " 尚未成功，本次运行不含其结果"],
+            Self::StartsWithout(jobs) => sentence![awaited(jobs), " 尚未成功，本次运行不含任何上游结果"],
             Self::Held(obstacle) => sentence![obstacle.chinese(prefs), "；", obstacle.next_step().chinese(prefs)],
         }
     }

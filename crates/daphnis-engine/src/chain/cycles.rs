@@ -195,7 +195,9 @@ pub(crate) fn close_waiting(edit: &mut Edit, run: Option<RunId>, state: State, r
 }
 
 /// Notes that a person has ordered the runs of some cycles, so that upstream jobs do not start them again.
-pub(crate) fn supersede(edit: &mut Edit, series: RunId, supplied: &[Cycle], is_covered: impl Fn(&Cycle) -> bool) {
+/// `ordered` returns the run that takes the place of a cycle, if one does.
+pub(crate) fn supersede(edit: &mut Edit, supplied: &[Cycle], ordered: impl Fn(&Cycle) -> Option<RunId>) {
+    let is_covered = |cycle: &Cycle| ordered(cycle).is_some();
     // The server may have found upstream runs in history whose receipts the leader has yet to count.
     for cycle in supplied.iter().filter(|cycle| is_covered(cycle)) {
         if edit.job().control.cycles.iter().all(|known| known.at != cycle.at) {
@@ -203,8 +205,10 @@ pub(crate) fn supersede(edit: &mut Edit, series: RunId, supplied: &[Cycle], is_c
         }
     }
     for cycle in take(edit, |cycle| cycle.state != CycleState::Started && is_covered(cycle)) {
-        let run = series.at(cycle.at);
-        if cycle.state == CycleState::Waiting && cycle.recorded.is_some_and(|(id, _)| id != run) {
+        if let Some(run) = ordered(&cycle)
+            && cycle.state == CycleState::Waiting
+            && cycle.recorded.is_some_and(|(id, _)| id != run)
+        {
             note(edit, &cycle, State::Skipped, Reason::Superseded { run });
         }
         mark_started(edit, cycle);

@@ -13,6 +13,8 @@ use super::{Days, Timetable};
 pub struct Graph {
     nodes: BTreeMap<Name, Node>,
     dependants: BTreeMap<Name, BTreeSet<Name>>,
+    /// These are the definitions that each job has had, as far as they differ in their times.
+    pub(super) definitions: BTreeMap<Name, Vec<JobSpec>>,
 }
 
 struct Node {

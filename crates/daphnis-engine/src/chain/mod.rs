@@ -6,11 +6,13 @@
 pub mod cycles;
 mod graph;
 pub mod matching;
+mod moves;
 pub mod pace;
 mod pairing;
 pub mod tally;
 mod timetable;
 
 pub use graph::{Graph, zone_of};
+pub use moves::Moves;
 pub use pairing::{Need, Target};
 pub use timetable::{Days, Timetable};

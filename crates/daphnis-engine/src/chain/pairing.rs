@@ -9,7 +9,7 @@ use daphnis_model::{
     time::{DAY, WallTime},
 };
 
-use super::{Days, Graph};
+use super::{Days, Graph, Moves};
 
 /// One upstream run can be the nearest for several fires of the anchor, as a Friday's is for the weekend's. It serves no
 /// more than this many.
@@ -36,9 +36,11 @@ pub struct Need {
 }
 
 impl Need {
-    /// Chooses among the times at which the job has succeeded on every shard.
-    pub fn choose(&self, succeeded: &BTreeSet<WallTime>) -> Option<WallTime> {
-        let newest = || succeeded.range(..=self.through).next_back().copied().filter(|time| *time >= self.from);
+    /// Chooses among the times at which the job has succeeded on every shard. A fire of an earlier schedule had work
+    /// of its own, so it stands in for no other.
+    pub fn choose(&self, succeeded: &BTreeSet<WallTime>, moves: &Moves<'_>) -> Option<WallTime> {
+        let candidates = succeeded.range(..=self.through).rev().copied().take_while(|time| *time >= self.from);
+        let newest = || candidates.into_iter().find(|time| !moves.is_former(*time));
         self.run.map(|run| run.at).or(self.at.filter(|at| succeeded.contains(at))).or_else(newest)
     }
 }
@@ -124,6 +126,7 @@ impl Graph {
 
     /// Returns what to look for in history, if `job` is to have succeeded for its time `at`.
     pub fn need(&self, job: &Name, at: Option<WallTime>) -> Need {
+        let at = at.map(|at| self.moves(job).present(at));
         let next = at.and_then(|at| self.timetable(job, Days::All).next(at));
         let through = match at {
             Some(at) if self.days_of(job, at).is_none() => at,
@@ -134,6 +137,7 @@ impl Graph {
 
     /// Returns the upstream successes for a run of `job` that a person orders as of `at`.
     pub fn needs(&self, job: &Name, at: WallTime) -> Vec<Need> {
+        let at = self.moves(job).present(at);
         let (days, own) = (self.days_of(job, at), self.timetable(job, Days::OfCalendars));
         // Off the schedule, the run takes the successes of its own time, or else the newest since the latest cycle.
         let latest = if days.is_some() { Some(at) } else { own.previous(at) };

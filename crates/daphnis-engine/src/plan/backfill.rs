@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
     api::{BackfillId, BackfillRequest},
+    chain::Cycle,
     explanation::Gap,
     limits::{BACKFILL_FIRES, OPEN_CYCLES, WAITING_TRIGGERS},
     record::Waiting,
@@ -18,7 +19,7 @@ use super::{chain::Supplies, past::has_changed};
 use crate::{
     Job, Refusal,
     backlog::Backlog,
-    chain::{Days, Graph, cycles},
+    chain::{Days, Graph, Moves, cycles},
     edit::{Edit, Request, Runs},
     reconcile::Snapshot,
 };
@@ -139,6 +140,15 @@ pub fn whole_successes(successes: &Successes) -> BTreeSet<WallTime> {
     successes.iter().filter(|((_, count), shards)| shards.len() as u32 >= *count).map(|((time, _), _)| *time).collect()
 }
 
+/// Moves the successes of former times to the present times whose work they did.
+pub fn at_present_times(successes: Successes, moves: &Moves<'_>) -> Successes {
+    let mut moved = Successes::new();
+    for ((time, count), mut shards) in successes {
+        moved.entry((moves.present(time), count)).or_default().append(&mut shards);
+    }
+    moved
+}
+
 /// `has_upstream` says whether the upstream jobs have succeeded for a time.
 pub fn plan(
     job: &Job,
@@ -210,7 +220,9 @@ impl Plan {
             let whole = Request::whole(Runs::Backfill { first: *first, last: *last, times: listed });
             let request = Request { shards: shards.clone().unwrap_or_default(), is_paced, ..whole };
             let run = edit.trigger(supplies.fill(request, *first, *last))?;
-            cycles::supersede(edit, run, &supplies.cycles, |cycle| times.binary_search(&cycle.at).is_ok());
+            let covering =
+                |cycle: &Cycle| Some(supplies.present(cycle.at)).filter(|at| times.binary_search(at).is_ok());
+            cycles::supersede(edit, &supplies.cycles, |cycle| covering(cycle).map(|at| run.at(at)));
             orders.push(run.number);
         }
         let (orders, ordered_at) = (orders.first().zip(orders.last()), edit.now());

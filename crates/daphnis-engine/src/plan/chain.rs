@@ -54,6 +54,7 @@ pub struct Plan {
     pub preparations: Vec<Preparation>,
     followers: Vec<Follower>,
     reach: Reach,
+    moved: BTreeMap<WallTime, WallTime>,
 }
 
 /// What an order gets from its chain.
@@ -66,9 +67,15 @@ pub struct Supplies {
     pub no_downstream: bool,
     /// The leader would make these cycles from the upstream runs of the last few times.
     pub cycles: Vec<Cycle>,
+    /// These are the present times of the job's cycles, where an edit of a schedule has moved them.
+    pub moved: BTreeMap<WallTime, WallTime>,
 }
 
 impl Supplies {
+    pub(super) fn present(&self, at: WallTime) -> WallTime {
+        self.moved.get(&at).copied().unwrap_or(at)
+    }
+
     /// Adds to `request` what belongs to its runs, which go from `first` to `last`.
     pub(super) fn fill(&self, request: Request, first: WallTime, last: WallTime) -> Request {
         Request {
@@ -98,18 +105,29 @@ pub fn plan<'a>(graph: &Graph, find: impl Fn(&Name) -> Option<&'a Job>, order: &
     for &below in &below {
         let enabled = find(below).is_some_and(|job| job.control.current.enabled);
         if graph.upstream(below).iter().any(|upstream| running.contains(upstream)) {
-            let others =
-                graph.upstream(below).iter().filter(|other| graph.is_fan_in(below) && !running.contains(other));
+            // A plain trigger counts for the newest cycle, which may have some of the other results already.
+            let newest = find(below).and_then(|job| job.control.cycles.iter().max_by_key(|cycle| cycle.at));
+            let open = newest.filter(|cycle| cycle.state != CycleState::Started);
+            let others = (graph.upstream(below).iter())
+                .filter(|other| graph.is_fan_in(below) && !running.contains(other))
+                .filter(|other| open.is_none_or(|cycle| !cycle.results.contains_key(*other)));
             followers.push(Follower { job: below.clone(), enabled, waits_for: others.cloned().collect() });
             running.extend(enabled.then_some(below));
         }
     }
     let preparations = match order.reach {
-        Reach::Repair | Reach::Repeat => super::prepare::plan(graph, &find, order, &below)?,
+        Reach::Repair | Reach::Repeat => {
+            let (preparations, reached) = super::prepare::plan(graph, &find, order, &below)?;
+            followers.retain(|follower| reached.contains(&follower.job));
+            preparations
+        }
         Reach::NoDownstream | Reach::Plain => Vec::new(),
     };
     let needs_all = job.spec.after.as_ref().is_some_and(|after| !after.any);
-    Ok(Plan { own, needs_all, preparations, followers, reach: order.reach })
+    let moves = graph.moves(name);
+    let moved = job.control.cycles.iter().map(|cycle| (cycle.at, moves.present(cycle.at)));
+    let moved = moved.filter(|(then, _)| !order.times.contains(then)).collect();
+    Ok(Plan { own, needs_all, preparations, followers, reach: order.reach, moved })
 }
 
 /// Returns the upstream successes that a run lacks. A job that needs any one of them lacks none once it has one.
@@ -141,19 +159,24 @@ impl Plan {
         followers
     }
 
-    /// `found` is `None` if history cannot be read. The runs then start with upstream results that are not known.
+    /// `found` is `None` if history cannot be read. The runs then start with upstream results that are not known. So does
+    /// a run that lacks an upstream success, because a list without that job's shards would look complete.
     pub fn supplies(&self, graph: &Graph, job: &Name, found: Option<&Found>) -> Supplies {
-        let table = graph.timetable(job, Days::OfCalendars);
+        let (table, moves) = (graph.timetable(job, Days::OfCalendars), graph.moves(job));
         let inputs = self.own.iter().map(|(at, needs)| {
             let results = |found: &Found| -> UpstreamRuns {
                 let (exact, other): (Vec<_>, Vec<_>) = (needs.iter())
                     .filter_map(|need| Some((need.job.clone(), found.get(need)?.clone())))
-                    .partition(|(_, result)| result.run.at == *at);
+                    .partition(|(_, result)| moves.present(result.run.at) == moves.present(*at));
                 // With `any`, an upstream run of the same time is the one that this run belongs to.
                 let takes_others = self.needs_all || exact.is_empty();
                 exact.into_iter().chain(other.into_iter().filter(|_| takes_others)).collect()
             };
-            (*at, Inputs { previous: table.previous(*at), upstream: found.map(results) })
+            let is_whole = |found: &&Found| lacking(needs, self.needs_all, |need| found.contains_key(need)).is_empty();
+            (
+                *at,
+                Inputs { previous: table.previous(moves.present(*at)), upstream: found.filter(is_whole).map(results) },
+            )
         });
         let cycle = |(at, needs): (&WallTime, &Vec<Need>)| {
             let mut cycle = cycles::new(Target { at: *at, needs: BTreeMap::new() }, CycleState::Dormant);
@@ -174,6 +197,7 @@ impl Plan {
             carried: BTreeMap::new(),
             no_downstream,
             cycles,
+            moved: self.moved.clone(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What plans need to know of a job's past.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
     Blob,
@@ -62,6 +62,8 @@ impl PastRun {
 /// All runs of a job that have the same scheduled time. Together they may have done what none of them did alone.
 #[derive(Clone, Debug, Default)]
 pub struct SameTime {
+    /// There are several times if an edit of the schedule has [moved](crate::chain::Moves) this one.
+    pub times: BTreeSet<WallTime>,
     pub runs: Vec<PastRun>,
     /// The time is on the job's schedule. Otherwise the runs may only happen to have been triggered in the same second.
     pub is_scheduled: bool,

@@ -38,15 +38,15 @@ fn is_cycle_of(cycle: &Cycle, target: &Target) -> bool {
     cycle.at == target.at && cycle.needs.keys().any(|job| target.needs.contains_key(job))
 }
 
-/// `below` has the jobs below the ordered one, each after its upstream jobs.
+/// `below` has the jobs below the ordered one, each after its upstream jobs. Also returns those of them that get a run.
 pub(super) fn plan<'a>(
     graph: &Graph,
     find: &impl Fn(&Name) -> Option<&'a Job>,
     order: &Order<'_>,
     below: &[&Name],
-) -> Result<Vec<Preparation>, Refusal> {
+) -> Result<(Vec<Preparation>, BTreeSet<Name>), Refusal> {
     let mut times: BTreeMap<&Name, BTreeSet<WallTime>> = [(&order.job.name, order.times.clone())].into();
-    let mut preparations = Vec::new();
+    let (mut preparations, mut reached) = (Vec::new(), BTreeSet::new());
     for (name, job) in below.iter().filter_map(|name| Some((*name, find(name)?))) {
         let Targets { mut untouched, prepared } = targets(graph, job, order, &times)?;
         let is_under_way = |upstream: &Name| {
@@ -54,7 +54,7 @@ pub(super) fn plan<'a>(
             triggers.into_iter().any(|trigger| trigger.initiator != Initiator::Schedule)
         };
         let mut cycles = Vec::new();
-        for (target, coming) in prepared {
+        for (target, coming) in prepared.into_values() {
             let known = job.control.cycles.iter().find(|cycle| is_cycle_of(cycle, &target));
             if order.reach == Reach::Repair && known.is_some_and(cycles::has_started_early) {
                 continue;
@@ -68,6 +68,7 @@ pub(super) fn plan<'a>(
             untouched.insert(target.at);
             cycles.push(Prepared { target, coming, under_way: under_way.into_iter().cloned().collect(), needs });
         }
+        reached.extend((!untouched.is_empty()).then(|| name.clone()));
         if job.control.current.enabled {
             times.insert(name, untouched);
         }
@@ -77,7 +78,7 @@ pub(super) fn plan<'a>(
             reach: order.reach,
         }));
     }
-    Ok(preparations)
+    Ok((preparations, reached))
 }
 
 /// The times of one job below.
@@ -85,7 +86,7 @@ struct Targets {
     /// The leader needs no help with these times.
     untouched: BTreeSet<WallTime>,
     /// Each of these comes with the upstream jobs that are about to run for it.
-    prepared: BTreeMap<Target, BTreeSet<Name>>,
+    prepared: BTreeMap<WallTime, (Target, BTreeSet<Name>)>,
 }
 
 /// `times` has the times that are about to run, for each job above `job`.
@@ -99,18 +100,36 @@ fn targets(
     let is_whole_diamond = graph.is_diamond(name) && upstream.iter().all(|other| times.contains_key(other));
     let needs_history = graph.is_fan_in(name) && !is_whole_diamond;
     let known: BTreeSet<WallTime> = job.control.cycles.iter().map(|cycle| cycle.at).collect();
+    let own_moves = graph.moves(name);
+    // A cycle that was opened before a schedule was edited goes on under its own time, so that it has only one run.
+    let unstarted = job.control.cycles.iter().filter(|cycle| cycle.state != CycleState::Started);
+    let moved: BTreeMap<WallTime, &Cycle> = (unstarted.map(|cycle| (own_moves.present(cycle.at), cycle)))
+        .filter(|(present, _)| graph.is_fan_in(name) && !known.contains(present))
+        .collect();
     let mut targets = Targets { untouched: BTreeSet::new(), prepared: BTreeMap::new() };
     for (other, times) in upstream.iter().filter_map(|other| Some((other, times.get(other)?))) {
         let kind = if *other == order.job.name { order.kind } else { RunKind::Upstream };
+        let moves = graph.moves(other);
         for &at in times {
             // Pairing is costly, and a backfill may have very many times.
             if !needs_history && !known.contains(&at) && job.spec.calendar.is_none() {
                 targets.untouched.insert(at);
                 continue;
             }
-            for target in graph.targets(name, other, RunId::new(kind, at, 0), order.initiator) {
+            // Without history, the leader can pair a former time only with itself.
+            let present = if needs_history { moves.present(at) } else { at };
+            for mut target in graph.targets(name, other, RunId::new(kind, present, 0), order.initiator) {
+                if let Some(cycle) = moved.get(&target.at).filter(|_| needs_history) {
+                    target.at = cycle.at;
+                }
+                if let Some(needed) = target.needs.get_mut(other).filter(|needed| **needed == present) {
+                    *needed = at;
+                }
                 if needs_history || known.contains(&target.at) {
-                    targets.prepared.entry(target).or_default().insert(other.clone());
+                    let (prepared, coming) =
+                        targets.prepared.entry(target.at).or_insert((target.clone(), BTreeSet::new()));
+                    prepared.needs.extend(target.needs.remove_entry(other));
+                    coming.insert(other.clone());
                 } else {
                     targets.untouched.insert(target.at);
                 }
@@ -148,6 +167,7 @@ impl Preparation {
                 _ => continue,
             };
             cycle.results.retain(|job, _| !coming.contains(job));
+            cycle.needs.extend(target.needs.clone().into_iter().filter(|(job, _)| coming.contains(job)));
             for (need, result) in needs.iter().filter_map(|need| Some((need, found.get(need)?))) {
                 cycle.results.entry(need.job.clone()).or_insert_with(|| result.clone());
                 cycle.failed.remove(&need.job);

@@ -6,6 +6,7 @@ use daphnis_model::{
     control::{Resume, Trigger},
     job::JobSpec,
     run::{RunId, RunKind, State},
+    time::WallTime,
 };
 
 use super::{
@@ -48,15 +49,18 @@ pub fn plan(
         past.shard_count != job.control.current.roster.len() || then.is_some_and(|then| then.shards != job.spec.shards);
     let is_only_owed = run.kind == RunKind::Upstream && past.started_at.is_none() && (has_ended || is_waiting);
     // Two repairs of one time would both succeed, and each would start the jobs below.
-    let is_rival = |trigger: &&Trigger| {
-        let has_time = (trigger.run.at..=trigger.last).contains(&run.at)
-            && trigger.times.as_ref().is_none_or(|times| times.next(run.at - 1) == Some(run.at));
-        same_time.is_scheduled && has_time && trigger.run.at(run.at) != run
+    let rival = |trigger: &Trigger| {
+        let has_time = |at: &WallTime| {
+            (trigger.run.at..=trigger.last).contains(at)
+                && trigger.times.as_ref().is_none_or(|times| times.next(*at - 1) == Some(*at))
+        };
+        let at = same_time.times.iter().copied().rfind(has_time)?;
+        Some(trigger.run.at(at)).filter(|other| same_time.is_scheduled && *other != run)
     };
     if let Some(by) = same_time.repairer(past) {
         return Err(Refusal::AlreadyRepaired { run, by });
-    } else if let Some(rival) = job.control.triggers.iter().find(is_rival) {
-        return Err(Refusal::BeingRepaired { run, by: rival.run.at(run.at) });
+    } else if let Some(by) = job.control.triggers.iter().find_map(rival) {
+        return Err(Refusal::BeingRepaired { run, by });
     } else if is_only_owed && named.is_empty() && (is_waiting || has_other_shards) {
         let again = Runs::Again { run, resume: BTreeMap::new() };
         let request = Request::whole(if has_other_shards { Runs::Upstream { scheduled_at: run.at } } else { again });
@@ -110,7 +114,9 @@ impl Plan {
             return Err(Refusal::ChangedMeanwhile { job: self.seen.name.clone() });
         }
         let run = edit.trigger(supplies.fill(self.request.clone(), self.run.at, self.run.at))?;
-        cycles::supersede(edit, run, &supplies.cycles, |cycle| cycle.recorded.is_some_and(|(id, _)| id == self.run));
+        cycles::supersede(edit, &supplies.cycles, |cycle| {
+            cycle.recorded.filter(|(id, _)| *id == self.run).map(|_| run)
+        });
         Ok(run)
     }
 }

@@ -80,7 +80,7 @@ pub fn place(edit: &mut Edit, request: &TriggerRequest, at: WallTime, supplies: 
     let whole = supplies.fill(Request::whole(Runs::Manual { scheduled_at: at }), at, at);
     let run = edit.trigger(Request { shards: request.shards.clone(), param: request.param.clone(), ..whole })?;
     if request.at.is_some() && !is_partial(edit.job(), request) {
-        cycles::supersede(edit, run, &supplies.cycles, |cycle| cycle.at == at);
+        cycles::supersede(edit, &supplies.cycles, |cycle| (supplies.present(cycle.at) == at).then_some(run));
     }
     let (remembered, accepted_at) = (&mut edit.control_mut().keyed, request.at.as_ref().map(|_| now));
     remembered.extend(hash_request(request)?.map(|(key, request)| IdempotentTrigger {

@@ -59,7 +59,7 @@ async fn is_unmet(namespace: &NamespaceService, chain: &Chain, job: &Job, due: &
     let time = due.need.at.unwrap_or(due.deadline);
     let existed = database.revisions(name, job.control.uid).await?.first().is_some_and(|first| first.at < time);
     if !existed
-        || !namespace.locate([&due.need]).await?.is_empty()
+        || !namespace.locate(&chain.graph, [&due.need]).await?.is_empty()
         || database.forgotten(name, &job.name, time, time).await?.is_some()
     {
         return Ok(false);

@@ -50,7 +50,7 @@ impl NamespaceService {
         self.reconcile(name).await?;
         let job = self.job(name).await?;
         self.require_history().await?;
-        let (past, chain) = (self.stored_run(&job, request.run).await?.to_past(), self.chain(&job).await?);
+        let (past, chain) = (self.stored_run(&job, request.run).await?.to_past(), self.chain_with_past(&job).await?);
         let (at, same_time) = (past.id.at, self.same_time(&job, &chain.graph, past.id.at).await?);
         let revisions = self.database.revisions(self.name(), job.control.uid).await?;
         let then = revisions.iter().find(|revision| revision.number == past.revision).map(|revision| &revision.spec);
@@ -75,7 +75,15 @@ impl NamespaceService {
     async fn try_backfill(&self, name: &Name, request: &BackfillRequest) -> Result<Backfill> {
         self.reconcile(name).await?;
         let (job, now) = (self.job(name).await?, self.now().await?);
-        let chain = self.chain(&job).await?;
+        // A backfill that repeats the fires of a single job works while the database is down.
+        let needs_history =
+            !(request.also_succeeded || request.force) || job.control.has_dependants || job.spec.after.is_some();
+        let chain = if needs_history {
+            self.require_history().await?;
+            self.chain_with_past(&job).await?
+        } else {
+            self.chain(&job).await?
+        };
         let timezone = chain.graph.zone(name);
         let range = Range::of(request, &timezone, now)?;
         let fires = backfill::check(&job, &chain.graph, range, &self.store.snapshot(&job).await?, now)?;
@@ -90,7 +98,7 @@ impl NamespaceService {
         let order = Order { job: &job, kind, initiator, times, reach, upstream: BTreeMap::new() };
         let (id, downstream) = if request.dry_run || plan.stretches.is_empty() {
             let below = chain::plan(&chain.graph, |name| chain.job(name), &order)?;
-            let located = self.locate(below.needs()).await?;
+            let located = self.locate(&chain.graph, below.needs()).await?;
             (None, below.followers(|need| located.contains_key(need)))
         } else {
             self.place_backfill(&plan, &chain, &order).await?
@@ -123,16 +131,13 @@ impl NamespaceService {
         times: &[WallTime],
         force: bool,
     ) -> Result<Plan> {
-        if !range.also_succeeded || job.control.has_dependants || job.spec.after.is_some() {
-            self.require_history().await?;
-        }
         let mut successes = Successes::new();
         if !range.also_succeeded {
-            successes = self.database.successes(self.name(), &job.name, range.from, range.through).await?;
+            successes = self.successes(graph, &job.name, range.from, range.through).await?;
         }
         let checked = times.iter().filter(|_| job.spec.schedule.is_none() && !force);
         let needs: BTreeMap<WallTime, Vec<Need>> = checked.map(|at| (*at, graph.needs(&job.name, *at))).collect();
-        let located = self.locate(needs.values().flatten()).await?;
+        let located = self.locate(graph, needs.values().flatten()).await?;
         let needs_all = job.spec.after.as_ref().is_some_and(|after| !after.any);
         let has_all =
             |needs: &Vec<Need>| chain::lacking(needs, needs_all, |need| located.contains_key(need)).is_empty();

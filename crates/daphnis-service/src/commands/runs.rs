@@ -33,13 +33,14 @@ impl NamespaceService {
             // The trigger of the first request may have been pruned, so the shards come from this request.
             return Ok(Accepted { shards: trigger::named_shards(request), ..self.accepted(&job, run, None).await });
         }
-        let chain = self.chain(&job).await?;
+        let is_repair = request.at.is_some() && (job.control.has_dependants || job.spec.after.is_some());
+        let chain = if is_repair { self.chain_with_past(&job).await? } else { self.chain(&job).await? };
         let (mut supplier, is_partial) = (Supplier::new(self, &chain), trigger::is_partial(&job, request));
         let (mut at, mut has_history) = (now.floor(SECOND), true);
         let mut reach = if is_partial || request.no_downstream { Reach::NoDownstream } else { Reach::Plain };
         if let Some(text) = &request.at {
             at = trigger::scheduled_time(&chain.graph, name, text, request.force, now)?;
-            if job.control.has_dependants || job.spec.after.is_some() {
+            if is_repair {
                 self.require_history().await?;
             }
             if job.control.has_dependants && !request.no_downstream {
@@ -85,7 +86,7 @@ impl NamespaceService {
         let trigger = job.control.triggers.iter().rfind(|trigger| trigger.run == run);
         let shards = trigger.and_then(|trigger| trigger.only.clone());
         let (downstream, note) = supplied.map(|supplied| (supplied.followers, supplied.note)).unwrap_or_default();
-        let notes = self.notes(job, None).await.into_iter().chain(note.map(Into::into)).collect();
+        let notes = self.notes(job, None).await.into_iter().chain(note).collect();
         Accepted { job: job.name.clone(), run, shards, notes, downstream }
     }
 

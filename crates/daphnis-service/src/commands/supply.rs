@@ -13,6 +13,7 @@ use daphnis_engine::{
 use daphnis_model::{
     api::Follower,
     chain::{Outputs, ShardResult, UpstreamRun},
+    english::Rendered,
     explanation::Note,
     layout::NodeKey,
     limits::HELD_OUTPUT_BYTES,
@@ -32,7 +33,7 @@ use crate::{
 pub struct Supplied {
     pub supplies: Supplies,
     pub followers: Vec<Follower>,
-    pub note: Option<Note>,
+    pub note: Option<Rendered<Note>>,
 }
 
 /// Gathers the pages of one command. Nothing is written until all are known to be within the limit.
@@ -90,7 +91,7 @@ impl<'a> Supplier<'a> {
 
     async fn find(&mut self, plan: &chain::Plan) -> Result<Found> {
         let (mut found, mut fetched) = (Found::new(), BTreeMap::new());
-        for (need, at) in self.namespace.locate(plan.needs()).await? {
+        for (need, at) in self.namespace.locate(&self.chain.graph, plan.needs()).await? {
             let key = (need.job.clone(), at, need.run);
             if !fetched.contains_key(&key) {
                 fetched.insert(key.clone(), self.fetch(self.chain.job(&need.job), at, need.run).await?);
@@ -105,22 +106,20 @@ impl<'a> Supplier<'a> {
         let (namespace, Chain { graph, .. }) = (self.namespace, self.chain);
         let plan = chain::plan(graph, |name| self.chain.job(name), order)?;
         let found = if has_history { self.find(&plan).await? } else { Found::new() };
-        let (lacking, mut is_known) = (if has_history { plan.lacking(&found) } else { Vec::new() }, has_history);
-        // If retention has removed an upstream run, a list without its shards would look complete and be wrong.
-        for (job, at) in lacking.iter().filter_map(|lacking| Some((&lacking.job, lacking.at?))) {
-            is_known &= namespace.database.forgotten(namespace.name(), job, at, at).await?.is_none();
-        }
+        let lacking = if has_history { plan.lacking(&found) } else { Vec::new() };
         for page in std::mem::take(&mut self.pages) {
             store_page(namespace, page).await?;
         }
         for preparation in &plan.preparations {
             namespace.edit(&preparation.job, |edit| preparation.place(edit, &found)).await?;
         }
-        let supplies = plan.supplies(graph, &order.job.name, is_known.then_some(&found));
+        let supplies = plan.supplies(graph, &order.job.name, has_history.then_some(&found));
+        let mut note: Option<Rendered<Note>> = (!lacking.is_empty()).then(|| Note::StartsWithout(lacking).into());
+        note.iter_mut().for_each(|note| note.show_times_in(&graph.zone(&order.job.name)));
         Ok(Supplied {
             supplies: Supplies { carried: self.carried, ..supplies },
             followers: plan.followers(|need| found.contains_key(need)),
-            note: (!lacking.is_empty()).then_some(Note::StartsWithout(lacking)),
+            note,
         })
     }
 }

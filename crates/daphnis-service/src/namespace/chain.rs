@@ -8,9 +8,13 @@ use std::{
 use daphnis_engine::{
     Job,
     chain::{Graph, Need},
-    plan::{backfill::whole_successes, past::SameTime},
+    plan::{
+        backfill::{Successes, at_present_times, whole_successes},
+        past::SameTime,
+    },
 };
 use daphnis_model::{
+    job::JobSpec,
     name::Name,
     run::RunId,
     time::{DAY, WallTime, Zone},
@@ -51,28 +55,81 @@ impl NamespaceService {
         Ok(Chain::new(&if is_linked(job) { self.recent_jobs().await? } else { Arc::default() }, [job]))
     }
 
-    pub async fn same_time(&self, job: &Job, graph: &Graph, at: WallTime) -> Result<SameTime> {
-        let (database, uid, mut runs) = (&self.database, job.control.uid, Vec::new());
-        for run in database.ordered_runs_at(self.name(), uid, at).await?.into_iter().chain([RunId::fire(at)]) {
-            runs.extend(database.run(self.name(), uid, run).await?.map(|run| run.to_past()));
+    /// Returns the chain with the earlier definitions of its jobs, which are needed to find their past runs.
+    pub async fn chain_with_past(&self, job: &Job) -> Result<Chain> {
+        let mut chain = self.chain(job).await?;
+        let below = chain.graph.descendants(&job.name).into_iter().cloned().collect();
+        self.add_definitions(&mut chain, job, below).await?;
+        Ok(chain)
+    }
+
+    /// Adds the definitions of `job`, of `others`, and of all jobs that were ever above them.
+    pub async fn add_definitions(&self, chain: &mut Chain, job: &Job, others: Vec<Name>) -> Result<()> {
+        let (jobs, mut unvisited, mut seen) = (chain.jobs.clone(), others, BTreeSet::new());
+        unvisited.push(job.name.clone());
+        while let Some(name) = unvisited.pop() {
+            let found = if name == job.name { Some(job) } else { jobs.get(&name).map(|job| &**job) };
+            let Some(Job { control, spec, .. }) = found.filter(|_| seen.insert(name.clone())) else { continue };
+            let revisions = match control.current.revision {
+                1 => Vec::new(),
+                _ => self.database.revisions(self.name(), control.uid).await?,
+            };
+            let earlier = revisions.into_iter().map(|revision| revision.spec);
+            chain.graph.set_definitions(&name, earlier.chain([JobSpec::clone(spec)]));
+            unvisited.extend(chain.graph.upstream_ever(&name).cloned());
         }
-        let is_scheduled = graph.days_of(&job.name, at).is_some();
-        Ok(SameTime { runs, is_scheduled })
+        Ok(())
+    }
+
+    pub async fn same_time(&self, job: &Job, graph: &Graph, at: WallTime) -> Result<SameTime> {
+        let (moves, mut runs) = (graph.moves(&job.name), Vec::new());
+        let times = moves.same_times(at);
+        for run in self.runs_at(job, &times).await? {
+            runs.extend(self.database.run(self.name(), job.control.uid, run).await?.map(|run| run.to_past()));
+        }
+        Ok(SameTime { times, runs, is_scheduled: graph.days_of(&job.name, at).is_some() || moves.is_former(at) })
+    }
+
+    /// Returns the ids of the runs that were ordered for these times, and of their fires.
+    async fn runs_at(&self, job: &Job, times: &BTreeSet<WallTime>) -> Result<Vec<RunId>> {
+        let mut runs = Vec::new();
+        for &at in times {
+            runs.extend(self.database.ordered_runs_at(self.name(), job.control.uid, at).await?);
+            runs.push(RunId::fire(at));
+        }
+        Ok(runs)
     }
 
     /// Returns the later run that has done the work of `run`, which did not succeed.
     pub async fn repairer(&self, job: &Job, run: RunId) -> Result<Option<RunId>> {
+        let mut chain = self.chain(job).await?;
+        self.add_definitions(&mut chain, job, Vec::new()).await?;
+        self.repairer_in(&chain.graph, job, run).await
+    }
+
+    pub async fn repairer_in(&self, graph: &Graph, job: &Job, run: RunId) -> Result<Option<RunId>> {
         // Most failed runs are alone at their time, which one cheap query shows.
-        if self.database.ordered_runs_at(self.name(), job.control.uid, run.at).await?.iter().all(|other| *other == run)
-        {
+        let others = self.runs_at(job, &graph.moves(&job.name).same_times(run.at)).await?;
+        if others.iter().all(|other| *other == run || *other == RunId::fire(run.at)) {
             return Ok(None);
         }
-        let same_time = self.same_time(job, &self.chain(job).await?.graph, run.at).await?;
+        let same_time = self.same_time(job, graph, run.at).await?;
         Ok(same_time.runs.iter().find(|past| past.id == run).and_then(|past| same_time.repairer(past)))
     }
 
+    /// Returns the successes of the job's present times from `from` to `through`, and perhaps of a few more.
+    pub async fn successes(&self, graph: &Graph, job: &Name, from: WallTime, through: WallTime) -> Result<Successes> {
+        let moves = graph.moves(job);
+        let (from, through) = moves.widen(from, through);
+        Ok(at_present_times(self.database.successes(self.name(), job, from, through).await?, &moves))
+    }
+
     /// Returns the time of the success that meets each need. A need that history cannot meet is left out.
-    pub async fn locate<'a>(&self, needs: impl IntoIterator<Item = &'a Need>) -> Result<BTreeMap<Need, WallTime>> {
+    pub async fn locate<'a>(
+        &self,
+        graph: &Graph,
+        needs: impl IntoIterator<Item = &'a Need>,
+    ) -> Result<BTreeMap<Need, WallTime>> {
         let (mut by_job, mut located) = (BTreeMap::<&Name, Vec<&Need>>::new(), BTreeMap::new());
         needs.into_iter().for_each(|need| by_job.entry(&need.job).or_default().push(need));
         // No run is scheduled much later than now, and the text of a run id sorts well only for ordinary years.
@@ -82,14 +139,14 @@ impl NamespaceService {
             if let Some((from, through)) =
                 bounded.clone().map(|need| need.from).min().zip(bounded.map(|need| need.through).max())
             {
-                succeeded =
-                    whole_successes(&self.database.successes(self.name(), job, from, through.min(latest)).await?);
+                succeeded = whole_successes(&self.successes(graph, job, from, through.min(latest)).await?);
             }
             let unbounded = needs.iter().filter(|need| need.from == WallTime::MIN);
             for through in unbounded.map(|need| need.through.min(latest)).collect::<BTreeSet<_>>() {
                 succeeded.extend(self.database.newest_success(self.name(), job, through).await?);
             }
-            located.extend(needs.into_iter().filter_map(|need| Some((need.clone(), need.choose(&succeeded)?))));
+            let moves = graph.moves(job);
+            located.extend(needs.into_iter().filter_map(|need| Some((need.clone(), need.choose(&succeeded, &moves)?))));
         }
         Ok(located)
     }

@@ -1,6 +1,10 @@
 //! Adds to rows from history what only the present jobs can tell: their zones, and the repairs of their runs.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::Arc,
+    time::Duration,
+};
 
 use daphnis_model::{
     api::{RunDetail, RunRow},
@@ -9,7 +13,7 @@ use daphnis_model::{
     time::Zone,
 };
 
-use crate::{Jobs, NamespaceHandle, Result, zone_of};
+use crate::{Jobs, NamespaceHandle, Result, namespace::chain::Chain, zone_of};
 
 /// History can be read while the store is away. Its times are then shown in UTC.
 const STORE_WAIT: Duration = Duration::from_secs(1);
@@ -25,13 +29,22 @@ impl NamespaceHandle {
 
     pub(super) async fn complete_runs(&self, rows: &mut [RunRow], local_times: bool) -> Result<()> {
         let jobs = self.jobs_at_hand().await;
+        let mut chains = BTreeMap::new();
         for row in rows {
             row.timezone = zone_named(&jobs, &row.job);
             row.cause.iter_mut().filter(|_| local_times).for_each(|cause| cause.show_times_in(&row.timezone));
             if let Some(job) =
                 jobs.get(&row.job).filter(|_| row.state.is_final() && row.state != State::Succeeded && row.fires == 1)
             {
-                row.repaired_by = self.service.repairer(job, row.run).await?;
+                let chain = match chains.entry(&job.name) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(entry) => {
+                        let chain = entry.insert(Chain::new(&jobs, [&**job]));
+                        self.service.add_definitions(chain, job, Vec::new()).await?;
+                        chain
+                    }
+                };
+                row.repaired_by = self.service.repairer_in(&chain.graph, job, row.run).await?;
             }
         }
         Ok(())

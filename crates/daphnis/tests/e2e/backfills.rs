@@ -120,6 +120,70 @@ async fn every_route_of_repair_starts_the_day_once_and_shows_on_the_failed_run(d
 on_both_databases!(every_route_of_repair_starts_the_day_once_and_shows_on_the_failed_run);
 
 #[tokio::test]
+async fn after_the_schedules_are_moved_each_date_still_runs_once_on_its_own_outputs() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let define = async |orders: &str, rates: &str| {
+        let root = "[ -e mended -o $DAPHNIS_JOB$DAPHNIS_SCHEDULED_DATE != orders2025-01-02 ] && \
+            echo $DAPHNIS_JOB$DAPHNIS_SCHEDULED_DATE | tee -a roots > $DAPHNIS_OUTPUT";
+        let note = r#"echo $DAPHNIS_SCHEDULED_DATE $(grep -o "[a-z]*2025-01-0." $DAPHNIS_UPSTREAM) >> $DAPHNIS_JOB"#;
+        lab.define(&format!(
+            "
+  orders: {{schedule: '{orders} * * *', command: '{root}'}}
+  rates: {{schedule: '{rates} * * *', command: '{root}'}}
+  report: {{after: [orders, rates], command: '{note}'}}
+  archive: {{after: [orders], command: '[ -e mended ] && {note}'}}"
+        ))
+        .await;
+    };
+    define("0 2", "0 3").await;
+    lab.cli("backfill rates --from 2025-01-01 --to 2025-01-03 --wait").await;
+    lab.refused("backfill orders --from 2025-01-01 --to 2025-01-05 --wait").await;
+    let failed = lab.runs_in("orders", Failed, 1).await[0].run;
+    lab.runs_in("report", Queued, 2).await;
+    define("15 2", "30 23").await;
+    define("15 2", "30 3").await;
+    lab.release("mended");
+
+    // The day that failed upstream is left out, and does not take the next day's output.
+    let plan: Backfill = lab.list("backfill archive --from 2025-01-01 --to 2025-01-05 --wait").await;
+    assert_eq!(plan.without_upstream, 1);
+    lab.cli(&format!("rerun orders {failed} --wait")).await;
+    let days = || 1..=5;
+    let mut archived = lab.written("archive", 5).await;
+    archived.sort();
+    assert_eq!(archived, Vec::from_iter(days().map(|day| format!("2025-01-0{day} orders2025-01-0{day}"))));
+    assert!(lab.runs_in("archive", Failed, 4).await.iter().all(|run| run.repaired_by.is_some()));
+
+    for (job, succeeded) in [("rates", 3), ("orders", 5), ("report", 5)] {
+        let plan: Backfill = lab.list(&format!("backfill {job} --from 2025-01-01 --to 2025-01-05 --wait")).await;
+        assert_eq!(plan.already_succeeded, succeeded, "{job}");
+    }
+    assert_eq!(lab.runs_in("report", Succeeded, 5).await.len(), lab.runs("report").await.len());
+    let mut reports = lab.lines("report");
+    reports.sort();
+    let report = |day| format!("2025-01-0{day} orders2025-01-0{day} rates2025-01-0{day}");
+    assert_eq!((reports, lab.lines("roots").len()), (days().map(report).collect(), 10));
+}
+
+#[tokio::test]
+async fn a_run_that_is_forced_without_an_upstream_success_gets_no_partial_list() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define(
+        "
+  orders: {schedule: '0 2 * * *', command: 'true'}
+  rates: {schedule: '0 1,13 * * *', command: 'true'}
+  report: {after: [orders, rates], command: cat $DAPHNIS_UPSTREAM}",
+    )
+    .await;
+    // No cycle needs this fire.
+    assert!(lab.list::<Accepted>("trigger rates --at 2025-01-01T13:00").await.downstream.is_empty());
+    lab.cli("trigger orders --at 2025-01-01 --wait").await;
+    let waiting = lab.runs_in("report", Queued, 1).await[0].run;
+    assert_has(&lab.refused(&format!("rerun report {waiting} --wait")).await, "no upstream results");
+    assert_has(&lab.cli("logs report").await, "No such file");
+}
+
+#[tokio::test]
 async fn blackouts_and_days_outside_the_calendar_are_left_out_unless_asked_for() {
     let lab = Lab::new(&["a"], &[]).await;
     let job = "{schedule: '0 1,13 * * *', calendar: work, blackout: [{times: '12:00..14:00'}], enabled: false, command: echo $DAPHNIS_SCHEDULED_AT >> ran}";

@@ -112,7 +112,7 @@ async fn a_run_that_waits_or_was_skipped_is_on_record_and_rerun_starts_it() {
     lab.cli("enable report").await;
     lab.cli(&format!("rerun report {} --wait", lab.runs_in("report", Skipped, 1).await[0].run)).await;
     let forced = lab.run(&["rerun", "report", &waiting.to_string(), "--wait"]).await.unwrap();
-    assert_has(&forced.stderr, "it starts without rates");
+    assert_has(&forced.stderr, "there is no success of rates");
     lab.cli("backfill rates --from 2025-01-01 --to 2025-01-02 --wait").await;
     assert_eq!(lab.written("mails", 2).await, ["2025-01-02", "2025-01-01"]);
     assert_eq!(lab.lines("reports"), lab.lines("mails"));

@@ -1,0 +1,133 @@
+//! An edit of a schedule, a zone or `after` moves a job's times, but its past runs keep the times that they had. This
+//! module says which of today's times such a run has done the work of.
+
+use std::collections::BTreeSet;
+
+use daphnis_model::{
+    job::JobSpec,
+    name::Name,
+    time::{DAY, WallTime, Zone},
+};
+
+use super::{Days, Graph, Timetable};
+
+/// Pairs a job's former times with its present ones. Two times are a pair if they have the same date, and each is the
+/// nearest to the other in its schedule.
+pub struct Moves<'a> {
+    table: &'a Timetable,
+    zone: Zone,
+    /// Every time that the job has had is a fire of one of these. The list is empty if no edit has moved a time.
+    schedules: Vec<&'a JobSpec>,
+}
+
+impl Graph {
+    /// Tells the graph of all definitions that a job has had. Only a server knows them, from history.
+    pub fn set_definitions(&mut self, name: &Name, all: impl IntoIterator<Item = JobSpec>) {
+        let mut distinct: Vec<JobSpec> = Vec::new();
+        for spec in all {
+            let has_same_times = |other: &JobSpec| {
+                (&other.schedule, other.zone(), &other.after) == (&spec.schedule, spec.zone(), &spec.after)
+            };
+            if !distinct.iter().rev().any(has_same_times) {
+                distinct.push(spec.as_written());
+            }
+        }
+        self.definitions.insert(name.clone(), distinct);
+    }
+
+    /// Returns the jobs that this one comes after, or once came after.
+    pub fn upstream_ever(&self, name: &Name) -> impl Iterator<Item = &Name> + use<'_> {
+        self.definitions.get(name).into_iter().flatten().flat_map(|spec| &spec.after).flat_map(|after| &after.jobs)
+    }
+
+    pub fn moves<'a>(&'a self, job: &Name) -> Moves<'a> {
+        let (mut unvisited, mut seen, mut schedules, mut was_edited) = (vec![job], BTreeSet::new(), Vec::new(), false);
+        while let Some(name) = unvisited.pop() {
+            if let Some(definitions) = self.definitions.get(name).filter(|_| seen.insert(name)) {
+                was_edited |= definitions.len() > 1;
+                schedules.extend(definitions.iter().filter(|spec| spec.schedule.is_some()));
+                unvisited.extend(self.upstream_ever(name));
+            }
+        }
+        let table = self.timetable(job, Days::All);
+        schedules.retain(|_| was_edited && !table.is_empty());
+        Moves { table, zone: self.zone(job), schedules }
+    }
+}
+
+impl Moves<'_> {
+    /// Returns whether `at` was once one of the job's times, and no longer is.
+    pub fn is_former(&self, at: WallTime) -> bool {
+        self.schedules.iter().any(|spec| has_fire(spec, at)) && !self.table.has(at)
+    }
+
+    /// Returns the present time that has taken the place of `at`. That is `at` itself if no other has.
+    pub fn present(&self, at: WallTime) -> WallTime {
+        let nearest = || self.nearest_on_date(at, self.table.previous(at), self.table.next(at));
+        let present = self.is_former(at).then(nearest).flatten();
+        present.filter(|time| self.schedules.iter().any(|spec| self.fire_near(spec, *time) == Some(at))).unwrap_or(at)
+    }
+
+    /// Returns `at`, and the other times that stand for the same work.
+    pub fn same_times(&self, at: WallTime) -> BTreeSet<WallTime> {
+        let present = self.present(at);
+        let former = self.schedules.iter().filter_map(|spec| self.fire_near(spec, present));
+        former.filter(|time| self.present(*time) == present).chain([at, present]).collect()
+    }
+
+    /// Returns a range that also has the former times of the given one.
+    pub fn widen(&self, from: WallTime, through: WallTime) -> (WallTime, WallTime) {
+        // A date can be longer than a day, when the clocks go back.
+        let margin = if self.schedules.is_empty() { 0 } else { 2 * DAY };
+        (from - margin, through + margin)
+    }
+
+    fn fire_near(&self, spec: &JobSpec, at: WallTime) -> Option<WallTime> {
+        self.nearest_on_date(at, spec.previous_fire(at + 1), spec.next_fire(at))
+    }
+
+    fn nearest_on_date(&self, at: WallTime, earlier: Option<WallTime>, later: Option<WallTime>) -> Option<WallTime> {
+        let on_date = earlier.into_iter().chain(later).filter(|time| self.zone.date(*time) == self.zone.date(at));
+        on_date.min_by_key(|time| (*time - at).abs())
+    }
+}
+
+fn has_fire(spec: &JobSpec, at: WallTime) -> bool {
+    spec.next_fire(at - 1) == Some(at)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use daphnis_model::time::{parse_instant, to_the_second};
+    use serde_json::json;
+
+    use super::*;
+
+    /// Returns the present time of day for a time of one date, after the schedule has been edited.
+    fn present(old: &str, new: &str, time: &str) -> String {
+        let spec = |schedule| serde_json::from_value(json!({"schedule": schedule, "command": "x"})).unwrap();
+        let (name, mut graph) = ("job".parse().unwrap(), Graph::default());
+        graph.set(&name, Some(&Arc::new(spec(new))));
+        graph.set_definitions(&name, [spec(old), spec(new)]);
+        let (moves, at) = (graph.moves(&name), parse_instant(&format!("2026-12-02 {time}"), &Zone::UTC).unwrap());
+        assert!(moves.same_times(moves.present(at)).contains(&at));
+        to_the_second(moves.present(at)).strip_prefix("2026-12-02T").unwrap()[..5].into()
+    }
+
+    #[test]
+    fn a_moved_fire_keeps_its_date() {
+        for (new, time) in [("15 2 * * *", "02:15"), ("45 1 * * *", "01:45"), ("0 23 * * *", "23:00")] {
+            assert_eq!(present("0 2 * * *", new, "02:00"), time);
+        }
+    }
+
+    #[test]
+    fn a_removed_fire_and_a_run_by_hand_take_the_place_of_no_other() {
+        assert_eq!(present("0 2,14 * * *", "0 2 * * *", "14:00"), "14:00");
+        assert_eq!(present("0 2 * * *", "15 2 * * *", "02:10"), "02:10");
+        assert_eq!(present("0 * * * *", "15 2 * * *", "02:00"), "02:15");
+        assert_eq!(present("0 * * * *", "15 2 * * *", "03:00"), "03:00");
+    }
+}
