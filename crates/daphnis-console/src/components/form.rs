@@ -110,6 +110,7 @@ const GROUPS: &[Group] = &[
             field("timeout", Kind::Line, "Timeout", "超时", ""),
             field("retry.times", Kind::Line, "Retries", "重试次数", "0"),
             field("retry.backoff", Kind::Line, "First wait to retry", "首次重试间隔", "10s"),
+            field("retry.max_backoff", Kind::Line, "Longest wait to retry", "最长重试间隔", "1d"),
             field("failover", Kind::Choice(&["true", "false"]), "Fail over", "故障转移", "true"),
             field(
                 "outage_tolerance",

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Command, EnvValue, Handler, Http, Isolation, JobSpec, Shards, UpstreamIn};
+use super::{Command, EnvValue, Handler, Http, Isolation, JobSpec, Retry, Shards, UpstreamIn};
 use crate::{
     encode,
     limits::{JOB_BYTES, PARAM_BYTES, STAGES_PER_JOB},
@@ -88,6 +88,7 @@ impl Faults {
             self.command("stages", stage.command.as_ref());
             self.http("stages", stage.http.as_ref());
             self.env("stages", &stage.env);
+            self.retry("stages", stage.retry);
             self.limit("stages", stage.timeout);
             self.limit("stages", stage.stall_timeout);
             for fault in &mut self.0[earlier..] {
@@ -97,6 +98,7 @@ impl Faults {
     }
 
     fn settings(&mut self, job: &JobSpec, name: &Name) {
+        self.retry("retry", job.retry);
         self.limit("timeout", job.timeout);
         self.limit("stall_timeout", job.stall_timeout);
         self.limit("grace", job.grace);
@@ -134,6 +136,12 @@ impl Faults {
 
     fn limit(&mut self, field: &'static str, limit: Option<Span>) {
         self.when(limit == Some(Span(0)), field, "a time limit of 0 can never be met; leave it out, or raise it");
+    }
+
+    fn retry(&mut self, field: &'static str, retry: Option<Retry>) {
+        let waits = retry.and_then(|retry| retry.backoff.zip(retry.max_backoff));
+        let is_reversed = waits.is_some_and(|(first, longest)| longest.0 < first.0);
+        self.when(is_reversed, field, "`max_backoff` is less than `backoff`; raise it, or lower `backoff`");
     }
 
     fn command(&mut self, field: &'static str, command: Option<&Command>) {

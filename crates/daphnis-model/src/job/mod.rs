@@ -266,15 +266,14 @@ impl JobSpec {
     /// The newest feature that the definition spells out, and its level. An older process cannot read it at all.
     pub fn required_level(&self) -> Option<(String, Level)> {
         let events = self.alerts.events.iter().flatten().filter_map(|event| event.required_level());
+        let any_task = |has_feature: fn(Task<'_>) -> bool| self.tasks().any(has_feature);
+        let mut retries = self.retry.iter().chain(self.stages.iter().flat_map(|stage| &stage.retry));
         let fields = [
             (self.outage_tolerance.is_some(), "outage_tolerance", Level::OUTAGES),
             (self.calendar.is_some(), "calendar", Level::CHAINS),
             (self.alerts.done_by.is_some(), "done_by", Level::CHAINS),
-            (
-                self.tasks().any(|task| task.http().is_some_and(|http| http.upstream.is_some())),
-                "upstream",
-                Level::CHAINS,
-            ),
+            (any_task(|task| task.http().is_some_and(|http| http.upstream.is_some())), "upstream", Level::CHAINS),
+            (retries.any(|retry| retry.max_backoff.is_some()), "max_backoff", Level::LIMITS),
         ];
         let fields = fields.into_iter().filter(|field| field.0).map(|(_, name, level)| (format!("`{name}`"), level));
         events.chain(fields).max_by_key(|(_, level)| *level)

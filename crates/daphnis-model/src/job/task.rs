@@ -79,16 +79,20 @@ impl Http {
 #[serde(deny_unknown_fields)]
 pub struct Retry {
     pub times: u32,
-    /// The wait before the first retry. It doubles each time, up to a day. Default: 10s.
+    /// The wait before the first retry. It doubles each time. Default: 10s, or `max_backoff` if that is less.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backoff: Option<Span>,
+    /// The longest wait before a retry. Default: 1d, or `backoff` if that is more.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_backoff: Option<Span>,
 }
 
 impl Retry {
     /// The wait before the next attempt, or `None` when `spent` retries are all there are.
     pub fn wait(self, spent: u32) -> Option<Millis> {
         let first = self.backoff.map_or(10 * SECOND, |backoff| backoff.0);
-        (spent < self.times).then(|| first.saturating_mul(1 << spent.min(40)).min(DAY.max(first)))
+        let longest = self.max_backoff.map_or(DAY.max(first), |longest| longest.0);
+        (spent < self.times).then(|| first.saturating_mul(1 << spent.min(40)).min(longest))
     }
 }
 
@@ -183,5 +187,27 @@ impl<'a> Task<'a> {
 
     pub fn retry(self) -> Option<Retry> {
         self.stage.and_then(|stage| stage.retry).or(self.job.retry)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_wait_for_a_retry_doubles_up_to_its_limit() {
+        for (retry, seconds) in [
+            (json!({"times": 4}), [10, 20, 40, 80]),
+            (json!({"times": 4, "max_backoff": "30s"}), [10, 20, 30, 30]),
+            (json!({"times": 4, "max_backoff": "2s"}), [2; 4]),
+            (json!({"times": 4, "backoff": "12h"}), [43_200, 86_400, 86_400, 86_400]),
+            (json!({"times": 4, "backoff": "12h", "max_backoff": "2d"}), [43_200, 86_400, 172_800, 172_800]),
+        ] {
+            let retry: Retry = serde_json::from_value(retry).unwrap();
+            let waits: Vec<Millis> = (0..).map_while(|spent| retry.wait(spent)).collect();
+            assert_eq!(waits, seconds.map(|seconds| seconds * SECOND));
+        }
     }
 }
