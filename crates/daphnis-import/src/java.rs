@@ -77,6 +77,7 @@ pub fn handler(launcher: &str, class: &str, job: &JobSpec, options: &Options) ->
         isolation: Some(if job.fails_over() { Isolation::Shared } else { Isolation::Job }),
         start_timeout: None,
         idle_timeout: None,
+        max_calls: None,
     }
 }
 

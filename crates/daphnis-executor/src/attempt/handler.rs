@@ -25,7 +25,7 @@ use crate::{
     clock,
     log::Log,
     recovery::{Entry, Recorder},
-    worker::{Context, Done, Hired, Listener, Recipe, ToWorker, Workers},
+    worker::{Context, Done, Hired, Listener, Purpose, Recipe, ToWorker, Workers},
 };
 
 const STRAY_POLL: Duration = Duration::from_millis(20);
@@ -153,7 +153,7 @@ impl Shared {
         if let Some(current) = self.state().worker.clone().filter(|(worker, _)| worker.is_usable()) {
             return Ok(current);
         }
-        let mut hiring = std::pin::pin!(self.workers.hire(&self.recipe));
+        let mut hiring = std::pin::pin!(self.workers.hire(&self.recipe, Purpose::Attempt));
         loop {
             tokio::select! {
                 biased;

@@ -44,6 +44,16 @@ struct WorkerKind {
     is_exclusive: bool,
     /// A worker is killed whole, so its attempts have to tolerate an outage equally long.
     lease_extension: Millis,
+    /// A worker is given no more attempts than this.
+    max_calls: Option<u32>,
+}
+
+/// Why a worker is wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Attempt,
+    /// The worker is kept ready for later attempts, so this does not count towards `max_calls`.
+    Standby,
 }
 
 /// A recipe says how to start a worker.
@@ -72,6 +82,7 @@ impl Recipe {
                 owner: (isolation != Isolation::Shared).then_some(revision),
                 is_exclusive: isolation == Isolation::Attempt,
                 lease_extension,
+                max_calls: handler.max_calls,
             },
             secrets: setting.secrets.clone(),
             start_timeout: handler.start_timeout(),
@@ -137,20 +148,20 @@ impl Workers {
     }
 
     /// Returns a worker that is ready, and starts one if necessary.
-    pub async fn hire(&self, recipe: &Recipe) -> Result<Hired, Outcome> {
+    pub async fn hire(&self, recipe: &Recipe, purpose: Purpose) -> Result<Hired, Outcome> {
         loop {
-            match self.find_or_start(recipe) {
+            match self.find_or_start(recipe, purpose) {
                 Ok(worker) => return worker.ready().await.map(|()| worker),
                 Err(not_before) => sleep_until(not_before).await,
             }
         }
     }
 
-    fn find_or_start(&self, recipe: &Recipe) -> Result<Hired, Instant> {
+    fn find_or_start(&self, recipe: &Recipe, purpose: Purpose) -> Result<Hired, Instant> {
         let mut state = self.state();
         let current = state.posts.get(&recipe.key).and_then(|post| post.workers.last());
         if let Some(worker) = current.filter(|_| !recipe.is_exclusive()).and_then(Worker::hire) {
-            return Ok(worker);
+            return Ok(worker.used_for(purpose));
         }
         let post = state.posts.entry(recipe.key.clone()).or_default();
         if let Some(not_before) = post.not_before.filter(|at| *at > Instant::now()) {
@@ -160,7 +171,7 @@ impl Workers {
         let hired =
             Worker::start(self.0.clone(), recipe.clone(), move |worker, death| workers.on_death(&key, worker, death));
         post.workers.push(hired.worker());
-        Ok(hired)
+        Ok(hired.used_for(purpose))
     }
 
     fn on_death(&self, key: &WorkerKind, worker: &Arc<Worker>, death: &Outcome) {
@@ -225,11 +236,11 @@ impl Workers {
         loop {
             // An error is ignored here, because the attempt that next needs the worker reports it.
             if let Some(current) = recipe().await
-                && let Ok(worker) = self.hire(&current).await
+                && let Ok(worker) = self.hire(&current, Purpose::Standby).await
             {
                 self.announce(&worker, &name, &handler.name);
                 // A value from a file may change, and then attempts need another worker.
-                while timeout(SECRET_POLL, worker.death()).await.is_err()
+                while timeout(SECRET_POLL, worker.end_of_service()).await.is_err()
                     && recipe().await.is_none_or(|new| new.key == current.key)
                 {}
             }

@@ -26,7 +26,7 @@ use crate::{
     log::Log,
     mask::Mask,
     worker::{
-        Pool, Recipe, channel,
+        Pool, Purpose, Recipe, channel,
         channel::Inbox,
         schedule,
         wire::{Done, FromWorker, ToWorker, VERSION},
@@ -59,6 +59,8 @@ pub struct Worker {
     nudge: Notify,
     keeper: OnceLock<Pid>,
     is_unkillable: watch::Sender<bool>,
+    /// The worker has been given this many attempts.
+    attempts: watch::Sender<u32>,
 }
 
 #[derive(Clone)]
@@ -109,6 +111,17 @@ impl Hired {
     pub(super) fn worker(&self) -> Arc<Worker> {
         self.0.clone()
     }
+
+    /// Counts an attempt. After its last one, the worker exits as soon as its calls have ended.
+    pub(super) fn used_for(self, purpose: Purpose) -> Self {
+        if purpose == Purpose::Attempt && self.recipe.key.max_calls.is_some() {
+            self.attempts.send_modify(|attempts| *attempts += 1);
+            if self.is_limit(*self.attempts.borrow()) {
+                self.retire();
+            }
+        }
+        self
+    }
 }
 
 impl Deref for Hired {
@@ -152,6 +165,7 @@ impl Worker {
             nudge: Notify::new(),
             keeper: OnceLock::new(),
             is_unkillable: watch::Sender::new(false),
+            attempts: watch::Sender::new(0),
         });
         let hired = Hired(worker.clone());
         tokio::spawn(async move {
@@ -168,13 +182,26 @@ impl Worker {
         self.state.lock()
     }
 
-    /// Returns `None` if the worker is being shut down or killed.
+    /// Returns `None` if the worker is being shut down or killed, or has had its last attempt.
     pub(super) fn hire(self: &Arc<Self>) -> Option<Hired> {
         let mut state = self.state();
-        (state.demand < Demand::ShutDown).then(|| {
+        (state.demand < Demand::ShutDown && !self.is_limit(*self.attempts.borrow())).then(|| {
             state.users += 1;
             Hired(self.clone())
         })
+    }
+
+    fn is_limit(&self, attempts: u32) -> bool {
+        self.recipe.key.max_calls.is_some_and(|limit| attempts >= limit)
+    }
+
+    /// Returns once the worker has died, or has been given its last attempt.
+    pub(super) async fn end_of_service(&self) {
+        let mut attempts = self.attempts.subscribe();
+        tokio::select! {
+            _ = self.death() => {}
+            _ = attempts.wait_for(|attempts| self.is_limit(*attempts)) => {}
+        }
     }
 
     pub fn is_usable(&self) -> bool {

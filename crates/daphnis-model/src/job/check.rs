@@ -163,12 +163,14 @@ impl Faults {
         self.command(field, Some(&handler.worker));
         self.limit(field, handler.start_timeout);
         self.when(handler.name.trim().is_empty(), field, "the handler's name is empty");
-        let stays_for_nothing = handler.idle_timeout.is_some() && handler.isolation(job) == Isolation::Attempt;
-        self.when(
-            stays_for_nothing,
-            field,
-            "each attempt has a worker of its own, so `idle_timeout` does nothing; remove it",
-        );
+        self.when(handler.max_calls == Some(0), field, "`max_calls` must be 1 or more; for no limit, leave it out");
+        for (key, is_set) in
+            [("idle_timeout", handler.idle_timeout.is_some()), ("max_calls", handler.max_calls.is_some())]
+        {
+            if is_set && handler.isolation(job) == Isolation::Attempt {
+                self.add(field, format!("each attempt has a worker of its own, so `{key}` does nothing; remove it"));
+            }
+        }
     }
 
     fn env(&mut self, field: &'static str, env: &BTreeMap<String, EnvValue>) {

@@ -35,6 +35,10 @@ pub struct Handler {
     /// How long an unused worker stays. With `none` it starts ahead of the first run, and stays. Default: 10m.
     #[serde(default, skip_serializing_if = "is_default")]
     pub idle_timeout: Option<Limit>,
+    /// A worker is replaced after this many attempts. Default: no limit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub max_calls: Option<u32>,
 }
 
 impl Handler {

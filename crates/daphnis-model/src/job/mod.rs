@@ -274,6 +274,7 @@ impl JobSpec {
             (self.alerts.done_by.is_some(), "done_by", Level::CHAINS),
             (any_task(|task| task.http().is_some_and(|http| http.upstream.is_some())), "upstream", Level::CHAINS),
             (retries.any(|retry| retry.max_backoff.is_some()), "max_backoff", Level::LIMITS),
+            (any_task(|task| task.handler().is_some_and(|own| own.max_calls.is_some())), "max_calls", Level::LIMITS),
         ];
         let fields = fields.into_iter().filter(|field| field.0).map(|(_, name, level)| (format!("`{name}`"), level));
         events.chain(fields).max_by_key(|(_, level)| *level)

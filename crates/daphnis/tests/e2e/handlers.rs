@@ -2,6 +2,7 @@
 //!
 //! Each SDK has a conformance worker with the same handlers. `behave` acts by its shard's parameter.
 
+use std::collections::BTreeMap;
 use std::{collections::BTreeSet, path::Path};
 
 use daphnis_model::{run::State::*, time::to_the_second};
@@ -243,6 +244,27 @@ async fn isolation_says_what_shares_a_worker_and_idle_ones_leave() {
         assert_eq!(pids.len(), workers, "{isolation}");
         tokio::join!(lab.cli("force-stop x --wait"), lab.cli("force-stop y --wait"));
         lab.until("the workers to leave", async || pids.iter().all(|pid| !is_alive(pid)).then_some(())).await;
+    }
+}
+
+#[tokio::test]
+async fn a_worker_is_replaced_after_max_calls_and_its_running_calls_finish() {
+    for idle_timeout in ["1h", "none"] {
+        let lab = Lab::new(&["a"], &[]).await;
+        let handler = format!("behave, max_calls: 3, idle_timeout: {idle_timeout}");
+        define(&lab, &rust(), "job", &handler, "shards: [heed, heed, heed, heed, heed, heed, heed]").await;
+        lab.trigger("job").await;
+        let mut calls = BTreeMap::<String, u32>::new();
+        for mut line in await_lines(&lab, "start", 7).await {
+            *calls.entry(line.remove(PID)).or_default() += 1;
+        }
+        let (spent, last): (Vec<_>, Vec<_>) = calls.iter().partition(|(_, count)| **count == 3);
+        assert_eq!((spent.len(), last.len()), (2, 1), "{calls:?}");
+        assert!(calls.keys().all(|pid| is_alive(pid)));
+        lab.cli("force-stop job --wait").await;
+        lab.until("the spent workers to leave", async || spent.iter().all(|(pid, _)| !is_alive(pid)).then_some(()))
+            .await;
+        assert!(is_alive(last[0].0));
     }
 }
 
