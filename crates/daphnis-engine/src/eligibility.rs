@@ -28,10 +28,13 @@ impl Fleet {
         !member.leaving && !self.orders.drained.contains(&id.name) && !self.orders.restart.contains(id)
     }
 
-    /// Returns the executors in service that have the required labels, healthy or not.
+    pub fn in_service(&self) -> impl Iterator<Item = (&MemberId, &Member)> {
+        self.members.iter().filter(|(id, member)| self.is_available(id, member))
+    }
+
+    /// Returns the executors in service that the rule allows, healthy or not.
     pub fn matching<'a>(&'a self, rule: &'a Placement) -> impl Iterator<Item = (&'a MemberId, &'a Member)> {
-        let members = self.members.iter();
-        members.filter(|(id, member)| self.is_available(id, member) && lacks(&rule.require, id, member).is_none())
+        self.in_service().filter(|(id, member)| allows(rule, id, member))
     }
 
     pub fn eligible<'a>(&'a self, rule: &'a Placement) -> impl Iterator<Item = (&'a MemberId, &'a Member)> {
@@ -58,9 +61,8 @@ impl Fleet {
         if self.members.values().any(|member| member.is_alone) {
             return Vec::new();
         }
-        let is_accounted_for = |(id, member): &(&MemberId, &Member)| {
-            self.is_available(id, member) || lacks(&rule.require, id, member).is_some()
-        };
+        let is_accounted_for =
+            |(id, member): &(&MemberId, &Member)| self.is_available(id, member) || !allows(rule, id, member);
         let known: BTreeSet<&Name> = self.members.iter().filter(is_accounted_for).map(|(id, _)| &id.name).collect();
         roster.hosts().filter(|host| !known.contains(host) && !self.orders.drained.contains(*host)).cloned().collect()
     }
@@ -103,6 +105,7 @@ impl Fleet {
         for (id, member) in &self.members {
             let exclusion = match lacks(&rule.require, id, member) {
                 Some((key, values)) => Exclusion::LacksLabel { key: key.clone(), values: values.0.clone() },
+                None if !allows(rule, id, member) => Exclusion::Reserved,
                 None if !self.is_available(id, member) => Exclusion::Draining,
                 None if member.unhealthy.is_some() => Exclusion::Unhealthy,
                 None => return None,
@@ -111,6 +114,10 @@ impl Fleet {
         }
         Some(Ineligibility(counts.into_iter().collect()))
     }
+}
+
+fn allows(rule: &Placement, id: &MemberId, member: &Member) -> bool {
+    if rule.require.is_empty() { !member.reserved } else { lacks(&rule.require, id, member).is_none() }
 }
 
 /// Returns the first of the `wanted` labels that this executor does not have.

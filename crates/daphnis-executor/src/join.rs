@@ -6,11 +6,12 @@ use anyhow::Result;
 use daphnis_engine::{executor::Registration, recovery::Note};
 use daphnis_model::{
     encode,
-    fleet::{Member, MemberId, NameHold},
+    fleet::{Member, MemberId, NameHold, Server},
     layout::NodeKey,
+    level::{Format, Level},
     name::Uid,
     time::{Millis, Monotonic, Span},
-    txn::{Life, Op},
+    txn::{Life, Op, Rejection},
 };
 use daphnis_store::{Error, Namespace, WriteError, new_uid};
 use tokio::sync::Notify;
@@ -55,6 +56,9 @@ impl Joiner<'_> {
         let store = self.options.connector.connect().await?;
         let joined = async {
             let namespace = Namespace::open(&store, &self.options.namespace).await?;
+            if member.reserved {
+                exclude_old_leaders(&namespace).await?;
+            }
             for remains in predecessors {
                 remains.hand_over(&namespace).await?;
             }
@@ -113,6 +117,31 @@ impl Joiner<'_> {
             secret,
             registration: Registration { me, session_timeout, connecting, store_time },
         }))
+    }
+}
+
+/// An older leader would give a reserved executor any job. So the level of the namespace is raised, which keeps older
+/// processes out from then on.
+async fn exclude_old_leaders(namespace: &Namespace) -> Result<(), Error> {
+    let level = Level::LIMITS;
+    let Some((_, version)) = namespace.get::<Format>(NodeKey::Format).await?.filter(|(format, _)| format.level < level)
+    else {
+        return Ok(());
+    };
+    let members = namespace.get_all::<Member>(&namespace.children(NodeKey::Members).await?).await?;
+    let servers = namespace.get_all::<Server>(&namespace.children(NodeKey::Servers).await?).await?;
+    if members.iter().flatten().any(|(member, _)| member.level < level)
+        || servers.iter().flatten().any(|(server, _)| server.level < level)
+    {
+        return Err(Error::Unusable(format!(
+            "--reserved needs feature level {level}; first upgrade all servers and the other executors of the namespace"
+        )));
+    }
+    match namespace.write_now(vec![Op::Set(NodeKey::Format, encode(&Format { level }), Some(version))]).await {
+        // The level only rises, so whoever has changed it has raised it.
+        Ok(_) | Err(Rejection::Conflict(_)) => Ok(()),
+        Err(Rejection::Unknown(reason)) => Err(Error::Unavailable(reason)),
+        Err(Rejection::Refused(reason)) => Err(Error::Unusable(format!("cannot raise the feature level: {reason}"))),
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Options {
     pub namespace: Name,
     pub name: Name,
     pub labels: BTreeMap<String, String>,
+    /// The executor takes only jobs whose `require` it meets.
+    pub reserved: bool,
     pub slots: u32,
     pub failover_slots: u32,
     pub drain_timeout: Option<Span>,
@@ -112,6 +114,7 @@ fn describe(options: &Options, unhealthy: Option<String>) -> Member {
         level: Level::OWN,
         started_at: clock::wall(),
         unhealthy,
+        reserved: options.reserved,
         is_alone: options.is_alone,
         ..Member::default()
     }

@@ -349,6 +349,11 @@ impl English for NextStep {
             Self::StartExecutor { namespace } => {
                 sentence!["start one: ", command("executor --zookeeper HOSTS --namespace", namespace)]
             }
+            Self::RequireReserved => {
+                sentence![
+                    "start an executor without --reserved, or give the job a `placement.require` that a reserved one meets"
+                ]
+            }
             Self::RepairExecutor => sentence!["repair an unhealthy executor"],
             Self::UndrainExecutor => {
                 sentence!["undrain an executor (daphnis undrain NAME), or start one with the labels"]
@@ -403,6 +408,7 @@ impl English for Ineligibility {
             }
             Exclusion::Unhealthy => sentence![count, " unhealthy"],
             Exclusion::Draining => sentence![count, " draining"],
+            Exclusion::Reserved => sentence![count, " reserved"],
         });
         sentence![count(self.executors(), "executor"), ": ", Sentence::join(groups, ", ")]
     }

@@ -178,6 +178,7 @@ pub enum NextStep {
     RepairExecutor,
     UndrainExecutor,
     AddLabels,
+    RequireReserved,
     AddSlots,
     Upgrade(OldProcesses),
     ChangeSchedule,
@@ -217,6 +218,7 @@ pub enum Exclusion {
     LacksLabel { key: String, values: Vec<String> },
     Unhealthy,
     Draining,
+    Reserved,
 }
 
 impl Ineligibility {

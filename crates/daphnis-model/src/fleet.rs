@@ -70,6 +70,9 @@ pub struct Member {
     pub level: Level,
     pub started_at: WallTime,
     pub session_timeout: Millis,
+    /// The executor takes only jobs whose `require` it meets, and none that require nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reserved: bool,
     /// The executor runs under `daphnis up`, so no other can join. Any other name is one that it had before.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_alone: bool,

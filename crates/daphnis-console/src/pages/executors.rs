@@ -149,7 +149,7 @@ pub async fn page(v: View) -> Result<Response> {
                     @let spare = row.failover_slots;
                     small { (say!(v, "and {spare} for failover", "另有 {spare} 个用于故障转移")) }
                 }
-                td.wide { (parts::labels(&row.labels)) }
+                td.wide { (parts::labels(&row.labels)) @if row.reserved { small { (reserved(&v)) } } }
                 td.quiet { (row.version.as_deref().unwrap_or("–")) }
                 td { div.actions { (orders(&v, row, "small")) } }
             }
@@ -277,6 +277,7 @@ pub async fn one(v: View) -> Result<Response> {
             @if let Some(timeout) = row.session_timeout {
                 div { dt { (v.t("Session timeout", "会话超时")) } dd { (v.length(timeout.0)) } }
             }
+            @if row.reserved { div { dt { (v.t("Jobs", "作业")) } dd { (reserved(&v)) } } }
             @if !row.labels.is_empty() { div { dt { (v.t("Labels", "标签")) } dd { (parts::labels(&row.labels)) } } }
         }
         (attempts(&v, &jobs, unfinished_attempts.as_deref()))
@@ -404,4 +405,8 @@ pub async fn rebalance(v: View) -> Result<Response> {
         Ok(v.done(&back, v.t("The leader is evening the load.", "主节点正在均衡负载。").into()))
     };
     v.ask(Role::Operator, async { Ok(dialog) }, command).await
+}
+
+fn reserved(v: &View) -> &'static str {
+    v.t("Reserved for jobs that require it", "专用：只运行指定它的作业")
 }

@@ -244,6 +244,9 @@ impl Chinese for NextStep {
             Self::StartExecutor { namespace } => {
                 sentence!["请启动执行器：", command("executor --zookeeper HOSTS --namespace", namespace)]
             }
+            Self::RequireReserved => {
+                sentence!["请启动不带 --reserved 的执行器，或为作业设置专用执行器能满足的 `placement.require`"]
+            }
             Self::RepairExecutor => sentence!["请修复异常的执行器"],
             Self::UndrainExecutor => sentence!["请恢复一个已排空的执行器，或启动带有所需标签的执行器"],
             Self::AddLabels => sentence!["请启动带有这些标签的执行器（--label KEY=VALUE），或修改作业的 `placement`"],
@@ -283,6 +286,7 @@ impl Chinese for Ineligibility {
             Exclusion::LacksLabel { key, values } => sentence![count, " 个缺少 ", key, "=", values.join("|")],
             Exclusion::Unhealthy => sentence![count, " 个异常"],
             Exclusion::Draining => sentence![count, " 个正在排空"],
+            Exclusion::Reserved => sentence![count, " 个为专用执行器"],
         });
         sentence!["共 ", self.executors(), " 个执行器：", Sentence::join(groups, "，")]
     }

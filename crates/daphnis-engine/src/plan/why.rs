@@ -56,6 +56,7 @@ pub fn now(present: Present<'_>) -> Vec<Finding> {
             0 => NextStep::StartExecutor { namespace: namespace.clone() },
             _ if why.has(&Exclusion::Unhealthy) => NextStep::RepairExecutor,
             _ if why.has(&Exclusion::Draining) => NextStep::UndrainExecutor,
+            _ if why.has(&Exclusion::Reserved) => NextStep::RequireReserved,
             _ => NextStep::AddLabels,
         };
         findings.push((Fact::NoExecutor(why.clone()), Some(step)));

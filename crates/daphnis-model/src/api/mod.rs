@@ -150,6 +150,9 @@ pub struct ExecutorRow {
     #[serde(default)]
     pub cannot_start: BTreeMap<Name, String>,
     pub labels: BTreeMap<String, String>,
+    /// It takes only jobs whose `placement.require` it meets.
+    #[serde(default)]
+    pub reserved: bool,
     pub slots: u32,
     pub failover_slots: u32,
     /// The shards that it owns.

@@ -50,6 +50,7 @@ impl NamespaceHandle {
                     .map(|(job, failure)| (job.clone(), failure.reason.clone()))
                     .collect(),
                 labels: member.labels.clone(),
+                reserved: member.reserved,
                 slots: member.slots,
                 failover_slots: member.failover_slots,
                 shards: owned.get(&id.name).map_or(0, |page| page.values().map(Vec::len).sum::<usize>() as u32),
@@ -97,6 +98,7 @@ fn offline(name: &Name) -> ExecutorRow {
         unhealthy: None,
         cannot_start: BTreeMap::new(),
         labels: BTreeMap::new(),
+        reserved: false,
         slots: 0,
         failover_slots: 0,
         shards: 0,

@@ -63,6 +63,9 @@ pub struct Executor {
     pub zookeeper: ZooKeeper,
     #[command(flatten)]
     pub capacity: Capacity,
+    /// Take only jobs whose `placement.require` this executor meets
+    #[arg(long, env = "DAPHNIS_RESERVED", value_parser = clap::builder::BoolishValueParser::new())]
+    pub reserved: bool,
     /// How long the shards of a dead or cut-off host wait before they start elsewhere
     #[arg(long, env = "DAPHNIS_SESSION_TIMEOUT", default_value = "30s", value_parser = session_timeout, value_name = "DURATION")]
     pub session_timeout: Span,

@@ -29,7 +29,7 @@ impl Commands {
                 if row.leader { "yes".into() } else { String::new() },
                 row.shards.to_string(),
                 row.running.to_string(),
-                format!("{}+{}", row.slots, row.failover_slots),
+                format!("{}+{}{}", row.slots, row.failover_slots, if row.reserved { " (reserved)" } else { "" }),
                 or_dash(row.host.as_ref()),
                 or_dash(row.pid),
                 or_dash(row.version.as_ref()),

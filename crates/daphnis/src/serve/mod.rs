@@ -61,7 +61,7 @@ pub async fn server(arguments: cli::Server) -> Result<ExitCode> {
 }
 
 pub async fn executor(global: &Global, arguments: cli::Executor) -> Result<ExitCode> {
-    let cli::Executor { zookeeper, capacity, session_timeout, listen, data_dir } = arguments;
+    let cli::Executor { zookeeper, capacity, reserved, session_timeout, listen, data_dir } = arguments;
     let access = zookeeper_options(&zookeeper)?;
     let secret = access.secret.clone();
     let namespace = global.namespace.clone().or(secret.namespace().cloned()).unwrap_or_else(Name::default_namespace);
@@ -82,8 +82,13 @@ pub async fn executor(global: &Global, arguments: cli::Executor) -> Result<ExitC
         return supervisor::supervise(Some(StoreAccess { connector, namespace })).await;
     }
     let options = executor_options(capacity, connector, namespace, &secret, local::data_dir(data_dir.as_deref(), "")?)?;
-    let options =
-        daphnis_executor::Options { session_timeout: Some(session_timeout), authorities, monitor: listener, ..options };
+    let options = daphnis_executor::Options {
+        reserved,
+        session_timeout: Some(session_timeout),
+        authorities,
+        monitor: listener,
+        ..options
+    };
     daphnis_executor::run(options).await.map(supervisor::exit_code)
 }
 
@@ -161,6 +166,7 @@ fn executor_options(
         namespace,
         name: capacity.name.map_or_else(hostname, Ok)?,
         labels: capacity.labels.into_iter().collect(),
+        reserved: false,
         slots: capacity.slots,
         failover_slots: capacity.failover_slots,
         drain_timeout: capacity.drain_timeout.0,

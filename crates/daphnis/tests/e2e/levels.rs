@@ -72,3 +72,18 @@ async fn a_namespace_of_a_later_level_is_refused() {
     assert_eq!(lab.await_exit("a").await.unwrap().code(), Some(1));
     assert_has(&lab.log("a"), "upgrade Daphnis");
 }
+
+#[tokio::test]
+async fn a_reserved_executor_joins_only_where_no_old_executor_can_lead() {
+    let mut lab = Lab::new(&["a"], &[]).await;
+    let store = lab.store().await;
+    let old_executor = join_as_old_executor(&store).await;
+    lab.launch_executor("b", &["--reserved"]).await.unwrap();
+    lab.await_exit("b").await.unwrap();
+    assert_has(&lab.log("b"), "--reserved needs feature level 2");
+    assert_eq!(level(&store).await, Level::FIRST);
+
+    store.write_now(vec![Op::Delete(old_executor, None)]).await.unwrap();
+    lab.start_executor("c", &["--reserved"]).await.unwrap();
+    assert_eq!(level(&store).await, Level::LIMITS);
+}

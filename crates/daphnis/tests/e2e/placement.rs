@@ -42,6 +42,31 @@ async fn labels_require_and_prefer_and_why_counts_what_each_executor_lacks() {
 }
 
 #[tokio::test]
+async fn a_reserved_executor_takes_only_the_jobs_that_require_it() {
+    let mut lab = Lab::new(&["gpu"], &["--reserved", "--label", "card=big"]).await;
+    lab.start_executor("plain", &[]).await.unwrap();
+    lab.define(
+        "
+  any: {shards: 2, placement: {prefer: {card: big}}, command: work 0s}
+  hosts: {shards: each_executor, command: work 0s}
+  named: {placement: {require: {name: gpu}}, command: work 0s}
+  train: {shards: 2, placement: {require: {card: big}}, command: work 0s}",
+    )
+    .await;
+    for (job, expected) in
+        [("any", &["plain"; 2][..]), ("hosts", &["plain"]), ("named", &["gpu"]), ("train", &["gpu"; 2])]
+    {
+        assert_eq!(owners(&lab, job).await, expected, "{job}");
+    }
+    assert_has(&lab.cli("executors").await, "(reserved)");
+    lab.cli("drain plain --wait").await;
+    lab.trigger("any").await;
+    lab.explained("any", "2 executors: 1 draining, 1 reserved").await;
+    assert_eq!(owners(&lab, "named").await, ["gpu"]);
+    assert_eq!(lab.notes("any", "start").len(), 2);
+}
+
+#[tokio::test]
 async fn a_join_moves_shards_and_never_a_running_attempt() {
     let mut lab = Lab::new(&["a"], &[]).await;
     lab.define("job: {shards: 4, command: work go}").await;

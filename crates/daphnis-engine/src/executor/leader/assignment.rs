@@ -104,8 +104,8 @@ impl Assignment {
         fleet: &Fleet,
         receivers: Option<&BTreeSet<MemberId>>,
     ) -> Vec<(ShardId, bool)> {
-        let (gone, anywhere) = (Shape::default(), Placement::default());
-        let ids: Vec<&MemberId> = fleet.matching(&anywhere).map(|(id, _)| id).collect();
+        let gone = Shape::default();
+        let ids: Vec<&MemberId> = fleet.in_service().map(|(id, _)| id).collect();
         let number = |id: &MemberId| ids.binary_search(&id).ok();
         let by_name: BTreeMap<&Name, usize> = ids.iter().map(|id| &id.name).zip(0..).collect();
         let mut loads: Vec<u64> = ids.iter().map(|id| self.loads.get(id).copied().unwrap_or(0)).collect();
