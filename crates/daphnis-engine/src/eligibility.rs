@@ -73,11 +73,33 @@ impl Fleet {
         self.eligible(&job.spec.placement).filter_map(move |(id, member)| Some((&id.name, failure(member)?)))
     }
 
+    /// The leader moves shards, so its level has to support that.
+    fn can_move_shards(&self) -> bool {
+        self.members.first_key_value().is_some_and(|(_, leader)| leader.level >= Level::OUTAGES)
+    }
+
+    /// An older executor does not say whether it is full, so it is left out.
+    pub fn with_free_slots(&self) -> impl Iterator<Item = (&MemberId, &Member)> {
+        self.in_service().filter(|(_, member)| !member.is_full && member.level >= Level::LIMITS)
+    }
+
+    /// Returns, in order, the executors that may be given a shard of the job which waits for a slot.
+    pub fn move_targets(&self, job: &Job) -> Vec<&MemberId> {
+        if !self.can_move_shards() || job.spec.shard_count().is_none() {
+            return Vec::new();
+        }
+        let (rule, revision) = (&job.spec.placement, job.control.current.revision);
+        let able = self.in_service().filter(|(id, member)| {
+            allows(rule, id, member)
+                && member.unhealthy.is_none()
+                && member.start_failure(&job.name, revision).is_none()
+        });
+        self.preferred(rule, &able.map(|(id, _)| id).collect::<Vec<_>>())
+    }
+
     /// Returns a better executor for the next attempt of `work` than those where it has just failed or could not start.
     pub fn alternative(&self, job: &Job, record_index: u32, work: &Work) -> Option<Name> {
-        // The leader moves the shard, so the leader's level has to support moves.
-        let (_, leader) = self.members.first_key_value()?;
-        if leader.level < Level::OUTAGES || job.origin(work.run, work.source).roster.host(record_index).is_some() {
+        if !self.can_move_shards() || job.origin(work.run, work.source).roster.host(record_index).is_some() {
             return None;
         }
         let (rule, unable) = (&job.spec.placement, self.start_failures(job).collect::<BTreeMap<_, _>>());

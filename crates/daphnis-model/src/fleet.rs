@@ -88,6 +88,9 @@ pub struct Member {
     /// The executor has recently been unable to start these jobs. They go to other executors, if there are any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cannot_start: BTreeMap<Name, StartFailure>,
+    /// The executor has had no free slot for a while, so others do not pass their waiting shards to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_full: bool,
     /// The executor asks the leader to move these shards. Each job and record index maps to the executor that should
     /// get it.
     #[serde(default, skip_serializing_if = "is_default")]

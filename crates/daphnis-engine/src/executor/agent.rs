@@ -29,6 +29,7 @@ use crate::{
         peers::Peers,
         profile::Profile,
         registry::Registry,
+        slot_moves::{self, SlotMoves},
         slots::{Slots, Ticket},
     },
     recovery::Note,
@@ -109,6 +110,7 @@ pub(super) struct Agent {
     takeovers: BTreeSet<(Monotonic, ShardId)>,
     holders: Holders,
     slots: Slots,
+    slot_moves: SlotMoves,
     pub registry: Registry,
     pub profile: Profile,
     pub peers: Peers,
@@ -123,6 +125,7 @@ impl Agent {
             takeovers: BTreeSet::new(),
             holders: Holders::default(),
             slots: Slots::new(member.slots, member.failover_slots),
+            slot_moves: SlotMoves::default(),
             registry: Registry::default(),
             profile: Profile::new(member),
             peers: Peers::default(),
@@ -185,8 +188,8 @@ impl Agent {
 
     /// Returns the time until the next timer is due.
     pub fn sleep_for(&self, now: Now) -> Option<Millis> {
-        let takeover = self.takeovers.first().map(|(at, _)| *at - now.monotonic);
-        self.timers.first().map(|(at, _)| *at - now.wall).into_iter().chain(takeover).min()
+        let monotonic = self.takeovers.first().map(|(at, _)| *at).into_iter().chain(self.slot_moves.next_check);
+        monotonic.map(|at| at - now.monotonic).chain(self.timers.first().map(|(at, _)| *at - now.wall)).min()
     }
 
     pub fn on_fleet_read(&mut self, key: &NodeKey, found: &Found, now: Now, io: &mut Io) {
@@ -254,7 +257,7 @@ impl Agent {
             _ => {}
         }
         item.ending = Some(ending);
-        self.slots.release(item.slot_kind);
+        self.slots.release(&item.shard.0, item.slot_kind);
         self.due.insert(item.shard.clone());
     }
 
@@ -285,6 +288,10 @@ impl Agent {
             }
         }
         self.cells = cells;
+        let now = context.now.monotonic;
+        if let Some(fleet) = self.slot_moves.check(&self.slots, &mut self.profile, &mut self.peers, now, io) {
+            slot_moves::offer(&self.slots, fleet, context.catalog, context.me, &mut self.profile);
+        }
         released
     }
 
@@ -430,12 +437,12 @@ impl Agent {
             io.emit(Effect::Keep(Note::Released(failed)));
         }
         let Some((id, work)) = id.zip(record.work.as_ref()) else {
-            return self.unreserve(cell);
+            return self.unreserve(&job.name, cell);
         };
         let is_held_in_this_session = own.is_some_and(|attempt| attempt.holder == *context.me);
         if let Some(item) = self.registry.item(id) {
             item.is_from_former_session = !is_held_in_this_session;
-            self.unreserve(cell);
+            self.unreserve(&job.name, cell);
             if let Some(cause) = shard::stop_cause(job, record_index, work) {
                 self.registry.halt(id, Halt::Ladder(cause), io);
             }
@@ -444,7 +451,7 @@ impl Agent {
         // This also covers a claim whose reply was lost. An attempt that is in the record but not in the registry has
         // never started.
         let kind = *cell.reserved.get_or_insert_with(|| {
-            self.slots.take(SlotKind::Ordinary);
+            self.slots.take(&job.name, SlotKind::Ordinary);
             SlotKind::Ordinary
         });
         if is_held_in_this_session && context.has_lease && !context.catalog.is_loading(&job.name, io) {
@@ -453,9 +460,9 @@ impl Agent {
         }
     }
 
-    fn unreserve(&mut self, cell: &mut Cell) {
+    fn unreserve(&mut self, job: &Name, cell: &mut Cell) {
         if let Some(kind) = cell.reserved.take() {
-            self.slots.release(kind);
+            self.slots.release(job, kind);
         }
     }
 
@@ -515,7 +522,7 @@ impl Agent {
             now: context.now.wall,
             owned_since: cell.owned_since,
             claimer: may_claim.then_some(context.me),
-            room: self.slots.room(cell.ticket),
+            room: self.slots.room(key),
             fate: cell.attempt.and_then(|id| self.registry.fate(id)).unwrap_or(Fate::Vanished),
             session_timeout: context.session_timeout,
             is_unhealthy,
@@ -528,12 +535,12 @@ impl Agent {
         }
         self.profile.set_move(key, step.moves_to.take());
         Self::set_timer(&mut self.timers, key, cell, step.wake.map(|wake| wake.max(context.now.wall + 1)));
-        self.slots.leave_queue(cell.ticket);
+        self.slots.leave_queue(&key.0, cell.ticket);
         cell.ticket = step.waits_for.map(|kind| self.slots.join_queue(key, kind, cell.ticket));
         if step.record == *record {
             return Sync::Known(stored);
         }
-        cell.reserved = step.claimed.inspect(|kind| self.slots.take(*kind));
+        cell.reserved = step.claimed.inspect(|kind| self.slots.take(&key.0, *kind));
         if let Some(claim) = step.record.attempt().filter(|claim| step.claimed.is_some() && claim.lease_extension > 0) {
             let id = *cell.noted.insert(AttemptId { job: job.control.uid, record_index: key.1, fence: claim.fence });
             io.emit(Effect::Keep(Note::Claiming(id)));
@@ -559,9 +566,9 @@ impl Agent {
 
     fn let_go(&mut self, key: &ShardId, cell: &mut Cell, io: &mut Io) {
         Self::set_timer(&mut self.timers, key, cell, None);
-        self.slots.leave_queue(cell.ticket);
+        self.slots.leave_queue(&key.0, cell.ticket);
         self.watch_holder(key, cell, None, io);
-        self.unreserve(cell);
+        self.unreserve(&key.0, cell);
         self.profile.set_move(key, None);
         if let Some(id) = cell.attempt.take() {
             self.forget_attempt(id, io);

@@ -10,6 +10,7 @@ mod leader;
 mod peers;
 mod profile;
 mod registry;
+mod slot_moves;
 mod slots;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -39,6 +39,10 @@ impl Peers {
 
     pub fn refresh_for(&mut self, shard: &ShardId, io: &mut Io) {
         self.waiting.insert(shard.clone());
+        self.refresh(io);
+    }
+
+    pub fn refresh(&mut self, io: &mut Io) {
         if self.unread.is_empty() {
             self.fresh_until = None;
             self.fleet.members.clear();

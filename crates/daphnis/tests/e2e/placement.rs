@@ -67,6 +67,32 @@ async fn a_reserved_executor_takes_only_the_jobs_that_require_it() {
 }
 
 #[tokio::test]
+async fn a_shard_that_waits_for_a_slot_moves_to_an_executor_that_has_one() {
+    let lab = Lab::new(&["a", "b"], &["--slots", "2"]).await;
+    lab.define("small: {shards: 4, command: work 0s}").await;
+    assert!(owners(&lab, "small").await.contains(&"a".into()));
+    lab.define("wide: {shards: 20, placement: {require: {name: a}}, command: work never}").await;
+    lab.trigger("wide").await;
+    lab.noted("wide", "start", 2).await;
+    assert_eq!(owners(&lab, "small").await, ["b"; 4]);
+    assert_eq!(lab.notes("wide", "start").len(), 2);
+}
+
+#[tokio::test]
+async fn a_small_job_gets_a_slot_long_before_a_wide_one_is_through() {
+    let lab = Lab::new(&["a"], &["--slots", "2"]).await;
+    let note = "work go; echo $DAPHNIS_JOB >> order";
+    lab.define(&format!("wide: {{shards: 50, command: '{note}'}}\n small: {{command: 'echo small >> order'}}")).await;
+    lab.trigger("wide").await;
+    lab.noted("wide", "start", 2).await;
+    lab.trigger("small").await;
+    lab.explained("small", "slot").await;
+    lab.release("go");
+    let place = lab.written("order", 51).await.iter().position(|job| job == "small");
+    assert!(place.unwrap() < 40, "{place:?}");
+}
+
+#[tokio::test]
 async fn a_join_moves_shards_and_never_a_running_attempt() {
     let mut lab = Lab::new(&["a"], &[]).await;
     lab.define("job: {shards: 4, command: work go}").await;
