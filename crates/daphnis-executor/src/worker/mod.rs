@@ -243,6 +243,10 @@ impl Workers {
                 while timeout(SECRET_POLL, worker.end_of_service()).await.is_err()
                     && recipe().await.is_none_or(|new| new.key == current.key)
                 {}
+                // The next worker would exit as soon as it is idle, unless this task holds it by then.
+                if worker.is_spent() {
+                    continue;
+                }
             }
             sleep(FIRST_BACKOFF).await;
         }

@@ -116,7 +116,7 @@ impl Hired {
     pub(super) fn used_for(self, purpose: Purpose) -> Self {
         if purpose == Purpose::Attempt && self.recipe.key.max_calls.is_some() {
             self.attempts.send_modify(|attempts| *attempts += 1);
-            if self.is_limit(*self.attempts.borrow()) {
+            if self.is_spent() {
                 self.retire();
             }
         }
@@ -185,10 +185,15 @@ impl Worker {
     /// Returns `None` if the worker is being shut down or killed, or has had its last attempt.
     pub(super) fn hire(self: &Arc<Self>) -> Option<Hired> {
         let mut state = self.state();
-        (state.demand < Demand::ShutDown && !self.is_limit(*self.attempts.borrow())).then(|| {
+        (state.demand < Demand::ShutDown && !self.is_spent()).then(|| {
             state.users += 1;
             Hired(self.clone())
         })
+    }
+
+    /// Returns whether the worker has been given its last attempt.
+    pub(super) fn is_spent(&self) -> bool {
+        self.is_limit(*self.attempts.borrow())
     }
 
     fn is_limit(&self, attempts: u32) -> bool {

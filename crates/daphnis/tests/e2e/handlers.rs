@@ -2,8 +2,10 @@
 //!
 //! Each SDK has a conformance worker with the same handlers. `behave` acts by its shard's parameter.
 
-use std::collections::BTreeMap;
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use daphnis_model::{run::State::*, time::to_the_second};
 use daphnis_sandbox::{LinkState, process, process::Signal};
