@@ -121,7 +121,7 @@ impl Matcher<'_> {
         cycle.initiator = cycle.initiator.max(initiator);
         let is_now_owed = match cycle.state {
             CycleState::Dormant => cycle.is_prepared,
-            CycleState::Closed => is_repair && cycle.failed.is_empty(),
+            CycleState::Closed => (is_repair || cycle.is_prepared) && cycle.failed.is_empty(),
             CycleState::Waiting | CycleState::Started => false,
         };
         if is_now_owed {
