@@ -361,7 +361,9 @@ impl English for NextStep {
             Self::AddLabels => {
                 sentence!["start an executor with those labels (--label KEY=VALUE), or change the job's `placement`"]
             }
-            Self::AddSlots => sentence!["raise the executors' --slots, or add an executor"],
+            Self::AddSlots => sentence![
+                "raise the executors' --slots, or add an executor that meets the job's `require` and `prefer`"
+            ],
             Self::Upgrade(old) => sentence!["upgrade ", old.english()],
             Self::ChangeSchedule => sentence!["change `schedule`, and check it with daphnis next"],
             Self::RecreateJob => sentence!["export the job, delete it and apply it again"],

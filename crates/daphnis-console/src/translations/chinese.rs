@@ -250,7 +250,7 @@ impl Chinese for NextStep {
             Self::RepairExecutor => sentence!["请修复异常的执行器"],
             Self::UndrainExecutor => sentence!["请恢复一个已排空的执行器，或启动带有所需标签的执行器"],
             Self::AddLabels => sentence!["请启动带有这些标签的执行器（--label KEY=VALUE），或修改作业的 `placement`"],
-            Self::AddSlots => sentence!["请调高执行器的 --slots，或增加执行器"],
+            Self::AddSlots => sentence!["请调高执行器的 --slots，或增加满足作业 `require` 和 `prefer` 的执行器"],
             Self::Upgrade(old) => sentence!["请升级", old.chinese(prefs)],
             Self::ChangeSchedule => sentence!["请修改 `schedule`，并用 daphnis next 检查"],
             Self::RecreateJob => sentence!["请导出该作业，删除后重新应用"],

@@ -29,7 +29,7 @@ use crate::{
         peers::Peers,
         profile::Profile,
         registry::Registry,
-        slot_moves::{self, SlotMoves},
+        slot_moves::SlotMoves,
         slots::{Slots, Ticket},
     },
     recovery::Note,
@@ -290,7 +290,7 @@ impl Agent {
         self.cells = cells;
         let now = context.now.monotonic;
         if let Some(fleet) = self.slot_moves.check(&self.slots, &mut self.profile, &mut self.peers, now, io) {
-            slot_moves::offer(&self.slots, fleet, context.catalog, context.me, &mut self.profile);
+            self.slot_moves.offer(&self.slots, fleet, context.catalog, context.me, &mut self.profile);
         }
         released
     }

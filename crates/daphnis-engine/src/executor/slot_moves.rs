@@ -14,18 +14,21 @@ use super::{catalog::Catalog, io::Io, peers::Peers, profile::Profile, slots::Slo
 use crate::eligibility::Fleet;
 
 const INTERVAL: Millis = SECOND;
-/// Nobody else knows how many slots an executor has free, so it is offered shards for one in this many at a time.
-const SLOTS_PER_OFFER: u32 = 4;
+/// Nobody else knows how fast an executor gets through its work. So it is first offered a shard for each of its slots, and
+/// each further offer is twice as large while it is not full, up to this many times.
+const DOUBLINGS: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct SlotMoves {
     pub next_check: Option<Monotonic>,
     /// The last check has found shards that wait, and they have not been offered to others yet.
     is_offer_due: bool,
+    /// This many offers in a row have found an executor for some shard.
+    offers: u32,
 }
 
 impl SlotMoves {
-    /// Publishes whether the executor is full. Returns the fleet when it is time to [`offer`] shards to it.
+    /// Publishes whether the executor is full. Returns the fleet when it is time to [offer](Self::offer) shards to it.
     pub fn check<'a>(
         &mut self,
         slots: &Slots,
@@ -38,7 +41,7 @@ impl SlotMoves {
         if !is_outdated && !slots.has_queue() {
             *self = Self::default();
         } else if now >= *self.next_check.get_or_insert(now + INTERVAL) {
-            *self = Self { next_check: Some(now + INTERVAL), is_offer_due: slots.has_queue() };
+            *self = Self { next_check: Some(now + INTERVAL), is_offer_due: slots.has_queue(), ..*self };
             if is_outdated {
                 profile.change().is_full = slots.is_full();
             }
@@ -48,27 +51,27 @@ impl SlotMoves {
         }
         peers.view(now).filter(|_| std::mem::take(&mut self.is_offer_due))
     }
-}
 
-/// Asks the leader to move some of the shards that wait.
-pub(super) fn offer(slots: &Slots, fleet: &Fleet, catalog: &Catalog, me: &MemberId, profile: &mut Profile) {
-    let others = fleet.with_free_slots().filter(|(id, _)| *id != me);
-    let mut room: BTreeMap<&MemberId, u32> =
-        others.map(|(id, member)| (id, member.slots.div_ceil(SLOTS_PER_OFFER))).collect();
-    for (name, mut record_indexes) in slots.waiting() {
-        room.retain(|_, left| *left > 0);
-        if room.is_empty() {
-            return;
-        }
-        let mut targets = catalog.job(name).map(|job| fleet.move_targets(job)).unwrap_or_default();
-        // Several full executors would otherwise all choose the same target first.
-        let first = targets.partition_point(|id| *id < me);
-        targets.rotate_left(first);
-        for target in targets {
-            let Some(left) = room.get_mut(target) else { continue };
-            for record_index in record_indexes.by_ref().take(*left as usize) {
-                profile.set_move(&(name.clone(), record_index), Some(target.name.clone()));
-                *left -= 1;
+    /// Asks the leader to move some of the shards that wait.
+    pub fn offer(&mut self, slots: &Slots, fleet: &Fleet, catalog: &Catalog, me: &MemberId, profile: &mut Profile) {
+        let (others, earlier) = (fleet.with_free_slots().filter(|(id, _)| *id != me), std::mem::take(&mut self.offers));
+        let mut room: BTreeMap<&MemberId, u32> =
+            others.map(|(id, member)| (id, member.slots.saturating_mul(1 << earlier.min(DOUBLINGS)))).collect();
+        for (name, mut record_indexes) in slots.waiting() {
+            room.retain(|_, left| *left > 0);
+            if room.is_empty() {
+                return;
+            }
+            let mut targets = catalog.job(name).map(|job| fleet.move_targets(job)).unwrap_or_default();
+            // Several full executors would otherwise all choose the same target first.
+            let first = targets.partition_point(|id| *id < me);
+            targets.rotate_left(first);
+            for target in targets {
+                let Some(left) = room.get_mut(target) else { continue };
+                for record_index in record_indexes.by_ref().take(*left as usize) {
+                    profile.set_move(&(name.clone(), record_index), Some(target.name.clone()));
+                    (*left, self.offers) = (*left - 1, earlier.saturating_add(1));
+                }
             }
         }
     }
