@@ -132,6 +132,12 @@ pub enum Refusal {
         run: RunId,
         by: RunId,
     },
+    /// The job's zone has been edited, and the time of the run would now have another date.
+    DateChanged {
+        job: Name,
+        run: RunId,
+        date: Date,
+    },
     /// Another run of the same scheduled time has been ordered, and has not ended.
     BeingRepaired {
         run: RunId,

@@ -128,6 +128,11 @@ impl From<Refusal> for Error {
             AlreadyRepaired { run, by } => Self::conflict(format!(
                 "run {run} has been repaired by run {by}; to do the work again, use `daphnis trigger` with --at"
             )),
+            DateChanged { job, run, date } => Self::conflict(format!(
+                "run {run} was for {date}, and would have another date in the job's new zone; use `daphnis backfill {} \
+                 --from {date} --to {date}`",
+                job.in_shell()
+            )),
             BeingRepaired { run, by } => Self::conflict(format!(
                 "run {by} has been ordered for the same time as run {run}; wait until its order has ended, or force-stop it"
             )),

@@ -150,12 +150,12 @@ pub(super) fn close(edit: &mut Edit, mut cycle: Cycle, state: State, reason: Rea
     keep(edit, Cycle { state: CycleState::Closed, waiting_since: None, is_prepared: false, ..cycle });
 }
 
-/// Returns the id under which history knows the cycle. A run keeps its number of shards, so after a change of that
-/// number the cycle needs another id.
+/// Returns the id under which history knows the cycle. A run keeps its time and its number of shards, so after a change
+/// of either the cycle needs another id.
 fn usable_run(edit: &mut Edit, cycle: &mut Cycle) -> Option<RunId> {
     let (run, shards) = cycle.recorded?;
     let control = &edit.job().control;
-    if shards == control.current.roster.len().max(1) {
+    if run.at == cycle.at && shards == control.current.roster.len().max(1) {
         return Some(run);
     }
     let successor = RunId::new(RunKind::Upstream, cycle.at, control.last_order + 2);

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use daphnis_model::{
     job::JobSpec,
     name::Name,
-    time::{DAY, WallTime, Zone},
+    time::{DAY, Date, WallTime, Zone},
 };
 
 use super::{Days, Graph, Timetable};
@@ -17,8 +17,11 @@ pub struct Moves<'a> {
     table: &'a Timetable,
     zone: Zone,
     /// Every time that the job has had is a fire of one of these. The list is empty if no edit has moved a time.
-    schedules: Vec<&'a JobSpec>,
+    schedules: Vec<Former<'a>>,
 }
+
+/// A definition with a schedule, and the zone in which its fires gave the job their dates.
+type Former<'a> = (&'a JobSpec, Zone);
 
 impl Graph {
     /// Tells the graph of all definitions that a job has had. Only a server knows them, from history.
@@ -42,54 +45,79 @@ impl Graph {
 
     pub fn moves<'a>(&'a self, job: &Name) -> Moves<'a> {
         let (mut unvisited, mut seen, mut schedules, mut was_edited) = (vec![job], BTreeSet::new(), Vec::new(), false);
+        let zone = self.zone(job);
         while let Some(name) = unvisited.pop() {
             if let Some(definitions) = self.definitions.get(name).filter(|_| seen.insert(name)) {
                 was_edited |= definitions.len() > 1;
-                schedules.extend(definitions.iter().filter(|spec| spec.schedule.is_some()));
+                // A job that shares its zone with this one is taken to have done so before too.
+                let shares_zone = self.zone(name) == zone;
+                let scheduled = definitions.iter().rev().filter(|spec| spec.schedule.is_some());
+                schedules.extend(scheduled.map(|spec| (spec, if shares_zone { spec.zone() } else { &zone }.clone())));
                 unvisited.extend(self.upstream_ever(name));
             }
         }
         let table = self.timetable(job, Days::All);
         schedules.retain(|_| was_edited && !table.is_empty());
-        Moves { table, zone: self.zone(job), schedules }
+        Moves { table, zone, schedules }
     }
 }
 
 impl Moves<'_> {
     /// Returns whether `at` was once one of the job's times, and no longer is.
     pub fn is_former(&self, at: WallTime) -> bool {
-        self.schedules.iter().any(|spec| has_fire(spec, at)) && !self.table.has(at)
+        self.schedules_of(at).next().is_some()
+    }
+
+    /// Returns the date that a former time had, if it has another in the job's present zone.
+    pub fn lost_date(&self, at: WallTime) -> Option<Date> {
+        self.schedules_of(at).next().map(|(_, zone)| zone.date(at)).filter(|date| *date != self.zone.date(at))
     }
 
     /// Returns the present time that has taken the place of `at`. That is `at` itself if no other has.
     pub fn present(&self, at: WallTime) -> WallTime {
-        let nearest = || self.nearest_on_date(at, self.table.previous(at), self.table.next(at));
-        let present = self.is_former(at).then(nearest).flatten();
-        present.filter(|time| self.schedules.iter().any(|spec| self.fire_near(spec, *time) == Some(at))).unwrap_or(at)
+        let paired = |former: &Former<'_>| {
+            let same = same_clock_time(at, &former.1, &self.zone);
+            let time = nearest_on_date(same, &self.zone, self.table.previous(same + 1), self.table.next(same))?;
+            (self.fire_near(former, time) == Some(at)).then_some(time)
+        };
+        self.schedules_of(at).find_map(paired).unwrap_or(at)
     }
 
     /// Returns `at`, and the other times that stand for the same work.
     pub fn same_times(&self, at: WallTime) -> BTreeSet<WallTime> {
         let present = self.present(at);
-        let former = self.schedules.iter().filter_map(|spec| self.fire_near(spec, present));
+        let former = self.schedules.iter().filter_map(|former| self.fire_near(former, present));
         former.filter(|time| self.present(*time) == present).chain([at, present]).collect()
     }
 
     /// Returns a range that also has the former times of the given one.
     pub fn widen(&self, from: WallTime, through: WallTime) -> (WallTime, WallTime) {
-        // A date can be longer than a day, when the clocks go back.
-        let margin = if self.schedules.is_empty() { 0 } else { 2 * DAY };
+        // One date lasts for about 50 hours, from the first zone to the last.
+        let margin = if self.schedules.is_empty() { 0 } else { 3 * DAY };
         (from - margin, through + margin)
     }
 
-    fn fire_near(&self, spec: &JobSpec, at: WallTime) -> Option<WallTime> {
-        self.nearest_on_date(at, spec.previous_fire(at + 1), spec.next_fire(at))
+    /// Returns the schedules of which `at` is a former time, with the newest of each job first.
+    fn schedules_of(&self, at: WallTime) -> impl Iterator<Item = &Former<'_>> {
+        self.schedules.iter().filter(move |(spec, _)| has_fire(spec, at) && !self.table.has(at))
     }
 
-    fn nearest_on_date(&self, at: WallTime, earlier: Option<WallTime>, later: Option<WallTime>) -> Option<WallTime> {
-        let on_date = earlier.into_iter().chain(later).filter(|time| self.zone.date(*time) == self.zone.date(at));
-        on_date.min_by_key(|time| (*time - at).abs())
+    /// Returns the fire that is nearest to a present time, on its date.
+    fn fire_near(&self, (spec, zone): &Former<'_>, at: WallTime) -> Option<WallTime> {
+        let same = same_clock_time(at, &self.zone, zone);
+        nearest_on_date(same, zone, spec.previous_fire(same + 1), spec.next_fire(same))
     }
+}
+
+/// Returns when the clocks of `to` show what those of `from` show at `at`.
+fn same_clock_time(at: WallTime, from: &Zone, to: &Zone) -> WallTime {
+    let local = from.local(at);
+    if from == to { at } else { to.instant(local.date(), local.time()) }
+}
+
+fn nearest_on_date(at: WallTime, zone: &Zone, earlier: Option<WallTime>, later: Option<WallTime>) -> Option<WallTime> {
+    let on_date = earlier.into_iter().chain(later).filter(|time| zone.date(*time) == zone.date(at));
+    on_date.min_by_key(|time| (*time - at).abs())
 }
 
 fn has_fire(spec: &JobSpec, at: WallTime) -> bool {
@@ -120,6 +148,22 @@ mod tests {
     fn a_moved_fire_keeps_its_date() {
         for (new, time) in [("15 2 * * *", "02:15"), ("45 1 * * *", "01:45"), ("0 23 * * *", "23:00")] {
             assert_eq!(present("0 2 * * *", new, "02:00"), time);
+        }
+    }
+
+    #[test]
+    fn a_fire_keeps_the_date_that_it_had_in_its_own_zone() {
+        let zones = ["UTC", "Asia/Shanghai", "America/Los_Angeles", "Pacific/Kiritimati"];
+        for (old, new) in zones.into_iter().flat_map(|old| zones.map(|new| (old, new))) {
+            let [old, new]: [JobSpec; 2] = [old, new].map(|zone| {
+                serde_json::from_value(json!({"schedule": "0 2 * * *", "timezone": zone, "command": "x"})).unwrap()
+            });
+            let [then, now] = [&old, &new].map(|spec| parse_instant("2026-12-02 02:00", spec.zone()).unwrap());
+            let (name, mut graph) = ("job".parse().unwrap(), Graph::default());
+            graph.set(&name, Some(&Arc::new(new.clone())));
+            graph.set_definitions(&name, [old, new]);
+            assert_eq!(graph.moves(&name).present(then), now);
+            assert_eq!(graph.moves(&name).same_times(now), [then, now].into());
         }
     }
 

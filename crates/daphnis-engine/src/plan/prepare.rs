@@ -22,6 +22,8 @@ use crate::{
 pub struct Preparation {
     pub job: Name,
     cycles: Vec<Prepared>,
+    /// These cycles get a new time, because their old one has another date in the job's new zone.
+    new_times: BTreeMap<WallTime, WallTime>,
     reach: Reach,
 }
 
@@ -48,7 +50,7 @@ pub(super) fn plan<'a>(
     let mut times: BTreeMap<&Name, BTreeSet<WallTime>> = [(&order.job.name, order.times.clone())].into();
     let (mut preparations, mut reached) = (Vec::new(), BTreeSet::new());
     for (name, job) in below.iter().filter_map(|name| Some((*name, find(name)?))) {
-        let Targets { mut untouched, prepared } = targets(graph, job, order, &times)?;
+        let Targets { mut untouched, prepared, new_times } = targets(graph, job, order, &times)?;
         let is_under_way = |upstream: &Name| {
             let triggers = graph.ancestry(upstream).into_iter().filter_map(find).flat_map(|job| &job.control.triggers);
             triggers.into_iter().any(|trigger| trigger.initiator != Initiator::Schedule)
@@ -75,6 +77,7 @@ pub(super) fn plan<'a>(
         preparations.extend((!cycles.is_empty()).then(|| Preparation {
             job: name.clone(),
             cycles,
+            new_times,
             reach: order.reach,
         }));
     }
@@ -87,6 +90,7 @@ struct Targets {
     untouched: BTreeSet<WallTime>,
     /// Each of these comes with the upstream jobs that are about to run for it.
     prepared: BTreeMap<WallTime, (Target, BTreeSet<Name>)>,
+    new_times: BTreeMap<WallTime, WallTime>,
 }
 
 /// `times` has the times that are about to run, for each job above `job`.
@@ -106,7 +110,7 @@ fn targets(
     let moved: BTreeMap<WallTime, &Cycle> = (unstarted.map(|cycle| (own_moves.present(cycle.at), cycle)))
         .filter(|(present, _)| graph.is_fan_in(name) && !known.contains(present))
         .collect();
-    let mut targets = Targets { untouched: BTreeSet::new(), prepared: BTreeMap::new() };
+    let mut targets = Targets { untouched: BTreeSet::new(), prepared: BTreeMap::new(), new_times: BTreeMap::new() };
     for (other, times) in upstream.iter().filter_map(|other| Some((other, times.get(other)?))) {
         let kind = if *other == order.job.name { order.kind } else { RunKind::Upstream };
         let moves = graph.moves(other);
@@ -119,8 +123,10 @@ fn targets(
             // Without history, the leader can pair a former time only with itself.
             let present = if needs_history { moves.present(at) } else { at };
             for mut target in graph.targets(name, other, RunId::new(kind, present, 0), order.initiator) {
-                if let Some(cycle) = moved.get(&target.at).filter(|_| needs_history) {
-                    target.at = cycle.at;
+                match moved.get(&target.at).filter(|_| needs_history) {
+                    Some(cycle) if own_moves.lost_date(cycle.at).is_none() => target.at = cycle.at,
+                    Some(cycle) => _ = targets.new_times.insert(cycle.at, target.at),
+                    None => {}
                 }
                 if let Some(needed) = target.needs.get_mut(other).filter(|needed| **needed == present) {
                     *needed = at;
@@ -156,6 +162,9 @@ impl Preparation {
     /// Storing this twice does no harm, and neither does storing it for an order that is then not placed.
     pub fn place(&self, edit: &mut Edit, found: &Found) -> Result<(), Refusal> {
         let is_fan_in = edit.job().spec.after.as_ref().is_some_and(|after| after.is_fan_in());
+        for cycle in &mut edit.control_mut().cycles {
+            cycle.at = self.new_times.get(&cycle.at).copied().unwrap_or(cycle.at);
+        }
         for Prepared { target, coming, needs, .. } in &self.cycles {
             let mut cycle = match cycles::take(edit, |cycle| is_cycle_of(cycle, target)).pop() {
                 Some(cycle) if self.reach == Reach::Repair && cycles::has_started_early(&cycle) => {

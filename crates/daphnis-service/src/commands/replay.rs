@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use daphnis_engine::{
-    Job,
+    Job, Refusal,
     chain::{Graph, Need},
     plan::{
         backfill::{self, Coverage, Plan, Range, Stretch, Successes},
@@ -55,6 +55,9 @@ impl NamespaceService {
         let revisions = self.database.revisions(self.name(), job.control.uid).await?;
         let then = revisions.iter().find(|revision| revision.number == past.revision).map(|revision| &revision.spec);
         let plan = rerun::plan(&job, &past, &same_time, then, &request.shards)?;
+        if let Some(date) = chain.graph.moves(name).lost_date(at) {
+            return Err(Refusal::DateChanged { job: name.clone(), run: past.id, date }.into());
+        }
         let (mut supplier, mut reach) = (Supplier::new(self, &chain), Reach::NoDownstream);
         if plan.completes && !request.no_downstream {
             supplier.carry(&job, at, same_time.done(&past).into_values().collect()).await?;

@@ -166,6 +166,40 @@ async fn after_the_schedules_are_moved_each_date_still_runs_once_on_its_own_outp
 }
 
 #[tokio::test]
+async fn after_the_zone_is_edited_past_runs_keep_their_dates() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let define = async |zone: &str| {
+        let root = "[ -e mended -o $DAPHNIS_JOB$DAPHNIS_SCHEDULED_DATE != orders2025-01-02 ] && \
+            echo $DAPHNIS_JOB$DAPHNIS_SCHEDULED_DATE | tee -a roots > $DAPHNIS_OUTPUT";
+        let note = r#"echo $DAPHNIS_SCHEDULED_DATE $(grep -o "[a-z]*2025-01-0." $DAPHNIS_UPSTREAM) >> reports"#;
+        lab.define(&format!(
+            "
+  orders: {{schedule: '0 2 * * *', timezone: {zone}, command: '{root}'}}
+  rates: {{schedule: '0 3 * * *', timezone: {zone}, command: '{root}'}}
+  report: {{after: [orders, rates], command: '{note}'}}"
+        ))
+        .await;
+    };
+    define("Asia/Shanghai").await;
+    lab.cli("backfill rates --from 2025-01-01 --to 2025-01-03 --wait").await;
+    lab.refused("backfill orders --from 2025-01-01 --to 2025-01-04 --wait").await;
+    let failed = lab.runs_in("orders", Failed, 1).await[0].run;
+    define("UTC").await;
+    lab.release("mended");
+    let refusal = lab.refused(&format!("rerun orders {failed}")).await;
+    assert_has(&refusal, "daphnis backfill orders --from 2025-01-02 --to 2025-01-02");
+    for job in ["orders", "rates"] {
+        lab.list::<Backfill>(&format!("backfill {job} --from 2025-01-01 --to 2025-01-04")).await;
+    }
+    let mut reports = lab.written("reports", 4).await;
+    reports.sort();
+    let report = |day| format!("2025-01-0{day} orders2025-01-0{day} rates2025-01-0{day}");
+    assert_eq!((reports, lab.lines("roots").len()), ((1..=4).map(report).collect(), 8));
+    lab.runs_in("report", Succeeded, 4).await;
+    assert!(lab.runs("report").await.iter().all(|run| [Succeeded, Skipped].contains(&run.state)));
+}
+
+#[tokio::test]
 async fn a_run_that_is_forced_without_an_upstream_success_gets_no_partial_list() {
     let lab = Lab::new(&["a"], &[]).await;
     lab.define(
