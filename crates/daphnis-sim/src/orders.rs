@@ -105,7 +105,7 @@ impl World {
         let same_time = self.same_time(job, at);
         let plan = rerun::plan(job, &past, &same_time, Some(&then), shards).ok()?;
         let reach = if plan.completes { Reach::Repair } else { Reach::NoDownstream };
-        let carried = self.carry(job, at, same_time.done(&past).into_values().collect());
+        let carried = self.carry(job, at, plan.left_out(&past, &same_time));
         let (kind, upstream) = (past.id.kind, past.upstream.clone());
         let order = Order { job, kind, initiator: Initiator::Operator, times: [at].into(), reach, upstream };
         let supplies = self.supply(&order, carried)?;

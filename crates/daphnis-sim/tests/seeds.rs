@@ -11,6 +11,13 @@ fn every_promise_holds_for_thousands_of_seeds() {
 }
 
 #[test]
+fn seeds_that_once_broke_a_promise_keep_it() {
+    for seed in [4464, 13_992] {
+        simulate(seed, Settings::default()).unwrap();
+    }
+}
+
+#[test]
 fn a_seed_replays_its_history() {
     for seed in 0..20 {
         assert_eq!(simulate(seed, Settings::default()), simulate(seed, Settings::default()));

@@ -102,6 +102,12 @@ fn resume_point(job: &Job, run: RunId, past: &PastShard) -> Result<Resume, Refus
 }
 
 impl Plan {
+    /// Returns the shards that the rerun leaves out because they have succeeded, each with the run that did it.
+    pub fn left_out<'a>(&self, past: &'a PastRun, same_time: &'a SameTime) -> Vec<(&'a PastRun, &'a PastShard)> {
+        let is_whole = self.request.shards.is_empty();
+        same_time.done(past).into_values().filter(|_| !is_whole).collect()
+    }
+
     pub fn place(&self, edit: &mut Edit, supplies: &Supplies) -> Result<RunId, Refusal> {
         // History can lag behind an earlier rerun of the same shards, but the control node does not.
         let triggers = edit.job().control.triggers.iter();

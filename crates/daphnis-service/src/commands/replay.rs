@@ -60,7 +60,7 @@ impl NamespaceService {
         }
         let (mut supplier, mut reach) = (Supplier::new(self, &chain), Reach::NoDownstream);
         if plan.completes && !request.no_downstream {
-            supplier.carry(&job, at, same_time.done(&past).into_values().collect()).await?;
+            supplier.carry(&job, at, plan.left_out(&past, &same_time)).await?;
             reach = Reach::Repair;
         }
         let (kind, upstream) = (past.id.kind, past.upstream.clone());
