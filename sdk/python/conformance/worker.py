@@ -62,6 +62,14 @@ def chain(ctx: Context) -> None:
     ctx.set_output(f"{day}|{previous}|{entries}")
 
 
+@worker.handler("list")
+def list_shards(ctx: Context) -> None:
+    if ctx.param.isascii() and ctx.param.isdigit():
+        ctx.add_shards(f"key-{number}" for number in range(int(ctx.param)))
+    else:
+        ctx.add_shards(ctx.param.split(","))
+
+
 def spin(ctx: Context) -> None:
     while True:
         pass

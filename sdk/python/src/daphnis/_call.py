@@ -103,6 +103,9 @@ class Call:
     def set_output(self, text: str) -> None:
         self._channel.send({"type": "output", "id": self._id, "text": text})
 
+    def add_shards(self, keys: list[str]) -> None:
+        self._channel.send({"type": "shards", "id": self._id, "keys": keys})
+
     def alarm(self, level: str, title: str, message: str) -> None:
         call_id = None if self.done else self._id  # the executor drops messages about a finished call
         self._channel.post({"type": "alarm", "id": call_id, "level": level, "title": title, "message": message})

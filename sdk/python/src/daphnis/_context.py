@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import base64
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from typing import Any, Literal, Protocol
 
+from ._keys import send_keys
 from ._upstream import UpstreamShard, read_upstream
 
 MAX_CHECKPOINT_BYTES = 4096
@@ -34,6 +35,7 @@ class Link(Protocol):
     def progress(self, message: str | None) -> None: ...
     def save_checkpoint(self, data: bytes) -> None: ...
     def set_output(self, text: str) -> None: ...
+    def add_shards(self, keys: list[str]) -> None: ...
     def alarm(self, level: str, title: str, message: str) -> None: ...
     def set_schedule(self, job: str, schedule: str) -> None: ...
 
@@ -50,6 +52,7 @@ class Context:
         self.shard: int = fields["shard"]
         self.shard_count: int = fields["shard_count"]
         self.shard_param: str = fields["shard_param"]
+        self.is_listing: bool = fields.get("is_listing", False)
         self.param: str = fields["param"]
         self.attempt: int = fields["attempt"]
         self.fence: int = fields["fence"]
@@ -136,6 +139,17 @@ class Context:
         if "\0" in text:
             raise ValueError("an output cannot contain a NUL character")
         self._link.set_output(text)
+
+    def add_shards(self, keys: Iterable[str]) -> None:
+        """In a listing, add one shard to the run for each key. The keys count only if the attempt succeeds.
+
+        A key is up to 4 KiB as UTF-8, with no line break or NUL. A bad one raises, and the keys before it stay listed.
+        """
+        if self.stop_cause is not None:
+            raise RuntimeError("add_shards works only in a listing, and this call is a hook")
+        if not self.is_listing:
+            raise RuntimeError("add_shards works only in a listing; name this handler in the job's shards.from")
+        send_keys(keys, self._link.add_shards)
 
     def alarm(self, level: str, title: str, message: str = "") -> None:
         """Report something that a person should look at. The attempt goes on."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from typing import Any, Generic, TypeVar, Union
 
 from ._context import Context
 
-Result = Union[str, Awaitable[Union[str, None]], None]
+# Text is the call's message. Any other iterable holds the keys of a listing.
+Value = Union[str, Iterable[str], AsyncIterable[str], None]
+Result = Union[Value, Awaitable[Value]]
 Function = Callable[[Context], Result]
 
 R = TypeVar("R", bound=Result)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 import sys
 import traceback
@@ -17,6 +16,7 @@ from ._call import Call
 from ._channel import Channel, Message
 from ._context import Context
 from ._handler import Function, Handler, R
+from ._invoke import invoke
 from ._loop import SharedLoop
 from ._threads import CallThreads
 
@@ -89,8 +89,7 @@ class Worker:
 
 
 def _invoke(function: Function, fields: Message, call: Call, loop: SharedLoop) -> object:
-    result = function(Context(fields, call))
-    return loop.run(result, call) if inspect.isawaitable(result) else result
+    return invoke(function, Context(fields, call), lambda awaitable: loop.run(awaitable, call))
 
 
 def _open_channel() -> Channel:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import inspect
 import threading
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, timedelta, timezone
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from ._context import Context, ScheduleError, StopCause
 from ._handler import Function
+from ._invoke import invoke
 from ._loop import cancellable
 from ._upstream import UpstreamShard
 
@@ -30,6 +30,7 @@ class FakeContext(Context):
     `cancel_when` is asked after everything that it records, and cancels at that exact point when it says True.
     With `schedule_error`, set_schedule is refused with that text.
     Without `scheduled_date`, the date is that of `scheduled_at` in the zone that it is given in.
+    Without `shard_count`, the count is 1, or 0 in a listing.
     """
 
     def __init__(
@@ -41,8 +42,9 @@ class FakeContext(Context):
         stage: str = "",
         executor: str = "test-executor",
         shard: int = 0,
-        shard_count: int = 1,
+        shard_count: int | None = None,
         shard_param: str = "",
+        is_listing: bool = False,
         param: str = "",
         attempt: int = 1,
         fence: int = 1,
@@ -58,6 +60,8 @@ class FakeContext(Context):
     ) -> None:
         previous = "" if previous_scheduled_at is None else _in_utc("previous_scheduled_at", previous_scheduled_at)
         saved = checkpoint.encode() if isinstance(checkpoint, str) else checkpoint
+        if shard_count is None:
+            shard_count = 0 if is_listing else 1
         fields = {
             "namespace": namespace,
             "job": job,
@@ -67,6 +71,7 @@ class FakeContext(Context):
             "shard": shard,
             "shard_count": shard_count,
             "shard_param": shard_param,
+            "is_listing": is_listing,
             "param": param,
             "attempt": attempt,
             "fence": fence,
@@ -78,6 +83,7 @@ class FakeContext(Context):
             "stop_cause": stop_cause,
         }
         self.output: str | None = None
+        self.shard_keys: list[str] = []
         self.logs: list[str] = []
         self.progress_reports: list[str | None] = []
         self.alarms: list[Alarm] = []
@@ -91,11 +97,12 @@ class FakeContext(Context):
         self._recorder.cancel()
 
     def call(self, function: Function) -> str | None:
-        """Run a plain or async handler or hook to its end. A cancelled async one may raise asyncio.CancelledError."""
-        result = function(self)
-        if inspect.isawaitable(result):
-            return asyncio.run(cancellable(result, self._recorder.on_cancel))
-        return result
+        """Run a plain or async handler or hook to its end. A cancelled async one may raise asyncio.CancelledError.
+
+        In a listing, the keys that the handler returns or yields go to `shard_keys`.
+        """
+        message = invoke(function, self, lambda work: asyncio.run(cancellable(work, self._recorder.on_cancel)))
+        return cast("str | None", message)
 
 
 def _in_utc(name: str, time: datetime) -> str:
@@ -145,6 +152,10 @@ class _Recorder:
 
     def set_output(self, text: str) -> None:
         self._context.output = text
+        self._recorded()
+
+    def add_shards(self, keys: list[str]) -> None:
+        self._context.shard_keys.extend(keys)
         self._recorded()
 
     def alarm(self, level: str, title: str, message: str) -> None:
