@@ -6,6 +6,7 @@ import java.time.Duration;
 import java.time.Instant;
 import java.time.LocalDate;
 import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 
 /** The handlers that the cross-language suite expects of every SDK. */
 public final class ConformanceWorker {
@@ -21,6 +22,7 @@ public final class ConformanceWorker {
         worker.handler("resume", ConformanceWorker::resume);
         worker.handler("reschedule", ConformanceWorker::reschedule);
         worker.handler("chain", ConformanceWorker::chain);
+        worker.handler("list", ConformanceWorker::list);
         worker.handler("behave", Behave::handle).beforeForceStop(Behave::before).postForceStop(Behave::post);
         worker.serve();
     }
@@ -64,6 +66,16 @@ public final class ConformanceWorker {
                 .map(up -> up.job() + ":" + up.shard() + ":" + up.shardParam() + ":" + up.param() + ":" + up.output())
                 .collect(Collectors.joining(","));
         context.setOutput(date + "|" + previous + "|" + entries);
+        return null;
+    }
+
+    private static String list(Context context) {
+        if (context.param().matches("[0-9]+")) {
+            int count = Integer.parseInt(context.param());
+            context.addShards(IntStream.range(0, count).mapToObj(number -> "key-" + number)::iterator);
+        } else {
+            context.addShards(context.param().split(","));
+        }
         return null;
     }
 

@@ -40,7 +40,8 @@ class ProtocolIT extends WorkerTestBase {
 
     @Test
     void anUnknownHandlerIsUnavailableButNotForAHook() throws Exception {
-        String reason = "unknown handler 'nope'; this worker has [behave, chain, echo, fail, noop, reschedule, resume]";
+        String reason =
+                "unknown handler 'nope'; this worker has [behave, chain, echo, fail, list, noop, reschedule, resume]";
         assertEquals("unavailable: " + reason, executor.call("nope"));
         assertEquals("failed: " + reason, executor.hook("before_force_stop", "nope", null, "operator"));
         assertEquals("failed: " + reason, executor.hook("post_force_stop", "nope", null, "operator"));
@@ -98,6 +99,20 @@ class ProtocolIT extends WorkerTestBase {
         assertEquals("ok", executor.call("noop", "upstream", missing));
         assertContains("failed: the upstream results are not known", executor.done(runChain("", missing)));
         assertContains("failed: the executor is too old", executor.call("chain"));
+    }
+
+    @Test
+    void onlyAListingSendsKeys() throws Exception {
+        long run = executor.run("list", "is_listing", true, "param", "a,北");
+        assertEquals("ok", executor.done(run));
+        assertEquals(
+                StandIn.object("type", "shards", "id", run, "keys", Arrays.asList("a", "北")), executor.next("shards"));
+
+        assertEquals("ok", executor.call("list", "is_listing", true, "param", "2"));
+        assertEquals(
+                "[\"key-0\",\"key-1\"]", executor.next("shards").get("keys").toString());
+
+        assertContains("failed: addShards works only in a listing", executor.call("list", "param", "a"));
     }
 
     private long runChain(String previous, String upstream) throws Exception {

@@ -6,6 +6,7 @@ import com.google.gson.JsonObject;
 import java.time.Duration;
 import java.time.Instant;
 import java.time.LocalDate;
+import java.util.Arrays;
 import java.util.Base64;
 import java.util.Collections;
 import java.util.List;
@@ -19,6 +20,9 @@ public final class Context {
 
     /** The most that {@link #setOutput} takes, as UTF-8. */
     public static final int MAX_OUTPUT_BYTES = 4096;
+
+    /** The most that a key of {@link #addShards(Iterable)} holds, as UTF-8. */
+    public static final int MAX_KEY_BYTES = 4096;
 
     private final Call call;
     private final JsonObject fields;
@@ -71,6 +75,11 @@ public final class Context {
     /** Empty if there is none. */
     public String shardParam() {
         return fields.get("shard_param").getAsString();
+    }
+
+    /** Whether this attempt lists the run's shards. If so, the shard and the shard count are 0. */
+    public boolean isListing() {
+        return Boolean.parseBoolean(Messages.text(fields, "is_listing"));
     }
 
     /** Empty if there is none. */
@@ -229,6 +238,30 @@ public final class Context {
             throw new IllegalArgumentException("the output has a lone surrogate, which UTF-8 cannot hold");
         }
         call.uplink().send(Messages.output(call.id(), text));
+    }
+
+    /**
+     * In a listing, adds one shard to the run for each key. The keys count only if the attempt succeeds. After a bad key,
+     * the keys before it stay listed.
+     *
+     * @throws IllegalStateException if this call is not a listing
+     * @throws IllegalArgumentException if a key is over {@link #MAX_KEY_BYTES}, or has a line break, a NUL or a lone
+     *     surrogate
+     */
+    public void addShards(Iterable<String> keys) {
+        if (stopCause().isPresent()) {
+            throw new IllegalStateException("addShards works only in a listing, and this call is a hook");
+        }
+        if (!isListing()) {
+            throw new IllegalStateException(
+                    "addShards works only in a listing; name this handler in the job's shards.from");
+        }
+        ShardKeys.send(keys, batch -> call.uplink().send(Messages.shards(call.id(), batch)));
+    }
+
+    /** The same as {@link #addShards(Iterable)}. */
+    public void addShards(String... keys) {
+        addShards(Arrays.asList(keys));
     }
 
     /** Reports something that a person should look at, at a level such as {@code warning} or {@code critical}. */

@@ -1,8 +1,10 @@
 package io.daphnis.worker;
 
+import com.google.gson.JsonArray;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import java.util.Base64;
+import java.util.List;
 import java.util.Objects;
 
 /** Builds the worker's messages, each within the protocol's limit on a line. */
@@ -42,6 +44,15 @@ final class Messages {
     static JsonObject output(long id, String text) {
         JsonObject message = about(id, "output");
         message.addProperty("text", text);
+        return message;
+    }
+
+    /** The keys must be one batch from {@link ShardKeys}. */
+    static JsonObject shards(long id, List<String> keys) {
+        JsonArray array = new JsonArray();
+        keys.forEach(array::add);
+        JsonObject message = about(id, "shards");
+        message.add("keys", array);
         return message;
     }
 

@@ -7,6 +7,7 @@ import java.time.Duration;
 import java.time.Instant;
 import java.time.LocalDate;
 import java.time.ZoneOffset;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Base64;
 import java.util.List;
@@ -64,6 +65,11 @@ public final class TestCall {
 
     public TestCall shardParam(String shardParam) {
         return with("shard_param", shardParam);
+    }
+
+    /** Makes this attempt the listing of its run: shard 0 of 0, with no shard parameter. */
+    public TestCall listing() {
+        return with("is_listing", true).shard(0, 0).shardParam("");
     }
 
     public TestCall param(String param) {
@@ -205,6 +211,15 @@ public final class TestCall {
                 .filter(output -> output.get("id").getAsLong() == RUN_ID)
                 .map(output -> Messages.text(output, "text"))
                 .reduce((earlier, later) -> later);
+    }
+
+    /** Every key that the handler gave to {@code addShards}, in order, with repeated and empty ones. */
+    public List<String> shardKeys() {
+        List<String> keys = new ArrayList<>();
+        for (JsonObject shards : recording.all("shards", message -> message)) {
+            shards.getAsJsonArray("keys").forEach(key -> keys.add(key.getAsString()));
+        }
+        return keys;
     }
 
     /** The message of each report of progress, or null where it had none. */
