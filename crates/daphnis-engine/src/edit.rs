@@ -288,6 +288,7 @@ impl Edit {
         }
         let upstream =
             trigger.inputs.get(&run.at).and_then(|inputs| inputs.upstream.as_ref()).map(run_ids).unwrap_or_default();
+        let pairings = if self.job.spec.is_fan_in() { trigger.pairings() } else { Default::default() };
         control.triggers.push(trigger);
         if encode(control).len() > CONTROL_BYTES {
             control.triggers.pop();
@@ -298,7 +299,8 @@ impl Edit {
             control.upstream.clear();
         }
         let facts = self.job.origin(run, Source::Trigger(order)).facts(run);
-        self.note(What::Accepted { run: facts, only, param: request.param, cause: None, state: None, upstream });
+        let param = request.param;
+        self.note(What::Accepted { run: facts, only, param, cause: None, state: None, upstream, pairings });
         Ok(run)
     }
 

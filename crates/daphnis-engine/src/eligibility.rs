@@ -84,16 +84,12 @@ impl Fleet {
     }
 
     /// Returns, in order, the executors that may be given a shard of the job which waits for a slot.
-    pub fn move_targets(&self, job: &Job) -> Vec<&MemberId> {
+    pub fn move_targets<'a>(&'a self, job: &'a Job) -> Vec<&'a MemberId> {
         if !self.can_move_shards() || job.spec.shard_count().is_none() {
             return Vec::new();
         }
         let (rule, revision) = (&job.spec.placement, job.control.current.revision);
-        let able = self.in_service().filter(|(id, member)| {
-            allows(rule, id, member)
-                && member.unhealthy.is_none()
-                && member.start_failure(&job.name, revision).is_none()
-        });
+        let able = self.eligible(rule).filter(|(_, member)| member.start_failure(&job.name, revision).is_none());
         self.preferred(rule, &able.map(|(id, _)| id).collect::<Vec<_>>())
     }
 

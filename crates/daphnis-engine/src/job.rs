@@ -39,6 +39,11 @@ impl Job {
         JobSpec { enabled: Some(self.control.current.enabled), ..self.spec.as_written() }
     }
 
+    /// Returns whether the job is part of a chain.
+    pub fn is_linked(&self) -> bool {
+        self.spec.after.is_some() || self.control.has_dependants
+    }
+
     pub fn definition(&self, revision: u32) -> Option<&Arc<JobSpec>> {
         if revision == self.control.current.revision { Some(&self.spec) } else { self.older.get(&revision) }
     }

@@ -138,6 +138,13 @@ pub enum Refusal {
         run: RunId,
         date: Date,
     },
+    /// Since an edit of a schedule, a run of `upstream` would go to a run of `job` that has had another.
+    PairedOtherwise {
+        job: Name,
+        date: Date,
+        upstream: Name,
+        upstream_date: Date,
+    },
     /// Another run of the same scheduled time has been ordered, and has not ended.
     BeingRepaired {
         run: RunId,

@@ -169,6 +169,9 @@ pub fn run_ids(runs: &UpstreamRuns) -> BTreeMap<Name, RunId> {
     runs.iter().map(|(job, result)| (job.clone(), result.run)).collect()
 }
 
+/// For some scheduled times of a fan-in job, this has the time of each upstream job that belongs to it.
+pub type Pairings = BTreeMap<WallTime, BTreeMap<Name, WallTime>>;
+
 /// What dependants are told of a run: that every shard has succeeded, or that one has not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {

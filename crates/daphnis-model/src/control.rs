@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob,
-    chain::{Cycle, Initiator, Inputs, Outputs, UpstreamRun},
+    chain::{Cycle, Initiator, Inputs, Outputs, Pairings, UpstreamRun, UpstreamRuns},
     is_default,
     name::{Name, Uid},
     run::{RunId, RunKind, Source},
@@ -187,6 +187,12 @@ impl Trigger {
     /// Returns whether this is a downstream run of another job's backfill.
     pub fn follows_backfill(&self) -> bool {
         self.initiator == Initiator::Backfill && self.run.kind == RunKind::Upstream
+    }
+
+    /// Returns the times of the upstream runs that each run is given, as far as they are known.
+    pub fn pairings(&self) -> Pairings {
+        let times = |runs: &UpstreamRuns| runs.iter().map(|(job, result)| (job.clone(), result.run.at)).collect();
+        self.inputs.iter().filter_map(|(at, inputs)| Some((*at, times(inputs.upstream.as_ref()?)))).collect()
     }
 
     pub fn participants(&self) -> u32 {

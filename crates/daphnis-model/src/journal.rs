@@ -9,6 +9,7 @@ use crate::{
     access::AuditEntry,
     alert::AlertEvent,
     cause::Cause,
+    chain::Pairings,
     explanation::AlertDetail,
     is_default,
     job::JobSpec,
@@ -97,6 +98,9 @@ pub enum What {
         /// The run has these upstream runs so far.
         #[serde(default, skip_serializing_if = "is_default")]
         upstream: BTreeMap<Name, RunId>,
+        /// History keeps these, so that an edit of a schedule does not change which past runs belong together.
+        #[serde(default, skip_serializing_if = "is_default")]
+        pairings: Pairings,
     },
     Shard(Box<Transition>),
     /// An alarm reports trouble that no outcome shows. `uid` distinguishes this alarm from all others.

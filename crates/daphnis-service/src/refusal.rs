@@ -133,6 +133,10 @@ impl From<Refusal> for Error {
                  --from {date} --to {date}`",
                 job.in_shell()
             )),
+            PairedOtherwise { job, date, upstream, upstream_date } => Self::conflict(format!(
+                "a schedule has been edited, so a run of `{upstream}` on {upstream_date} would now start `{job}` for \
+                 {date}, which belongs to another run of `{upstream}`; run {upstream_date} on its own, with --no-downstream"
+            )),
             BeingRepaired { run, by } => Self::conflict(format!(
                 "run {by} has been ordered for the same time as run {run}; wait until its order has ended, or force-stop it"
             )),

@@ -33,6 +33,11 @@ const STARTS_WITH_REVISION: &str =
     "UPDATE runs SET revision = ?4 WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND revision < ?4";
 const INPUTS: &str = "INSERT INTO inputs VALUES (?1, ?2, ?3, ?4, ?5)
     ON CONFLICT (namespace, run, uid) DO UPDATE SET ord = ?4, upstream = ?5 WHERE inputs.ord < ?4";
+const PAIRING: &str = "INSERT INTO pairings VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+    ON CONFLICT (namespace, uid, scheduled_at) DO UPDATE SET
+        ord = CASE WHEN ?4 < pairings.ord THEN ?4 ELSE pairings.ord END,
+        needs = CASE WHEN ?4 < pairings.ord THEN ?6 ELSE pairings.needs END,
+        at = CASE WHEN ?5 > pairings.at THEN ?5 ELSE pairings.at END";
 const OUTPUT: &str = "INSERT INTO outputs VALUES (?1, ?2, ?3, ?4, ?5, ?6)
     ON CONFLICT (namespace, run, uid, shard) DO UPDATE SET seq = ?5, output = ?6 WHERE outputs.seq < ?5";
 const SHARD: &str = "INSERT INTO shards VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
@@ -102,11 +107,14 @@ impl Rows<'_> {
                     .push((SWITCH, params![namespace, uid, at, if *enabled { "enabled" } else { "disabled" }]));
             }
             What::Deleted {} => self.statements.push((SWITCH, params![namespace, uid, at, "deleted"])),
-            What::Accepted { run, only, param, cause, state, upstream } => {
+            What::Accepted { run, only, param, cause, state, upstream, pairings } => {
                 self.run(ACCEPTED_RUN, run, param.as_deref());
                 let state = state.unwrap_or(if cause.is_some() { State::Missed } else { State::Queued });
                 if !upstream.is_empty() {
                     self.statements.push((INPUTS, params![namespace, uid, run.id, run.source, encode_text(upstream)]));
+                }
+                for (time, needs) in pairings {
+                    self.statements.push((PAIRING, params![namespace, uid, time, run.source, at, encode_text(needs)]));
                 }
                 if run.id.kind == RunKind::Upstream && run.source != run.id.first_source() && only.is_none() {
                     self.statements.push((STARTS_WITH_REVISION, params![namespace, uid, run.id, run.revision]));

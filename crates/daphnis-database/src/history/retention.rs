@@ -35,7 +35,8 @@ const RUN_DELETES: [&str; 7] = [
 const FORGOTTEN: &str = "INSERT INTO forgotten VALUES (?1, ?2, ?3, ?4) ON CONFLICT (namespace, job) DO UPDATE SET
     first_at = CASE WHEN ?3 < forgotten.first_at THEN ?3 ELSE forgotten.first_at END,
     last_at = CASE WHEN ?4 > forgotten.last_at THEN ?4 ELSE forgotten.last_at END";
-const AGED: [&str; 4] = [
+const AGED: [&str; 5] = [
+    "DELETE FROM pairings WHERE namespace = ?1 AND at < ?2",
     "DELETE FROM activity WHERE namespace = ?1 AND at < ?2",
     "DELETE FROM alerts WHERE namespace = ?1 AND first_at < ?2 AND resolved_at < ?2 AND is_live = 0",
     "DELETE FROM deliveries WHERE namespace = ?1 AND at < ?2 AND next_at IS NULL",

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use daphnis_engine::plan::backfill::Successes;
 use daphnis_model::{
+    chain::Pairings,
     name::{Name, Uid},
     run::RunId,
     time::{HOUR, Millis, SECOND, WallTime},
@@ -69,6 +70,19 @@ impl Database {
         // The id of each of these runs is the id of the fire with a suffix.
         let sql = "SELECT run AS value FROM runs WHERE namespace = ?1 AND run > ?2 AND run < ?3 AND uid = ?4";
         self.sql.values(sql, params![namespace, RunId::fire(at), RunId::fire(at + SECOND), uid]).await
+    }
+
+    /// Returns how the times of a fan-in job from `from` to `through` were paired when they first had a run.
+    pub async fn pairings(&self, namespace: &Name, uid: Uid, from: WallTime, through: WallTime) -> Result<Pairings> {
+        #[derive(Deserialize)]
+        struct Row {
+            scheduled_at: WallTime,
+            needs: String,
+        }
+        let sql = "SELECT scheduled_at, needs FROM pairings
+            WHERE namespace = ?1 AND uid = ?2 AND scheduled_at >= ?3 AND scheduled_at <= ?4";
+        let rows: Vec<Row> = self.sql.query(sql, params![namespace, uid, from, through]).await?;
+        rows.into_iter().map(|row| Ok((row.scheduled_at, serde_json::from_str(&row.needs)?))).collect()
     }
 
     /// Returns the runs from `from` to `through` that were last ordered at `since` or later.

@@ -181,7 +181,8 @@ fn note(edit: &mut Edit, cycle: &Cycle, state: State, reason: Reason) -> RunFact
     let ((id, shards), source) = (cycle.recorded.unwrap_or(new), Source::Trigger(control.last_order));
     let run = RunFacts { id, revision: control.current.revision, shards, source, participants: None };
     let (cause, state, upstream) = (Some(reason.into()), Some(state), run_ids(&cycle.results));
-    edit.note(What::Accepted { run, only: None, param: None, cause, state, upstream });
+    let pairings = (edit.job().spec.is_fan_in()).then(|| (cycle.at, cycle.needs.clone())).into_iter().collect();
+    edit.note(What::Accepted { run, only: None, param: None, cause, state, upstream, pairings });
     run
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use daphnis_model::{job::JobSpec, name::Name, time::Zone};
 
-use super::{Days, Timetable};
+use super::{Days, Timetable, past_pairings::PastPairings};
 
 #[derive(Default)]
 pub struct Graph {
@@ -15,6 +15,7 @@ pub struct Graph {
     dependants: BTreeMap<Name, BTreeSet<Name>>,
     /// These are the definitions that each job has had, as far as they differ in their times.
     pub(super) definitions: BTreeMap<Name, Vec<JobSpec>>,
+    pub(super) past_pairings: BTreeMap<Name, PastPairings>,
 }
 
 struct Node {

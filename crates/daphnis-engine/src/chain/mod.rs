@@ -9,6 +9,7 @@ pub mod matching;
 mod moves;
 pub mod pace;
 mod pairing;
+mod past_pairings;
 pub mod tally;
 mod timetable;
 

@@ -63,6 +63,11 @@ impl Graph {
 }
 
 impl Moves<'_> {
+    /// Returns whether an edit may have moved any of the job's times.
+    pub fn has_any(&self) -> bool {
+        !self.schedules.is_empty()
+    }
+
     /// Returns whether `at` was once one of the job's times, and no longer is.
     pub fn is_former(&self, at: WallTime) -> bool {
         self.schedules_of(at).next().is_some()
@@ -93,7 +98,7 @@ impl Moves<'_> {
     /// Returns a range that also has the former times of the given one.
     pub fn widen(&self, from: WallTime, through: WallTime) -> (WallTime, WallTime) {
         // One date lasts for about 50 hours, from the first zone to the last.
-        let margin = if self.schedules.is_empty() { 0 } else { 3 * DAY };
+        let margin = if self.has_any() { 3 * DAY } else { 0 };
         (from - margin, through + margin)
     }
 

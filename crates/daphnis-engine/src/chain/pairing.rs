@@ -1,4 +1,5 @@
-//! Says which upstream runs belong to which downstream run. It looks at the schedules alone.
+//! Says which upstream runs belong to which downstream run. It looks at the schedules alone, except for
+//! [past pairings](super::past_pairings).
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -53,7 +54,7 @@ pub(super) fn stands_in(run: RunId, initiator: Initiator) -> bool {
 
 impl Graph {
     pub fn is_fan_in(&self, job: &Name) -> bool {
-        self.spec(job).and_then(|spec| spec.after.as_ref()).is_some_and(|after| after.is_fan_in())
+        self.spec(job).is_some_and(|spec| spec.is_fan_in())
     }
 
     /// Returns whether all upstream jobs of `job` descend from one job, so that their times pair exactly.
@@ -110,18 +111,21 @@ impl Graph {
             own.anchor_fires(after).take_while(|fire| *fire <= through).take(CYCLES_PER_RUN).collect()
         };
         let targets = fires.into_iter().map(|fire| self.target(job, fire, days));
-        targets.filter(|target| own.is_in_calendars(target.at)).collect()
+        let targets = targets.filter(|target| own.is_in_calendars(target.at));
+        targets.chain(self.past_targets(job, upstream, time)).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Returns the cycle of a fan-in job for a fire of its anchor.
-    fn target(&self, job: &Name, fire: WallTime, days: Days) -> Target {
+    pub(super) fn target(&self, job: &Name, fire: WallTime, days: Days) -> Target {
         let own = self.timetable(job, days);
         let need = |upstream: &Name| {
             let table = self.timetable(upstream, days);
             let time = if own.has_anchor_of(table) { Some(table.time_of(fire)) } else { table.nearest(fire) };
             Some((upstream.clone(), time?))
         };
-        Target { at: own.time_of(fire), needs: self.upstream(job).iter().filter_map(need).collect() }
+        let at = own.time_of(fire);
+        let needs = self.past_pairing(job, at).cloned();
+        Target { at, needs: needs.unwrap_or_else(|| self.upstream(job).iter().filter_map(need).collect()) }
     }
 
     /// Returns what to look for in history, if `job` is to have succeeded for its time `at`.

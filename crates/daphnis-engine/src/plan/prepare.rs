@@ -122,7 +122,8 @@ fn targets(
             }
             // Without history, the leader can pair a former time only with itself.
             let present = if needs_history { moves.present(at) } else { at };
-            for mut target in graph.targets(name, other, RunId::new(kind, present, 0), order.initiator) {
+            let all = graph.targets(name, other, RunId::new(kind, present, 0), order.initiator);
+            for mut target in graph.without_taken(name, other, present, all)? {
                 match moved.get(&target.at).filter(|_| needs_history) {
                     Some(cycle) if own_moves.lost_date(cycle.at).is_none() => target.at = cycle.at,
                     Some(cycle) => _ = targets.new_times.insert(cycle.at, target.at),
@@ -161,7 +162,7 @@ impl Preparation {
 
     /// Storing this twice does no harm, and neither does storing it for an order that is then not placed.
     pub fn place(&self, edit: &mut Edit, found: &Found) -> Result<(), Refusal> {
-        let is_fan_in = edit.job().spec.after.as_ref().is_some_and(|after| after.is_fan_in());
+        let is_fan_in = edit.job().spec.is_fan_in();
         for cycle in &mut edit.control_mut().cycles {
             cycle.at = self.new_times.get(&cycle.at).copied().unwrap_or(cycle.at);
         }

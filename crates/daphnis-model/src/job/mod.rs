@@ -219,6 +219,10 @@ impl JobSpec {
         count
     }
 
+    pub fn is_fan_in(&self) -> bool {
+        self.after.as_ref().is_some_and(After::is_fan_in)
+    }
+
     pub fn is_in_calendar(&self, at: WallTime) -> bool {
         self.calendar_days.as_ref().is_none_or(|calendar| calendar.includes(self.zone().date(at)))
     }

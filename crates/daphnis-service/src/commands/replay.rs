@@ -50,7 +50,9 @@ impl NamespaceService {
         self.reconcile(name).await?;
         let job = self.job(name).await?;
         self.require_history().await?;
-        let (past, chain) = (self.stored_run(&job, request.run).await?.to_past(), self.chain_with_past(&job).await?);
+        let (past, mut chain) =
+            (self.stored_run(&job, request.run).await?.to_past(), self.chain_with_past(&job).await?);
+        self.add_pairings(&mut chain, &job, past.id.at, past.id.at).await?;
         let (at, same_time) = (past.id.at, self.same_time(&job, &chain.graph, past.id.at).await?);
         let revisions = self.database.revisions(self.name(), job.control.uid).await?;
         let then = revisions.iter().find(|revision| revision.number == past.revision).map(|revision| &revision.spec);
@@ -79,9 +81,8 @@ impl NamespaceService {
         self.reconcile(name).await?;
         let (job, now) = (self.job(name).await?, self.now().await?);
         // A backfill that repeats the fires of a single job works while the database is down.
-        let needs_history =
-            !(request.also_succeeded || request.force) || job.control.has_dependants || job.spec.after.is_some();
-        let chain = if needs_history {
+        let needs_history = !(request.also_succeeded || request.force) || job.is_linked();
+        let mut chain = if needs_history {
             self.require_history().await?;
             self.chain_with_past(&job).await?
         } else {
@@ -89,6 +90,7 @@ impl NamespaceService {
         };
         let timezone = chain.graph.zone(name);
         let range = Range::of(request, &timezone, now)?;
+        self.add_pairings(&mut chain, &job, range.from, range.through).await?;
         let fires = backfill::check(&job, &chain.graph, range, &self.store.snapshot(&job).await?, now)?;
         let plan = self.plan_backfill(&job, &chain.graph, range, &fires.times, request.force).await?;
         let reach = match range.also_succeeded {

@@ -33,16 +33,20 @@ impl NamespaceService {
             // The trigger of the first request may have been pruned, so the shards come from this request.
             return Ok(Accepted { shards: trigger::named_shards(request), ..self.accepted(&job, run, None).await });
         }
-        let is_repair = request.at.is_some() && (job.control.has_dependants || job.spec.after.is_some());
-        let chain = if is_repair { self.chain_with_past(&job).await? } else { self.chain(&job).await? };
+        let is_repair = request.at.is_some() && job.is_linked();
+        let mut chain = if is_repair { self.chain_with_past(&job).await? } else { self.chain(&job).await? };
+        let at = match &request.at {
+            Some(text) => trigger::scheduled_time(&chain.graph, name, text, request.force, now)?,
+            None => now.floor(SECOND),
+        };
+        if is_repair {
+            self.require_history().await?;
+            self.add_pairings(&mut chain, &job, at, at).await?;
+        }
         let (mut supplier, is_partial) = (Supplier::new(self, &chain), trigger::is_partial(&job, request));
-        let (mut at, mut has_history) = (now.floor(SECOND), true);
+        let mut has_history = true;
         let mut reach = if is_partial || request.no_downstream { Reach::NoDownstream } else { Reach::Plain };
-        if let Some(text) = &request.at {
-            at = trigger::scheduled_time(&chain.graph, name, text, request.force, now)?;
-            if is_repair {
-                self.require_history().await?;
-            }
+        if request.at.is_some() {
             if job.control.has_dependants && !request.no_downstream {
                 let same_time = self.same_time(&job, &chain.graph, at).await?;
                 let (dated_reach, done) = trigger::reach_at(&job, request, &same_time);

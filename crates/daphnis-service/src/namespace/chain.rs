@@ -7,7 +7,7 @@ use std::{
 
 use daphnis_engine::{
     Job,
-    chain::{Graph, Need},
+    chain::{Days, Graph, Need},
     plan::{
         backfill::{Successes, at_present_times, whole_successes},
         past::SameTime,
@@ -28,10 +28,6 @@ pub struct Chain {
     jobs: Arc<Jobs>,
 }
 
-fn is_linked(job: &Job) -> bool {
-    job.spec.after.is_some() || job.control.has_dependants
-}
-
 /// Returns the zone in which the job's dates and times are shown. It may come from an upstream job.
 pub fn zone_of(job: &Job, jobs: &Jobs) -> Zone {
     daphnis_engine::chain::zone_of(&job.spec, |name| jobs.get(name).map(|job| &*job.spec))
@@ -40,7 +36,7 @@ pub fn zone_of(job: &Job, jobs: &Jobs) -> Zone {
 impl Chain {
     /// `own` are included whether they are linked or not.
     pub fn new<'a>(jobs: &Arc<Jobs>, own: impl IntoIterator<Item = &'a Job>) -> Self {
-        let mut graph: Graph = jobs.values().map(|job| &**job).filter(|job| is_linked(job)).collect();
+        let mut graph: Graph = jobs.values().map(|job| &**job).filter(|job| job.is_linked()).collect();
         own.into_iter().for_each(|job| graph.set(&job.name, Some(&job.spec)));
         Self { graph, jobs: jobs.clone() }
     }
@@ -52,7 +48,7 @@ impl Chain {
 
 impl NamespaceService {
     pub async fn chain(&self, job: &Job) -> Result<Chain> {
-        Ok(Chain::new(&if is_linked(job) { self.recent_jobs().await? } else { Arc::default() }, [job]))
+        Ok(Chain::new(&if job.is_linked() { self.recent_jobs().await? } else { Arc::default() }, [job]))
     }
 
     /// Returns the chain with the earlier definitions of its jobs, which are needed to find their past runs.
@@ -78,6 +74,22 @@ impl NamespaceService {
             chain.graph.set_definitions(&name, earlier.chain([JobSpec::clone(spec)]));
             unvisited.extend(chain.graph.upstream_ever(&name).cloned());
         }
+        Ok(())
+    }
+
+    /// Adds how `job` and the jobs below it were paired around these times, if a schedule has been edited.
+    pub async fn add_pairings(&self, chain: &mut Chain, job: &Job, from: WallTime, through: WallTime) -> Result<()> {
+        let (graph, mut recorded) = (&chain.graph, Vec::new());
+        let below = graph.descendants(&job.name).into_iter().filter_map(|name| chain.job(name));
+        for Job { name, control, .. } in below.chain([job]).filter(|job| job.spec.is_fan_in()) {
+            let (moves, table) = (graph.moves(name), graph.timetable(name, Days::OfCalendars));
+            if moves.has_any() {
+                let (from, through) =
+                    moves.widen(table.previous(from).unwrap_or(from), table.next(through).unwrap_or(through));
+                recorded.push((name.clone(), self.database.pairings(self.name(), control.uid, from, through).await?));
+            }
+        }
+        recorded.into_iter().for_each(|(name, pairings)| chain.graph.set_pairings(&name, pairings));
         Ok(())
     }
 

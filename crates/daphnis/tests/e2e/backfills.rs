@@ -166,6 +166,46 @@ async fn after_the_schedules_are_moved_each_date_still_runs_once_on_its_own_outp
 }
 
 #[tokio::test]
+async fn an_edit_that_pairs_other_fires_leaves_past_dates_paired_as_they_were() {
+    for (old, new) in [("0 1", "0 23"), ("30 23", "30 0")] {
+        let lab = Lab::new(&["a"], &[]).await;
+        let define = async |orders: &str| {
+            let check = |day| format!("[ -e mended -o $DAPHNIS_JOB$DAPHNIS_SCHEDULED_DATE != {day} ]");
+            let root = check("orders2025-01-11") + " && echo $DAPHNIS_JOB$DAPHNIS_SCHEDULED_DATE > $DAPHNIS_OUTPUT";
+            let note = check("report2025-01-12")
+                + r#" && echo $DAPHNIS_SCHEDULED_DATE $(grep -o "[a-z]*2025-01-1." $DAPHNIS_UPSTREAM) >> reports"#;
+            lab.define(&format!(
+                "
+  orders: {{schedule: '{orders} * * *', command: '{root}'}}
+  rates: {{schedule: '{old} * * *', command: '{root}'}}
+  report: {{after: [orders, rates], command: '{note}'}}"
+            ))
+            .await;
+        };
+        define(old).await;
+        let range = "--from 2025-01-10 --to 2025-01-13";
+        lab.cli(&format!("backfill rates {range}")).await;
+        lab.runs_in("report", Queued, 4).await;
+        lab.refused(&format!("backfill orders {range} --wait")).await;
+        lab.runs_in("report", Failed, 1).await;
+        lab.runs_in("report", Succeeded, 2).await;
+        define(new).await;
+        lab.release("mended");
+
+        lab.cli(&format!("backfill orders {range}")).await;
+        lab.runs_in("report", Succeeded, 3).await;
+        lab.cli(&format!("backfill report {range} --wait")).await;
+        lab.cli("trigger report --at 2025-01-10 --wait").await;
+        let report = |day| format!("2025-01-{day} orders2025-01-{day} rates2025-01-{day}");
+        assert_eq!(lab.lines("reports")[2..], [11, 12, 10].map(report), "from {old} to {new}");
+        if new == "0 23" {
+            let refusal = lab.refused("backfill orders --from 2025-01-09 --to 2025-01-10").await;
+            assert_has(&refusal, "run 2025-01-09 on its own, with --no-downstream");
+        }
+    }
+}
+
+#[tokio::test]
 async fn after_the_zone_is_edited_past_runs_keep_their_dates() {
     let lab = Lab::new(&["a"], &[]).await;
     let define = async |zone: &str| {

@@ -18,3 +18,15 @@ CREATE TABLE inputs (
     upstream TEXT NOT NULL,
     PRIMARY KEY (namespace, run, uid)
 );
+
+-- The upstream times that a scheduled time of a fan-in job was paired with, as JSON. The lowest `ord` stands.
+CREATE TABLE pairings (
+    namespace TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    scheduled_at BIGINT NOT NULL,
+    ord BIGINT NOT NULL,
+    at BIGINT NOT NULL, -- when a run of that time was last ordered or recorded
+    needs TEXT NOT NULL,
+    PRIMARY KEY (namespace, uid, scheduled_at)
+);
+CREATE INDEX pairings_by_time ON pairings (namespace, at);
