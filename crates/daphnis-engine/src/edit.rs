@@ -288,7 +288,7 @@ impl Edit {
         }
         let upstream =
             trigger.inputs.get(&run.at).and_then(|inputs| inputs.upstream.as_ref()).map(run_ids).unwrap_or_default();
-        let pairings = if self.job.spec.is_fan_in() { trigger.pairings() } else { Default::default() };
+        let pairings = trigger.pairings(self.job.spec.zone());
         control.triggers.push(trigger);
         if encode(control).len() > CONTROL_BYTES {
             control.triggers.pop();

@@ -138,6 +138,12 @@ pub enum Refusal {
         run: RunId,
         date: Date,
     },
+    /// Since an edit of a schedule or a zone, the work of the date `then` would run under the date `now`.
+    Redated {
+        job: Name,
+        then: Date,
+        now: Date,
+    },
     /// Since an edit of a schedule, a run of `upstream` would go to a run of `job` that has had another.
     PairedOtherwise {
         job: Name,

@@ -12,7 +12,7 @@ use crate::{
     limits::UPSTREAM_BYTES,
     name::{Name, Uid},
     run::{RunId, Source, State},
-    time::WallTime,
+    time::{Date, WallTime},
 };
 
 /// What set a run off, at the top of its chain. A downstream run has the last of these that any of its upstream runs has.
@@ -169,8 +169,15 @@ pub fn run_ids(runs: &UpstreamRuns) -> BTreeMap<Name, RunId> {
     runs.iter().map(|(job, result)| (job.clone(), result.run)).collect()
 }
 
-/// For some scheduled times of a fan-in job, this has the time of each upstream job that belongs to it.
-pub type Pairings = BTreeMap<WallTime, BTreeMap<Name, WallTime>>;
+/// What one scheduled time of a job with `after` meant when it got a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pairing {
+    pub date: Date,
+    /// This has the time of each upstream job that belongs to it.
+    pub needs: BTreeMap<Name, WallTime>,
+}
+
+pub type Pairings = BTreeMap<WallTime, Pairing>;
 
 /// What dependants are told of a run: that every shard has succeeded, or that one has not.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -195,6 +202,9 @@ pub struct Unsent {
 pub struct Cycle {
     pub at: WallTime,
     pub state: CycleState,
+    /// This is the date of `at` in the job's zone, as it was when the cycle was first recorded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub date: Option<Date>,
     /// This is the run under which history knows the cycle, and how many shards it was recorded with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub recorded: Option<(RunId, u32)>,

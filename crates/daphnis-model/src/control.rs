@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob,
-    chain::{Cycle, Initiator, Inputs, Outputs, Pairings, UpstreamRun, UpstreamRuns},
+    chain::{Cycle, Initiator, Inputs, Outputs, Pairing, Pairings, UpstreamRun, UpstreamRuns},
     is_default,
     name::{Name, Uid},
     run::{RunId, RunKind, Source},
@@ -190,9 +190,15 @@ impl Trigger {
     }
 
     /// Returns the times of the upstream runs that each run is given, as far as they are known.
-    pub fn pairings(&self) -> Pairings {
+    pub fn pairings(&self, own_zone: &Zone) -> Pairings {
+        let zone = self.zone.as_ref().unwrap_or(own_zone);
         let times = |runs: &UpstreamRuns| runs.iter().map(|(job, result)| (job.clone(), result.run.at)).collect();
-        self.inputs.iter().filter_map(|(at, inputs)| Some((*at, times(inputs.upstream.as_ref()?)))).collect()
+        self.inputs
+            .iter()
+            .filter_map(|(at, inputs)| {
+                Some((*at, Pairing { date: zone.date(*at), needs: times(inputs.upstream.as_ref()?) }))
+            })
+            .collect()
     }
 
     pub fn participants(&self) -> u32 {

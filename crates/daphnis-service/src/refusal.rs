@@ -133,6 +133,10 @@ impl From<Refusal> for Error {
                  --from {date} --to {date}`",
                 job.in_shell()
             )),
+            Redated { job, then, now } => Self::conflict(format!(
+                "a schedule or a zone has been edited, so `{job}` would now do the work of {then} under the date {now}; \
+                 leave that date out, run the jobs above with --no-downstream, or run `{job}` itself with --force"
+            )),
             PairedOtherwise { job, date, upstream, upstream_date } => Self::conflict(format!(
                 "a schedule has been edited, so a run of `{upstream}` on {upstream_date} would now start `{job}` for \
                  {date}, which belongs to another run of `{upstream}`; run {upstream_date} on its own, with --no-downstream"

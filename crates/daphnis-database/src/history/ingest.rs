@@ -36,7 +36,7 @@ const INPUTS: &str = "INSERT INTO inputs VALUES (?1, ?2, ?3, ?4, ?5)
 const PAIRING: &str = "INSERT INTO pairings VALUES (?1, ?2, ?3, ?4, ?5, ?6)
     ON CONFLICT (namespace, uid, scheduled_at) DO UPDATE SET
         ord = CASE WHEN ?4 < pairings.ord THEN ?4 ELSE pairings.ord END,
-        needs = CASE WHEN ?4 < pairings.ord THEN ?6 ELSE pairings.needs END,
+        pairing = CASE WHEN ?4 < pairings.ord THEN ?6 ELSE pairings.pairing END,
         at = CASE WHEN ?5 > pairings.at THEN ?5 ELSE pairings.at END";
 const OUTPUT: &str = "INSERT INTO outputs VALUES (?1, ?2, ?3, ?4, ?5, ?6)
     ON CONFLICT (namespace, run, uid, shard) DO UPDATE SET seq = ?5, output = ?6 WHERE outputs.seq < ?5";
@@ -113,8 +113,9 @@ impl Rows<'_> {
                 if !upstream.is_empty() {
                     self.statements.push((INPUTS, params![namespace, uid, run.id, run.source, encode_text(upstream)]));
                 }
-                for (time, needs) in pairings {
-                    self.statements.push((PAIRING, params![namespace, uid, time, run.source, at, encode_text(needs)]));
+                for (time, pairing) in pairings {
+                    self.statements
+                        .push((PAIRING, params![namespace, uid, time, run.source, at, encode_text(pairing)]));
                 }
                 if run.id.kind == RunKind::Upstream && run.source != run.id.first_source() && only.is_none() {
                     self.statements.push((STARTS_WITH_REVISION, params![namespace, uid, run.id, run.revision]));

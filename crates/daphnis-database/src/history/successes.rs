@@ -72,17 +72,17 @@ impl Database {
         self.sql.values(sql, params![namespace, RunId::fire(at), RunId::fire(at + SECOND), uid]).await
     }
 
-    /// Returns how the times of a fan-in job from `from` to `through` were paired when they first had a run.
+    /// Returns how the times of a job with `after` from `from` to `through` were paired when they first had a run.
     pub async fn pairings(&self, namespace: &Name, uid: Uid, from: WallTime, through: WallTime) -> Result<Pairings> {
         #[derive(Deserialize)]
         struct Row {
             scheduled_at: WallTime,
-            needs: String,
+            pairing: String,
         }
-        let sql = "SELECT scheduled_at, needs FROM pairings
+        let sql = "SELECT scheduled_at, pairing FROM pairings
             WHERE namespace = ?1 AND uid = ?2 AND scheduled_at >= ?3 AND scheduled_at <= ?4";
         let rows: Vec<Row> = self.sql.query(sql, params![namespace, uid, from, through]).await?;
-        rows.into_iter().map(|row| Ok((row.scheduled_at, serde_json::from_str(&row.needs)?))).collect()
+        rows.into_iter().map(|row| Ok((row.scheduled_at, serde_json::from_str(&row.pairing)?))).collect()
     }
 
     /// Returns the runs from `from` to `through` that were last ordered at `since` or later.

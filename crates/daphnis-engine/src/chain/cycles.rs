@@ -2,7 +2,7 @@
 
 use daphnis_model::{
     cause::Reason,
-    chain::{Awaited, Cycle, CycleState, Initiator, Inputs, Receipt, ReceiptData, UpstreamRun, run_ids},
+    chain::{Awaited, Cycle, CycleState, Initiator, Inputs, Pairing, Receipt, ReceiptData, UpstreamRun, run_ids},
     control::Control,
     encode,
     journal::{RunFacts, What},
@@ -32,6 +32,7 @@ pub(crate) fn new(Target { at, needs }: Target, state: CycleState) -> Cycle {
     Cycle {
         at,
         state,
+        date: None,
         recorded: None,
         needs,
         results: Default::default(),
@@ -85,6 +86,7 @@ pub fn waiting(job: &Job) -> Vec<(RunId, &Cycle)> {
 /// Starts the cycle if it is open and has all its results. Otherwise it records what the cycle now waits for.
 pub(super) fn advance(edit: &mut Edit, graph: &Graph, mut cycle: Cycle) {
     let lacking = lacking(edit.job(), &cycle);
+    cycle.date.get_or_insert(graph.zone(&edit.job().name).date(cycle.at));
     match cycle.state {
         CycleState::Waiting | CycleState::Dormant if lacking.is_empty() => return start(edit, graph, cycle),
         CycleState::Waiting => {
@@ -181,7 +183,8 @@ fn note(edit: &mut Edit, cycle: &Cycle, state: State, reason: Reason) -> RunFact
     let ((id, shards), source) = (cycle.recorded.unwrap_or(new), Source::Trigger(control.last_order));
     let run = RunFacts { id, revision: control.current.revision, shards, source, participants: None };
     let (cause, state, upstream) = (Some(reason.into()), Some(state), run_ids(&cycle.results));
-    let pairings = (edit.job().spec.is_fan_in()).then(|| (cycle.at, cycle.needs.clone())).into_iter().collect();
+    let pairings =
+        cycle.date.map(|date| (cycle.at, Pairing { date, needs: cycle.needs.clone() })).into_iter().collect();
     edit.note(What::Accepted { run, only: None, param: None, cause, state, upstream, pairings });
     run
 }

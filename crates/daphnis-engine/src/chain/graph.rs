@@ -38,7 +38,7 @@ fn upstream_of(spec: &JobSpec) -> &[Name] {
 }
 
 /// A job with a schedule keeps to UTC, because the zone would change when it fires.
-fn inherits_zone(spec: &JobSpec) -> bool {
+pub(super) fn inherits_zone(spec: &JobSpec) -> bool {
     spec.timezone.is_none() && spec.schedule.is_none()
 }
 

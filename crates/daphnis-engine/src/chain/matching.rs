@@ -192,6 +192,7 @@ impl Matcher<'_> {
                 continue;
             }
             cycle.failed.insert(upstream.clone(), state);
+            cycle.date.get_or_insert(self.graph.zone(&self.job).date(cycle.at));
             cycle.initiator = cycle.initiator.max(outcome.initiator);
             let at = cycle.needs.get(upstream).copied().unwrap_or(run.at);
             let own_state = if state == State::Skipped { State::Skipped } else { State::Missed };

@@ -9,7 +9,7 @@ use daphnis_model::{
     time::{DAY, Date, WallTime, Zone},
 };
 
-use super::{Days, Graph, Timetable};
+use super::{Days, Graph, Timetable, graph::inherits_zone};
 
 /// Pairs a job's former times with its present ones. Two times are a pair if they have the same date, and each is the
 /// nearest to the other in its schedule.
@@ -43,16 +43,31 @@ impl Graph {
         self.definitions.get(name).into_iter().flatten().flat_map(|spec| &spec.after).flat_map(|after| &after.jobs)
     }
 
+    /// Returns the zones that the job has had, as its own or from its first upstream job.
+    fn zones_ever(&self, job: &Name) -> Vec<&Zone> {
+        let (mut unvisited, mut seen, mut zones) = (vec![job], BTreeSet::new(), Vec::new());
+        while let Some(name) = unvisited.pop() {
+            for spec in self.definitions.get(name).filter(|_| seen.insert(name)).into_iter().flatten() {
+                match spec.after.as_ref().and_then(|after| after.jobs.first()).filter(|_| inherits_zone(spec)) {
+                    Some(upstream) => unvisited.push(upstream),
+                    None => zones.push(spec.zone()),
+                }
+            }
+        }
+        zones
+    }
+
     pub fn moves<'a>(&'a self, job: &Name) -> Moves<'a> {
         let (mut unvisited, mut seen, mut schedules, mut was_edited) = (vec![job], BTreeSet::new(), Vec::new(), false);
-        let zone = self.zone(job);
+        let (zone, own_zones) = (self.zone(job), self.zones_ever(job));
         while let Some(name) = unvisited.pop() {
             if let Some(definitions) = self.definitions.get(name).filter(|_| seen.insert(name)) {
                 was_edited |= definitions.len() > 1;
-                // A job that shares its zone with this one is taken to have done so before too.
-                let shares_zone = self.zone(name) == zone;
+                // A schedule whose zone this job has, or has had, is taken to have given the job its dates.
+                let shares_zone = |spec: &JobSpec| self.zone(name) == zone || own_zones.contains(&spec.zone());
                 let scheduled = definitions.iter().rev().filter(|spec| spec.schedule.is_some());
-                schedules.extend(scheduled.map(|spec| (spec, if shares_zone { spec.zone() } else { &zone }.clone())));
+                schedules
+                    .extend(scheduled.map(|spec| (spec, if shares_zone(spec) { spec.zone() } else { &zone }.clone())));
                 unvisited.extend(self.upstream_ever(name));
             }
         }

@@ -142,6 +142,9 @@ impl Graph {
     /// Returns the upstream successes for a run of `job` that a person orders as of `at`.
     pub fn needs(&self, job: &Name, at: WallTime) -> Vec<Need> {
         let at = self.moves(job).present(at);
+        if let Some(needs) = self.past_pairing(job, at) {
+            return self.upstream(job).iter().map(|name| self.need(name, needs.get(name).copied())).collect();
+        }
         let (days, own) = (self.days_of(job, at), self.timetable(job, Days::OfCalendars));
         // Off the schedule, the run takes the successes of its own time, or else the newest since the latest cycle.
         let latest = if days.is_some() { Some(at) } else { own.previous(at) };

@@ -115,6 +115,9 @@ fn targets(
         let kind = if *other == order.job.name { order.kind } else { RunKind::Upstream };
         let moves = graph.moves(other);
         for &at in times {
+            if !needs_history {
+                graph.check_date(name, at)?;
+            }
             // Pairing is costly, and a backfill may have very many times.
             if !needs_history && !known.contains(&at) && job.spec.calendar.is_none() {
                 targets.untouched.insert(at);

@@ -1,6 +1,6 @@
 //! `rerun` and `backfill` run past work again. This module reads history, and the engine decides what to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_engine::{
     Job, Refusal,
@@ -60,6 +60,7 @@ impl NamespaceService {
         if let Some(date) = chain.graph.moves(name).lost_date(at) {
             return Err(Refusal::DateChanged { job: name.clone(), run: past.id, date }.into());
         }
+        chain.graph.check_date(name, at)?;
         let (mut supplier, mut reach) = (Supplier::new(self, &chain), Reach::NoDownstream);
         if plan.completes && !request.no_downstream {
             supplier.carry(&job, at, plan.left_out(&past, &same_time)).await?;
@@ -98,7 +99,9 @@ impl NamespaceService {
             true => Reach::Repeat,
             false => Reach::Repair,
         };
-        let times = plan.stretches.iter().flat_map(|stretch| stretch.times.iter().copied()).collect();
+        let times: BTreeSet<WallTime> =
+            plan.stretches.iter().flat_map(|stretch| stretch.times.iter().copied()).collect();
+        times.iter().filter(|_| !request.force).try_for_each(|at| chain.graph.check_date(name, *at))?;
         let (kind, initiator) = (RunKind::Backfill, Initiator::Backfill);
         let order = Order { job: &job, kind, initiator, times, reach, upstream: BTreeMap::new() };
         let (id, downstream) = if request.dry_run || plan.stretches.is_empty() {

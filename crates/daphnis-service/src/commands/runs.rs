@@ -42,6 +42,7 @@ impl NamespaceService {
         if is_repair {
             self.require_history().await?;
             self.add_pairings(&mut chain, &job, at, at).await?;
+            chain.graph.check_date(name, at).or_else(|refusal| request.force.then_some(()).ok_or(refusal))?;
         }
         let (mut supplier, is_partial) = (Supplier::new(self, &chain), trigger::is_partial(&job, request));
         let mut has_history = true;

@@ -81,7 +81,7 @@ impl NamespaceService {
     pub async fn add_pairings(&self, chain: &mut Chain, job: &Job, from: WallTime, through: WallTime) -> Result<()> {
         let (graph, mut recorded) = (&chain.graph, Vec::new());
         let below = graph.descendants(&job.name).into_iter().filter_map(|name| chain.job(name));
-        for Job { name, control, .. } in below.chain([job]).filter(|job| job.spec.is_fan_in()) {
+        for Job { name, control, .. } in below.chain([job]).filter(|job| job.spec.after.is_some()) {
             let (moves, table) = (graph.moves(name), graph.timetable(name, Days::OfCalendars));
             if moves.has_any() {
                 let (from, through) =

@@ -206,6 +206,48 @@ async fn an_edit_that_pairs_other_fires_leaves_past_dates_paired_as_they_were() 
 }
 
 #[tokio::test]
+async fn no_edit_gives_a_repair_another_date() {
+    let (daily, weekly) = ("schedule: '0 1 * * *'", "schedule: '0 1 * * 1'");
+    for (old, new, own_zone, is_refused) in [
+        (daily, "schedule: '0 1 * * *', timezone: America/Los_Angeles", "", false),
+        (weekly, "schedule: '0 23 * * 1'", "", false),
+        (daily, daily, ", timezone: America/Los_Angeles", true),
+    ] {
+        let lab = Lab::new(&["a"], &[]).await;
+        let define = async |orders: &str, zone: &str| {
+            let root = "[ -e mended -o $DAPHNIS_JOB$DAPHNIS_SCHEDULED_DATE != orders2025-01-13 ] && \
+                echo $DAPHNIS_JOB$DAPHNIS_SCHEDULED_DATE > $DAPHNIS_OUTPUT";
+            let note = r#"echo $DAPHNIS_SCHEDULED_DATE $(grep -o "[a-z]*2025-01-1." $DAPHNIS_UPSTREAM) >> reports"#;
+            lab.define(&format!(
+                "
+  orders: {{{orders}, command: '{root}'}}
+  rates: {{{daily}, command: '{root}'}}
+  report: {{after: [orders, rates], command: '{note}'{zone}}}"
+            ))
+            .await;
+        };
+        define(old, "").await;
+        lab.cli("backfill rates --from 2025-01-13 --to 2025-01-14 --no-downstream --wait").await;
+        let repair = "backfill orders --from 2025-01-13 --to 2025-01-13";
+        lab.cli(repair).await;
+        lab.runs_in("report", Missed, 1).await;
+        lab.runs_in("orders", Failed, 1).await;
+        define(new, own_zone).await;
+        lab.release("mended");
+        if is_refused {
+            assert_has(&lab.refused(repair).await, "would now do the work of 2025-01-13 under the date 2025-01-12");
+            continue;
+        }
+        lab.cli(repair).await;
+        lab.runs_in("report", Succeeded, 1).await;
+        assert_eq!(lab.lines("reports"), ["2025-01-13 orders2025-01-13 rates2025-01-13"], "{new}");
+        if old == weekly {
+            assert_has(&lab.refused("backfill report --from 2025-01-13 --to 2025-01-14").await, "work of 2025-01-13");
+        }
+    }
+}
+
+#[tokio::test]
 async fn after_the_zone_is_edited_past_runs_keep_their_dates() {
     let lab = Lab::new(&["a"], &[]).await;
     let define = async |zone: &str| {

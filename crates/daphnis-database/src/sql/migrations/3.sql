@@ -19,14 +19,14 @@ CREATE TABLE inputs (
     PRIMARY KEY (namespace, run, uid)
 );
 
--- The upstream times that a scheduled time of a fan-in job was paired with, as JSON. The lowest `ord` stands.
+-- The date and the upstream times that a scheduled time of a job with `after` had, as JSON. The lowest `ord` stands.
 CREATE TABLE pairings (
     namespace TEXT NOT NULL,
     uid TEXT NOT NULL,
     scheduled_at BIGINT NOT NULL,
     ord BIGINT NOT NULL,
     at BIGINT NOT NULL, -- when a run of that time was last ordered or recorded
-    needs TEXT NOT NULL,
+    pairing TEXT NOT NULL,
     PRIMARY KEY (namespace, uid, scheduled_at)
 );
 CREATE INDEX pairings_by_time ON pairings (namespace, at);
