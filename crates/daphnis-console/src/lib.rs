@@ -37,6 +37,7 @@ mod pages {
     pub mod jobs;
     pub mod log;
     pub mod overview;
+    pub mod pools;
     pub mod revisions;
     pub mod run;
     pub mod sign_in;

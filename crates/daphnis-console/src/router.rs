@@ -18,8 +18,8 @@ use crate::{
     components::layout,
     console::Console,
     pages::{
-        actions, admin, alerts, backfill, batch, calendars, editor, executors, job, jobs, log, overview, revisions,
-        run, sign_in, upload,
+        actions, admin, alerts, backfill, batch, calendars, editor, executors, job, jobs, log, overview, pools,
+        revisions, run, sign_in, upload,
     },
     request::{guard, live},
 };
@@ -59,6 +59,7 @@ fn pages() -> Router<Arc<Console>> {
         ("/disable", form(actions::switch)),
         ("/delete", form(actions::delete)),
         ("/runs", get(run::list)),
+        ("/shard", get(log::find)),
         ("/runs/{run}", get(run::page)),
         ("/runs/{run}/shards/{shard}", get(log::page)),
     ];
@@ -74,6 +75,8 @@ fn pages() -> Router<Arc<Console>> {
         ("/logs/{attempt}", get(log::download)),
         ("/calendars", get(calendars::page)),
         ("/calendars/{name}/delete", form(calendars::delete)),
+        ("/pools", get(pools::page)),
+        ("/pools/{name}/delete", form(pools::delete)),
         ("/executors", get(executors::page)),
         ("/executors/{name}", get(executors::one)),
         ("/executors/{name}/declare-dead", form(executors::declare_dead)),

@@ -8,6 +8,7 @@ use crate::{
     outages, random,
     rig::{Rig, mend},
     scenario::{LONG_OUTAGE, SHORT_OUTAGE, Scenario},
+    seats,
 };
 
 impl Scenario {
@@ -46,6 +47,7 @@ impl Scenario {
                 rig.fleet.set_links(victim, LinkState::Open);
                 Ok(())
             }
+            Self::SeatsAndServices => seats::lose_holder(rig).await,
             Self::LongPartition => outages::long_partition(rig, victim).await,
             Self::UnhealthyHost => outages::unhealthy_host(rig, victim).await,
             Self::AllProcessesKilled => {

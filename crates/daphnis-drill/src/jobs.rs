@@ -8,3 +8,5 @@ pub const LONG: &str = "long";
 /// Runs until this file is there, so that it can finish in the middle of a fault.
 pub const BATCH: &str = "batch";
 pub const BATCH_RELEASE: &str = "batch-may-end";
+/// The batch job has this many seats, in the scenario that gives it a pool.
+pub const SEATS: usize = 2;

@@ -8,6 +8,7 @@ mod random;
 mod report;
 mod rig;
 mod scenario;
+mod seats;
 
 use std::{path::PathBuf, time::Duration};
 

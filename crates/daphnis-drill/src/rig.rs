@@ -12,7 +12,7 @@ use daphnis_store::{ScratchRoot, Secret, ZooKeeperOptions};
 
 use crate::{
     Options,
-    jobs::{BATCH, BATCH_RELEASE, LONG, SHARDS, TICK},
+    jobs::{BATCH, BATCH_RELEASE, LONG, SEATS, SHARDS, TICK},
     judge::Finding,
     scenario::Scenario,
 };
@@ -105,15 +105,22 @@ impl<'a> Rig<'a> {
         let (tick, long) = self.finding.scenario.actions(&binary);
         self.tolerance = self.finding.scenario.tolerance(self.finding.session_timeout);
         let tolerance = self.tolerance.map(|tolerance| format!("outage_tolerance: {tolerance}, ")).unwrap_or_default();
+        let is_service = self.finding.scenario == Scenario::SeatsAndServices;
+        let pool = if is_service { "database" } else { "null" };
         let jobs = format!(
-            "jobs:
+            "pools: {{database: {SEATS}}}
+jobs:
   {TICK}: {{schedule: '@every 1s', shards: {SHARDS}, overlap: queue, catch_up: all, max_failovers: 1000, {tick}}}
-  {LONG}: {{shards: {SHARDS}, grace: 1s, max_failovers: 100000, {tolerance}{long}}}
-  {BATCH}: {{shards: {SHARDS}, command: [{binary}, witness, work, {BATCH_RELEASE}]}}"
+  {LONG}: {{service: {is_service}, shards: {SHARDS}, grace: 1s, max_failovers: 100000, {tolerance}{long}}}
+  {BATCH}: {{shards: {SHARDS}, pool: {pool}, command: [{binary}, witness, work, {BATCH_RELEASE}]}}"
         );
         self.fleet.apply(&jobs).await?;
         let applied = now();
-        self.start_long().await?;
+        if is_service {
+            self.await_long_alive_after(applied).await?
+        } else {
+            self.start_long().await?
+        }
         self.await_ticks_after(applied + SECOND).await?;
         Ok(applied)
     }

@@ -35,6 +35,8 @@ pub enum Scenario {
     ServerOutage,
     /// An executor crashes whose jobs are handlers, on threads of a resident worker
     Handlers,
+    /// A host dies that runs shards of a service and holds a seat of a pool. The seat moves with its shard
+    SeatsAndServices,
     /// ZooKeeper's leader is killed
     ZookeeperLeaderKill,
     /// ZooKeeper's leader hangs
@@ -104,6 +106,7 @@ impl Scenario {
             LongPartition,
             AllProcessesKilled,
             ForceStopDuringFailover,
+            SeatsAndServices,
             ZookeeperFollowerCut,
             Random,
         ];

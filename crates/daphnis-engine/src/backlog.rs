@@ -4,6 +4,7 @@
 //! it has not consumed, and the fires that it has not consumed.
 
 use daphnis_model::{
+    keys::Key,
     record::{Record, Waiting},
     run::RunId,
     schedule::search,
@@ -20,11 +21,6 @@ pub struct Backlog<'a> {
 }
 
 impl<'a> Backlog<'a> {
-    /// Returns the backlog of each shard. `records` starts at record index 0.
-    pub fn of_all(job: &'a Job, records: impl IntoIterator<Item = &'a Record>) -> impl Iterator<Item = Self> {
-        (0..).zip(records).map(move |(record_index, record)| Self { job, record_index, record })
-    }
-
     /// Returns every unfinished run, except the fires that the shard has not consumed, which have no end.
     pub fn runs(self) -> impl Iterator<Item = Waiting> {
         let work = self.record.work.iter().map(|work| Waiting::range(work.run, work.run.at, work.source));
@@ -32,7 +28,7 @@ impl<'a> Backlog<'a> {
     }
 
     /// Returns the runs that come after the one that the shard is working on.
-    fn queued(self) -> impl Iterator<Item = Waiting> {
+    pub(crate) fn queued(self) -> impl Iterator<Item = Waiting> {
         let triggers = self.job.control.triggers.iter().filter(move |trigger| {
             trigger.order > self.record.last_trigger && trigger.shard(self.record_index).is_some()
         });
@@ -57,7 +53,11 @@ impl<'a> Backlog<'a> {
 
     /// Returns the number that the shard has in these runs.
     pub fn shard_in(self, runs: &Waiting) -> u32 {
-        self.job.origin(runs.first, runs.source).shard(self.record_index)
+        self.key().map_or_else(|| self.job.origin(runs.first, runs.source).shard(self.record_index), |key| key.shard)
+    }
+
+    pub fn key(self) -> Option<&'a Key> {
+        self.record.work.as_ref()?.key.as_ref()
     }
 }
 

@@ -7,7 +7,9 @@ use daphnis_model::{
     control::{Control, Roster, Trigger},
     job::JobSpec,
     journal::{Event, RunFacts, Subject, What},
+    keys::KeyCount,
     name::Name,
+    record::Work,
     run::{RunId, RunKind, Source},
     schedule::TimeList,
     time::{Millis, WallTime},
@@ -48,6 +50,11 @@ impl Job {
         if revision == self.control.current.revision { Some(&self.spec) } else { self.older.get(&revision) }
     }
 
+    /// Returns the current definition, and the earlier ones that some shard may still need.
+    pub fn definitions(&self) -> impl Iterator<Item = &JobSpec> {
+        self.older.values().chain([&self.spec]).map(|spec| &**spec)
+    }
+
     /// Returns the definition of `revision`, which has to be a revision that the control node names.
     pub fn revision(&self, revision: u32) -> &Arc<JobSpec> {
         self.older.get(&revision).unwrap_or(&self.spec)
@@ -67,6 +74,11 @@ impl Job {
         Origin { revision, spec: self.revision(revision), roster, trigger }
     }
 
+    /// Returns the number that the shard of a record has in the run of `work`.
+    pub fn shard_of(&self, record_index: u32, work: &Work) -> u32 {
+        work.key.as_ref().map_or_else(|| self.origin(work.run, work.source).shard(record_index), |key| key.shard)
+    }
+
     /// Returns how long after its scheduled time a fire is due. The delay is the same on every shard.
     pub fn jitter(&self, spec: &JobSpec, fire: WallTime) -> Millis {
         let Some(jitter) = spec.jitter.filter(|jitter| jitter.0 > 0) else { return 0 };
@@ -84,9 +96,17 @@ impl Job {
         periods.filter(|(period, _)| period.enabled && period.roster.shard(record_index).is_some()).find_map(
             |(period, end)| {
                 let spec = self.revision(period.revision);
-                spec.next_fire(period.from.max(consumed)).filter(|fire| *fire <= end).map(|fire| (fire, spec))
+                let after = period.from.max(consumed);
+                let next = period.due.filter(|due| *due > after).or_else(|| spec.next_fire(after));
+                next.filter(|fire| *fire <= end).map(|fire| (fire, spec))
             },
         )
+    }
+
+    /// Returns the first fire after `now`. With `@delay` it is known only once the last run has ended.
+    pub fn upcoming_fire(&self, now: WallTime) -> Option<WallTime> {
+        let current = &self.control.current;
+        current.due.filter(|due| *due > now).or_else(|| self.spec.next_fire(now.max(current.from)))
     }
 
     pub fn event(&self, at: WallTime, what: What) -> Event {
@@ -163,6 +183,12 @@ impl<'a> Origin<'a> {
             shards: self.roster.len(),
             source: self.trigger.map_or(Source::Schedule, Trigger::source),
             participants: self.trigger.filter(|trigger| trigger.only.is_some()).map(Trigger::participants),
+            is_listed: *self.roster == Roster::Listing,
         }
+    }
+
+    /// Returns the facts of a run whose keys are known. Its listing counts as one more shard.
+    pub fn facts_with(&self, id: RunId, count: KeyCount) -> RunFacts {
+        RunFacts { shards: count.keys + 1, participants: count.again, ..self.facts(id) }
     }
 }

@@ -15,6 +15,7 @@ pub mod deadline;
 pub mod edit;
 pub mod eligibility;
 pub mod executor;
+pub mod fixed_delay;
 mod job;
 pub mod lease;
 pub mod loader;
@@ -23,7 +24,9 @@ pub mod plan;
 pub mod reconcile;
 pub mod recovery;
 mod refusal;
+pub mod service;
 pub mod shard;
+pub mod snapshot;
 mod takeover;
 
 pub use job::{Job, Origin, Times};

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use daphnis_model::{
     control::{Period, Roster, Trigger},
     encode,
+    keys::is_key_index,
     layout::NodeKey,
-    record::{Record, Waiting},
+    record::Waiting,
     run::Source,
     time::WallTime,
-    txn::{Op, Txn, Version},
+    txn::{Op, Txn},
 };
 
 use crate::{
@@ -17,9 +18,11 @@ use crate::{
     backlog::Backlog,
     chain::pace,
     clock::Now,
-    edit::{Edit, Floor},
+    edit::Edit,
     eligibility::Fleet,
-    shard::{self, Fate, Room, Situation, Stored},
+    fixed_delay, service,
+    shard::{self, Fate, ListingView, Room, Situation, Stored},
+    snapshot::Snapshot,
     takeover,
     takeover::{Countdown, Takeover},
 };
@@ -28,31 +31,15 @@ const DELETES_PER_WRITE: usize = 2000;
 /// The namespace's floor rises in steps of this size, so that deleting many jobs seldom writes the floor.
 const FLOOR_STRIDE: u64 = 1000;
 
-/// A snapshot holds what was read after the job's control node was read.
-pub struct Snapshot {
-    /// There is one record for each record index, up to the job's extent.
-    pub records: Vec<Stored>,
-    pub floor: Floor,
-}
-
-impl Snapshot {
-    /// `found` has what the store holds for each record index. A record that was never written is `None`.
-    pub fn new(job: &Job, found: impl IntoIterator<Item = Option<(Record, Version)>>, floor: Floor) -> Self {
-        let stored =
-            |found: Option<_>| found.map_or_else(|| shard::unwritten(job), |(record, version)| (record, Some(version)));
-        Self { records: found.into_iter().map(stored).collect(), floor }
-    }
-
-    pub fn backlogs<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = Backlog<'a>> {
-        Backlog::of_all(job, self.records.iter().map(|(record, _)| record))
-    }
-}
-
 /// A server's waits for the attempts of vanished executors, by record index. Each job has its own.
 #[derive(Default)]
 pub struct Countdowns(BTreeMap<u32, Option<Countdown>>);
 
 pub fn is_needed(job: &Job) -> bool {
+    has_orders(job) || fixed_delay::delay_of(job).is_some()
+}
+
+pub(crate) fn has_orders(job: &Job) -> bool {
     let control = &job.control;
     let in_use = control.current.roster.record_indexes().max().map_or(0, |record_index| record_index + 1);
     control.deleted
@@ -73,6 +60,8 @@ pub fn reconcile(job: &Job, snapshot: &Snapshot, may_release: bool, now: WallTim
     if may_release {
         pace::release(&mut edit, job, snapshot);
     }
+    service::release(&mut edit, job, snapshot);
+    fixed_delay::set_next_fire(&mut edit, job, snapshot);
     if edit.is_changed() {
         return Some(edit.into_txn());
     }
@@ -88,14 +77,10 @@ pub fn reconcile(job: &Job, snapshot: &Snapshot, may_release: bool, now: WallTim
 pub fn for_server(job: &Job, snapshot: &Snapshot, countdowns: Option<&mut Countdowns>, now: Now) -> Vec<Txn> {
     let mut writes = Vec::new();
     if let Some(Countdowns(countdowns)) = countdowns.filter(|_| !job.control.stops.is_empty()) {
-        writes.extend(job.control.record_indexes().into_iter().filter_map(|index| {
-            step_without_executor(
-                job,
-                index,
-                snapshot.records.get(index as usize)?,
-                countdowns.entry(index).or_default(),
-                now,
-            )
+        let in_use = job.control.record_indexes();
+        let records = snapshot.all().filter(|(index, _)| in_use.contains(index) || is_key_index(*index));
+        writes.extend(records.filter_map(|(index, stored)| {
+            step_without_executor(job, index, stored, &snapshot.listing, countdowns.entry(index).or_default(), now)
         }));
     }
     if writes.is_empty() {
@@ -108,6 +93,7 @@ fn step_without_executor(
     job: &Job,
     record_index: u32,
     (record, version): &Stored,
+    listing: &ListingView,
     countdown: &mut Option<Countdown>,
     now: Now,
 ) -> Option<Txn> {
@@ -133,6 +119,8 @@ fn step_without_executor(
         session_timeout: None,
         is_unhealthy: false,
         fleet: Some(&Fleet::default()),
+        granted: None,
+        listing: Some(listing),
     };
     let mut step = shard::step(record, &situation);
     (step.record != *record).then(|| step.txn(job, record_index, *version))
@@ -154,8 +142,10 @@ fn settle(edit: &mut Edit, snapshot: &Snapshot) {
 
 fn prune(edit: &mut Edit, job: &Job, snapshot: &Snapshot) {
     let backlogs: Vec<Backlog<'_>> = snapshot.backlogs(job).collect();
+    let (lasting, keys) = backlogs.split_at(snapshot.records.len());
     let all = |roster: &Roster, is_done: &dyn Fn(Backlog<'_>) -> bool| {
-        roster.record_indexes().all(|index| backlogs.get(index as usize).is_some_and(|backlog| is_done(*backlog)))
+        roster.record_indexes().all(|index| lasting.get(index as usize).is_some_and(|backlog| is_done(*backlog)))
+            && keys.iter().copied().all(is_done)
     };
     let period_is_done = |period: &Period, end: WallTime| {
         let is_of_period = |runs: Waiting| runs.source == Source::Schedule && runs.overlaps(period.from + 1, end);
@@ -204,6 +194,7 @@ fn remove_job(job: &Job, snapshot: &Snapshot) -> Txn {
         Op::Delete(NodeKey::Control(job.name.clone()), Some(job.version)),
         Op::Delete(NodeKey::Definition(control.uid, control.current.revision), None),
     ];
+    ops.extend(control.has_keys.then_some(Op::Delete(NodeKey::Keys(control.uid), None)));
     if control.floor > floor {
         ops.push(Op::Set(NodeKey::Floor, encode(&control.floor.next_multiple_of(FLOOR_STRIDE)), Some(floor_version)));
     }

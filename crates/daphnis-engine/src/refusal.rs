@@ -1,6 +1,7 @@
 //! Why a command is refused. Nothing has been written for the job that a refusal is about.
 
 use daphnis_model::{
+    cause::Reason,
     explanation::Gap,
     job::Fault,
     jobfile::Cycle,
@@ -19,6 +20,30 @@ pub enum Refusal {
         count: u32,
     },
     NoShards,
+    /// No shard has this key or parameter.
+    NoSuchKey {
+        key: String,
+    },
+    /// Keys were given for a job that has no `shards: {from}`.
+    HasNoKeys {
+        job: Name,
+    },
+    KeysGivenTwice,
+    InvalidList(Reason),
+    KeyUnfinished {
+        key: String,
+    },
+    ServiceRunning {
+        job: Name,
+    },
+    RerunOfService {
+        job: Name,
+    },
+    /// Some keys of this time have succeeded, and a new listing could run them again.
+    PartlyDone {
+        job: Name,
+        at: WallTime,
+    },
     /// The job has been changed, or has received an order, since the plan was made.
     ChangedMeanwhile {
         job: Name,
@@ -38,6 +63,16 @@ pub enum Refusal {
     NoSuchCalendar {
         job: Name,
         calendar: Name,
+        likely: Option<Name>,
+    },
+    InvalidPool {
+        pool: Name,
+        problem: String,
+    },
+    TooManyPools,
+    NoSuchPool {
+        job: Name,
+        pool: Name,
         likely: Option<Name>,
     },
     PruningEverything,

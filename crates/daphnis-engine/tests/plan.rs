@@ -11,8 +11,9 @@ use daphnis_engine::{
         apply::{self, Context, Deletion},
         stop,
     },
-    reconcile::{self, Snapshot},
+    reconcile,
     shard::{self, Fate, Room, Situation},
+    snapshot::Snapshot,
 };
 use daphnis_model::{
     api::{Apply, StopRequest},
@@ -100,8 +101,12 @@ fn edit(job: &Job, now: WallTime, change: impl FnOnce(&mut Edit)) -> Job {
     let mut edit = Edit::of(job, now);
     change(&mut edit);
     let job = stored(edit.job().clone(), edit.into_txn());
-    let settling =
-        reconcile::reconcile(&job, &Snapshot::new(&job, vec![None; job.control.extent as usize], (0, 0)), false, now);
+    let settling = reconcile::reconcile(
+        &job,
+        &Snapshot { records: vec![shard::unwritten(&job); job.control.extent as usize], ..Snapshot::default() },
+        false,
+        now,
+    );
     stored(job, settling.unwrap())
 }
 
@@ -118,6 +123,8 @@ fn step(job: &Job, record_index: u32, record: &Record, now: WallTime, me: Option
         session_timeout: None,
         is_unhealthy: false,
         fleet: Some(&Fleet::default()),
+        granted: None,
+        listing: None,
     };
     shard::step(record, &situation)
 }
@@ -128,11 +135,17 @@ fn a_stop_does_not_wait_for_the_jitter_of_other_shards_or_runs() {
     let (fire, me) = (START + 1000 * SECOND, MemberId { sequence: 1, name: name("me"), incarnation: Uid(2) });
     assert!(job.jitter(&job.spec, fire) > 10 * SECOND);
     let other_run = Some(RunId::fire(START));
-    for request in [StopRequest { run: None, shards: vec![0] }, StopRequest { run: other_run, shards: Vec::new() }] {
-        let job = edit(&job, fire + SECOND, |edit| _ = stop::place(edit, &request).unwrap());
+    for request in
+        [StopRequest { run: None, shards: vec![0.into()] }, StopRequest { run: other_run, shards: Vec::new() }]
+    {
+        let job = edit(&job, fire + SECOND, |edit| _ = stop::Target::of(&job, &request, None).unwrap().place(edit));
         let records =
-            [0, 1].map(|index| Some((step(&job, index, &Record::default(), fire + 2 * SECOND, Some(&me)).record, 0)));
-        assert_eq!(stop::shards_left(&job, 1, &Snapshot::new(&job, records, (0, 0))), 0, "{request:?}");
+            [0, 1].map(|index| (step(&job, index, &Record::default(), fire + 2 * SECOND, Some(&me)).record, Some(0)));
+        assert_eq!(
+            stop::shards_left(&job, 1, &Snapshot { records: records.into(), ..Snapshot::default() }),
+            0,
+            "{request:?}"
+        );
     }
 }
 
@@ -140,7 +153,7 @@ fn a_stop_does_not_wait_for_the_jitter_of_other_shards_or_runs() {
 fn edits_do_not_restart_the_wait_for_a_host_that_has_left() {
     let job = create(json!({"command": "x", "shards": "each_executor"}), &[name("gone"), name("stays")]);
     let job = edit(&job, START + SECOND, |edit| {
-        daphnis_engine::plan::trigger::place(edit, &Default::default(), START, &Default::default()).unwrap();
+        daphnis_engine::plan::trigger::place(edit, &Default::default(), START, &[], &Default::default()).unwrap();
         edit.remove_host(&name("gone"));
     });
     let job = edit(&job, START + 50 * SECOND, |edit| edit.switch(false));

@@ -45,6 +45,8 @@ impl Shard {
         let (progress, ending) = (
             Progress::default(),
             verdict.map(|verdict| Ending {
+                usage: None,
+                list: None,
                 output: None,
                 at: now,
                 verdict,
@@ -69,6 +71,8 @@ impl Shard {
                 session_timeout: None,
                 is_unhealthy: false,
                 fleet: Some(&Fleet::default()),
+                granted: None,
+                listing: None,
             },
         );
         self.record = step.record.clone();
@@ -227,6 +231,8 @@ fn a_deleted_job_does_not_wait_for_ever_for_an_executor_to_run_its_hook() {
                 session_timeout: None,
                 is_unhealthy: false,
                 fleet: None,
+                granted: None,
+                listing: None,
             },
         )
     };

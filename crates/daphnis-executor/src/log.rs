@@ -1,10 +1,11 @@
 //! An attempt's log keeps the start of the output as it arrives, and then the end. The output in between is only
-//! counted.
+//! counted. A service never ends, so its log takes more every second, and history keeps only the latest part.
 
 use std::{collections::VecDeque, sync::Arc};
 
 use daphnis_engine::{executor::Launch, shard::Verdict};
 use daphnis_model::{
+    keys::LISTING,
     limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES},
     logs::{AttemptId, Chunk},
     time::Span,
@@ -19,6 +20,9 @@ use crate::{
     spool::Spool,
 };
 
+/// A service that writes more than this in a second, for long, has the excess left out.
+const SERVICE_BYTES_PER_SECOND: u64 = 1 << 20;
+
 pub struct Log {
     attempt: AttemptId,
     spool: Spool,
@@ -31,6 +35,10 @@ struct State {
     echo: Option<Lines>,
     /// This many bytes have been given to the spool.
     length: u64,
+    /// This many more bytes may be given to it as they arrive.
+    allowance: u64,
+    /// A service's allowance was last raised at this time.
+    raised_at: Option<Instant>,
     tail: VecDeque<u8>,
     left_out: u64,
     is_mid_line: bool,
@@ -39,10 +47,17 @@ struct State {
 
 impl Log {
     pub fn new(spool: Spool, echo: Option<&Echo>, launch: &Launch, secrets: Option<Arc<Secrets>>) -> Self {
+        let shard = match launch.spec.listing() {
+            Some(listing) if launch.shard == LISTING => listing.name.to_string(),
+            Some(_) => launch.shard_param.chars().filter(|c| !c.is_control()).collect(),
+            None => launch.shard.to_string(),
+        };
         let state = State {
             mask: secrets.as_ref().map(Mask::new),
-            echo: echo.map(|echo| echo.lines(format!("{}[{}]", launch.job, launch.shard))),
+            echo: echo.map(|echo| echo.lines(format!("{}[{}]", launch.job, shard))),
             length: 0,
+            allowance: LOG_HEAD_BYTES,
+            raised_at: launch.spec.service.then(Instant::now),
             tail: VecDeque::new(),
             left_out: 0,
             is_mid_line: false,
@@ -77,19 +92,29 @@ impl Log {
         self.send(chunk).await;
     }
 
+    /// Raises the allowance of a service, and passes on the latest output that was held back.
+    pub async fn catch_up(&self) {
+        let chunk = {
+            let mut state = self.state();
+            let Some(waited) = state.raised_at.as_mut().map(|at| std::mem::replace(at, Instant::now()).elapsed())
+            else {
+                return;
+            };
+            let earned = waited.as_millis() as u64 * SERVICE_BYTES_PER_SECOND / 1000;
+            state.allowance = (state.allowance + earned).min(LOG_HEAD_BYTES);
+            let held = state.take_tail();
+            state.chunk(self.attempt, &held)
+        };
+        self.send(chunk).await;
+    }
+
     /// Returns the log's length.
     pub async fn finish(&self, verdict: Verdict, took: Span) -> u64 {
         let (chunks, length) = {
             let mut state = self.state();
             let held = state.mask.as_mut().map(Mask::finish).unwrap_or_default();
             let last_of_head = state.append(self.attempt, &held);
-            let mut end = Vec::new();
-            if state.left_out > 0 {
-                end.extend(
-                    format!("\n[daphnis] truncated: {} bytes of output are left out here\n", state.left_out).bytes(),
-                );
-            }
-            end.extend(std::mem::take(&mut state.tail));
+            let end = state.take_tail();
             if let Some(echo) = &mut state.echo {
                 echo.end_line();
                 let outcome = match verdict {
@@ -117,7 +142,7 @@ impl Output for Log {
     async fn write(&self, bytes: &[u8]) {
         // Only the job's own output waits for room, so a stop is never delayed. Output past the head does not wait,
         // because it is not spooled as it arrives.
-        let is_spooled = self.state().length < LOG_HEAD_BYTES;
+        let is_spooled = self.state().allowance > 0;
         if is_spooled {
             self.spool.wait_for_room(self.attempt.job, || self.touch()).await;
         }
@@ -135,7 +160,8 @@ impl State {
     /// Returns what is to be spooled now.
     fn append(&mut self, attempt: AttemptId, bytes: &[u8]) -> Vec<u8> {
         self.is_mid_line = bytes.last().map_or(self.is_mid_line, |last| *last != b'\n');
-        let (head, rest) = bytes.split_at(bytes.len().min(LOG_HEAD_BYTES.saturating_sub(self.length) as usize));
+        let (head, rest) = bytes.split_at(bytes.len().min(self.allowance as usize));
+        self.allowance -= head.len() as u64;
         if let Some(echo) = &mut self.echo {
             echo.write(head);
         }
@@ -144,6 +170,14 @@ impl State {
         self.tail.drain(..excess);
         self.left_out += excess as u64;
         self.chunk(attempt, head)
+    }
+
+    fn take_tail(&mut self) -> Vec<u8> {
+        let gap = match std::mem::take(&mut self.left_out) {
+            0 => String::new(),
+            bytes => format!("\n[daphnis] truncated: {bytes} bytes of output are left out here\n"),
+        };
+        gap.bytes().chain(std::mem::take(&mut self.tail)).collect()
     }
 
     fn chunk(&mut self, attempt: AttemptId, bytes: &[u8]) -> Vec<u8> {

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, ffi::CString, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use daphnis_model::job::{Action, Command, Convention, EnvValue, Task};
+use daphnis_model::{
+    job::{Action, Command, Convention, EnvValue, Task},
+    size::Size,
+};
 use daphnis_process::{Account, Spawn};
 use nix::unistd::{Uid, User, getgrouplist};
 use tokio::io::AsyncReadExt;
@@ -23,6 +26,7 @@ pub struct Setting {
     pub account: Option<Account>,
     env: BTreeMap<String, String>,
     workdir: String,
+    memory: Option<Size>,
 }
 
 impl Setting {
@@ -34,7 +38,8 @@ impl Setting {
     }
 
     async fn gather(task: Task<'_>, start_folder: &Path) -> Result<Self> {
-        let (mut setting, mut workdir) = (Self::default(), task.workdir().map(String::from));
+        let (mut setting, mut workdir) =
+            (Self { memory: task.memory(), ..Self::default() }, task.workdir().map(String::from));
         if let Some(user) = task.job.user.clone() {
             // The look-up runs on a blocking thread, because it may ask a directory server.
             let (account, env) = tokio::task::spawn_blocking(move || look_up(&user)).await??;
@@ -74,6 +79,8 @@ impl Setting {
             script_program: command.only_program().map(Into::into),
             account: self.account.clone(),
             stdin: None,
+            stdout: None,
+            memory: self.memory,
         }
     }
 

@@ -37,6 +37,8 @@ words! {
         CannotStart = "cannot_start",
         /// An executor can start nothing, and takes no work.
         ExecutorUnhealthy = "executor_unhealthy",
+        /// A shard of a service has ended three times in a row, each time within a minute.
+        CrashLoop = "crash_loop",
     }
 }
 
@@ -55,6 +57,7 @@ impl AlertEvent {
         let level = match self {
             Self::CannotStart | Self::ExecutorUnhealthy => Level::OUTAGES,
             Self::Overdue => Level::CHAINS,
+            Self::CrashLoop => Level::LIMITS,
             _ => return None,
         };
         Some((format!("the alert event `{self}`"), level))
@@ -68,8 +71,8 @@ pub struct Alerts {
     /// Channels, by name.
     #[serde(skip_serializing_if = "is_default")]
     pub notify: Vec<Name>,
-    /// Default: failed, timed_out, lost and missed. Slow, overdue, unplaced, unkillable, raised, cannot_start and
-    /// executor_unhealthy are always sent.
+    /// Default: failed, timed_out, lost and missed. Slow, overdue, unplaced, unkillable, raised, cannot_start,
+    /// executor_unhealthy and crash_loop are always sent.
     #[serde(skip_serializing_if = "is_default")]
     pub events: Option<Vec<AlertEvent>>,
     /// A shard that runs for longer raises `slow`, and goes on.
@@ -83,7 +86,7 @@ pub struct Alerts {
 impl Alerts {
     pub fn covers(&self, event: AlertEvent) -> bool {
         use AlertEvent::*;
-        matches!(event, Slow | Overdue | Unplaced | Unkillable | Raised | CannotStart | ExecutorUnhealthy)
+        matches!(event, Slow | Overdue | Unplaced | Unkillable | Raised | CannotStart | ExecutorUnhealthy | CrashLoop)
             || self.events.as_deref().unwrap_or(&[Failed, TimedOut, Lost, Missed]).contains(&event)
     }
 }

@@ -6,6 +6,7 @@ use crate::{
     chain::Awaited,
     name::Name,
     run::{RunId, State},
+    size::Size,
     time::{Span, WallTime},
 };
 
@@ -74,6 +75,40 @@ pub enum Reason {
 
     WaitingForSlot,
     WaitingToRunHook,
+    /// With no pool, the shard waits because of `max_parallel`.
+    WaitingForSeat {
+        pool: Option<Name>,
+    },
+    /// A listing waits until the job has no unfinished keys.
+    WaitingForKeys,
+
+    /// A listing has succeeded. `left_out` more keys were unfinished in other runs.
+    Listed {
+        keys: u32,
+        left_out: u32,
+    },
+    /// The executor died after its listing had ended, and before the keys were stored.
+    ListLost,
+    ListTooLarge,
+    ListNotText,
+    KeyTooLong {
+        line: u32,
+    },
+    TooManyKeys {
+        new: u32,
+        unfinished: u32,
+    },
+    KeyUnfinished,
+
+    ServiceExited,
+    ServiceMoved,
+    ServiceReplaced,
+    ServiceRunning,
+    /// An edit does not start a shard that has been stopped.
+    ServiceStopped,
+    OutOfMemory {
+        limit: Size,
+    },
 
     UpstreamLate {
         jobs: Vec<Name>,
@@ -119,6 +154,11 @@ pub enum Reason {
 #[serde(rename_all = "snake_case")]
 pub enum Consequence {
     Retry {
+        number: u32,
+        after: Span,
+    },
+    /// `number` counts the restarts since the service was last stable.
+    Restart {
         number: u32,
         after: Span,
     },

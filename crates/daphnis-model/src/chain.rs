@@ -93,6 +93,9 @@ pub struct ReceiptData {
     /// These are the results of the shards that do not take part, because they had succeeded before.
     #[serde(skip_serializing_if = "is_default")]
     pub carried: Option<Outputs>,
+    /// The receipt is that of a listing, which has no result of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_listing: bool,
 }
 
 /// What downstream jobs are told of one shard that has succeeded.
@@ -158,7 +161,7 @@ impl UpstreamRun {
 
     /// Returns whether the result of every shard is known. A shard that ran on version 0.1.0 left none.
     pub fn is_complete(&self) -> bool {
-        self.shards > 0 && self.outputs.iter().map(|outputs| outputs.shards).sum::<u32>() == self.shards
+        !self.outputs.is_empty() && self.outputs.iter().map(|outputs| outputs.shards).sum::<u32>() == self.shards
     }
 }
 

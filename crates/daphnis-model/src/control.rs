@@ -9,6 +9,7 @@ use crate::{
     Blob,
     chain::{Cycle, Initiator, Inputs, Outputs, Pairing, Pairings, UpstreamRun, UpstreamRuns},
     is_default,
+    keys::{LISTING, List},
     name::{Name, Uid},
     run::{RunId, RunKind, Source},
     schedule::TimeList,
@@ -38,6 +39,9 @@ pub struct Control {
     /// Other jobs depend on this job, so each outcome leaves a receipt.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_dependants: bool,
+    /// The job has a folder of keys, because it has had `shards: {from}`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_keys: bool,
     /// These are the newest unused successes of upstream jobs that have no schedule.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upstream: BTreeMap<Name, Success>,
@@ -79,6 +83,9 @@ pub struct Period {
     pub revision: u32,
     pub enabled: bool,
     pub roster: Roster,
+    /// With `@delay`, this is the period's newest fire. The leader sets the next once every shard has finished it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub due: Option<WallTime>,
 }
 
 /// A roster lists the shards of a run. Each shard has a *record index*, which is the number of its record.
@@ -89,6 +96,8 @@ pub enum Roster {
     Count(u32),
     /// Each executor has one shard. An executor keeps its record index while others come and go.
     Hosts(Vec<(u32, Name)>),
+    /// The only lasting record is that of the listing, which makes records for the keys of each run.
+    Listing,
 }
 
 impl Roster {
@@ -96,6 +105,7 @@ impl Roster {
         match self {
             Self::Count(count) => *count,
             Self::Hosts(hosts) => hosts.len() as u32,
+            Self::Listing => 1,
         }
     }
 
@@ -106,7 +116,7 @@ impl Roster {
     /// Returns the record indexes, in the order of their shards.
     pub fn record_indexes(&self) -> impl Iterator<Item = u32> {
         (0..self.len()).map(move |shard| match self {
-            Self::Count(_) => shard,
+            Self::Count(_) | Self::Listing => shard,
             Self::Hosts(hosts) => hosts[shard as usize].0,
         })
     }
@@ -115,6 +125,7 @@ impl Roster {
         match self {
             Self::Count(count) => (record_index < *count).then_some(record_index),
             Self::Hosts(hosts) => hosts.iter().position(|host| host.0 == record_index).map(|shard| shard as u32),
+            Self::Listing => (record_index == 0).then_some(LISTING),
         }
     }
 
@@ -127,7 +138,7 @@ impl Roster {
     /// Returns the only executor that may run this record index, if the job is an `each_executor` job.
     pub fn host(&self, record_index: u32) -> Option<&Name> {
         match self {
-            Self::Count(_) => None,
+            Self::Count(_) | Self::Listing => None,
             Self::Hosts(hosts) => hosts.iter().find(|host| host.0 == record_index).map(|host| &host.1),
         }
     }
@@ -171,6 +182,21 @@ pub struct Trigger {
     /// For each run, these are the results of the shards that are left out because they have succeeded.
     #[serde(default, skip_serializing_if = "is_default")]
     pub carried: BTreeMap<WallTime, Outputs>,
+    /// The run has these keys, so no listing is started for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub list: Option<List>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Option<Rollout>,
+}
+
+/// A run of a service that takes the place of the earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rollout {
+    /// The shards below this number may start. The leader raises it.
+    pub released: u32,
+    /// The job's `shards` has changed. Old and new shards could then do the same work, so all old ones end first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_resharding: bool,
 }
 
 impl Trigger {
@@ -232,6 +258,9 @@ pub struct Stop {
     pub run: Option<RunId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub only: Option<Vec<u32>>,
+    /// If this has the hashes of any keys, the stop covers only those.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keys: Vec<Uid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -281,13 +310,19 @@ impl Control {
     }
 
     /// Returns the stored results that the job's runs may still need.
-    pub fn outputs(&self) -> impl Iterator<Item = &Outputs> {
+    fn outputs(&self) -> impl Iterator<Item = &Outputs> {
         let inputs = self.triggers.iter().flat_map(|trigger| trigger.inputs.values());
         let runs = (inputs.filter_map(|inputs| inputs.upstream.as_ref()))
             .chain(self.cycles.iter().map(|cycle| &cycle.results))
             .flat_map(BTreeMap::values)
             .chain(self.upstream.values().filter_map(|success| success.result.as_ref()));
         runs.flat_map(|run| &run.outputs).chain(self.triggers.iter().flat_map(|trigger| trigger.carried.values()))
+    }
+
+    /// Returns the ids of all pages that the job's runs may still need.
+    pub fn page_ids(&self) -> impl Iterator<Item = Uid> {
+        let lists = self.triggers.iter().filter_map(|trigger| trigger.list?.given);
+        self.outputs().filter(|outputs| outputs.pages > 0).map(|outputs| outputs.id).chain(lists)
     }
 
     /// Returns the revisions whose definitions are kept.

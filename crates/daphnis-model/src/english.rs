@@ -6,13 +6,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{
+    api::SeatHolder,
     cause::{Cause, Consequence, Reason},
     chain::Awaited,
     count,
     explanation::{
         Activity, AlertDetail, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses, WhichRun,
     },
-    limits::WAITING_TRIGGERS,
+    keys::LISTING,
+    limits::{KEYS_PER_JOB, WAITING_TRIGGERS},
+    name::Name,
     sentence,
     sentence::Sentence,
     time::Zone,
@@ -143,6 +146,33 @@ impl English for Reason {
             }
             Self::WaitingForSlot => sentence!["waiting for a slot"],
             Self::WaitingToRunHook => sentence!["waiting for an executor to run post_force_stop"],
+            Self::WaitingForSeat { pool } => sentence!["waiting for ", seat(pool.as_ref())],
+            Self::WaitingForKeys => sentence!["waiting until the job has no unfinished keys"],
+            Self::Listed { keys, left_out } => {
+                let others = (*left_out > 0).then(|| sentence![", and left out ", left_out, " that other runs have"]);
+                sentence!["listed ", count(*keys, "new key"), others]
+            }
+            Self::ListLost => sentence!["its executor died before it had stored the keys"],
+            Self::ListTooLarge => sentence!["the list of keys is over the limit of 8 MiB"],
+            Self::ListNotText => {
+                sentence!["the list of keys is not UTF-8 text, or a key has a NUL character or a line break"]
+            }
+            Self::KeyTooLong { line } => sentence!["line ", line, " of the list is over the limit of 4 KiB for a key"],
+            Self::TooManyKeys { new, unfinished } => sentence![
+                count(*new, "new key"),
+                " and ",
+                unfinished,
+                " unfinished are over the limit of ",
+                KEYS_PER_JOB,
+                " for a job; list fewer at a time"
+            ],
+            Self::KeyUnfinished => sentence!["its key was unfinished in another run"],
+            Self::ServiceExited => sentence!["it exited by itself"],
+            Self::ServiceMoved => sentence!["it left its executor, for a drain, a restart or a rebalance"],
+            Self::ServiceReplaced => sentence!["a run of a newer revision took its place"],
+            Self::ServiceRunning => sentence!["the shard was already running"],
+            Self::ServiceStopped => sentence!["the shard had been stopped, so the edit did not start it"],
+            Self::OutOfMemory { limit } => sentence!["it went over its memory limit of ", limit.to_string()],
             Self::UpstreamLate { jobs, within } => {
                 sentence![Sentence::join(jobs, ", "), " did not succeed within ", within]
             }
@@ -182,6 +212,19 @@ impl English for Reason {
     }
 }
 
+fn seat(pool: Option<&Name>) -> Sentence {
+    pool.map_or_else(|| sentence!["a seat of its max_parallel"], |pool| sentence!["a seat of pool ", pool])
+}
+
+/// Names a shard by its key, if it has one.
+fn shard(number: u32, key: Option<&str>) -> Sentence {
+    match key {
+        Some(key) => sentence!["key `", key, "`"],
+        None if number == LISTING => sentence!["the listing"],
+        None => sentence!["shard ", number],
+    }
+}
+
 fn awaited(jobs: &[Awaited]) -> Sentence {
     Sentence::join(jobs.iter().map(|Awaited { job, at }| sentence![job, at.map(|at| sentence![" of ", at])]), " and ")
 }
@@ -190,6 +233,7 @@ impl English for Cause {
     fn english(&self) -> Sentence {
         let consequences = self.then.iter().map(|consequence| match consequence {
             Consequence::Retry { number, after } => sentence!["; retry ", number, " after ", after],
+            Consequence::Restart { number, after } => sentence!["; restart ", number, " after ", after],
             Consequence::TryingAnotherExecutor => sentence!["; trying another executor"],
             Consequence::FailoversSpent { max_failovers } => {
                 sentence![", and max_failovers (", max_failovers, ") is spent"]
@@ -263,6 +307,35 @@ impl English for Fact {
             Self::NextFireInBlackout { at } => {
                 sentence!["Its next fire, at ", at, ", is in a blackout and will be skipped."]
             }
+            Self::NextFireAfterDelay { delay } => {
+                sentence!["Its next fire is due ", delay, " after its run has ended."]
+            }
+            Self::Seats { pool, seats, holders, more, ahead } => {
+                let limit =
+                    pool.as_ref().map_or_else(|| sentence!["Its max_parallel"], |pool| sentence!["Pool ", pool]);
+                let holders = holders.iter().map(|SeatHolder { job, run, shard: number, key }| {
+                    sentence![shard(*number, key.as_deref()), " of ", job, " (run ", run.to_string(), ")"]
+                });
+                let (holders, more) =
+                    (Sentence::join(holders, ", "), (*more > 0).then(|| sentence![" and ", more, " more"]));
+                let ahead = (*ahead > 0)
+                    .then(|| sentence![" Other jobs have ", count(*ahead, "shard"), " ahead in the queue."]);
+                sentence![limit, " has ", count(*seats, "seat"), ", held by ", holders, more, ".", ahead]
+            }
+            Self::Rollout { revision, done, shards, halted_at } => {
+                let state = halted_at.map(|at| sentence![" It has halted, because shard ", at, " keeps ending."]);
+                sentence![
+                    "The restart for revision ",
+                    revision,
+                    " has reached ",
+                    done,
+                    " of ",
+                    count(*shards, "shard"),
+                    ".",
+                    state
+                ]
+            }
+            Self::ServiceDown { shards } => sentence![count(*shards, "shard"), " of this service stopped."],
             Self::NoMoreFires => sentence!["Its schedule has no more fires."],
             Self::OnDemand => sentence!["It has no schedule, so it runs only on demand."],
             Self::DidNotExist { at, created_at } => {
@@ -305,6 +378,11 @@ impl English for Activity {
             Self::AwaitingRetry { run, at } => sentence!["waiting to retry run ", run, " at ", at],
             Self::AwaitingExecutor { run } => sentence!["waiting with run ", run, " for an executor"],
             Self::AwaitingSlot { run } => sentence!["waiting with run ", run, " for a free slot"],
+            Self::AwaitingSeat { run, pool } => sentence!["waiting with run ", run, " for ", seat(pool.as_ref())],
+            Self::AwaitingKeys { run } => sentence!["waiting with run ", run, " until the job has no unfinished keys"],
+            Self::AwaitingRestart { run, at, restarts } => {
+                sentence!["waiting until ", at, " for restart ", restarts, " of run ", run]
+            }
             Self::Queued { runs } => sentence!["with ", count(*runs, "run"), " waiting for an executor"],
             Self::InState { state, cause } => {
                 sentence![state.as_str(), cause.as_ref().map(|cause| sentence![": ", cause.english()])]
@@ -332,8 +410,7 @@ impl English for Obstacle {
 
 impl English for NextStep {
     fn english(&self) -> Sentence {
-        let command =
-            |verb: &str, name: &crate::name::Name| sentence!["daphnis ", verb, " ", name.in_shell().to_string()];
+        let command = |verb: &str, name: &Name| sentence!["daphnis ", verb, " ", name.in_shell().to_string()];
         match self {
             Self::Enable { job } => command("enable", job),
             Self::Trigger { job } => command("trigger", job),
@@ -356,7 +433,7 @@ impl English for NextStep {
             }
             Self::RepairExecutor => sentence!["repair an unhealthy executor"],
             Self::UndrainExecutor => {
-                sentence!["undrain an executor (daphnis undrain NAME), or start one with the labels"]
+                sentence!["undrain an executor (daphnis undrain NAME), or start one that the job's `placement` allows"]
             }
             Self::AddLabels => {
                 sentence!["start an executor with those labels (--label KEY=VALUE), or change the job's `placement`"]
@@ -364,6 +441,9 @@ impl English for NextStep {
             Self::AddSlots => sentence![
                 "raise the executors' --slots, or add an executor that meets the job's `require` and `prefer`"
             ],
+            Self::FixOrRollBack { job } => {
+                sentence![command("logs", job), ", then apply a fix, or: ", command("rollback", job), " REVISION"]
+            }
             Self::Upgrade(old) => sentence!["upgrade ", old.english()],
             Self::ChangeSchedule => sentence!["change `schedule`, and check it with daphnis next"],
             Self::RecreateJob => sentence!["export the job, delete it and apply it again"],
@@ -392,6 +472,9 @@ impl English for Note {
         match self {
             Self::NoExecutor(why) => sentence!["no executor can run it now (", why.english(), ")"],
             Self::Held(obstacle) => sentence![obstacle.english(), "; ", obstacle.next_step().english()],
+            Self::KeysLeftOut { keys } => {
+                sentence!["it leaves out ", count(*keys, "key"), " that other runs have not finished"]
+            }
             Self::StartsWithout(jobs) => {
                 sentence!["it starts with no upstream results, because there is no success of ", awaited(jobs)]
             }
@@ -447,9 +530,13 @@ impl English for AlertDetail {
         match self {
             Self::Text { text } => sentence![text],
             Self::Run { cause } => cause.english(),
-            Self::Shard { shard, executor, cause } => {
+            Self::Shard { shard: number, key, executor, cause } => {
                 let on = executor.as_ref().map(|executor| sentence![" on ", executor]);
-                sentence!["shard ", shard, on, cause.as_ref().map(|cause| sentence![": ", cause.english()])]
+                sentence![
+                    shard(*number, key.as_deref()),
+                    on,
+                    cause.as_ref().map(|cause| sentence![": ", cause.english()])
+                ]
             }
             Self::Slow { shards, limit } => sentence![count(*shards, "shard"), " running for more than ", limit],
             Self::Overdue { at, deadline, state } => {
@@ -459,9 +546,9 @@ impl English for AlertDetail {
                 sentence![run, " succeeded by ", deadline, at.map(|_| sentence!["; it ", state])]
             }
             Self::Unplaced { ineligibility } => ineligibility.english(),
-            Self::Unkillable { shard, executor } => {
+            Self::Unkillable { shard: number, executor } => {
                 let effect = ", a process cannot be killed; the shard starts nothing else until it is gone";
-                sentence!["shard ", shard, ": on ", executor, effect]
+                sentence![shard(*number, None), ": on ", executor, effect]
             }
             Self::CannotStart { executor, others, problem } => {
                 sentence!["on ", executor, (*others > 0).then(|| sentence![" and ", others, " more"]), ": ", problem]

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    api::SeatHolder,
     cause::{Cause, Reason},
     chain::Awaited,
     name::Name,
@@ -79,6 +80,29 @@ pub enum Fact {
     NextFireInBlackout {
         at: WallTime,
     },
+    NextFireAfterDelay {
+        delay: Span,
+    },
+    /// The job waits for these seats. With no pool, they are those of its `max_parallel`.
+    Seats {
+        pool: Option<Name>,
+        seats: u32,
+        /// These are the first few holders, and `more` counts the others.
+        holders: Vec<SeatHolder>,
+        more: u32,
+        /// This many shards of other jobs have waited for longer than any of this job.
+        ahead: u32,
+    },
+    /// A service is being restarted for an edit, and `done` of its shards have been reached.
+    Rollout {
+        revision: u32,
+        done: u32,
+        shards: u32,
+        halted_at: Option<u32>,
+    },
+    ServiceDown {
+        shards: u32,
+    },
     NoMoreFires,
     OnDemand,
 
@@ -146,6 +170,18 @@ pub enum Activity {
     AwaitingSlot {
         run: RunId,
     },
+    AwaitingSeat {
+        run: RunId,
+        pool: Option<Name>,
+    },
+    AwaitingKeys {
+        run: RunId,
+    },
+    AwaitingRestart {
+        run: RunId,
+        at: WallTime,
+        restarts: u32,
+    },
     /// The shard has runs waiting, and has begun none of them.
     Queued {
         runs: u64,
@@ -180,6 +216,7 @@ pub enum NextStep {
     AddLabels,
     RequireReserved,
     AddSlots,
+    FixOrRollBack { job: Name },
     Upgrade(OldProcesses),
     ChangeSchedule,
     RecreateJob,
@@ -206,6 +243,9 @@ pub enum Note {
     Held(Obstacle),
     /// A person has started the run although these upstream jobs have not succeeded.
     StartsWithout(Vec<Awaited>),
+    KeysLeftOut {
+        keys: u32,
+    },
 }
 
 /// How many of the connected executors are excluded for each reason. It is empty if none is connected.
@@ -264,6 +304,8 @@ pub enum AlertDetail {
     },
     Shard {
         shard: u32,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
         executor: Option<Name>,
         cause: Option<Cause>,
     },

@@ -53,6 +53,9 @@ impl<'de, T: Forms> de::Visitor<'de> for FormsVisitor<T> {
 
 macro_rules! in_forms {
     ($type:ident, $($schema:tt),+) => {
+        in_forms!($type, |_generator| $($schema),+);
+    };
+    ($type:ident, |$generator:ident| $($schema:tt),+) => {
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 deserializer.deserialize_any(crate::forms::FormsVisitor(std::marker::PhantomData))
@@ -64,7 +67,7 @@ macro_rules! in_forms {
                 stringify!($type).into()
             }
 
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+            fn json_schema($generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
                 schemars::json_schema!({"anyOf": [$($schema),+]})
             }
         }

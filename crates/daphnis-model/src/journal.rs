@@ -14,6 +14,7 @@ use crate::{
     is_default,
     job::JobSpec,
     name::{Name, Uid},
+    record::Usage,
     run::{RunId, Source, State},
     time::{Millis, WallTime},
 };
@@ -141,6 +142,9 @@ pub struct RunFacts {
     /// This is the number of shards that take part. It is set only when not all shards do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub participants: Option<u32>,
+    /// The run's shards are its listing and its keys. So `shards` is 1 at first, and grows once the keys are known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_listed: bool,
 }
 
 /// A shard of a run has a new state.
@@ -164,6 +168,9 @@ pub struct Transition {
     pub output: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: Option<AttemptFacts>,
+    /// A key is given with the first and the last transition of its shard.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
 }
 
 impl Transition {
@@ -216,4 +223,9 @@ pub struct AttemptFacts {
     /// This is the length of the finished log. A reader uses it to know when it has the whole log.
     #[serde(default, skip_serializing_if = "is_default")]
     pub log_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
+    /// A run of a service has attempts without end, so history keeps only the last ones.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_of_service: bool,
 }

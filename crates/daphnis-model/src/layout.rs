@@ -5,6 +5,7 @@ use crate::{
     fleet::MemberId,
     limits::{CONTROL_BYTES, JOB_BYTES, WRITE_BYTES},
     name::{Name, Uid, escape, unescape},
+    seats::TicketId,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +47,16 @@ pub enum NodeKey {
     Retired,
     /// This node holds all calendars. The first calendar creates the node.
     Calendars,
+    /// This node holds the sizes of all pools. The first pool creates the node.
+    Pools,
+    Seats,
+    Ticket(TicketId),
+    KeyFolders,
+    /// This folder holds the markers of a job's unfinished keys, and the pages of its listing.
+    Keys(Uid),
+    /// The fields are the job, the index of the key's record, and the key's hash. The node is empty.
+    Marker(Uid, u32, Uid),
+    ListPage(Uid, u32),
     /// The server that is creating, changing or deleting jobs holds this ephemeral node.
     ApplyLock,
 }
@@ -63,6 +74,13 @@ const FOLDERS: [(NodeKey, &str); 10] = [
     (NodeKey::Servers, "servers"),
 ];
 
+/// A namespace gets these folders together with feature level 2, because an older server could not delete them.
+pub const LATER_FOLDERS: [(NodeKey, &str); 2] = [(NodeKey::Seats, "seats"), (NodeKey::KeyFolders, "keys")];
+
+fn folders() -> impl Iterator<Item = (NodeKey, &'static str)> {
+    FOLDERS.into_iter().chain(LATER_FOLDERS)
+}
+
 impl NodeKey {
     /// Returns the nodes that every namespace has from the start, with their data. Parents come first.
     pub fn skeleton() -> impl Iterator<Item = (Self, &'static [u8])> {
@@ -78,7 +96,8 @@ impl NodeKey {
             Self::Record(..) | Self::NameHold(_) | Self::Server(_) | Self::Placement(_) => 16 << 10,
             Self::Definition(..) | Self::Member(_) | Self::Page(..) | Self::Tally(_) => JOB_BYTES,
             Self::Receipt(_) => 32 << 10,
-            Self::Outputs(..) => JOB_BYTES,
+            Self::Outputs(..) | Self::ListPage(..) => JOB_BYTES,
+            Self::Ticket(_) | Self::Marker(..) => 2 << 10,
             Self::Control(_) => CONTROL_BYTES,
             _ => WRITE_BYTES,
         }
@@ -87,7 +106,12 @@ impl NodeKey {
     /// Returns whether this node is a folder. Reading a folder lists its children, and a watch covers all that is below
     /// it.
     pub fn is_folder(&self) -> bool {
-        matches!(self, Self::Placement(_)) || FOLDERS.iter().any(|(key, _)| key == self)
+        matches!(self, Self::Placement(_) | Self::Keys(_)) || folders().any(|(key, _)| key == *self)
+    }
+
+    /// Returns the record of the key, if this node is a marker.
+    pub fn marked_record(&self) -> Option<Self> {
+        if let Self::Marker(job, record_index, _) = self { Some(Self::Record(*job, *record_index)) } else { None }
     }
 
     pub fn parent(&self) -> Option<Self> {
@@ -103,6 +127,9 @@ impl NodeKey {
             Self::Tally(_) | Self::Unsent(_) | Self::Outputs(..) => Self::Tallies,
             Self::Batch(..) => Self::Journal,
             Self::Server(_) => Self::Servers,
+            Self::Ticket(_) => Self::Seats,
+            Self::Keys(_) => Self::KeyFolders,
+            Self::Marker(job, ..) | Self::ListPage(job, _) => Self::Keys(*job),
             _ => return None,
         })
     }
@@ -118,7 +145,11 @@ impl NodeKey {
             Self::Member(member) | Self::Placement(member) => member.to_string(),
             Self::Page(_, page) => page.to_string(),
             Self::Receipt(receipt) => receipt.to_string(),
-            Self::Tally(uid) | Self::Server(uid) => uid.to_string(),
+            Self::Tally(uid) | Self::Server(uid) | Self::Keys(uid) => uid.to_string(),
+            Self::Ticket(TicketId { job, record_index, number }) => format!("{job}.{record_index}.{number}"),
+            Self::Marker(_, record_index, hash) => format!("{record_index}.{hash}"),
+            Self::ListPage(_, page) => format!("page.{page}"),
+            Self::Pools => "pools".into(),
             Self::Batch(writer, number, bytes) => format!("{writer}.{number}.{bytes}"),
             Self::Unsent(job) => format!("{job}.unsent"),
             Self::Calendars => "calendars".into(),
@@ -126,7 +157,7 @@ impl NodeKey {
             Self::Floor => "floor".into(),
             Self::Retired => "retired".into(),
             Self::ApplyLock => "apply-lock".into(),
-            folder => FOLDERS.iter().find(|(key, _)| key == folder).map_or("", |(_, name)| name).into(),
+            folder => folders().find(|(key, _)| key == folder).map_or("", |(_, name)| name).into(),
         };
         format!("{}/{name}", self.parent().map(|parent| parent.path()).unwrap_or_default())
     }
@@ -142,7 +173,8 @@ impl NodeKey {
             "calendars" => Self::Calendars,
             "retired" => Self::Retired,
             "apply-lock" => Self::ApplyLock,
-            top => FOLDERS.into_iter().find(|(_, name)| *name == top)?.0,
+            "pools" => Self::Pools,
+            top => folders().find(|(_, name)| *name == top)?.0,
         };
         names.try_fold(top, |parent, name| parent.child(name))
     }
@@ -168,6 +200,16 @@ impl NodeKey {
                 Self::Batch(uid.parse().ok()?, number.parse().ok()?, bytes.parse().ok()?)
             }
             Self::Servers => Self::Server(name.parse().ok()?),
+            Self::Seats => {
+                let (index, number) = number.split_once('.')?;
+                let (job, record_index) = (uid.parse().ok()?, index.parse().ok()?);
+                Self::Ticket(TicketId { job, record_index, number: number.parse().ok()? })
+            }
+            Self::KeyFolders => Self::Keys(name.parse().ok()?),
+            Self::Keys(job) => match name.split_once('.')? {
+                ("page", page) => Self::ListPage(*job, page.parse().ok()?),
+                (record_index, hash) => Self::Marker(*job, record_index.parse().ok()?, hash.parse().ok()?),
+            },
             _ => return None,
         })
     }

@@ -20,7 +20,7 @@ impl Level {
     /// Calendars, deadlines, and backfills that keep the pace of a chain or list their own times. They came in the
     /// same release as [`Self::OUTAGES`].
     pub const CHAINS: Self = Self(2);
-    /// Reserved executors, `max_backoff` and `max_calls`. They came in that release too.
+    /// Shards from data, seats, services, `@delay`, memory limits and reserved executors. They came in that release too.
     pub const LIMITS: Self = Self(2);
     /// What this build understands.
     pub const OWN: Self = Self::LIMITS;

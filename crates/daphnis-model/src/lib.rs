@@ -18,6 +18,7 @@ pub mod fleet;
 pub mod job;
 pub mod jobfile;
 pub mod journal;
+pub mod keys;
 pub mod layout;
 pub mod level;
 pub mod limits;
@@ -27,7 +28,9 @@ pub mod name;
 pub mod record;
 pub mod run;
 pub mod schedule;
+pub mod seats;
 pub mod sentence;
+pub mod size;
 pub mod time;
 pub mod txn;
 

@@ -47,3 +47,13 @@ pub const IDEMPOTENCY_KEYS: usize = 256;
 /// A namespace remembers the last revisions of this many deleted jobs.
 pub const RETIRED_JOBS: usize = 10_000;
 pub const IDEMPOTENCY_KEY_BYTES: usize = 256;
+/// A job with `shards: {from}` may have this many unfinished keys.
+pub const KEYS_PER_JOB: usize = SHARDS_PER_JOB as usize;
+/// One list of keys may be this large, with its repeated and empty lines.
+pub const LIST_BYTES: usize = 8 << 20;
+pub const POOLS_PER_NAMESPACE: usize = 1000;
+pub const SEATS_PER_POOL: u32 = 1_000_000;
+/// The log of a service's attempt keeps this much of the end of its output.
+pub const SERVICE_LOG_BYTES: u64 = 4 << 20;
+/// History keeps this many attempts of each shard in one run of a service.
+pub const SERVICE_ATTEMPTS: u32 = 20;

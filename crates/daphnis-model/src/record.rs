@@ -1,14 +1,20 @@
 //! The record of a shard is the shard's only lock. It also holds all that a new owner needs to continue the work.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Blob,
     cause::Reason,
+    control::Resume,
     fleet::MemberId,
     is_default,
+    job::LISTING_STAGE,
+    keys::{Key, List, NewList},
     name::Name,
     run::{RunId, Source, StopCause},
+    seats::Seat,
     time::{Millis, WallTime},
 };
 
@@ -32,6 +38,12 @@ pub struct Record {
     /// A backfill has kept the shard's waiting fires from starting until this time. Their lateness counts from then.
     #[serde(default, skip_serializing_if = "is_default")]
     pub delayed_until: Option<WallTime>,
+    /// The last run of a job with `@delay` ended here at this time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended_at: Option<WallTime>,
+    /// The last key that this listing has queued got this record index.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_key_index: Option<u32>,
 }
 
 impl Record {
@@ -105,12 +117,62 @@ pub struct Work {
     /// The last attempt failed on this executor, so the retry prefers another executor.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed_on: Option<Name>,
+    /// The shard holds these seats. It may still be waiting for the last one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seats: Vec<Seat>,
+    /// The record belongs to this key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<Key>,
+    /// The work is a listing, and has stored these pages. They are all of its pages once its attempt is gone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub list: Option<List>,
     /// This is `None` while the run is queued.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: Option<Attempt>,
 }
 
 impl Work {
+    /// Returns work that begins where `resume` says.
+    pub fn new(run: RunId, source: Source, Resume { stage, attempts, checkpoint, output }: Resume) -> Self {
+        Self {
+            run,
+            source,
+            stage,
+            attempts,
+            retries: 0,
+            failovers: 0,
+            not_before: WallTime::default(),
+            failing_over: false,
+            hook_owed: false,
+            stop: None,
+            checkpoint,
+            output,
+            unable: Vec::new(),
+            failed_on: None,
+            seats: Vec::new(),
+            key: None,
+            list: None,
+            attempt: None,
+        }
+    }
+
+    pub fn is_listing(&self) -> bool {
+        self.stage == LISTING_STAGE
+    }
+
+    /// Returns the list whose keys are being queued, or have been.
+    pub fn finished_list(&self) -> Option<List> {
+        self.list.filter(|_| self.attempt.is_none())
+    }
+
+    pub fn is_unstarted(&self) -> bool {
+        (self.stage == 0 || self.is_listing()) && self.attempts == 0
+    }
+
+    pub fn awaited_seat(&self) -> Option<&Seat> {
+        self.seats.last().filter(|seat| !seat.is_held)
+    }
+
     /// An empty checkpoint clears the stored one.
     pub fn set_checkpoint(&mut self, checkpoint: &Blob) {
         self.checkpoint = Some(checkpoint.clone()).filter(|checkpoint| !checkpoint.0.is_empty());
@@ -180,6 +242,19 @@ pub struct Ending {
     pub shared_worker_died: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub output: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
+    /// A listing that has succeeded found these keys. They are too many to keep on the host or in a record, so if the
+    /// executor dies before it has stored them, the attempt counts as lost.
+    #[serde(skip)]
+    pub list: Option<Arc<NewList>>,
+}
+
+/// What a process tree has used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub peak_memory: u64,
+    pub cpu: Millis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

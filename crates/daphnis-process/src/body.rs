@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use daphnis_model::{cause::Reason, record::Verdict};
+use daphnis_model::{
+    cause::Reason,
+    record::{Usage, Verdict},
+};
 use tokio::sync::{Notify, mpsc, watch};
 
 #[derive(Clone, Debug)]
@@ -10,15 +13,17 @@ pub struct Outcome {
     pub verdict: Verdict,
     pub exit_code: Option<i32>,
     pub message: Option<Reason>,
+    /// A process tree has this once it is gone.
+    pub usage: Option<Usage>,
 }
 
 impl Outcome {
     pub fn success() -> Self {
-        Self { verdict: Verdict::Succeeded, exit_code: None, message: None }
+        Self { verdict: Verdict::Succeeded, exit_code: None, message: None, usage: None }
     }
 
     pub fn failure(reason: impl Into<Reason>) -> Self {
-        Self { verdict: Verdict::Failed, exit_code: None, message: Some(reason.into()) }
+        Self { verdict: Verdict::Failed, exit_code: None, message: Some(reason.into()), usage: None }
     }
 
     /// None of the job's code has run, so another executor may safely try.

@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::Result;
-use daphnis_model::time::{Millis, Monotonic};
+use daphnis_model::{
+    record::Usage,
+    time::{Millis, Monotonic},
+};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::signalfd::SignalFd,
@@ -20,8 +23,9 @@ use crate::{
     cgroup::Cgroup,
     death_signal::DeathSignals,
     launch::{self, Started},
+    meter::Meter,
     tree::{self, Change, Found, ProcessId},
-    wire::{self, Reply, Request, Status},
+    wire::{self, Reply, Request, Spawn, Status},
 };
 
 /// The pause between rounds of killing starts at this value. It doubles, because a process that survives the first few
@@ -43,6 +47,7 @@ struct Keeper {
 
 struct Tree {
     started: Started,
+    meter: Meter,
     status: Option<Status>,
     is_status_reported: bool,
     is_unkillable: bool,
@@ -68,7 +73,10 @@ pub fn run(executor: UnixStream, output: OwnedFd, cgroup: Option<Cgroup>, child_
             _ => {}
         }
         let pause = keeper.tree.as_ref().map(|tree| {
-            tree.kill_pause.unwrap_or(tree.lease.min(keeper.death_signals.next_search) - daphnis_clock::monotonic())
+            tree.kill_pause.unwrap_or(
+                tree.lease.min(keeper.death_signals.next_search).min(tree.meter.next_measure)
+                    - daphnis_clock::monotonic(),
+            )
         });
         let timeout = PollTimeout::from(pause.map(|pause| pause.clamp(0, LONGEST_PAUSE) as u16));
         let mut sources =
@@ -108,14 +116,21 @@ impl Keeper {
             (Request::Spawn(_, lease), None) if daphnis_clock::monotonic() >= lease => {
                 self.reply(&Reply::Gone(Status::LeaseEnded))
             }
-            (Request::Spawn(spawn, lease), None) => match launch::start(&spawn, &self.output)? {
-                Ok(started) => {
+            (Request::Spawn(spawn, lease), None) => match self.start(&spawn)? {
+                Ok((started, meter)) => {
                     self.death_signals.begin_tree(started.main, daphnis_clock::monotonic());
                     self.death_signals.set_lease(Some(lease));
                     self.reply(&Reply::Started(started.main.as_raw()));
                     let (status, is_status_reported, is_unkillable) = (None, false, false);
-                    self.tree =
-                        Some(Tree { started, status, is_status_reported, is_unkillable, lease, kill_pause: None });
+                    self.tree = Some(Tree {
+                        started,
+                        meter,
+                        status,
+                        is_status_reported,
+                        is_unkillable,
+                        lease,
+                        kill_pause: None,
+                    });
                 }
                 Err(error) => self.reply(&Reply::Gone(Status::NotStarted(format!("{error:#}")))),
             },
@@ -131,11 +146,29 @@ impl Keeper {
         Ok(())
     }
 
+    fn start(&self, spawn: &Spawn) -> Result<Result<(Started, Meter)>> {
+        let meter = Meter::new(spawn.memory, self.cgroup.as_ref(), daphnis_clock::monotonic());
+        Ok(launch::start(spawn, &self.output)?.map(|started| (started, meter)))
+    }
+
     fn tend(&mut self) {
         let Some(mut tree) = self.tree.take() else { return };
-        if !tree::reap(|pid, change| tree.note(pid, change)) {
+        let is_alive = tree::reap_with_usage(|pid, change, used| tree.note(pid, change, used));
+        if tree.kill_pause.is_none()
+            && let Some(limit) = tree.meter.enforced_limit().or_else(|| tree.meter.exceeded_limit())
+        {
+            // An outcome that has been reported stands, and then only what the job left behind is killed.
+            if !tree.is_status_reported {
+                (tree.status, tree.is_status_reported) = (Some(Status::OutOfMemory(limit)), true);
+            }
+            tree.kill_pause = Some(0);
+        }
+        if !is_alive {
             self.death_signals.set_lease(None);
-            return self.reply(&Reply::Gone(tree.status.unwrap_or(Status::KeeperDied)));
+            // Both go in one write, so that the executor wakes only once.
+            let replies = [Reply::Used(tree.meter.usage), Reply::Gone(tree.status.unwrap_or(Status::KeeperDied))];
+            self.is_orphaned |= self.executor.write_all(&replies.map(|reply| wire::line(&reply)).concat()).is_err();
+            return;
         }
         if let Some(status) = tree.status.clone().filter(|_| !std::mem::replace(&mut tree.is_status_reported, true)) {
             self.reply(&Reply::Lingering(status));
@@ -159,7 +192,10 @@ impl Keeper {
 }
 
 impl Tree {
-    fn note(&mut self, child: Pid, change: Change) {
+    fn note(&mut self, child: Pid, change: Change, used: Usage) {
+        if change != Change::Stopped {
+            self.meter.add(used);
+        }
         let status = match (change, self.started.program_missing.clone()) {
             _ if child != self.started.main => return,
             (Change::Exited(code), Some(reason)) if SHELL_CANNOT_RUN.contains(&code) => {

@@ -10,12 +10,15 @@ use std::{
     io::{self, Read, Seek, Write},
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
+        unix::{
+            ffi::OsStrExt,
+            fs::{FileTypeExt, OpenOptionsExt},
+        },
     },
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::{
     errno::Errno,
     fcntl::{FcntlArg, OFlag, fcntl},
@@ -45,7 +48,9 @@ pub fn start(spawn: &Spawn, output: &OwnedFd) -> Result<Result<Started>> {
     let input = open_input(spawn.stdin.as_deref()).context("cannot open the standard input");
     let entered = std::env::set_current_dir(&spawn.workdir);
     let entered = entered.with_context(|| format!("cannot use the workdir {}", spawn.workdir));
-    let start = || entered.and(input).and_then(|input| start_here(spawn, &input, output));
+    let stdout = spawn.stdout.as_deref().map(open_pipe).transpose().context("cannot open the standard output");
+    let start =
+        || entered.and(input).and_then(|input| start_here(spawn, &input, stdout?.as_ref().unwrap_or(output), output));
     let started = match &spawn.account {
         Some(account) => as_account(account, start)?,
         None => start(),
@@ -72,7 +77,7 @@ fn as_account<T>(account: &Account, work: impl FnOnce() -> Result<T>) -> Result<
     Ok(result)
 }
 
-fn start_here(spawn: &Spawn, input: &File, output: &OwnedFd) -> Result<Started> {
+fn start_here(spawn: &Spawn, input: &File, stdout: &OwnedFd, output: &OwnedFd) -> Result<Started> {
     let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
     env.insert("PWD".into(), spawn.workdir.clone().into());
     env.extend(spawn.env.iter().map(|(name, value)| (name.into(), value.into())));
@@ -86,7 +91,7 @@ fn start_here(spawn: &Spawn, input: &File, output: &OwnedFd) -> Result<Started> 
     let file = find(program)?;
 
     let mut actions = PosixSpawnFileActions::init()?;
-    for (from, to) in [(input.as_raw_fd(), 0), (output.as_raw_fd(), 1), (output.as_raw_fd(), 2)] {
+    for (from, to) in [(input.as_raw_fd(), 0), (stdout.as_raw_fd(), 1), (output.as_raw_fd(), 2)] {
         actions.add_dup2(from, to)?;
     }
     let mut attributes = PosixSpawnAttr::init()?;
@@ -148,6 +153,15 @@ fn find(program: &str, search_path: &OsStr) -> io::Result<PathBuf> {
     }
     let mut files = std::env::split_paths(search_path).map(|folder| folder.join(program));
     files.find_map(|file| check(file).ok()).ok_or_else(|| Errno::ENOENT.into())
+}
+
+/// The folder of the pipe may belong to the job's account, so no link is followed, and nothing but a pipe is taken.
+fn open_pipe(path: &str) -> Result<OwnedFd> {
+    let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
+    let pipe = File::options().write(true).custom_flags(flags.bits()).open(path)?;
+    ensure!(pipe.metadata()?.file_type().is_fifo(), "it is not a pipe");
+    fcntl(&pipe, FcntlArg::F_SETFL(OFlag::empty()))?;
+    Ok(pipe.into())
 }
 
 fn open_input(text: Option<&str>) -> io::Result<File> {

@@ -9,6 +9,7 @@ mod death_signal;
 mod fork_server;
 mod keeper;
 mod launch;
+mod meter;
 mod pool;
 pub mod tree;
 mod wire;

@@ -7,6 +7,7 @@ use bytes::BytesMut;
 use daphnis_model::{
     cause::Reason,
     logs::AttemptId,
+    record::Usage,
     time::{Millis, Monotonic},
 };
 use nix::{
@@ -97,6 +98,8 @@ struct Keeper {
 struct Line {
     keeper: ProcessId,
     requests: OwnedWriteHalf,
+    /// The last tree has used this much.
+    usage: Option<Usage>,
     replies: Replies,
 }
 
@@ -143,10 +146,11 @@ impl Keepers {
             (pool.record)(TreeEvent::Begins { keeper: id, attempt: terms.attempt });
             let (status, is_reusable) = keeper.run(&pool, spawn, terms, remote, &*output).await;
             (pool.record)(TreeEvent::Gone { keeper: id.number });
+            let usage = keeper.line.usage.take();
             if is_reusable {
                 pool.idle().push((Instant::now(), keeper));
             }
-            outcome(status)
+            Outcome { usage, ..outcome(status) }
         })
     }
 }
@@ -162,7 +166,9 @@ impl Pool {
             let (replies, requests) = socket.into_split();
             let mut replies = BufReader::with_capacity(128, replies).lines();
             match next_reply(&mut replies).await {
-                Some(Reply::Born(keeper)) => Ok(Keeper { line: Line { keeper, requests, replies }, output }),
+                Some(Reply::Born(keeper)) => {
+                    Ok(Keeper { line: Line { keeper, requests, replies, usage: None }, output })
+                }
                 Some(Reply::Gone(Status::NotStarted(reason))) => bail!(reason),
                 _ => bail!("it died at once"),
             }
@@ -212,6 +218,7 @@ impl Line {
                 },
                 reply = next_reply(&mut self.replies) => match reply {
                     Some(Reply::Born(_)) => {}
+                    Some(Reply::Used(usage)) => self.usage = Some(usage),
                     Some(Reply::Started(session)) => {
                         (pool.record)(TreeEvent::Session { keeper: self.keeper.number, session });
                     }
@@ -329,6 +336,7 @@ fn outcome(status: Status) -> Outcome {
         Status::NotStarted(reason) => Outcome::not_started(reason),
         Status::ProgramMissing(code, reason) => Outcome { exit_code: Some(code), ..Outcome::not_started(reason) },
         Status::KeeperDied => Outcome::failure("the keeper of its processes was killed"),
+        Status::OutOfMemory(limit) => Outcome::failure(Reason::OutOfMemory { limit }),
         Status::LeaseEnded => Outcome::lease_lost(),
     }
 }

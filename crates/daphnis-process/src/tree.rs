@@ -3,13 +3,19 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use anyhow::{Context, Result};
-use daphnis_model::time::{Millis, Monotonic};
+use daphnis_model::{
+    record::Usage,
+    time::{Millis, Monotonic},
+};
 use nix::{
     errno::Errno,
-    sys::signal::{Signal, kill},
+    libc,
+    sys::{
+        signal::{Signal, kill},
+        time::{TimeVal, TimeValLike},
+    },
     unistd::{Pid, getpid},
 };
-use rustix::process::{WaitOptions, wait};
 use serde::{Deserialize, Serialize};
 
 /// Names a process for as long as the host stays up, although its number may be used again.
@@ -176,18 +182,38 @@ pub fn terminate_descendants() {
 
 /// Reaps every child that has ended, and reports those that have been stopped. Returns whether any child is left.
 pub fn reap(mut changed: impl FnMut(Pid, Change)) -> bool {
-    // This also waits for children that do not signal their exit.
-    let every_kind = WaitOptions::from_bits_retain(nix::libc::__WALL as u32);
+    reap_with_usage(|pid, change, _| changed(pid, change))
+}
+
+/// Works like [`reap`]. The usage is that of the child and of all that it has waited for, and its peak is that of the
+/// largest of those.
+pub fn reap_with_usage(mut changed: impl FnMut(Pid, Change, Usage)) -> bool {
     loop {
-        match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | every_kind) {
-            Ok(None) => return true,
-            Ok(Some((pid, status))) => {
-                let ended =
-                    status.exit_status().map(Change::Exited).or(status.terminating_signal().map(Change::Signalled));
-                changed(Pid::from_raw(pid.as_raw_pid()), ended.unwrap_or(Change::Stopped));
+        match wait_for_any() {
+            Ok((0, ..)) => return true,
+            Ok((pid, status, used)) => {
+                let change = match status {
+                    _ if libc::WIFEXITED(status) => Change::Exited(libc::WEXITSTATUS(status)),
+                    _ if libc::WIFSIGNALED(status) => Change::Signalled(libc::WTERMSIG(status)),
+                    _ => Change::Stopped,
+                };
+                let cpu = (TimeVal::from(used.ru_utime) + TimeVal::from(used.ru_stime)).num_milliseconds();
+                changed(Pid::from_raw(pid), change, Usage { peak_memory: used.ru_maxrss.unsigned_abs() << 10, cpu });
             }
-            Err(rustix::io::Errno::INTR) => {}
+            Err(Errno::EINTR) => {}
             Err(_) => return false,
         }
+    }
+}
+
+#[expect(unsafe_code)]
+fn wait_for_any() -> nix::Result<(i32, i32, libc::rusage)> {
+    // `__WALL` also waits for children that do not signal their exit.
+    let (mut status, options) = (0, libc::WNOHANG | libc::WUNTRACED | libc::__WALL);
+    // SAFETY: neither `nix` nor `rustix` wraps `wait4`, the one call that gives a single child's usage. `rusage` has
+    // only integers, so all zeroes is a valid one, and both pointers are to locals that outlive the call.
+    unsafe {
+        let mut used: libc::rusage = std::mem::zeroed();
+        Errno::result(libc::wait4(-1, &raw mut status, options, &raw mut used)).map(|pid| (pid, status, used))
     }
 }

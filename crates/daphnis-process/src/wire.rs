@@ -1,6 +1,6 @@
 //! An executor and a keeper send these messages to each other, as lines of JSON.
 
-use daphnis_model::time::Monotonic;
+use daphnis_model::{record::Usage, size::Size, time::Monotonic};
 use serde::{Deserialize, Serialize};
 
 use crate::tree::ProcessId;
@@ -25,6 +25,10 @@ pub struct Spawn {
     pub script_program: Option<String>,
     pub account: Option<Account>,
     pub stdin: Option<String>,
+    /// The standard output goes to this named pipe, apart from the standard error.
+    pub stdout: Option<String>,
+    /// The tree is killed if its processes together use more memory than this.
+    pub memory: Option<Size>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,6 +48,8 @@ pub enum Reply {
     Unkillable,
     /// The main process has ended, and others have not.
     Lingering(Status),
+    /// The tree has used this much. `Gone` follows.
+    Used(Usage),
     /// No process of the tree is left.
     Gone(Status),
 }
@@ -56,6 +62,7 @@ pub enum Status {
     /// The shell exited with this status, because the script's program could not be started.
     ProgramMissing(i32, String),
     LeaseEnded,
+    OutOfMemory(Size),
     /// The fork server sends this once it has killed what the dead keeper left.
     KeeperDied,
 }

@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use daphnis_model::{
+    keys,
     run::RunId,
     time::{Span, WallTime},
 };
@@ -43,6 +44,15 @@ pub struct Entry {
     pub executor: String,
     pub pid: u32,
     pub remark: String,
+}
+
+impl Entry {
+    /// Names the shard of a start. Keys and the hosts of `each_executor` have other numbers in each run, so a shard
+    /// that has a parameter is named by it.
+    fn shard_name(&self) -> String {
+        let Self { job, shard, remark, .. } = self;
+        if remark.is_empty() { format!("{job}.{shard}") } else { format!("{job}@{}", keys::hash(remark)) }
+    }
 }
 
 /// One spell of work, as it saw itself.
@@ -134,17 +144,11 @@ impl Witness {
 
     /// Works for a duration, or until a file of that name is in the fleet's folder, unless it is cancelled.
     fn work(&self, length: &str, is_cancelled: impl Fn() -> bool) -> Result<()> {
-        let Entry { job, shard, executor, remark, .. } = &self.identity;
-        // The shards of an `each_executor` job are told apart by their executors, and their numbers shift.
-        let lock = File::create(self.folder.join(if remark == executor {
-            format!("{job}@{executor}.lock")
-        } else {
-            format!("{job}.{shard}.lock")
-        }))?;
+        let lock = File::create(self.folder.join(format!("{}.lock", self.identity.shard_name())))?;
         if lock.try_lock().is_err() {
             self.note("overlap", "")?;
         }
-        self.note("start", remark)?;
+        self.note("start", &self.identity.remark)?;
         let end = length.parse::<Span>().ok().map(|length| Instant::now() + length.duration());
         while end.map_or_else(|| !self.folder.join(length).exists(), |end| Instant::now() < end) {
             std::thread::sleep(
@@ -190,14 +194,19 @@ impl Ledger {
         self.spells().into_iter().filter(|spell| spell.start.job == job).collect()
     }
 
+    /// Returns the most spells that were at work at one time, of those whose start is counted.
+    pub fn most_at_once(&self, is_counted: impl Fn(&Entry) -> bool) -> usize {
+        let spells: Vec<_> = self.spells().into_iter().filter(|spell| is_counted(&spell.start)).collect();
+        let at_work = |at| spells.iter().filter(|spell| (spell.start.at..spell.last_seen).contains(&at)).count();
+        spells.iter().map(|spell| at_work(spell.start.at)).max().unwrap_or(0)
+    }
+
     /// The times that a shard's lock was already held, or that a fence failed to rise.
     pub fn overlaps(&self) -> Vec<Entry> {
         let mut fences = BTreeMap::new();
         let is_overlap = |entry: &&Entry| {
-            let shard = if entry.remark == entry.executor { Err(entry.executor.clone()) } else { Ok(entry.shard) };
             entry.event == "overlap"
-                || (entry.event == "start"
-                    && fences.insert((entry.job.clone(), shard), entry.fence) >= Some(entry.fence))
+                || (entry.event == "start" && fences.insert(entry.shard_name(), entry.fence) >= Some(entry.fence))
         };
         self.0.iter().filter(is_overlap).cloned().collect()
     }

@@ -1,6 +1,7 @@
 //! Defines the Prometheus metrics. No label names a job or an executor, so the number of series is bounded.
 
 use daphnis_model::{
+    cause::{Cause, Consequence, Reason},
     journal::{LATENESS_BUCKETS, Transition},
     name::{Name, escape},
     run::State,
@@ -13,6 +14,8 @@ pub struct Metrics {
     pub outcomes: Family<Labels, Counter>,
     pub lateness: Family<Labels, Histogram>,
     pub failovers: Family<Labels, Counter>,
+    pub restarts: Family<Labels, Counter>,
+    pub memory_kills: Family<Labels, Counter>,
     pub notifications: Family<Labels, Counter>,
     pub requests: Family<Labels, Counter>,
 }
@@ -22,6 +25,8 @@ pub struct Meters {
     outcomes: Vec<(State, Counter)>,
     lateness: Histogram,
     failovers: Counter,
+    restarts: Counter,
+    memory_kills: Counter,
 }
 
 pub fn labels(namespace: &Name, other: Option<(&'static str, &str)>) -> Labels {
@@ -34,6 +39,8 @@ impl Default for Metrics {
             outcomes: Family::default(),
             lateness: Family::new_with_constructor(|| Histogram::new(LATENESS_BUCKETS)),
             failovers: Family::default(),
+            restarts: Family::default(),
+            memory_kills: Family::default(),
             notifications: Family::default(),
             requests: Family::default(),
         };
@@ -57,6 +64,8 @@ impl Metrics {
                 .collect(),
             lateness: self.lateness.get_or_create_owned(&labels(namespace, None)),
             failovers: self.failovers.get_or_create_owned(&labels(namespace, None)),
+            restarts: self.restarts.get_or_create_owned(&labels(namespace, None)),
+            memory_kills: self.memory_kills.get_or_create_owned(&labels(namespace, None)),
         }
     }
 
@@ -76,5 +85,9 @@ impl Meters {
         }
         transition.lateness().inspect(|late| self.lateness.observe(*late as f64 / 1000.0));
         self.failovers.inc_by(transition.is_failover().into());
+        if let Some(Cause { reason, then }) = &transition.cause {
+            self.restarts.inc_by(then.iter().any(|then| matches!(then, Consequence::Restart { .. })).into());
+            self.memory_kills.inc_by(matches!(reason, Reason::OutOfMemory { .. }).into());
+        }
     }
 }

@@ -5,7 +5,7 @@ use daphnis_model::{
     cause::Reason,
     limits::{
         BACKFILL_FIRES, CALENDARS_PER_NAMESPACE, DEPENDANTS_PER_JOB, IDEMPOTENCY_KEY_BYTES, JOBS_PER_NAMESPACE,
-        OPEN_CYCLES, WAITING_TRIGGERS,
+        OPEN_CYCLES, POOLS_PER_NAMESPACE, WAITING_TRIGGERS,
     },
     time::to_the_second,
 };
@@ -30,6 +30,34 @@ impl From<Refusal> for Error {
                 Self::invalid(format!("there is no shard {shard}: the job has {count}, numbered from 0"))
             }
             NoShards => Self::conflict(Reason::NoShards.to_string()),
+            NoSuchKey { key } => Self::not_found(format!("no shard has the key or parameter `{key:.200}`")),
+            HasNoKeys { job } => {
+                Self::invalid(format!("job `{job}` has fixed shards; only a job with `shards: {{from}}` takes a list"))
+            }
+            KeysGivenTwice => Self::invalid("give the keys either with --shard or with --shards-from"),
+            InvalidList(reason) => Self::invalid(reason.to_string()),
+            KeyUnfinished { key } => Self::conflict(format!(
+                "the key `{key:.200}` is unfinished in another run; wait for that, or name the other keys with --shard"
+            )),
+            ServiceRunning { job } => {
+                Self::conflict(format!("service `{job}` is already running; to restart it, force-stop it first"))
+            }
+            RerunOfService { job } => {
+                Self::invalid(format!("`{job}` is a service; start it with `daphnis trigger {}`", job.in_shell()))
+            }
+            PartlyDone { job, at } => Self::conflict(format!(
+                "some keys of `{job}` have succeeded for {}, and a new listing could repeat them; `daphnis rerun` that run \
+                 first, or give --also-succeeded",
+                to_the_second(at)
+            )),
+            InvalidPool { pool, problem } => Self::invalid(format!("pool `{pool}`: {problem}")),
+            TooManyPools => {
+                Self::invalid(format!("the pools would be over the limit of {POOLS_PER_NAMESPACE} for a namespace"))
+            }
+            NoSuchPool { job, pool, likely } => {
+                let hint = likely.map_or("define it under `pools`".into(), |name| format!("did you mean `{name}`?"));
+                Self::in_field(&job, "pool", format!("there is no pool `{pool}`; {hint}"))
+            }
             ChangedMeanwhile { job } => Self {
                 is_outdated: true,
                 ..Self::conflict(format!("job `{job}` has just been changed or ordered; try again"))
@@ -146,9 +174,9 @@ impl From<Refusal> for Error {
             )),
             AlreadyBeingRerun { run } => Self::conflict(format!("run {run} is already being rerun")),
 
-            NoSchedule { job } => {
-                Self::conflict(format!("job `{job}` has no schedule to backfill, and neither has a job above it"))
-            }
+            NoSchedule { job } => Self::conflict(format!(
+                "job `{job}` has no schedule to backfill, and neither has a job above it (`@delay` has no fixed times)"
+            )),
             BackfillOfDisabled { job } => {
                 Self::conflict(format!("job `{job}` is disabled; enable it first, or give --although-disabled"))
             }

@@ -82,6 +82,7 @@ impl World {
                 }
                 Found::Data(encode(&record), version)
             }
+            NodeKey::Seats if sabotage == Some(Sabotage::GrantedSeats) => Found::Children(Vec::new()),
             _ => found,
         }
     }

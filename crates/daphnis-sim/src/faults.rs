@@ -28,6 +28,7 @@ impl World {
         // Faults that last about one session timeout decide whether a lease lapses.
         let length = self.rng.i64(0..2 * self.session_timeout);
         let fault = match self.mix {
+            Mix::Shapes if self.rng.u8(..3) == 0 => self.rng.u8(..4),
             Mix::Crashes | Mix::Chain if self.rng.u8(..4) > 0 => self.rng.u8(..4),
             Mix::Outages if self.rng.bool() => [12, 12, 13][self.rng.usize(..3)],
             _ => self.rng.u8(..16),

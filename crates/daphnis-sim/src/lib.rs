@@ -14,6 +14,7 @@ mod process;
 pub mod scale;
 mod server;
 mod sessions;
+mod shapes;
 mod store;
 mod traffic;
 mod world;
@@ -37,6 +38,10 @@ pub enum Sabotage {
     KeptOutcomes,
     /// Old executors join a namespace whose level they do not understand.
     LevelCheck,
+    /// A new leader takes the seats that are granted for free.
+    GrantedSeats,
+    /// A listing looks at the unfinished keys when it ends, and not when it begins.
+    EarlyLook,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,6 +67,12 @@ pub struct Totals {
     pub paired_runs: u64,
     /// Fleets that began with executors of the first level.
     pub mixed_fleets: u64,
+    /// Attempts that took the last seat of a pool or of a `max_parallel`.
+    pub last_seats: u64,
+    pub keys: u64,
+    /// Keys that finished during a listing that had them.
+    pub raced_keys: u64,
+    pub service_starts: u64,
 }
 
 pub fn simulate(seed: u64, settings: Settings) -> Result<Totals, Violation> {
@@ -107,6 +118,10 @@ impl Totals {
             downstream_runs: self.downstream_runs + other.downstream_runs,
             paired_runs: self.paired_runs + other.paired_runs,
             mixed_fleets: self.mixed_fleets + other.mixed_fleets,
+            last_seats: self.last_seats + other.last_seats,
+            keys: self.keys + other.keys,
+            raced_keys: self.raced_keys + other.raced_keys,
+            service_starts: self.service_starts + other.service_starts,
         }
     }
 }

@@ -1,6 +1,9 @@
 //! The state of one simulated host: its executor, and the processes of its attempts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use daphnis_engine::{
     executor::{Halt, Input, StateMachine},
@@ -11,7 +14,7 @@ use daphnis_model::{
     layout::NodeKey,
     level::Level,
     logs::AttemptId,
-    name::Name,
+    name::{Name, Uid},
     time::{Millis, SECOND, WallTime},
 };
 use fastrand::Rng;
@@ -60,6 +63,8 @@ pub struct Executor {
 pub struct Process {
     pub has_hook: bool,
     pub lease_extension: Millis,
+    /// Only a listing has these.
+    pub unfinished_keys: Option<Arc<BTreeSet<Uid>>>,
     /// The ladder has started, so the process's own end no longer counts.
     pub halt: Option<Halt>,
 }

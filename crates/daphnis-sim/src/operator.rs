@@ -1,12 +1,7 @@
 //! Operators, who define random jobs and give random orders.
 
-use daphnis_engine::plan::{apply, apply::Deletion, stop, why, why::Present};
-use daphnis_model::{
-    api::{Apply, StopRequest},
-    job::JobSpec,
-    name::Name,
-    time::SECOND,
-};
+use daphnis_engine::plan::{apply, apply::Deletion, why, why::Present};
+use daphnis_model::{api::Apply, job::JobSpec, name::Name, time::SECOND};
 use serde_json::{Value, json};
 
 use crate::{
@@ -58,7 +53,8 @@ impl World {
             "placement": self.pick(&[json!({}), json!({"load": 3}), json!({"require": {"zone": zone}}), json!({"prefer": {"zone": zone}})]),
             "hooks": {"post_force_stop": self.maybe(&[json!("x")])},
         });
-        serde_json::from_value(spec).ok()
+        let spec = serde_json::from_value(spec).ok()?;
+        if self.mix == Mix::Shapes { self.reshape(name, &spec) } else { Some(spec) }
     }
 
     /// Applies one job, together with any job that it comes after and that is missing.
@@ -98,13 +94,13 @@ impl World {
         let is_repair = self.mix == Mix::Chain && job.control.current.enabled && self.rng.u8(..4) > 0;
         let choice = if self.mix == Mix::Chain && !job.control.current.enabled { 8 } else { self.rng.u8(..15) };
         match if is_repair { self.pick(&[11, 13, 13]) } else { choice } {
-            0..3 => self.trigger(&job, shards)?,
-            3..6 => self.edit(&job, |edit| stop::place(edit, &StopRequest { run: None, shards })),
+            0..3 => self.trigger(&job, &shards)?,
+            3..6 => self.stop(&job, None, &shards)?,
             6 | 7 => {
                 let run = Some(self.rng.choice(self.checker.open_runs(uid))?);
-                self.edit(&job, |edit| stop::place(edit, &StopRequest { run, shards }));
+                self.stop(&job, run, &shards)?;
             }
-            8 | 9 => self.edit(&job, |edit| apply::switch(edit, !job.control.current.enabled)),
+            8 | 9 => self.edit(&job, |edit| apply::switch(edit, !job.control.current.enabled, &[])),
             10 if self.mix != Mix::Chain => self
                 .apply(Apply::default(), &if shards == [0] { Deletion::All } else { Deletion::Named(vec![job.name]) }),
             10 | 11 => self.backfill(&job)?,
@@ -118,6 +114,8 @@ impl World {
                     fleet,
                     snapshot,
                     graph: &self.graph(),
+                    pools: &crate::shapes::pools(),
+                    tickets: &[],
                     lagging: None,
                     last_run,
                     old_processes: None,

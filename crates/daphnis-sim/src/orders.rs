@@ -11,19 +11,22 @@ use daphnis_engine::{
         backfill::{self, Range, Successes},
         chain::{self, Found, Order, Reach, Supplies},
         past::SameTime,
-        rerun, trigger,
+        rerun, stop, trigger,
     },
 };
 use daphnis_model::{
-    api::TriggerRequest,
+    api::{ShardName, StopRequest, TriggerRequest},
     chain::{Initiator, Outputs, UpstreamRun},
+    keys::{List, NewList},
+    layout::NodeKey,
     level::Level,
     name::Uid,
-    run::RunKind,
+    run::{RunId, RunKind},
     time::{SECOND, WallTime},
+    txn::Op,
 };
 
-use crate::world::World;
+use crate::{shapes::in_small_pages, world::World};
 
 impl World {
     pub fn graph(&self) -> Graph {
@@ -80,9 +83,31 @@ impl World {
         (!done.is_empty()).then(|| (at, self.store_outputs(job, done))).into_iter().collect()
     }
 
-    pub fn trigger(&mut self, job: &Job, shards: Vec<u32>) -> Option<()> {
+    /// For a job with keys, each number stands for a key.
+    fn names(job: &Job, shards: &[u32]) -> Vec<ShardName> {
+        let name = |shard: &u32| job.spec.listing().map_or((*shard).into(), |_| ShardName::Text(format!("key{shard}")));
+        shards.iter().map(name).collect()
+    }
+
+    fn store_list(&mut self, list: Option<&NewList>) -> Option<List> {
+        let (list, id) = (in_small_pages(list?), Uid(self.new_id().into()));
+        let pages = (0..).zip(&list.pages).map(|(page, data)| Op::put(NodeKey::Outputs(id, page), data.clone(), None));
+        _ = self.commit("server", &pages.collect::<Vec<_>>().into());
+        Some(list.stored(Some(id)))
+    }
+
+    pub fn stop(&mut self, job: &Job, run: Option<RunId>, shards: &[u32]) -> Option<()> {
+        let target = stop::Target::of(job, &StopRequest { run, shards: Self::names(job, shards) }, None).ok()?;
+        self.edit(job, |edit| Ok(target.place(edit)));
+        Some(())
+    }
+
+    pub fn trigger(&mut self, job: &Job, shards: &[u32]) -> Option<()> {
+        let (shards, snapshot) = (Self::names(job, shards), self.snapshot(job));
         let past = self.rng.bool().then(|| (self.now - self.rng.i64(3..12) * SECOND).floor(SECOND));
         let request = TriggerRequest { shards, force: true, at: past.map(|at| at.0.to_string()), ..Default::default() };
+        let (shards, list) =
+            (trigger::shards(job, &request, &snapshot).ok()?, trigger::given_list(job, &request, &snapshot).ok()?);
         let (at, same_time) =
             (past.unwrap_or(self.server_time().floor(SECOND)), past.map(|at| self.same_time(job, at)));
         let (reach, done) = match &same_time {
@@ -92,8 +117,8 @@ impl World {
         };
         let (kind, initiator, carried) = (RunKind::Manual, Initiator::Operator, self.carry(job, at, done));
         let order = Order { job, kind, initiator, times: [at].into(), reach, upstream: BTreeMap::new() };
-        let supplies = self.supply(&order, carried)?;
-        self.edit(job, |edit| trigger::place(edit, &request, at, &supplies));
+        let supplies = Supplies { list: self.store_list(list.as_ref()), ..self.supply(&order, carried)? };
+        self.edit(job, |edit| trigger::place(edit, &request, at, &shards, &supplies));
         Some(())
     }
 
@@ -103,12 +128,12 @@ impl World {
         let past = self.rng.choice(runs)?;
         let (at, then) = (past.id.at, self.checker.spec(job.control.uid, past.revision));
         let same_time = self.same_time(job, at);
-        let plan = rerun::plan(job, &past, &same_time, Some(&then), shards).ok()?;
+        let plan = rerun::plan(job, &past, &same_time, Some(&then), shards, &self.snapshot(job)).ok()?;
         let reach = if plan.completes { Reach::Repair } else { Reach::NoDownstream };
         let carried = self.carry(job, at, plan.left_out(&past, &same_time));
         let (kind, upstream) = (past.id.kind, past.upstream.clone());
         let order = Order { job, kind, initiator: Initiator::Operator, times: [at].into(), reach, upstream };
-        let supplies = self.supply(&order, carried)?;
+        let supplies = Supplies { list: self.store_list(plan.list.as_ref()), ..self.supply(&order, carried)? };
         self.edit(job, |edit| plan.place(edit, &supplies));
         Some(())
     }

@@ -1,10 +1,12 @@
 //! Simulated attempts, with their keepers and the stop ladder.
 
+use std::sync::Arc;
+
 use daphnis_engine::{
     executor::{Halt, Input, Launch},
     shard::{Ending, Verdict},
 };
-use daphnis_model::{Blob, logs::AttemptId, run::StopCause, time::Millis};
+use daphnis_model::{Blob, keys::NewList, logs::AttemptId, run::StopCause, time::Millis};
 
 use crate::{
     machine::Process,
@@ -30,15 +32,21 @@ impl World {
         });
         let is_unable = self.hosts[host].is_unhealthy || self.hosts[host].lacks.as_ref() == Some(&launch.job);
         if is_unable && launch.stopped.is_none() {
-            return self.report_ending(host, id, Verdict::NotStarted);
+            return self.report_ending(host, id, Verdict::NotStarted, None);
         }
         let Some(life) = &mut self.hosts[host].life else { return };
         let (has_hook, lease_extension) = (launch.spec.hooks.post_force_stop.is_some(), launch.lease_extension);
-        life.processes.insert(id, Process { has_hook, lease_extension, halt: None });
+        life.processes.insert(
+            id,
+            Process { has_hook, lease_extension, unfinished_keys: launch.unfinished_keys.clone(), halt: None },
+        );
         self.checker.on_start(&launch, self.now);
         self.checker.check_upstream(&launch, |key| self.store.now(key));
         if let Some(cause) = launch.stopped {
             return self.halt_process(host, id, Halt::Ladder(cause));
+        }
+        if launch.spec.service && (!self.is_troubled || self.rng.u8(..4) > 0) {
+            return;
         }
         let length = match self.rng.u8(..20) {
             0..4 if self.mix == Mix::Chain => self.rng.i64(0..50),
@@ -112,14 +120,25 @@ impl World {
             self.checker.on_interrupted(id, process.lease_extension, self.now);
         }
         self.checker.on_exit(id, Some((verdict, process.has_hook)));
-        self.report_ending(host, id, verdict);
+        let unfinished = process.unfinished_keys.filter(|_| verdict == Verdict::Succeeded);
+        let list = unfinished.and_then(|unfinished| self.list_of(id, unfinished));
+        self.report_ending(host, id, verdict, list);
     }
 
-    fn report_ending(&mut self, host: usize, id: AttemptId, verdict: Verdict) {
+    fn report_ending(&mut self, host: usize, id: AttemptId, verdict: Verdict, list: Option<Arc<NewList>>) {
         let at = self.clocks(host).wall;
-        let output = output_of(id).filter(|_| verdict == Verdict::Succeeded);
-        let ending =
-            Ending { at, verdict, exit_code: None, message: None, log_bytes: 0, shared_worker_died: false, output };
+        let output = output_of(id).filter(|_| verdict == Verdict::Succeeded && list.is_none());
+        let ending = Ending {
+            at,
+            verdict,
+            exit_code: None,
+            message: None,
+            log_bytes: 0,
+            shared_worker_died: false,
+            output,
+            usage: None,
+            list,
+        };
         self.tell(host, Input::Ended(id, ending));
     }
 }

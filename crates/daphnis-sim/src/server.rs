@@ -16,22 +16,26 @@ use daphnis_engine::{
         apply::{Context, Deletion, Step},
     },
     reconcile,
-    reconcile::{Countdowns, Snapshot},
+    reconcile::Countdowns,
+    snapshot::{Reader, Snapshot},
 };
 use daphnis_model::{
     api::Apply,
     control::Retired,
     encode,
     fleet::FleetOrders,
-    layout::NodeKey,
+    layout::{LATER_FOLDERS, NodeKey},
     level::{Format, Level},
     name::{Name, Uid},
     time::{SECOND, WallTime},
-    txn::{Op, Version},
+    txn::{Found, Op, Version},
 };
 use serde::de::DeserializeOwned;
 
-use crate::world::World;
+use crate::{
+    shapes,
+    world::{Mix, World},
+};
 
 impl World {
     fn get<T: DeserializeOwned>(&self, key: &NodeKey) -> Option<(T, Version)> {
@@ -61,8 +65,11 @@ impl World {
     }
 
     pub fn snapshot(&self, job: &Job) -> Snapshot {
-        let records = (0..job.control.extent).map(|index| self.get(&NodeKey::Record(job.control.uid, index)));
-        Snapshot::new(job, records, self.get(&NodeKey::Floor).unwrap_or_default())
+        let mut reader = Reader::new(job);
+        while let keys @ [_, ..] = &reader.next_reads()[..] {
+            keys.iter().for_each(|key| _ = reader.add(key, &self.store.now(key)));
+        }
+        reader.finish(self.get(&NodeKey::Floor).unwrap_or_default())
     }
 
     pub fn fleet(&self) -> Fleet {
@@ -87,6 +94,11 @@ impl World {
     pub fn raise_level(&mut self, level: Level) -> bool {
         if self.level() < level && self.fleet().below(level).next().is_none() {
             _ = self.commit("server", &vec![Op::Set(NodeKey::Format, encode(&Format { level }), None)].into());
+        }
+        if self.mix == Mix::Shapes && self.store.now(&NodeKey::Pools) == Found::Missing {
+            let folders = LATER_FOLDERS.into_iter().map(|(folder, _)| Op::put(folder, Vec::new(), None));
+            let pools = Op::put(NodeKey::Pools, encode(&shapes::pools()), None);
+            _ = self.commit("server", &folders.chain([pools]).collect::<Vec<_>>().into());
         }
         self.level() >= level
     }

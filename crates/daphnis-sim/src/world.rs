@@ -16,7 +16,7 @@ use fastrand::Rng;
 
 use crate::{
     Sabotage, Settings, Totals,
-    checker::{Checker, Promise, Violation},
+    checker::{Checker, Promise, Violation, shapes},
     machine::Host,
     store::Store,
     traffic::Traffic,
@@ -43,6 +43,8 @@ pub enum Mix {
     Outages,
     /// The jobs form one chain that is never edited, so the checker knows exactly which runs belong together.
     Chain,
+    /// The jobs have keys, seats and `@delay`, or are services.
+    Shapes,
 }
 
 pub struct World {
@@ -80,7 +82,10 @@ impl World {
         Self {
             now: START + rng.i64(0..SECOND),
             session_timeout: rng.i64(4..=8) * SECOND,
-            mix: [Mix::All, Mix::All, Mix::Crashes, Mix::Outages, Mix::Chain][rng.usize(..5)],
+            mix: match [Mix::All, Mix::All, Mix::Crashes, Mix::Outages, Mix::Chain][rng.usize(..5)] {
+                _ if seed % 4 == 3 => Mix::Shapes,
+                mix => mix,
+            },
             lost_replies: [0, 0, 10, 100][rng.usize(..4)],
             hosts: (0..rng.usize(1..=4)).map(|index| Host::new(index, &mut rng)).collect(),
             rng,
@@ -169,7 +174,7 @@ impl World {
     }
 
     pub fn run(mut self) -> Result<Totals, Violation> {
-        let is_mixed = self.rng.u8(..4) == 0;
+        let is_mixed = self.rng.u8(..4) == 0 && self.mix != Mix::Shapes;
         (self.totals.mixed_fleets, self.checker.has_old_executors) = (is_mixed.into(), is_mixed);
         for host in 0..self.hosts.len() {
             if is_mixed && (host == 0 || self.rng.bool()) {
@@ -193,6 +198,7 @@ impl World {
         self.run_until(Promise::Heals, |world| world.checker.silent_shard(healed))?;
 
         self.run_until(Promise::NeverLost, |world| world.checker.unpaid_downstream_run(healed))?;
+        self.run_until(Promise::Heals, Self::idle_service)?;
         self.trace(|| "every job is disabled".into());
         self.edit_all(|edit| edit.switch(false));
         self.run_until(Promise::NeverLost, |world| world.checker.unaccounted().or_else(|| world.unfinished_order()))?;
@@ -206,7 +212,18 @@ impl World {
             .map_or(Ok(()), |detail| Err(Violation { promise: Promise::NeverLost, detail }))?;
         let (downstream_runs, paired_runs) =
             (self.checker.downstream.paid, self.checker.chain.as_ref().map_or(0, |chain| chain.paired));
-        Ok(Totals { outcomes: self.checker.outcomes, downstream_runs, paired_runs, ..self.totals })
+        let shapes::Counts { last_seats, keys, raced_keys, service_starts } = self.checker.shapes.counts;
+        let outcomes = self.checker.outcomes;
+        Ok(Totals {
+            outcomes,
+            downstream_runs,
+            paired_runs,
+            last_seats,
+            keys,
+            raced_keys,
+            service_starts,
+            ..self.totals
+        })
     }
 
     fn leftover(&self) -> Option<String> {

@@ -2,8 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use daphnis_engine::{Job, edit::Floor, loader::Loader, reconcile::Snapshot};
-use daphnis_model::{control::Control, job::JobSpec, layout::NodeKey, name::Name};
+use daphnis_engine::{
+    Job,
+    edit::Floor,
+    loader::Loader,
+    snapshot::{Reader, Snapshot},
+};
+use daphnis_model::{control::Control, job::JobSpec, layout::NodeKey, name::Name, seats::Ticket};
 
 use crate::{Error, Namespace};
 
@@ -58,10 +63,25 @@ impl Namespace {
     }
 
     pub async fn snapshot(&self, job: &Job) -> Result<Snapshot, Error> {
-        let keys: Vec<NodeKey> = (0..job.control.extent).map(|index| NodeKey::Record(job.control.uid, index)).collect();
-        let records = self.get_all(&keys).await?;
+        let mut reader = Reader::new(job);
+        while !reader.is_whole() {
+            let keys = reader.next_reads();
+            for (key, found) in keys.iter().zip(self.read(&keys).await?) {
+                reader.add(key, &found).map_err(|error| self.unreadable(key, &error))?;
+            }
+        }
         // Only the removal of a deleted job uses the floor.
         let floor = if job.control.deleted { self.floor().await? } else { Floor::default() };
-        Ok(Snapshot::new(job, records, floor))
+        Ok(reader.finish(floor))
+    }
+
+    /// Returns the tickets of all jobs, in the order of waiting.
+    pub async fn tickets(&self) -> Result<Vec<Ticket>, Error> {
+        let mut keys = self.children(NodeKey::Seats).await?;
+        keys.sort();
+        let mut tickets: Vec<Ticket> =
+            self.get_all(&keys).await?.into_iter().flatten().map(|(ticket, _)| ticket).collect();
+        tickets.sort_by_key(|ticket| ticket.since);
+        Ok(tickets)
     }
 }

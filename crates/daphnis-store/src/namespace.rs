@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use daphnis_model::{
     control::Retired,
     decode, encode,
-    layout::{NodeKey, namespace_at},
+    layout::{LATER_FOLDERS, NodeKey, namespace_at},
     level::{Format, Level},
     limits::READ_BYTES,
     name::{Name, escape},
@@ -95,6 +95,8 @@ impl Namespace {
     /// Deletes the namespace and invalidates its secret in one write. The namespace must have no job and no executor.
     pub async fn remove(&self) -> Result<(), Error> {
         let mut level: Vec<NodeKey> = NodeKey::skeleton().map(|(key, _)| key).collect();
+        let single = [NodeKey::Retired, NodeKey::Calendars, NodeKey::Pools, NodeKey::ApplyLock];
+        level.extend(self.existing(LATER_FOLDERS.into_iter().map(|(key, _)| key).chain(single).collect()).await?);
         let mut paths = Vec::new();
         while !level.is_empty() {
             // `Controls` and `Members` are deleted without their children, so the write fails if a job or an executor
@@ -103,11 +105,6 @@ impl Namespace {
             let folders: Vec<NodeKey> = level.iter().filter(is_emptied).cloned().collect();
             paths.extend(level.iter().map(|key| self.path(key)));
             level = self.read(&folders).await?.into_iter().flat_map(Found::into_children).collect();
-        }
-        for key in [NodeKey::Retired, NodeKey::Calendars, NodeKey::ApplyLock] {
-            if let Some(Found::Data(..)) = self.read(std::slice::from_ref(&key)).await?.pop() {
-                paths.push(self.path(&key));
-            }
         }
         let mut ops: Vec<_> = paths.into_iter().rev().map(|path| Op::Delete(path, None)).collect();
         ops.extend(generation::change(&*self.store, &self.name, |stored| stored + 1).await?);
@@ -191,10 +188,20 @@ impl Namespace {
     }
 
     pub async fn get_all<T: DeserializeOwned>(&self, keys: &[NodeKey]) -> Result<Vec<Option<(T, Version)>>, Error> {
-        let decode = |(key, found): (&NodeKey, Found)| {
-            found.decode().map_err(|error| Error::Unusable(format!("cannot read {}: {error}", self.path(key))))
-        };
+        let decode = |(key, found): (&NodeKey, Found)| found.decode().map_err(|error| self.unreadable(key, &error));
         keys.iter().zip(self.read(keys).await?).map(decode).collect()
+    }
+
+    pub(crate) fn unreadable(&self, key: &NodeKey, error: &dyn std::error::Error) -> Error {
+        Error::Unusable(format!("cannot read {}: {error}", self.path(key)))
+    }
+
+    /// Returns those of `keys` that exist.
+    pub async fn existing(&self, keys: Vec<NodeKey>) -> Result<Vec<NodeKey>, Error> {
+        // A folder is read as a plain node here, because it may have very many children.
+        let reads: Vec<Read> = keys.iter().map(|key| Read::Data(self.path(key))).collect();
+        let found = keys.into_iter().zip(self.store.read(&reads).await?);
+        Ok(found.filter(|(_, found)| *found != Found::Missing).map(|(key, _)| key).collect())
     }
 
     /// Sends `txn` together with any other transactions that are ready. The transaction is queued at once, even if the

@@ -95,6 +95,14 @@ fn behave(context: Context) -> Result {
     note(&context, "end", "-")
 }
 
+fn list(context: Context) -> Result {
+    match context.param.parse::<u32>() {
+        Ok(count) => context.add_shards((0..count).map(|number| format!("key-{number}"))),
+        Err(_) => context.add_shards(context.param.split(',')),
+    }?;
+    Ok(())
+}
+
 fn main() -> io::Result<()> {
     let hook = |context: &Context, event| note(context, event, context.stop_cause.as_deref().unwrap_or("-"));
     let behave = Handler::blocking(behave).before_force_stop(move |context| hook(&context, "before")).post_force_stop(
@@ -110,6 +118,7 @@ fn main() -> io::Result<()> {
         .handler("resume", Handler::blocking(resume))
         .handler("reschedule", Handler::blocking(reschedule))
         .handler("chain", Handler::blocking(chain))
+        .handler("list", Handler::blocking(list))
         .handler("behave", behave)
         .handler(
             "ignore",

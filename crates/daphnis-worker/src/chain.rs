@@ -31,6 +31,8 @@ pub struct ContextError(pub String);
 #[serde(default)]
 pub(crate) struct Chain {
     pub scheduled_date: Option<Date>,
+    /// This is not in [`crate::Facts`], because programs may name every field of that.
+    pub is_listing: bool,
     #[serde(deserialize_with = "time_or_empty")]
     pub previous_scheduled_at: Option<Option<Timestamp>>,
     #[serde(rename = "upstream", deserialize_with = "path_or_null")]

@@ -20,6 +20,9 @@ use crate::{
 
 const CHECKPOINT_BYTES: usize = 4 << 10;
 const OUTPUT_BYTES: usize = 4 << 10;
+const KEY_BYTES: usize = 4 << 10;
+/// This many keys fit into one message, however they are escaped.
+const KEYS_PER_MESSAGE: usize = 32;
 
 /// Which attempt this is. A [`Context`] gives these as its own fields.
 #[derive(Clone, Debug, Deserialize)]
@@ -142,6 +145,29 @@ impl Context {
         Ok(())
     }
 
+    /// Whether this call lists the shards of a job with `shards: {from}`.
+    pub fn is_listing(&self) -> bool {
+        self.0.chain.is_listing
+    }
+
+    /// Adds a shard to the run for each key. It fails if the call is no listing, and at a key that is over 4 KiB or has
+    /// a line break or a NUL. The keys count only if the attempt succeeds.
+    pub fn add_shards(&self, keys: impl IntoIterator<Item = impl Into<String>>) -> Result<(), Refused> {
+        if !self.is_listing() || self.stop_cause.is_some() {
+            return Err(Refused("only the handler under `shards: {from}` can add shards".into()));
+        }
+        let (mut keys, mut refusal) = (keys.into_iter().map(Into::into).peekable(), None);
+        while refusal.is_none() && keys.peek().is_some() {
+            let is_valid = |key: &String| {
+                refusal = key_fault(key);
+                refusal.is_none()
+            };
+            let keys = keys.by_ref().take(KEYS_PER_MESSAGE).take_while(is_valid).collect();
+            self.0.executor.send(Outgoing::Shards { id: self.0.id, keys });
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
     /// Whether the attempt is being stopped. A handler that goes on past the job's grace dies with its worker.
     pub fn cancelled(&self) -> bool {
         *lock(&self.0.is_cancelled.0)
@@ -222,6 +248,13 @@ impl Context {
     pub fn set_schedule(&self, job: &str, schedule: &str) -> Result<(), Refused> {
         self.0.executor.set_schedule(piece(job), piece(schedule))
     }
+}
+
+fn key_fault(key: &str) -> Option<Refused> {
+    if key.len() > KEY_BYTES {
+        return Some(Refused(format!("a key of {} bytes is over the limit of 4 KiB", key.len())));
+    }
+    key.contains(['\0', '\r', '\n']).then(|| Refused("a key cannot contain a line break or a NUL character".into()))
 }
 
 impl Deref for Context {

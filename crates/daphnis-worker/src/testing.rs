@@ -95,6 +95,12 @@ impl Attempt {
         self.with(|chain| chain.set_upstream(shards.into_iter().collect()))
     }
 
+    /// Makes the attempt the listing of a job with `shards: {from}`.
+    #[must_use]
+    pub fn listing(self) -> Self {
+        self.with(|chain| chain.is_listing = true)
+    }
+
     fn with(self, change: impl FnOnce(&mut Chain)) -> Self {
         let mut given = self.context.given();
         change(&mut given.chain);
@@ -134,6 +140,13 @@ impl Attempt {
         let mut outputs: Vec<_> =
             self.recorded(|sent| if let Outgoing::Output { id: RUN_ID, text } = sent { Some(text) } else { None });
         outputs.pop()
+    }
+
+    /// The keys that the handler has listed, with any that are repeated or empty.
+    pub fn shard_keys(&self) -> Vec<String> {
+        let lists: Vec<_> =
+            self.recorded(|sent| if let Outgoing::Shards { keys, .. } = sent { Some(keys) } else { None });
+        lists.concat()
     }
 
     /// Each with its level, title and message.

@@ -65,6 +65,10 @@ pub enum Outgoing {
         id: u64,
         text: String,
     },
+    Shards {
+        id: u64,
+        keys: Vec<String>,
+    },
     Alarm {
         id: u64,
         level: String,

@@ -69,3 +69,13 @@ fn the_last_accepted_output_of_the_handler_counts() {
     attempt.hook_context("timeout").set_output("from a hook").unwrap();
     assert_eq!(attempt.output(), Some(longest));
 }
+
+#[test]
+fn a_listing_adds_its_keys_up_to_a_bad_one() {
+    let attempt = Attempt::new(Facts::default());
+    assert!(attempt.context().add_shards(["a"]).is_err());
+    let (attempt, keys) = (attempt.listing(), Vec::from_iter((0..100).map(|number| number.to_string())));
+    attempt.context().add_shards(&keys).unwrap();
+    assert!(attempt.context().add_shards(["last", "two\nlines", "never"]).is_err());
+    assert_eq!(attempt.shard_keys(), [keys, vec!["last".into()]].concat());
+}

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use daphnis_model::{
     job::JobSpec,
     jobfile::{JobFile, Origin, Reader},
-    limits::JOB_FILE_BYTES,
+    keys,
+    limits::{JOB_FILE_BYTES, LIST_BYTES},
     name::Name,
 };
 use daphnis_store::Secret;
@@ -35,15 +36,7 @@ pub fn read_jobs(paths: &[PathBuf], global: &Global) -> Result<Jobs> {
     }
     let mut reader = Reader::default();
     for path in files {
-        let is_stdin = path == Path::new("-");
-        let mut bytes = Vec::new();
-        let source: std::io::Result<Box<dyn Read>> = if is_stdin {
-            Ok(Box::new(std::io::stdin()))
-        } else {
-            std::fs::File::open(&path).map(|file| Box::new(file) as _)
-        };
-        let read = source.and_then(|source| source.take(JOB_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-        read.with_context(|| format!("cannot read {}", path.display()))?;
+        let (is_stdin, bytes) = (path == Path::new("-"), read_past(&path, JOB_FILE_BYTES)?);
         reader.read(&if is_stdin { "<stdin>".into() } else { path.to_string_lossy() }, &bytes);
     }
     let (file, origins) = reader
@@ -60,10 +53,27 @@ pub fn read_jobs(paths: &[PathBuf], global: &Global) -> Result<Jobs> {
         let (schedule, timezone) = (job.schedule.clone(), job.timezone.clone());
         JobSpec { schedule, timezone, calendar_days, ..JobSpec::default() }.next_fire(now).is_some()
     };
-    for (name, _) in file.jobs.iter().filter(|(_, job)| job.schedule.is_some() && !has_fires(job)) {
+    for (name, _) in
+        file.jobs.iter().filter(|(_, job)| job.schedule.is_some() && job.delay().is_none() && !has_fires(job))
+    {
         crate::output::advise(format!("note: the schedule of `{name}` has no more fires"));
     }
     Ok(Jobs { namespace: file.namespace.clone().unwrap_or_else(|| global.namespace()), file, origins })
+}
+
+/// Reads a file, or with `-` the standard input, up to one byte past `limit`.
+fn read_past(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    let source: std::io::Result<Box<dyn Read>> = match path == Path::new("-") {
+        true => Ok(Box::new(std::io::stdin())),
+        false => std::fs::File::open(path).map(|file| Box::new(file) as _),
+    };
+    let mut bytes = Vec::new();
+    let read = source.and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}", path.display())).map(|_| bytes)
+}
+
+pub fn read_keys(path: &Path) -> Result<Vec<String>> {
+    keys::lines(&read_past(path, LIST_BYTES)?).map_err(|reason| anyhow!("{}: {reason}", path.display()))
 }
 
 fn collect(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<()> {

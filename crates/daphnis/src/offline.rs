@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::CommandFactory;
 use daphnis_model::{
     api::CalendarRow,
@@ -35,12 +35,15 @@ pub async fn run(global: &Global, command: Offline) -> Result<()> {
             output::write(&script)
         }
         Offline::Validate(arguments) => {
-            let JobFile { jobs, calendars, .. } = files::read_jobs(&arguments.files, global)?.file;
+            let JobFile { jobs, calendars, pools, .. } = files::read_jobs(&arguments.files, global)?.file;
             for (name, spec) in &jobs {
                 if let Some(calendar) = spec.calendar.as_ref().filter(|calendar| !calendars.contains_key(*calendar)) {
                     output::advise(format!(
                         "note: `{name}` uses calendar `{calendar}`, which must already be on the server"
                     ));
+                }
+                for pool in spec.pools().filter(|pool| !pools.contains_key(*pool)) {
+                    output::advise(format!("note: `{name}` uses pool `{pool}`, which must already be on the server"));
                 }
                 for other in spec.after.iter().flat_map(|after| &after.jobs).filter(|other| !jobs.contains_key(*other))
                 {
@@ -96,6 +99,9 @@ async fn find_calendar(global: &Global, name: &Name, paths: &[PathBuf]) -> Resul
 }
 
 fn next(global: &Global, job: &JobSpec, after: Option<&str>, count: u32) -> Result<()> {
+    if let Some(delay) = job.delay() {
+        bail!("`@delay` has no fixed times: each fire comes {delay} after the run before it has ended");
+    }
     let zone = job.zone();
     let after = after.map_or(Ok(daphnis_clock::wall()), |after| parse_instant(after, zone)).map_err(Usage)?;
     let fires: Vec<_> =

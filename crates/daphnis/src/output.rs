@@ -60,7 +60,7 @@ pub fn ask(question: &str) -> Result<()> {
 }
 
 /// Users' text must not steer the terminal, or break a table's rows.
-fn plain(text: &impl Display) -> String {
+pub fn plain(text: &impl Display) -> String {
     text.to_string().replace(char::is_control, " ")
 }
 
@@ -72,6 +72,16 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         .add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     write((table.trim_fmt() + "\n").as_bytes())
+}
+
+/// Lists the first few entries for a cell, and counts the rest.
+pub fn some_of(entries: Vec<String>) -> String {
+    const LISTED: usize = 4;
+    match entries.split_at_checked(LISTED) {
+        Some((listed, rest)) if !rest.is_empty() => format!("{} and {} more", listed.join(", "), rest.len()),
+        _ if entries.is_empty() => "-".into(),
+        _ => entries.join(", "),
+    }
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

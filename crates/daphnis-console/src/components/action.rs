@@ -55,8 +55,8 @@ impl Action {
                 "从现在起恢复触发。禁用期间到期的触发不会补跑。",
             ),
             Self::Disable => prefs.t(
-                "Nothing more fires. What is running now goes on to its end.",
-                "不再触发。正在运行的任务会继续直至结束。",
+                "Nothing more fires. What is running now goes on to its end, but a service is stopped.",
+                "不再触发。正在运行的任务会继续直至结束，服务则会被停止。",
             ),
             Self::Label | Self::Prefer => prefs.t(
                 "Each gets a new revision. Running attempts are not touched.",

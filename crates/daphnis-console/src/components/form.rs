@@ -75,8 +75,8 @@ const GROUPS: &[Group] = &[
     Group {
         title: ("When", "何时运行"),
         hint: (
-            "Crontab, Quartz, `@daily` or `@every 90s`. With no schedule and no job to come after, it runs on demand.",
-            "支持 crontab、Quartz、`@daily` 或 `@every 90s`。不填调度和上游作业则仅手动触发。",
+            "Crontab, Quartz, `@daily`, `@every 90s` or `@delay 5s`. With no schedule and no job to come after, it runs on demand.",
+            "支持 crontab、Quartz、`@daily`、`@every 90s` 或 `@delay 5s`。不填调度和上游作业则仅手动触发。",
         ),
         fields: &[
             field("schedule", Kind::Line, "Schedule", "调度表达式", "0 30 2 * * ?"),
@@ -84,17 +84,23 @@ const GROUPS: &[Group] = &[
             field("calendar", Kind::Line, "Calendar", "日历", ""),
             field("after", Kind::List, "After these jobs", "上游作业", ""),
             field("overlap", Kind::Choice(&["skip", "queue", "replace"]), "If still running", "上次未结束时", "skip"),
+            field("service", Kind::Choice(&["true", "false"]), "Run always, as a service", "作为服务持续运行", "false"),
             field("enabled", Kind::Choice(&["true", "false"]), "Enabled", "启用", "true"),
         ],
     },
     Group {
         title: ("Shards", "分片"),
         hint: (
-            "A count, a parameter for each shard with commas between, or `each_executor`.",
-            "填写数量、以逗号分隔的各分片参数，或 `each_executor`。",
+            "A count, a parameter for each shard with commas between, or `each_executor`. Or leave it empty, and give a \
+             command that prints one shard's key on each line.",
+            "填写数量、以逗号分隔的各分片参数，或 `each_executor`。也可留空，改填一条每行输出一个分片键的命令。",
         ),
         fields: &[
             field("shards", Kind::Shards, "Shards", "分片", "1"),
+            field("shards.from", Kind::Line, "Command that lists them", "列出分片的命令", "ls inbox"),
+            field("max_parallel", Kind::Line, "Most at once", "最大并行数", ""),
+            field("pool", Kind::Line, "Pool", "资源池", ""),
+            field("memory", Kind::Line, "Memory of each", "单分片内存上限", "2GiB"),
             field("placement.prefer.name", Kind::List, "Preferred executors", "优先执行器", ""),
             field("placement.load", Kind::Line, "Load of each", "单分片负载", "1"),
             field("placement.require", Kind::Pairs, "Labels that executors must have", "执行器须具备的标签", "zone=a"),
@@ -375,6 +381,8 @@ mod tests {
                     "failover": false
                 }
             ),
+            json!({"command": "a", "shards": {"from": "ls", "timeout": "5s"}, "max_parallel": 2, "pool": "db"}),
+            json!({"command": "a", "shards": {"from": ["ls", "-1"]}, "memory": "2GiB", "service": true}),
             json!({"command": "a", "calendar": "cn", "alerts": {"done_by": "06:00"}}),
             json!({"command": ["a", "b c"], "shards": ["7"], "param": " x ", "env": {"A": {"file": "/a"}, "B": ""}}),
             json!({"command": "a\r\nb", "shards": ["a,b", ""], "description": " ", "after": {"any": ["a", "b"]}}),

@@ -7,6 +7,7 @@ use daphnis_engine::Job;
 use daphnis_http::Result;
 use daphnis_model::{
     api::{RunQuery, RunRow},
+    keys::LISTING,
     run::State,
 };
 use daphnis_service::NamespaceHandle;
@@ -55,8 +56,13 @@ impl<'a> Grid<'a> {
         let (page, mut runs) = (ns.runs(&query).await?, Vec::new());
         for run in page.rows.into_iter().rev() {
             let mut states = ns.shard_states(job, run.run).await?;
+            // The run's own cell stands for its listing.
+            let is_listed = states.remove(&LISTING).is_some();
             // A shard that has no known state yet is shown as queued.
-            if run.shards.values().sum::<u32>() == job.control.current.roster.len() && !run.state.is_final() {
+            if !is_listed
+                && run.shards.values().sum::<u32>() == job.control.current.roster.len()
+                && !run.state.is_final()
+            {
                 (0..job.control.current.roster.len())
                     .for_each(|shard| _ = states.entry(shard).or_insert(State::Queued));
             }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use daphnis_model::{
     access::Role,
     api::RunRow,
+    keys::LISTING,
+    name::Name,
     run::{RunId, State},
     time::WallTime,
 };
@@ -255,4 +257,39 @@ pub fn older(v: &View, next: Option<&str>) -> Markup {
 pub fn declare_dead_button(v: &View, executor: &str, class: &str) -> Markup {
     let url = format!("{}/declare-dead", v.executor_url(executor));
     html! { @if v.may(Role::Admin) { (ask(&url, class, "", v.t("Declare dead", "宣告宕机"))) } }
+}
+
+/// Links to the first few of `jobs`, and counts the rest.
+pub fn job_links(v: &View, jobs: &[Name]) -> Markup {
+    const JOBS: usize = 20;
+    let more = jobs.len().saturating_sub(JOBS);
+    html! {
+        @for (index, job) in jobs.iter().take(JOBS).enumerate() {
+            @if index > 0 { (v.t(", ", "、")) }
+            a href=(v.job_url(job, "")) { (job) }
+        }
+        @if more > 0 { (say!(v, " and {more} more", " 及另外 {more} 个")) }
+        @if jobs.is_empty() { "–" }
+    }
+}
+
+/// Names a shard by its key, if it has one.
+pub fn shard_name(v: &View, number: u32, key: Option<&str>) -> String {
+    match key {
+        _ if number == LISTING => v.t("Listing", "列表任务").into(),
+        Some(key) => shorten(key, 60).to_string(),
+        None => say!(v, "Shard {number}", "分片 {number}"),
+    }
+}
+
+/// Draws a box that leads to the log of a shard. With no `run`, a key leads to the newest run that has it.
+pub fn shard_search(v: &View, job: &Name, run: Option<RunId>) -> Markup {
+    let label = v.t("Key or parameter", "键或参数");
+    html! {
+        form #find-shard .filters action=(v.job_url(job, "/shard")) {
+            @if let Some(run) = run { (hidden("run", &run.to_string())) }
+            input name="shard" placeholder=(label) aria-label=(label) autocomplete="off" required;
+            button.button { (v.t("Find", "查找")) }
+        }
+    }
 }

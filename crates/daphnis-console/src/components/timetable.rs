@@ -35,11 +35,13 @@ pub fn next_times(graph: &Graph, job: &Name, count: usize) -> Vec<WallTime> {
 
 /// Returns whether the job has scheduled times, of its own or from its chain. Only such a job can be backfilled.
 pub fn has_times(graph: &Graph, job: &Job) -> bool {
-    job.spec.schedule.is_some() || !graph.timetable(&job.name, Days::OfCalendars).is_empty()
+    (job.spec.schedule.is_some() && job.spec.delay().is_none())
+        || !graph.timetable(&job.name, Days::OfCalendars).is_empty()
 }
 
 pub fn draw(v: &View, job: &Job, graph: &Graph) -> Markup {
     let (spec, zone, times) = (&job.spec, graph.zone(&job.name), next_times(graph, &job.name, FIRES));
+    let times = if spec.delay().is_some() { Vec::from_iter(job.upcoming_fire(daphnis_clock::wall())) } else { times };
     let today = zone.date(daphnis_clock::wall());
     let body = html! {
         p.schedule {

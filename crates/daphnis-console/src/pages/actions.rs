@@ -8,14 +8,15 @@ use daphnis_engine::{
     backlog::Backlog,
     chain::{Days, cycles},
     plan::{self, PastRun},
-    reconcile::Snapshot,
+    snapshot::Snapshot,
 };
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
-    api::{Accepted, RerunRequest, StopProgress, StopRequest, TriggerRequest},
+    api::{Accepted, RerunRequest, ShardName, StopProgress, StopRequest, TriggerRequest},
     english::Rendered,
     explanation::Note,
+    keys::Key,
     limits::SHARDS_PER_JOB,
     name::Name,
     run::{RunId, RunKind, State},
@@ -33,7 +34,7 @@ use crate::{
         parts::{hidden, input, tick},
         timetable,
     },
-    pages::run,
+    pages::run::{self, SHARD_KEY},
     request::{
         fields::Fields,
         view::{View, local_path},
@@ -43,9 +44,12 @@ use crate::{
 
 const HITS: usize = 50;
 
-/// Reads a list of shards like "0, 2, 5-7". An empty list means all shards.
-fn shards(v: &View, fields: &Fields) -> Result<Vec<u32>> {
-    let (text, mut ranges) = (fields.get("shards"), Vec::new());
+/// Reads one key, or a list of shards like "0, 2, 5-7, north". An empty list means all shards.
+fn shards(v: &View, fields: &Fields) -> Result<Vec<ShardName>> {
+    if !fields.raw(SHARD_KEY).is_empty() {
+        return Ok(vec![ShardName::Text(fields.raw(SHARD_KEY).into())]);
+    }
+    let (text, mut ranges, mut params) = (fields.get("shards"), Vec::new(), Vec::new());
     let wrong = || {
         Error::invalid(say!(
             v,
@@ -57,6 +61,7 @@ fn shards(v: &View, fields: &Fields) -> Result<Vec<u32>> {
         let (first, last) = item.split_once('-').unwrap_or((item, item));
         match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
             (Ok(first), Ok(last)) if first <= last && last < SHARDS_PER_JOB => ranges.push((first, last)),
+            _ if item.contains(char::is_alphabetic) => params.push(ShardName::Text(item.trim().into())),
             _ => return Err(wrong()),
         }
     }
@@ -65,7 +70,13 @@ fn shards(v: &View, fields: &Fields) -> Result<Vec<u32>> {
     for (first, last) in ranges {
         shards.extend(shards.last().map_or(first, |taken| first.max(taken + 1))..=last);
     }
-    Ok(shards)
+    Ok(shards.into_iter().map(ShardName::from).chain(params).collect())
+}
+
+fn list_of(shards: &[ShardName]) -> String {
+    let numbers = parts::ranges(&shards.iter().filter_map(ShardName::number).collect::<Vec<_>>());
+    let keys = shards.iter().filter(|name| name.number().is_none()).map(ToString::to_string);
+    Some(numbers).filter(|numbers| !numbers.is_empty()).into_iter().chain(keys).collect::<Vec<_>>().join(", ")
 }
 
 /// Adds the notes of a command to `text`. The command has been carried out, so a job that cannot be read for its zone
@@ -122,9 +133,21 @@ pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
             )),
         };
         let body = html! {
-            p { (v.t("It runs once, now. A shard that is busy finishes first.", "立即运行一次。正忙的分片会先完成当前任务。")) }
+            @if job.spec.service {
+                p { (v.t("Its stopped shards start, and stay up.", "已停止的分片将启动并持续运行。")) }
+            } @else {
+                p { (v.t("It runs once, now. A shard that is busy finishes first.", "立即运行一次。正忙的分片会先完成当前任务。")) }
+            }
             (input("param", v.t("Parameter", "参数"), fields.raw("param"), &param_hint))
-            (input("shards", v.t("Shards", "分片"), fields.get("shards"), &shards_hint))
+            @if job.spec.listing().is_some() {
+                label.field {
+                    span { (v.t("Keys", "键")) }
+                    textarea name="keys" rows="4" { (fields.raw("keys")) }
+                    small { (v.t("One on each line. Left empty, the job lists its own.", "每行一个。留空则由作业自行列出。")) }
+                }
+            } @else {
+                (input("shards", v.t("Shards", "分片"), fields.get("shards"), &shards_hint))
+            }
             (input("at", v.t("As of", "计划时间"), fields.get("at"), &at_hint))
             @if let Some(label) = force { (tick("force", label, fields.has("force"))) }
             (followers::choice(&v, &graph, &name, &fields))
@@ -143,6 +166,7 @@ pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
             no_downstream: fields.has(NO_DOWNSTREAM),
             param: Some(fields.raw("param").to_owned()).filter(|param| !param.is_empty()),
             shards: shards(&v, &fields)?,
+            shards_from: fields.has("keys").then(|| fields.raw("keys").lines().map(Into::into).collect()),
             force: fields.has("force"),
             idempotency_key: Some(fields.required("key")?),
         };
@@ -169,12 +193,15 @@ pub async fn force_stop(v: View, fields: Fields) -> Result<Response> {
     let dialog = async {
         let job = ns.job(&name).await?;
         let hooks = [&job.spec.hooks.before_force_stop, &job.spec.hooks.post_force_stop];
-        let (grace, list) = (v.length(job.spec.grace().0), parts::ranges(&request.shards));
+        let (grace, list) = (v.length(job.spec.grace().0), parts::shorten(&list_of(&request.shards), 80).to_string());
         let body = html! {
             (hits(&v, &job, &ns.snapshot(&job).await?, &request))
             p {
                 (say!(v, "Each process is asked to end, and killed after {grace}. ", "先通知进程退出，{grace}后强制终止。"))
                 @if hooks.iter().any(|hook| hook.is_some()) { (v.t("The job's stop hooks run. ", "将执行作业的停止钩子。")) }
+                @if job.spec.service {
+                    (v.t("The service stays down until you enable or trigger it.", "服务将保持停止，直到再次启用或触发。"))
+                }
                 @if job.control.current.enabled && job.spec.schedule.is_some() {
                     (v.t("The schedule goes on unless you disable the job too.", "除非同时禁用作业，否则定时调度会继续。"))
                 }
@@ -182,7 +209,7 @@ pub async fn force_stop(v: View, fields: Fields) -> Result<Response> {
             @if job.control.current.enabled && request.run.is_none() {
                 (tick("disable", v.t("Disable the job too", "同时禁用作业"), fields.has("disable")))
             }
-            @for key in ["run", "shards", "back"] { (hidden(key, fields.get(key))) }
+            @for key in ["run", "shards", SHARD_KEY, "back"] { (hidden(key, fields.raw(key))) }
         };
         let title = match (request.run, list.is_empty()) {
             (_, false) => say!(v, "Force-stop shard {list} of {name}?", "强制停止 {name} 的分片 {list}？"),
@@ -211,14 +238,21 @@ pub async fn force_stop(v: View, fields: Fields) -> Result<Response> {
 
 /// Shows what a stop would affect if it were sent now.
 fn hits(v: &View, job: &Job, snapshot: &Snapshot, request: &StopRequest) -> Markup {
-    let is_named = |shard: &u32| request.shards.is_empty() || request.shards.contains(shard);
-    let (mut groups, mut waiting) = (BTreeMap::<_, Vec<u32>>::new(), 0);
+    let numbers = plan::shard_names::in_job(job, &request.shards).unwrap_or_default();
+    let is_named = |shard: &u32| request.shards.is_empty() || numbers.contains(shard);
+    let is_named_key =
+        |key: &Key| request.shards.is_empty() || request.shards.iter().any(|name| name.to_string() == key.text);
+    let (mut groups, mut waiting) = (BTreeMap::<_, Vec<ShardName>>::new(), 0);
     for backlog @ Backlog { record_index, record, .. } in snapshot.backlogs(job) {
         if job.control.current.roster.shard(record_index).as_ref().is_some_and(is_named) {
             waiting = waiting.max(backlog.count_queued());
         }
         if let Some(work) = record.work.as_ref().filter(|work| request.run.is_none_or(|run| run == work.run))
-            && let Some(shard) = job.origin(work.run, work.source).roster.shard(record_index).filter(is_named)
+            && let Some(shard) = match &work.key {
+                Some(key) => is_named_key(key).then(|| ShardName::Text(key.text.clone())),
+                None if work.is_listing() => request.shards.is_empty().then(|| ShardName::Text("list".into())),
+                None => Some(job.shard_of(record_index, work)).filter(is_named).map(ShardName::from),
+            }
         {
             groups
                 .entry((work.run, work.attempt.as_ref().map(|attempt| &attempt.holder.name)))
@@ -233,7 +267,7 @@ fn hits(v: &View, job: &Job, snapshot: &Snapshot, request: &StopRequest) -> Mark
     html! {
         ul.hits {
             @for ((run, executor), shards) in groups.iter().take(HITS) {
-                @let list = parts::shorten(&parts::ranges(shards), 80);
+                @let list = parts::shorten(&list_of(shards), 80);
                 li {
                     (parts::state(v, if executor.is_some() { State::Running } else { State::Queued })) " "
                     b { (say!(v, "Shard {list}", "分片 {list}")) }
@@ -283,12 +317,16 @@ pub async fn rerun(v: View, fields: Fields) -> Result<Response> {
                 };
                 (body, true)
             }
-            None => shards_again(&v, &stored.to_past(), &request.shards),
+            None => {
+                let past = stored.to_past();
+                let asked = plan::shard_names::in_run(&past, &request.shards).map_err(daphnis_service::Error::from)?;
+                shards_again(&v, &past, &asked)
+            }
         };
         let body = html! {
             (body)
             @if is_possible { (followers::choice(&v, &graph, &name, &fields)) }
-            @for key in ["run", "back"] { (hidden(key, fields.get(key))) }
+            @for key in ["run", SHARD_KEY, "back"] { (hidden(key, fields.raw(key))) }
         };
         let dialog =
             Dialog::new(say!(v, "Rerun {run} of {name}?", "重跑 {name} 的 {run}？"), v.t("Rerun", "重跑"), &back, body);
@@ -303,16 +341,17 @@ pub async fn rerun(v: View, fields: Fields) -> Result<Response> {
 
 /// Shows the shards that a rerun of `asked` would run, and returns whether there are any.
 fn shards_again(v: &View, past: &PastRun, asked: &[u32]) -> (Markup, bool) {
-    let mut again: BTreeMap<State, Vec<u32>> = BTreeMap::new();
+    let mut again: BTreeMap<State, Vec<ShardName>> = BTreeMap::new();
     for shard in plan::rerun::eligible(past, asked) {
-        again.entry(shard.state).or_default().push(shard.shard);
+        let key = || ShardName::Text(shard.key.clone().unwrap_or("list".into()));
+        again.entry(shard.state).or_default().push(if past.is_listed() { key() } else { shard.shard.into() });
     }
-    let named: BTreeSet<u32> = again.values().flatten().copied().collect();
+    let named: BTreeSet<u32> = again.values().flatten().filter_map(ShardName::number).collect();
     let is_only_owed = past.id.kind == RunKind::Upstream && past.started_at.is_none();
     let body = html! {
         ul.hits {
             @for (state, shards) in &again {
-                @let list = parts::shorten(&parts::ranges(shards), 200);
+                @let list = parts::shorten(&list_of(shards), 200);
                 li { (parts::state(v, *state)) " " b { (say!(v, "Shard {list}", "分片 {list}")) } }
             }
             @if again.is_empty() {
@@ -346,7 +385,11 @@ pub async fn switch(v: View) -> Result<Response> {
                     small { (v.t("Next fire: ", "下次触发：")) (v.time(fire)) }
                 }
             } }
-            p { (action.effect(&v)) }
+            @match (spec.service, enables) {
+                (true, true) => p { (v.t("Its shards start now, and stay up.", "其分片将立即启动并持续运行。")) },
+                (true, false) => p { (v.t("This ends every shard of the service.", "这将停止该服务的所有分片。")) },
+                (false, _) => p { (action.effect(&v)) },
+            }
         };
         Ok(Dialog {
             is_destructive: !enables,

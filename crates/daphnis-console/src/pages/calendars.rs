@@ -19,7 +19,6 @@ use crate::{
 
 const PAGE: usize = 20;
 const DATES: usize = 6;
-const JOBS: usize = 20;
 
 pub async fn page(v: View) -> Result<Response> {
     let rows = v.open().await?.calendars().await?;
@@ -59,7 +58,7 @@ fn card(v: &View, CalendarRow { name, calendar, jobs }: &CalendarRow) -> Result<
                 div { dt { (v.t("Weekdays", "每周")) } dd { (timetable::weekdays(v, calendar)) } }
                 div { dt { (v.t("Left out next", "即将排除")) } dd { (upcoming(&calendar.except)) } }
                 div { dt { (v.t("Added next", "即将加入")) } dd { (upcoming(&calendar.also)) } }
-                div { dt { (v.t("Used by", "使用它的作业")) } dd { (users(v, jobs)) } }
+                div { dt { (v.t("Used by", "使用它的作业")) } dd { (parts::job_links(v, jobs)) } }
             }
             details {
                 summary { (v.t("Whole definition", "完整定义")) }
@@ -67,18 +66,6 @@ fn card(v: &View, CalendarRow { name, calendar, jobs }: &CalendarRow) -> Result<
             }
         }
     })
-}
-
-fn users(v: &View, jobs: &[Name]) -> Markup {
-    let more = jobs.len().saturating_sub(JOBS);
-    html! {
-        @for (index, job) in jobs.iter().take(JOBS).enumerate() {
-            @if index > 0 { (v.t(", ", "、")) }
-            a href=(v.job_url(job, "")) { (job) }
-        }
-        @if more > 0 { (say!(v, " and {more} more", " 及另外 {more} 个")) }
-        @if jobs.is_empty() { "–" }
-    }
 }
 
 pub async fn delete(v: View) -> Result<Response> {

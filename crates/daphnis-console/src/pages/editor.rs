@@ -182,6 +182,7 @@ impl Editor {
             }
             false => self.read().and_then(|(name, mut file)| {
                 let key = match (file.channels.is_empty(), file.calendars.is_empty()) {
+                    _ if !file.pools.is_empty() => "pools",
                     (true, true) => return Ok((name.to_string(), file.jobs.remove(&name).unwrap_or_default())),
                     (false, _) => "channels",
                     (true, false) => "calendars",
@@ -350,6 +351,7 @@ pub fn list_changes(v: &View, request: &Apply, changes: &[Change]) -> Markup {
                     } @else { (parts::badge(State::Missed, v.t("Changed", "修改"))) }
                     b { (change.name) }
                     @if change.channel { span.chip { (v.t("Channel", "渠道")) } }
+                    @if change.pool { span.chip { (v.t("Pool", "资源池")) } }
                     @if change.calendar { span.chip { (v.t("Calendar", "日历")) } }
                     @if change.other_subject().is_none() && spec.is_none() {
                         span.chip { (v.t("Through its calendar", "随日历变更")) }

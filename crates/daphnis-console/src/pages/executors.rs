@@ -8,6 +8,7 @@ use daphnis_model::{
     access::Role,
     api::{DeclaredDead, ExecutorRow, ExecutorState},
     fleet::Page,
+    keys::LISTING,
     name::Name,
     run::State,
     time::{NOTABLE_SKEW, SECOND, WallTime},
@@ -191,8 +192,7 @@ fn attempts(v: &View, jobs: &Jobs, unfinished_attempts: Option<&[UnfinishedAttem
                     a.name href=(v.run_url(&attempt.job, attempt.run)) { (attempt.job) }
                     @if let Some(stage) = &attempt.stage { " " small.inline { (stage) } }
                 }
-                @let shard = attempt.shard;
-                td.number { (say!(v, "shard {shard}", "分片 {shard}")) }
+                td.number { (parts::shard_name(v, attempt.shard, None)) }
                 td { a href=(v.executor_url(&attempt.executor)) { (attempt.executor) } }
                 td.quiet { (v.for_row(jobs, &attempt.job).ago(attempt.started_at)) }
                 td { a.button.small href=(v.log_url(&attempt.job, attempt.run, attempt.shard)) { (v.t("Log", "日志")) } }
@@ -244,12 +244,12 @@ pub async fn one(v: View) -> Result<Response> {
         ul.list {
             @for (job, indexes) in shown {
                 @let shards: BTreeSet<u32> = indexes.iter().filter_map(
-                    |record_index| job.control.current.roster.shard(*record_index)
+                    |record_index| job.control.current.roster.shard(*record_index).filter(|shard| *shard != LISTING)
                 ).collect();
                 li {
                     span.wide { a.name href=(v.job_url(&job.name, "")) { (job.name) } }
                     @let list = parts::shorten(&parts::ranges(&Vec::from_iter(shards)), 30);
-                    span.quiet { (say!(v, "shard {list}", "分片 {list}")) }
+                    @if !list.is_empty() { span.quiet { (say!(v, "shard {list}", "分片 {list}")) } }
                 }
             }
         }
@@ -292,7 +292,7 @@ pub async fn order(v: View) -> Result<Response> {
         "drain" => (
             v.t("Drain", "排空"),
             v.t(
-                "It takes no new work, and its shards move to the others. Running attempts finish. It lasts until you undrain it.",
+                "It takes no new work, and its shards move to the others. Running attempts finish, and services move. It lasts until you undrain it.",
                 "不再接收新任务，其分片将迁往其他执行器。运行中的任务会继续完成。排空状态持续到手动恢复为止。",
             ),
         ),
@@ -396,7 +396,7 @@ pub async fn declare_dead(v: View) -> Result<Response> {
 pub async fn rebalance(v: View) -> Result<Response> {
     let back = v.url("/executors");
     let body = html! { p { (v.t(
-        "The leader moves shards until the load is even. Running attempts stay where they are.",
+        "The leader moves shards until the load is even. Running attempts stay where they are, except those of services.",
         "主节点将迁移分片直至负载均衡，运行中的任务不受影响。",
     )) } };
     let dialog = Dialog::new(v.t("Rebalance?", "重新均衡？").into(), v.t("Rebalance", "重新均衡"), &back, body);

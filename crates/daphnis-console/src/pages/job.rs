@@ -1,11 +1,19 @@
 //! This page shows what one job does next, what it has done, and why.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::response::Response;
 use daphnis_engine::{Job, chain::Graph};
 use daphnis_http::Result;
-use daphnis_model::{access::Role, fleet::Page, name::Name, run::State};
+use daphnis_model::{
+    access::Role,
+    control::Roster,
+    fleet::Page,
+    job::JobSpec,
+    keys::is_key_index,
+    name::{Name, escape},
+    run::State,
+};
 use maud::{Markup, html};
 
 use crate::{
@@ -63,7 +71,7 @@ pub fn heading(v: &View, job: &Job, chain: &Graph, tab: &str) -> Markup {
     ];
     html! {
         (parts::heading(&[(v.t("Jobs", "作业"), v.url("/jobs"))], title, actions))
-        p.lead { @if let Some(text) = &job.spec.description { span { (text) } } (parts::labels(&job.spec.labels)) }
+        p.lead { @if let Some(text) = &job.spec.description { span { (text) } } (parts::labels(&job.spec.labels)) (limits(v, &job.spec)) }
         nav.tabs aria-label=(job.name) {
             @for (path, label) in tabs { a href=(url(path)) aria-current=[(path == tab).then_some("page")] { (label) } }
             a href=(with_query(&v.url("/alerts"), &[("subject", &job.name)])) { (v.t("Alerts", "告警")) }
@@ -96,8 +104,43 @@ pub async fn page(v: View) -> Result<Response> {
     Ok(v.live_page(Section::Jobs, &job.name, content))
 }
 
+/// Shows how many of the job's keys each executor has.
+fn keys(v: &View, job: &Job, placement: &BTreeMap<Name, Page>) -> Markup {
+    let count = |page: &Page| page.get(&job.name).into_iter().flatten().filter(|index| is_key_index(**index)).count();
+    let owners: Vec<_> =
+        placement.iter().map(|(executor, page)| (executor, count(page))).filter(|(_, keys)| *keys > 0).collect();
+    let body = html! {
+        ul #owners .list {
+            @for (executor, keys) in owners.iter().take(OWNERS) {
+                li { a.name.wide href=(v.executor_url(executor)) { (executor) } span.number { (keys) } }
+            }
+            @if owners.is_empty() { li.quiet { (v.t("No executor has a key of it now.", "当前没有执行器在处理该作业的键。")) } }
+        }
+        div.padded { (parts::shard_search(v, &job.name, None)) }
+    };
+    card(
+        v.t("Where its keys are", "键的分配"),
+        html! { small { (v.shards(owners.iter().map(|(_, keys)| keys).sum::<usize>())) } },
+        body,
+    )
+}
+
+/// Lists the limits of the job, if it has any.
+fn limits(v: &View, spec: &JobSpec) -> Markup {
+    html! {
+        @if let Some(most) = spec.max_parallel { span.chip { (say!(v, "at most {most} at once", "最多并行 {most} 个")) } }
+        @for pool in spec.pools().collect::<BTreeSet<_>>() {
+            a.chip href={ (v.url("/pools")) "#pool-" (escape(pool)) } { (say!(v, "pool {pool}", "资源池 {pool}")) }
+        }
+        @if let Some(memory) = spec.memory { span.chip { (say!(v, "memory {memory}", "内存 {memory}")) } }
+    }
+}
+
 fn owners(v: &View, job: &Job, placement: &BTreeMap<Name, Page>) -> Markup {
     let roster = &job.control.current.roster;
+    if *roster == Roster::Listing {
+        return keys(v, job, placement);
+    }
     let shards_of = |page: &Page| {
         let mut shards: Vec<u32> =
             page.get(&job.name)?.iter().filter_map(|record_index| roster.shard(*record_index)).collect();

@@ -103,11 +103,16 @@ pub async fn download(v: View, fields: Fields) -> Result<Response> {
         };
         file.jobs.insert(name.clone(), spec);
     }
-    // The calendars go with the jobs, so that the file can be applied in a namespace that lacks them.
+    // The calendars and pools go with the jobs, so that the file can be applied in a namespace that lacks them.
     let used: BTreeSet<&Name> = file.jobs.values().filter_map(|spec| spec.calendar.as_ref()).collect();
     if used.iter().any(|name| !file.calendars.contains_key(*name)) {
         let rows = ns.calendars().await?.into_iter().filter(|row| used.contains(&row.name));
         file.calendars.extend(rows.map(|row| (row.name, row.calendar)));
+    }
+    let used: BTreeSet<&Name> = file.jobs.values().flat_map(JobSpec::pools).collect();
+    if used.iter().any(|name| !file.pools.contains_key(*name)) {
+        let rows = ns.pools().await?.into_iter().filter(|row| used.contains(&row.name));
+        file.pools.extend(rows.map(|row| (row.name, row.seats)));
     }
     if v.is_post && names.is_empty() {
         return Err(Error::invalid(v.t("Tick at least one job.", "请至少勾选一个作业。")));
@@ -225,7 +230,7 @@ fn row(v: &View, jobs: &Jobs, job: &Job, outcomes: Option<&[(RunId, State)]>) ->
             }
             td.starts title=[spec.schedule.as_ref()] {
                 (parts::shorten(&schedule::starts(v, spec), 80))
-                @if spec.schedule.as_ref().is_some_and(|text| !text.to_string().starts_with("@every")) {
+                @if spec.schedule.as_ref().is_some_and(|text| text.delay().is_none() && !text.to_string().starts_with("@every")) {
                     " " small.inline { (spec.zone()) }
                 }
                 @if let Some(calendar) = &spec.calendar { " " span.chip title=(v.t("Calendar", "日历")) { (calendar) } }

@@ -1,8 +1,16 @@
 //! This page shows the log of each attempt of one shard of a run.
 
-use axum::response::Response;
+use axum::response::{IntoResponse, Redirect, Response};
 use daphnis_http::{Error, Result};
-use daphnis_model::{api::AttemptRow, log_reader::LogReader, logs::AttemptId, time::WallTime};
+use daphnis_model::{
+    api::{AttemptRow, StatusQuery},
+    keys::LISTING,
+    log_reader::LogReader,
+    logs::AttemptId,
+    name::Name,
+    size::Size,
+    time::WallTime,
+};
 use daphnis_service::NamespaceHandle;
 use maud::{Markup, html};
 
@@ -33,6 +41,15 @@ pub async fn download(v: View) -> Result<Response> {
     Ok(attachment(&format!("{id}.log"), read(&v.open().await?, id, 0).await?.text))
 }
 
+/// Leads to the page of the shard that the query names by its key, parameter or number.
+pub async fn find(v: View) -> Result<Response> {
+    let (name, Ok(shard)) = (v.part::<Name>("job")?, v.query.raw("shard").parse());
+    let query = StatusQuery { run: v.query.optional("run")?, shard: Some(shard), local_times: false };
+    let run = v.open().await?.status(&name, &query).await?.run;
+    let url = run.and_then(|run| Some(v.log_url(&name, run.summary.run, run.shard_states.first()?.shard)));
+    Ok(Redirect::to(&url.unwrap_or_else(|| v.job_url(&name, ""))).into_response())
+}
+
 pub async fn page(v: View) -> Result<Response> {
     let (ns, number) = (v.open().await?, v.part::<u32>("shard")?);
     let (v, job, _) = v.of_job(&ns).await?;
@@ -52,15 +69,16 @@ pub async fn page(v: View) -> Result<Response> {
     }
     let (run_name, mut trail) = (id.to_string(), run::trail(&v, name));
     trail.push((&run_name, v.run_url(name, id)));
-    let title = say!(v, "Shard {number}", "分片 {number}");
+    let (key, param) = if run.is_listed() { (shard.key.as_deref(), None) } else { (None, shard.key.as_deref()) };
+    let title = parts::shard_name(&v, number, key);
     let heading = html! {
-        (title) @if let Some(param) = run.shard_param(number) { small { (param) } } (parts::state(&v, shard.state))
+        (title) @if let Some(param) = param { small { (param) } } (parts::state(&v, shard.state))
     };
     let neighbours = [(index.checked_sub(1), "prev", "←"), (Some(index + 1), "next", "→")];
     let actions = html! {
         (run.orders(&v, Some(number), &[shard.state], ""))
         @for (index, side, arrow) in neighbours {
-            @if let Some(other) = index.and_then(|index| run.past.shards.get(index)).map(|other| other.shard) {
+            @if let Some(other) = index.and_then(|index| run.past.shards.get(index)).map(|other| other.shard).filter(|other| *other != LISTING) {
                 a.button rel=(side) href=(v.log_url(name, id, other)) aria-label=(
                     say!(v, "Shard {other}", "分片 {other}")
                 ) {
@@ -109,7 +127,7 @@ async fn attempt_card(v: &View, ns: &NamespaceHandle, attempt: &AttemptRow, tail
         };
         log = html! {
             div.log tabindex="0" role="log" aria-live="off" {
-                p hidden[start == 0] { (say!(v, "The first {skipped} are in the download.", "前 {skipped} 请下载查看。")) }
+                p hidden[start == 0] { (say!(v, "The first {skipped} are not shown. The download has all that is kept.", "前 {skipped} 未显示，保留的全部内容请下载查看。")) }
                 pre { "\n" (readable(&String::from_utf8_lossy(&bytes))) }
                 @if let Some(remark) = remark { p { (remark) } }
             }
@@ -123,6 +141,10 @@ async fn attempt_card(v: &View, ns: &NamespaceHandle, attempt: &AttemptRow, tail
                     a href=(v.executor_url(&attempt.executor)) { (attempt.executor) }
                     " · " (v.time(WallTime::from(attempt.started_at)))
                     " · " (parts::took(v, Some(attempt.started_at), attempt.ended_at))
+                    @if let Some((bytes, cpu)) = attempt.peak_memory.zip(attempt.cpu_ms) {
+                        @let (memory, cpu) = (Size(bytes).rounded(), v.length(cpu));
+                        " · " (say!(v, "memory {memory}, CPU {cpu}", "内存 {memory}，CPU {cpu}"))
+                    }
                     @if let Some(message) = &attempt.message { " · " (v.phrase(message)) }
                 }
                 a.button.small href=(v.url(&format!("/logs/{}", attempt.id))) {

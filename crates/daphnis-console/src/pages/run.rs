@@ -7,10 +7,10 @@ use daphnis_engine::{Job, chain::cycles};
 use daphnis_http::Result;
 use daphnis_model::{
     access::Role,
-    api::{AttemptRow, RunQuery},
+    api::{AttemptRow, RunQuery, ShardName},
     cause::Cause,
     chain::{Awaited, Cycle},
-    job::JobSpec,
+    keys::LISTING,
     name::Name,
     run::{RunId, State},
 };
@@ -29,6 +29,8 @@ use crate::{
 };
 
 const PAGE: usize = 50;
+/// This field of a form names one shard by its key, which may have commas and spaces.
+pub const SHARD_KEY: &str = "shard_key";
 
 /// Lists the runs of the job in the path. If the path names no job, lists the runs of the whole namespace.
 pub async fn list(v: View) -> Result<Response> {
@@ -93,8 +95,6 @@ pub async fn list(v: View) -> Result<Response> {
 pub struct Run {
     pub job: Job,
     pub past: StoredRun,
-    /// This is the revision of the job that the run used, if that revision is still known.
-    spec: Option<JobSpec>,
 }
 
 impl Run {
@@ -105,25 +105,25 @@ impl Run {
             Some(Ok(past)) => past,
             Some(Err(error)) if !error.kind.is_server_fault() => return Err(error.into()),
             _ => {
-                let shard = v.part("shard").ok();
+                // With no history, the number of a key cannot be looked up, so the whole run is offered.
+                let shard = v.part::<u32>("shard").ok().filter(|_| !job.control.has_keys).map(ShardName::from);
                 let actions = buttons(v, &job.name, run, shard, Offer { rerun: false, stop: true }, "");
                 let content =
                     html! { (parts::heading(&trail(v, &job.name), html! { (run) }, actions)) (parts::no_history(v)) };
                 return Ok(Err(v.live_page(Section::Jobs, &job.name, content)));
             }
         };
-        let spec = match job.definition(past.summary.revision) {
-            Some(spec) => Some(JobSpec::clone(spec)),
-            None => {
-                let revisions = ns.revisions(&job.name).await?;
-                revisions.into_iter().find(|then| then.revision == past.summary.revision).map(|then| then.spec)
-            }
-        };
-        Ok(Ok(Self { job, past, spec }))
+        Ok(Ok(Self { job, past }))
     }
 
+    /// Returns the shard's key or parameter.
     pub fn shard_param(&self, shard: u32) -> Option<&str> {
-        self.spec.as_ref()?.shard_param(shard)
+        let index = self.past.shards.binary_search_by_key(&shard, |shard| shard.shard).ok()?;
+        self.past.shards[index].key.as_deref()
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.past.shards.last().is_some_and(|last| last.shard == LISTING)
     }
 
     /// Draws the buttons for the orders that make sense for shards in `states`.
@@ -134,11 +134,16 @@ impl Run {
             Some(_) => Offer { rerun: shard.is_none(), stop: shard.is_none() },
             None => Offer {
                 rerun: summary.repaired_by.is_none()
+                    && !self.job.spec.service
                     && states.iter().any(|state| state.is_final() && *state != State::Succeeded),
                 stop: states.iter().any(|state| !state.is_final()),
             },
         };
-        buttons(v, &self.job.name, summary.run, shard, offer, class)
+        let name = |shard| match self.is_listed() {
+            true => self.shard_param(shard).map(|key| ShardName::Text(key.into())),
+            false => Some(shard.into()),
+        };
+        buttons(v, &self.job.name, summary.run, shard.and_then(name), offer, class)
     }
 }
 
@@ -166,9 +171,10 @@ struct Offer {
     stop: bool,
 }
 
-fn buttons(v: &View, job: &Name, run: RunId, shard: Option<u32>, offer: Offer, class: &str) -> Markup {
+fn buttons(v: &View, job: &Name, run: RunId, shard: Option<ShardName>, offer: Offer, class: &str) -> Markup {
+    let field = if matches!(shard, Some(ShardName::Text(_))) { SHARD_KEY } else { "shards" };
     let (run, shard) = (run.to_string(), shard.map(|shard| shard.to_string()).unwrap_or_default());
-    let url = |path| with_query(&v.job_url(job, path), &[("run", &run), ("shards", &shard), ("back", v.here())]);
+    let url = |path| with_query(&v.job_url(job, path), &[("run", &run), (field, &shard), ("back", v.here())]);
     html! {
         @if v.may(Role::Operator) {
             @if offer.rerun {
@@ -189,7 +195,7 @@ pub async fn page(v: View) -> Result<Response> {
         Err(page) => return Ok(page),
     };
     let (name, summary) = (&run.job.name, &run.past.summary);
-    let states: Vec<State> = summary.shards.keys().copied().collect();
+    let states: Vec<State> = run.past.shards.iter().map(|shard| shard.state).collect();
     let title = html! { (summary.run) (parts::state(&v, summary.state)) };
     let note = parts::run_note(&v, summary);
     let content = html! {
@@ -266,7 +272,9 @@ fn lanes(v: &View, run: &Run) -> Markup {
     }
     // If the lanes need several pages, the most urgent are sorted first, so that the first page shows what went wrong.
     let is_long = lanes.len() > PAGE;
-    lanes.sort_by_key(|lane| (lane.executor, is_long.then(|| parts::urgency(lane.state)), lane.shard));
+    lanes.sort_by_key(|lane| {
+        (lane.executor, lane.shard != LISTING, is_long.then(|| parts::urgency(lane.state)), lane.shard)
+    });
     let (shown, pager) = parts::paged(v, &lanes, PAGE);
     let timeline = Timeline::new(v, past);
     let body = html! {
@@ -283,9 +291,12 @@ fn lanes(v: &View, run: &Run) -> Markup {
                     @let (own, log) = (attempts_of(*shard), v.log_url(name, past.summary.run, *shard));
                     tr id=[(!by_executor).then(|| format!("shard-{shard}"))] {
                         td {
-                            a.name href=(log) { (shard) }
-                            @if let Some(param) = run.shard_param(*shard) {
-                                " " small.inline { (parts::shorten(param, 24)) }
+                            @let param = run.shard_param(*shard);
+                            @if run.is_listed() {
+                                a.name href=(log) title=[param] { (parts::shard_name(v, *shard, param)) }
+                            } @else {
+                                a.name href=(log) { (shard) }
+                                @if let Some(param) = param { " " small.inline { (parts::shorten(param, 24)) } }
                             }
                         }
                         @let cause = cause.map(|cause| v.phrase(cause));
@@ -318,6 +329,7 @@ fn lanes(v: &View, run: &Run) -> Markup {
     states.extend(past.summary.shards.keys().map(|state| (state.as_str(), v.state(*state))));
     let aside = html! {
         div.actions {
+            @if is_long && run.shard_param(0).is_some() { (parts::shard_search(v, name, Some(past.summary.run))) }
             @if states.len() > 2 || only.is_some() { (parts::segments(v, "state", &states)) }
             (parts::segments(v, "by", &[("", v.t("By shard", "按分片")), ("executor", v.t("By executor", "按执行器"))]))
         }

@@ -3,13 +3,15 @@
 //! Text that a job or the operating system wrote stays as it is.
 
 use daphnis_model::{
+    api::SeatHolder,
     cause::{Cause, Consequence, Reason},
     chain::Awaited,
     english::{English, NAMED_PROCESSES, Rendered},
     explanation::{
         Activity, AlertDetail, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses, WhichRun,
     },
-    limits::WAITING_TRIGGERS,
+    keys::LISTING,
+    limits::{KEYS_PER_JOB, WAITING_TRIGGERS},
     name::Name,
     sentence,
     sentence::{Piece, Sentence},
@@ -50,6 +52,18 @@ impl<T: Chinese> Chinese for Option<T> {
     }
 }
 
+fn seat(pool: Option<&Name>) -> Sentence {
+    pool.map_or_else(|| sentence![" max_parallel 的席位"], |pool| sentence!["资源池 ", pool, " 的席位"])
+}
+
+fn shard(number: u32, key: Option<&str>) -> Sentence {
+    match key {
+        Some(key) => sentence!["键 `", key, "`"],
+        None if number == LISTING => sentence!["列表任务"],
+        None => sentence!["分片 ", number],
+    }
+}
+
 fn awaited(jobs: &[Awaited]) -> Sentence {
     Sentence::join(jobs.iter().map(|Awaited { job, at }| sentence![job, at.map(|at| sentence!["（", at, "）"])]), "、")
 }
@@ -81,6 +95,33 @@ impl Chinese for Reason {
                 sentence!["在 max_lateness（", max_lateness, "）内", problem]
             }
             Self::WaitingForSlot => sentence!["正在等待槽位"],
+            Self::WaitingForSeat { pool } => sentence!["正在等待", seat(pool.as_ref())],
+            Self::WaitingForKeys => sentence!["正在等待作业的所有键处理完毕"],
+            Self::Listed { keys, left_out } => {
+                let others = (*left_out > 0).then(|| sentence!["，另有 ", left_out, " 个键仍在其他运行中，已略过"]);
+                sentence!["列出了 ", keys, " 个新键", others]
+            }
+            Self::ListLost => sentence!["执行器在保存键之前退出"],
+            Self::ListTooLarge => sentence!["键列表超过 8 MiB 的上限"],
+            Self::ListNotText => sentence!["键列表不是 UTF-8 文本，或某个键含有 NUL 字符或换行"],
+            Self::KeyTooLong { line } => sentence!["列表第 ", line, " 行超过单个键 4 KiB 的上限"],
+            Self::TooManyKeys { new, unfinished } => {
+                sentence![
+                    new,
+                    " 个新键加上 ",
+                    unfinished,
+                    " 个未完成的键，超过每个作业 ",
+                    KEYS_PER_JOB,
+                    " 个的上限；请每次少列一些"
+                ]
+            }
+            Self::KeyUnfinished => sentence!["该键在另一次运行中尚未完成"],
+            Self::ServiceExited => sentence!["进程自行退出"],
+            Self::ServiceMoved => sentence!["因排空、重启或再平衡而离开原执行器"],
+            Self::ServiceReplaced => sentence!["已被新版本的运行取代"],
+            Self::ServiceRunning => sentence!["该分片已在运行"],
+            Self::ServiceStopped => sentence!["该分片此前已被停止，因此修改作业不会启动它"],
+            Self::OutOfMemory { limit } => sentence!["超出 ", limit.to_string(), " 的内存上限"],
             Self::WaitingToRunHook => sentence!["正在等待执行器运行 post_force_stop"],
             Self::UpstreamLate { jobs, within } => sentence![Sentence::join(jobs, "、"), " 未在 ", within, " 内成功"],
             Self::WaitingForUpstream { jobs, more } => {
@@ -114,6 +155,9 @@ impl Chinese for Cause {
     fn chinese(&self, prefs: &Preferences) -> Sentence {
         let consequences = self.then.iter().map(|consequence| match consequence {
             Consequence::Retry { number, after } => sentence!["；", after, " 后进行第 ", number, " 次重试"],
+            Consequence::Restart { number, after } => {
+                sentence!["；", prefs.length(after.0), "后第 ", number, " 次重启"]
+            }
             Consequence::TryingAnotherExecutor => sentence!["；改由其他执行器尝试"],
             Consequence::FailoversSpent { max_failovers } => {
                 sentence!["，且 max_failovers（", max_failovers, "）已用尽"]
@@ -175,6 +219,32 @@ impl Chinese for Fact {
             }
             Self::NextFire { at } => sentence!["下次触发时间为 ", at, "。"],
             Self::NextFireInBlackout { at } => sentence!["下次触发（", at, "）处于暂停时段，将被跳过。"],
+            Self::NextFireAfterDelay { delay } => sentence!["本次运行结束 ", prefs.length(delay.0), "后再次触发。"],
+            Self::Seats { pool, seats, holders, more, ahead } => {
+                let limit =
+                    pool.as_ref().map_or_else(|| sentence!["其 max_parallel "], |pool| sentence!["资源池 ", pool, " "]);
+                let holders = holders.iter().map(|SeatHolder { job, run, shard: number, key }| {
+                    sentence![job, " 的", shard(*number, key.as_deref()), "（运行 ", run.to_string(), "）"]
+                });
+                let (holders, more) =
+                    (Sentence::join(holders, "、"), (*more > 0).then(|| sentence!["及另外 ", more, " 个"]));
+                let ahead = (*ahead > 0).then(|| sentence!["其他作业有 ", ahead, " 个分片排在前面。"]);
+                sentence![limit, "共有 ", seats, " 个席位，当前占用者：", holders, more, "。", ahead]
+            }
+            Self::Rollout { revision, done, shards, halted_at } => {
+                let state = halted_at.map(|at| sentence!["分片 ", at, " 反复退出，重启已暂停。"]);
+                sentence![
+                    "正在逐个重启到版本 ",
+                    revision,
+                    "，已进行到 ",
+                    shards,
+                    " 个分片中的第 ",
+                    done,
+                    " 个。",
+                    state
+                ]
+            }
+            Self::ServiceDown { shards } => sentence!["该服务有 ", shards, " 个分片已停止。"],
             Self::NoMoreFires => sentence!["调度不会再触发。"],
             Self::OnDemand => sentence!["没有调度，仅在手动触发时运行。"],
             Self::DidNotExist { at, created_at } => {
@@ -212,6 +282,9 @@ impl Chinese for Activity {
             Self::AwaitingRetry { run, at } => sentence!["将于 ", at, " 重试 ", run],
             Self::AwaitingExecutor { run } => sentence!["正在等待执行器来执行 ", run],
             Self::AwaitingSlot { run } => sentence!["正在等待空闲槽位来执行 ", run],
+            Self::AwaitingSeat { run, pool } => sentence!["正在等待", seat(pool.as_ref()), "来执行 ", run],
+            Self::AwaitingKeys { run } => sentence!["正在等待作业的所有键处理完毕，以继续 ", run],
+            Self::AwaitingRestart { run, at, restarts } => sentence!["将于 ", at, " 第 ", restarts, " 次重启 ", run],
             Self::Queued { runs } => sentence!["有 ", runs, " 次运行在等待执行器"],
             Self::InState { state, cause } => {
                 sentence![prefs.state(*state), cause.is_some().then_some("："), cause.chinese(prefs)]
@@ -248,9 +321,10 @@ impl Chinese for NextStep {
                 sentence!["请启动不带 --reserved 的执行器，或为作业设置专用执行器能满足的 `placement.require`"]
             }
             Self::RepairExecutor => sentence!["请修复异常的执行器"],
-            Self::UndrainExecutor => sentence!["请恢复一个已排空的执行器，或启动带有所需标签的执行器"],
+            Self::UndrainExecutor => sentence!["请恢复一个已排空的执行器，或启动一个符合作业 `placement` 的执行器"],
             Self::AddLabels => sentence!["请启动带有这些标签的执行器（--label KEY=VALUE），或修改作业的 `placement`"],
             Self::AddSlots => sentence!["请调高执行器的 --slots，或增加满足作业 `require` 和 `prefer` 的执行器"],
+            Self::FixOrRollBack { .. } => sentence!["请查看日志，然后修复作业或回滚到之前的版本"],
             Self::Upgrade(old) => sentence!["请升级", old.chinese(prefs)],
             Self::ChangeSchedule => sentence!["请修改 `schedule`，并用 daphnis next 检查"],
             Self::RecreateJob => sentence!["请导出该作业，删除后重新应用"],
@@ -271,6 +345,7 @@ impl Chinese for Note {
     fn chinese(&self, prefs: &Preferences) -> Sentence {
         match self {
             Self::NoExecutor(why) => sentence!["当前没有执行器能运行它（", why.chinese(prefs), "）"],
+            Self::KeysLeftOut { keys } => sentence!["有 ", keys, " 个键在其他运行中尚未完成，已略过"],
             Self::StartsWithout(jobs) => sentence![awaited(jobs), " 尚未成功，本次运行不含任何上游结果"],
             Self::Held(obstacle) => sentence![obstacle.chinese(prefs), "；", obstacle.next_step().chinese(prefs)],
         }
@@ -322,9 +397,9 @@ impl Chinese for AlertDetail {
         match self {
             Self::Text { text } => sentence![text],
             Self::Run { cause } => cause.chinese(prefs),
-            Self::Shard { shard, executor, cause } => {
+            Self::Shard { shard: number, key, executor, cause } => {
                 let on = executor.as_ref().map(|executor| sentence!["（", executor, "）"]);
-                sentence!["分片 ", shard, on, cause.is_some().then_some("："), cause.chinese(prefs)]
+                sentence![shard(*number, key.as_deref()), on, cause.is_some().then_some("："), cause.chinese(prefs)]
             }
             Self::Slow { shards, limit } => sentence![shards, " 个分片已运行超过 ", limit],
             Self::Overdue { at: None, deadline, .. } => sentence!["截至 ", deadline, " 没有成功的运行"],
@@ -334,8 +409,13 @@ impl Chinese for AlertDetail {
                 sentence![at, " 的运行截至 ", deadline, " 仍未成功，", state]
             }
             Self::Unplaced { ineligibility } => ineligibility.chinese(prefs),
-            Self::Unkillable { shard, executor } => {
-                sentence!["分片 ", shard, "：", executor, " 上有进程无法终止；在它退出之前，该分片不会启动其他任务"]
+            Self::Unkillable { shard: number, executor } => {
+                sentence![
+                    shard(*number, None),
+                    "：",
+                    executor,
+                    " 上有进程无法终止；在它退出之前，该分片不会启动其他任务"
+                ]
             }
             Self::CannotStart { executor, others, problem } => {
                 sentence![

@@ -197,6 +197,7 @@ impl Preferences {
             AlertEvent::HistoryGap => (self.t("History gap", "历史缺口"), State::Missed),
             AlertEvent::CannotStart => (self.t("Cannot start", "无法启动"), State::Missed),
             AlertEvent::ExecutorUnhealthy => (self.t("Executor unhealthy", "执行器异常"), State::Failed),
+            AlertEvent::CrashLoop => (self.t("Keeps crashing", "反复崩溃"), State::Failed),
         }
     }
 }

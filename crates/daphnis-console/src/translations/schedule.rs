@@ -37,7 +37,10 @@ pub fn starts(prefs: &Preferences, spec: &JobSpec) -> String {
         let names = names.join(if after.any { prefs.t(" or ", " 或 ") } else { prefs.t(" and ", " 和 ") });
         say!(prefs, "After {names}", "在 {names} 成功之后")
     });
-    let starts: Vec<String> = schedule.chain(after).collect();
+    let starts: Vec<String> = schedule
+        .chain(after)
+        .chain(spec.service.then(|| prefs.t("Always, as a service", "作为服务持续运行").into()))
+        .collect();
     if starts.is_empty() { prefs.t("On demand", "仅手动触发").into() } else { starts.join(prefs.t("; ", "；")) }
 }
 
@@ -49,6 +52,9 @@ fn in_words(prefs: &Preferences, text: &str) -> String {
         let exact = Span(interval).to_string();
         let length = if exact.matches(char::is_alphabetic).count() > 2 { exact } else { prefs.length(interval) };
         return say!(prefs, "Every {length}", "每 {length}");
+    }
+    if let Some(Ok(delay @ Span(_))) = text.to_lowercase().strip_prefix("@delay ").map(str::parse) {
+        return say!(prefs, "{delay} after each run has ended", "每次运行结束 {delay} 后");
     }
     let fields = match upper.as_str() {
         "@YEARLY" | "@ANNUALLY" => "0 0 1 1 *",

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::{database::Database, sql::statement::params};
 
 /// The audit trail is not among these, because the admins of the cluster still need it.
-const PURGES: [&str; 19] = [
+const PURGES: [&str; 21] = [
     "DELETE FROM revisions WHERE namespace = ?1",
     "DELETE FROM switches WHERE namespace = ?1",
     "DELETE FROM runs WHERE namespace = ?1",
@@ -17,6 +17,8 @@ const PURGES: [&str; 19] = [
     "DELETE FROM outputs WHERE namespace = ?1",
     "DELETE FROM inputs WHERE namespace = ?1",
     "DELETE FROM pairings WHERE namespace = ?1",
+    "DELETE FROM shard_keys WHERE namespace = ?1",
+    "DELETE FROM resources WHERE namespace = ?1",
     "DELETE FROM logs WHERE namespace = ?1",
     "DELETE FROM forgotten WHERE namespace = ?1",
     "DELETE FROM activity WHERE namespace = ?1",

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use daphnis_model::{
-    api::{AttemptQuery, AttemptRow},
+    api::{AttemptQuery, AttemptRow, ShardName},
     cause::Cause,
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, State},
-    time::{WallTime, timestamp},
+    time::{Millis, WallTime, timestamp},
 };
 use serde::Deserialize;
 
@@ -18,6 +18,15 @@ use crate::{
     page::{Page, Paging},
     sql::{filter::Filter, statement::params},
 };
+
+/// These columns of an attempt are in tables of their own.
+const EXTRAS: &str = "
+    (SELECT shard_key FROM shard_keys
+        WHERE (namespace, run, uid, shard) = (attempts.namespace, attempts.run, attempts.uid, attempts.shard)) AS shard_key,
+    (SELECT peak_memory FROM resources WHERE (namespace, run, uid, shard, fence) =
+        (attempts.namespace, attempts.run, attempts.uid, attempts.shard, attempts.fence)) AS peak_memory,
+    (SELECT cpu_ms FROM resources WHERE (namespace, run, uid, shard, fence) =
+        (attempts.namespace, attempts.run, attempts.uid, attempts.shard, attempts.fence)) AS cpu_ms";
 
 #[derive(Deserialize)]
 struct Row {
@@ -38,6 +47,9 @@ struct Row {
     started_at: WallTime,
     ended_at: Option<WallTime>,
     log_bytes: Option<u64>,
+    shard_key: Option<String>,
+    peak_memory: Option<u64>,
+    cpu_ms: Option<Millis>,
     /// This is when the attempt's run began. Only listings fill it in.
     #[serde(default)]
     begun_at: WallTime,
@@ -70,6 +82,9 @@ impl From<Row> for AttemptRow {
             started_at: timestamp(row.started_at),
             ended_at: row.ended_at.map(timestamp),
             log_bytes: row.log_bytes,
+            key: row.shard_key,
+            peak_memory: row.peak_memory,
+            cpu_ms: row.cpu_ms,
             timezone: Default::default(),
         }
     }
@@ -77,7 +92,7 @@ impl From<Row> for AttemptRow {
 
 impl Database {
     /// Lists attempts, newest first, by run and then by start. If `uid` is given, the attempts of earlier jobs with the
-    /// same name are left out.
+    /// same name are left out. The query's shard has to be a number.
     pub async fn attempts(
         &self,
         namespace: &Name,
@@ -93,7 +108,7 @@ impl Database {
             .and("runs.job =", query.job.as_ref())
             .and("uid =", uid)
             .and("run =", query.run)
-            .and("shard =", query.shard)
+            .and("shard =", query.shard.as_ref().and_then(ShardName::number))
             .and("number =", query.attempt)
             .and("state =", query.state)
             .and("started_at <", query.older_than.map(|age| daphnis_clock::wall() - age.0));
@@ -105,7 +120,7 @@ impl Database {
             Some(_) => "attempts CROSS JOIN runs".into(),
             None => format!("{} CROSS JOIN attempts", crate::history::runs::in_order(query.job.as_ref())),
         };
-        let select = format!("SELECT attempts.*, begun_at FROM {tables} USING (namespace, run, uid)");
+        let select = format!("SELECT attempts.*, begun_at, {EXTRAS} FROM {tables} USING (namespace, run, uid)");
         let key = key.map(|(begun, started, shard, fence, uid)| params![begun, started, shard, fence, uid]);
         let (sql, values) = filter.below(ORDER, key).finish(&select, ORDER, paging);
         let key = |row: &Row| (row.begun_at, row.started_at, -i64::from(row.shard), row.fence, row.uid);
@@ -139,7 +154,9 @@ impl Database {
     }
 
     pub(crate) async fn attempts_of_run(&self, namespace: &Name, uid: Uid, run: RunId) -> Result<Vec<AttemptRow>> {
-        let sql = "SELECT * FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3 ORDER BY shard, fence";
+        let sql = format!(
+            "SELECT *, {EXTRAS} FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3 ORDER BY shard, fence"
+        );
         Ok(self.sql.query::<Row>(sql, params![namespace, uid, run]).await?.into_iter().map(Into::into).collect())
     }
 

@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use daphnis_engine::alerts::Signal;
+use daphnis_engine::{alerts::Signal, service::CRASH_LOOP};
 use daphnis_model::{
     alert::AlertEvent,
+    cause::Consequence,
     encode_text,
     explanation::AlertDetail,
     journal::{Event, RunFacts, Transition, What},
-    limits::SHARDS_PER_JOB,
+    keys::{self, LISTING},
+    limits::{SERVICE_ATTEMPTS, SHARDS_PER_JOB},
     logs::AttemptId,
     name::Name,
+    record::Usage,
     run::{RunKind, Source, State},
 };
 
@@ -25,6 +28,18 @@ use crate::{
 const REVISION: &str = "INSERT INTO revisions VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
 const SWITCH: &str = "INSERT INTO switches VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
 const RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO NOTHING";
+/// A run with a listing learns of its keys after it has begun.
+const LISTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+    ON CONFLICT (namespace, run, uid) DO UPDATE SET shards = ?7 WHERE runs.shards < ?7";
+const KEY: &str = "INSERT INTO shard_keys VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
+const RESOURCES: &str = "INSERT INTO resources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
+const OLD_SERVICE_ATTEMPTS: [&str; 3] = [
+    "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2 AND (slot, fence) IN
+        (SELECT slot, fence FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = ?4 AND number <= ?5)",
+    "DELETE FROM resources WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = ?4 AND fence IN
+        (SELECT fence FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = ?4 AND number <= ?5)",
+    "DELETE FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = ?4 AND number <= ?5",
+];
 const ACCEPTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
     ON CONFLICT (namespace, run, uid) DO UPDATE SET param = coalesce(runs.param, excluded.param),
         begun_at = CASE WHEN excluded.begun_at > runs.begun_at THEN excluded.begun_at ELSE runs.begun_at END";
@@ -78,8 +93,8 @@ impl Database {
         let mut last_run = None;
         for ((run, uid, ..), (event, transition)) in latest {
             let mut rows = Rows { namespace, event, wants, statements: &mut statements };
-            if last_run.replace((run, uid)) != Some((run, uid)) {
-                rows.run(RUN, &transition.run, None);
+            if last_run.replace((run, uid, transition.run.shards)) != Some((run, uid, transition.run.shards)) {
+                rows.run(if transition.run.is_listed { LISTED_RUN } else { RUN }, &transition.run, None);
             }
             rows.transition(transition);
         }
@@ -120,7 +135,8 @@ impl Rows<'_> {
                 if run.id.kind == RunKind::Upstream && run.source != run.id.first_source() && only.is_none() {
                     self.statements.push((STARTS_WITH_REVISION, params![namespace, uid, run.id, run.revision]));
                 }
-                for shard in only.clone().unwrap_or_else(|| (0..run.shards.min(SHARDS_PER_JOB)).collect()) {
+                let all = if run.is_listed { LISTING..LISTING + 1 } else { 0..run.shards.min(SHARDS_PER_JOB) };
+                for shard in only.clone().unwrap_or_else(|| all.collect()) {
                     let nothing = None::<&str>;
                     let row = params![namespace, uid, run.id, shard, run.source, 0, at, state, cause, nothing, nothing];
                     self.statements.push((SHARD, row));
@@ -172,15 +188,19 @@ impl Rows<'_> {
     }
 
     fn signals(&mut self, transition: &Transition) {
-        let Transition { run, shard, seq, state, cause, attempt, .. } = transition;
+        let Transition { run, shard, seq, state, cause, attempt, key, .. } = transition;
         let written = attempt.as_ref().filter(|attempt| attempt.log_bytes > Some(0));
-        let events = alert_event(*state).into_iter().chain(written.map(|_| AlertEvent::Output));
+        let is_loop = |then: &Consequence| matches!(then, Consequence::Restart { number: CRASH_LOOP.., .. });
+        let crash_loop = cause.iter().flat_map(|cause| &cause.then).any(is_loop).then_some(AlertEvent::CrashLoop);
+        // What a listing prints is its keys, which are no news.
+        let output = written.filter(|_| *shard != LISTING).map(|_| AlertEvent::Output);
+        let events = alert_event(*state).into_iter().chain(output).chain(crash_loop);
         for event in events {
             if !self.is_wanted(event) {
                 continue;
             }
             let executor = attempt.as_ref().map(|attempt| attempt.executor.clone());
-            let detail = AlertDetail::Shard { shard: *shard, executor, cause: cause.clone() };
+            let detail = AlertDetail::Shard { shard: *shard, key: key.clone(), executor, cause: cause.clone() };
             let signal = Signal {
                 times: transition.outcomes().max(1),
                 run: Some(run.id),
@@ -208,7 +228,7 @@ impl Rows<'_> {
             job,
             begun_at,
             run.revision,
-            run.shards.min(SHARDS_PER_JOB),
+            run.shards.min(SHARDS_PER_JOB + u32::from(run.is_listed)),
             participants,
             param
         ];
@@ -217,11 +237,14 @@ impl Rows<'_> {
 
     fn transition(&mut self, transition: &Transition) {
         let (namespace, job, Event { uid, at, .. }) = (self.namespace, self.event.subject.name(), self.event);
-        let Transition { run, shard, seq, state, cause, stretch, stage, checkpoint, output, attempt } = transition;
+        let Transition { run, shard, seq, state, cause, stretch, stage, checkpoint, output, attempt, key } = transition;
         let (id, order) = (run.id, run.source);
         self.signals(transition);
         self.statements
             .push((SHARD, params![namespace, uid, id, shard, order, seq, at, state, cause, stage, checkpoint]));
+        if let Some(key) = key {
+            self.statements.push((KEY, params![namespace, uid, id, shard, keys::hash(key), key]));
+        }
         if let Some(output) = output {
             self.statements.push((OUTPUT, params![namespace, uid, id, shard, seq, output]));
         }
@@ -236,6 +259,13 @@ impl Rows<'_> {
             row.extend(params![attempt.stage, attempt.executor, attempt.state, attempt.hook_only, attempt.exit_code]);
             row.extend(params![attempt.message, attempt.started_at, attempt.ended_at, attempt.log_bytes]);
             self.statements.push((ATTEMPT, row));
+            if let Some(Usage { peak_memory, cpu }) = attempt.usage {
+                self.statements.push((RESOURCES, params![namespace, uid, id, shard, attempt.fence, peak_memory, cpu]));
+            }
+            if attempt.is_of_service && attempt.number > SERVICE_ATTEMPTS {
+                let last = attempt.number - SERVICE_ATTEMPTS;
+                self.statements.extend(OLD_SERVICE_ATTEMPTS.map(|sql| (sql, params![namespace, uid, id, shard, last])));
+            }
         }
     }
 }

@@ -1,9 +1,12 @@
 //! The output of attempts, in chunks that may arrive twice or not at all.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use daphnis_model::{
     Blob,
     api::LogPiece,
+    limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES, SERVICE_LOG_BYTES},
     logs::{AttemptId, Chunk},
     name::Name,
 };
@@ -28,10 +31,18 @@ impl Database {
             }
         }
         let sql = "INSERT INTO logs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
+        // Only the log of a service can grow past the head and the tail of an ordinary one.
+        let longest_ordinary = LOG_HEAD_BYTES + 2 * LOG_TAIL_BYTES as u64;
+        let ends: BTreeMap<AttemptId, u64> = joined.iter().map(|(id, start, _)| (*id, *start)).collect();
+        let trim = "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4 AND start < ?5";
+        let trims = ends
+            .into_iter()
+            .filter(|(_, end)| *end > longest_ordinary)
+            .map(|(id, end)| (trim, params![namespace, id.job, id.record_index, id.fence, end - SERVICE_LOG_BYTES]));
         let rows = joined.into_iter().map(|(id, start, bytes)| {
             (sql, params![namespace, id.job, id.record_index, id.fence, start, daphnis_clock::wall(), bytes[..]])
         });
-        self.sql.write(rows.collect()).await
+        self.sql.write(rows.chain(trims).collect()).await
     }
 
     /// Returns the piece of a log that starts at `offset`, which is 0 or the end of an earlier piece.

@@ -22,12 +22,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Counting the rows of a large database is expensive, so the pause is at least this many times as long as measuring.
 const PAUSE_PER_MEASURE: u32 = 50;
 
-const RUN_DELETES: [&str; 7] = [
+const RUN_DELETES: [&str; 9] = [
     "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2
         AND (slot, fence) IN (SELECT slot, fence FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3)",
     "DELETE FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM stretches INDEXED BY stretches_by_run WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM outputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
+    "DELETE FROM shard_keys WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
+    "DELETE FROM resources WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM inputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
     "DELETE FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",

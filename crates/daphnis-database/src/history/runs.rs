@@ -8,6 +8,8 @@ use daphnis_model::{
     Blob,
     api::{AttemptRow, RunDetail, RunRow, ShardRow},
     cause::Cause,
+    job::JobSpec,
+    keys::{self, LISTING},
     name::{Name, Uid},
     run::{RunId, Source, State},
     time::{SECOND, WallTime, timestamp},
@@ -37,6 +39,8 @@ struct Run {
 struct Group {
     state: State,
     shards: u32,
+    /// This is the highest number among them.
+    last: u32,
     cause: Option<Cause>,
     at: WallTime,
 }
@@ -44,6 +48,8 @@ struct Group {
 #[derive(Clone, Deserialize)]
 pub struct StoredShard {
     pub shard: u32,
+    #[serde(rename = "shard_key")]
+    pub key: Option<String>,
     pub state: State,
     pub cause: Option<Cause>,
     pub stage: Option<Name>,
@@ -88,14 +94,22 @@ impl Database {
     }
 
     /// Returns whether a whole run has succeeded, on every shard, after `run` went wrong at `at`.
-    pub async fn has_recovered(&self, namespace: &Name, job: &Name, run: Option<RunId>, at: WallTime) -> Result<bool> {
+    /// With `needs_keys`, a run that has listed nothing does not count.
+    pub async fn has_recovered(
+        &self,
+        namespace: &Name,
+        job: &Name,
+        (run, at): (Option<RunId>, WallTime),
+        needs_keys: bool,
+    ) -> Result<bool> {
         let sql = "SELECT run AS value FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND participants IS NULL
+            AND runs.shards > ?5
             AND begun_at >= coalesce((SELECT min(begun_at + 0) FROM runs WHERE namespace = ?1 AND run = ?3 AND job || '' = ?2), 0)
             AND runs.shards = (SELECT count(*) FROM shards
                 WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid) AND state = 'succeeded')
             AND ?4 <= (SELECT max(at) FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid))
             ORDER BY begun_at DESC LIMIT 1";
-        Ok(!self.sql.values::<RunId>(sql, params![namespace, job, run, at]).await?.is_empty())
+        Ok(!self.sql.values::<RunId>(sql, params![namespace, job, run, at, u32::from(needs_keys)]).await?.is_empty())
     }
 
     /// Returns when the first backfill that may cover a fire in the range was ordered.
@@ -109,6 +123,12 @@ impl Database {
         let sql = "SELECT begun_at AS value FROM runs INDEXED BY runs_by_job
             WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run < ?4 AND run LIKE '%-b%' ORDER BY begun_at LIMIT 1";
         Ok(self.sql.values(sql, params![namespace, job, from, RunId::fire(to + SECOND)]).await?.pop())
+    }
+
+    pub async fn newest_run_with_key(&self, namespace: &Name, uid: Uid, key: &str) -> Result<Option<RunId>> {
+        let sql = "SELECT run AS value FROM shard_keys INDEXED BY shard_keys_by_hash CROSS JOIN runs USING (namespace, run, uid)
+            WHERE namespace = ?1 AND uid = ?2 AND hash = ?3 ORDER BY begun_at DESC, run DESC LIMIT 1";
+        Ok(self.sql.values(sql, params![namespace, uid, keys::hash(key)]).await?.pop())
     }
 
     pub async fn queued_shards(&self, namespace: &Name) -> Result<u64> {
@@ -139,14 +159,17 @@ impl Database {
         };
         let run = Run { run: id, ..run };
         let sql = format!(
-            "SELECT *, (SELECT output FROM outputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = shards.shard) AS output
+            "SELECT *, (SELECT output FROM outputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = shards.shard) AS output,
+                (SELECT shard_key FROM shard_keys WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = shards.shard) AS shard_key
             FROM ({SHARDS_OF_RUN}) AS shards"
         );
         let known: Vec<StoredShard> = self.sql.query(sql, params![namespace, uid, id, id.number, id.at]).await?;
         let mut shards: BTreeMap<u32, StoredShard> = known.into_iter().map(|shard| (shard.shard, shard)).collect();
-        for shard in (0..run.shards).filter(|_| run.participants.is_none()) {
+        let numbered = run.shards - u32::from(shards.contains_key(&LISTING));
+        for shard in (0..numbered).filter(|_| run.participants.is_none()) {
             let unheard = StoredShard {
                 shard,
+                key: None,
                 state: State::Queued,
                 cause: None,
                 stage: None,
@@ -163,6 +186,7 @@ impl Database {
         let groups = shards.values().map(|shard| Group {
             state: shard.state,
             shards: 1,
+            last: shard.shard,
             cause: shard.cause.clone(),
             at: shard.at,
         });
@@ -190,7 +214,7 @@ impl Database {
         }
         let keys = || params![namespace, run.uid, run.run, run.run.number, run.run.at];
         let sql = format!(
-            "SELECT state, count(*) AS shards, min(cause) AS cause, max(at) AS at FROM ({SHARDS_OF_RUN}) AS shards GROUP BY state"
+            "SELECT state, count(*) AS shards, max(shard) AS last, min(cause) AS cause, max(at) AS at FROM ({SHARDS_OF_RUN}) AS shards GROUP BY state"
         );
         let groups: Vec<Group> = self.sql.query(sql, keys()).await?;
         let sql = "SELECT (SELECT min(started_at) FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3) AS started_at,
@@ -246,6 +270,13 @@ fn set_states(row: &mut RunRow, run: &Run, groups: &[Group]) {
         *row.shards.entry(State::Queued).or_default() += unheard;
     }
     row.state = State::of_run(row.shards.keys().copied());
+    // Users count keys. The listing counts only while it is all that there is to say about the run.
+    if let Some(Group { state, .. }) = groups.iter().find(|group| group.last == LISTING)
+        && (run.shards > 1 || *state == State::Succeeded)
+    {
+        row.shards.entry(*state).and_modify(|count| *count -= 1);
+        row.shards.retain(|_, count| *count > 0);
+    }
     let cause = groups.iter().filter(|group| group.state == row.state).find_map(|group| group.cause.clone());
     (row.cause_code, row.cause) = (cause.as_ref().map(Cause::code), cause.map(Into::into));
     row.ended_at = groups.iter().map(|group| group.at).max().filter(|_| row.state.is_final()).map(timestamp);
@@ -256,13 +287,13 @@ impl StoredRun {
     pub fn to_past(&self) -> PastRun {
         let latest: BTreeMap<u32, &AttemptRow> = self.attempts.iter().map(|attempt| (attempt.shard, attempt)).collect();
         let shards = self.shards.iter().cloned().map(
-            |StoredShard { shard, state, cause, stage, checkpoint, output, source, .. }| {
+            |StoredShard { shard, key, state, cause, stage, checkpoint, output, source, .. }| {
                 let last_attempt = latest.get(&shard).map(|attempt| LastAttempt {
                     executor: attempt.executor.clone(),
                     stage: attempt.stage.clone(),
                     number: attempt.attempt,
                 });
-                PastShard { shard, state, source, output, cause, stage, checkpoint, last_attempt }
+                PastShard { shard, key, state, source, output, cause, stage, checkpoint, last_attempt }
             },
         );
         PastRun {
@@ -276,13 +307,27 @@ impl StoredRun {
         }
     }
 
+    /// Gives each shard of a job with fixed shards its parameter. `spec` is the definition that the run had.
+    pub fn add_params(&mut self, spec: &JobSpec) {
+        let hosts = self.attempts.iter().filter(|_| spec.shard_count().is_none());
+        let hosts: BTreeMap<u32, &str> = hosts.map(|attempt| (attempt.shard, &*attempt.executor)).collect();
+        for shard in self.shards.iter_mut().filter(|shard| shard.key.is_none()) {
+            shard.key = hosts.get(&shard.shard).copied().or(spec.shard_param(shard.shard)).map(Into::into);
+        }
+    }
+
     pub fn detail(self) -> RunDetail {
-        let latest: BTreeMap<u32, &AttemptRow> = self.attempts.iter().map(|attempt| (attempt.shard, attempt)).collect();
+        let by_shard = self.attempts.chunk_by(|a, b| a.shard == b.shard);
+        let by_shard: BTreeMap<u32, &[AttemptRow]> = by_shard.map(|attempts| (attempts[0].shard, attempts)).collect();
         let shard_states =
-            self.shards.into_iter().map(|StoredShard { shard, state, cause, stage, output, at, .. }| {
-                let attempt = latest.get(&shard);
+            self.shards.into_iter().map(|StoredShard { shard, key, state, cause, stage, output, at, .. }| {
+                let all = by_shard.get(&shard).copied().unwrap_or_default();
+                let attempt = all.last();
                 ShardRow {
                     shard,
+                    key,
+                    peak_memory: all.iter().filter_map(|attempt| attempt.peak_memory).max(),
+                    cpu_ms: all.iter().filter_map(|attempt| attempt.cpu_ms).reduce(|sum, cpu| sum + cpu),
                     state,
                     cause_code: cause.as_ref().map(Cause::code),
                     cause: cause.map(Into::into),

@@ -3,7 +3,7 @@
 use daphnis_model::{
     cause::Reason,
     chain::{Awaited, Cycle, CycleState, Initiator, Inputs, Pairing, Receipt, ReceiptData, UpstreamRun, run_ids},
-    control::Control,
+    control::{Control, Roster},
     encode,
     journal::{RunFacts, What},
     layout::NodeKey,
@@ -152,12 +152,17 @@ pub(super) fn close(edit: &mut Edit, mut cycle: Cycle, state: State, reason: Rea
     keep(edit, Cycle { state: CycleState::Closed, waiting_since: None, is_prepared: false, ..cycle });
 }
 
+/// Returns the number of shards with which a run is recorded before it starts. It is 0 if the run lists its own.
+fn shard_count(control: &Control) -> u32 {
+    if control.current.roster == Roster::Listing { 0 } else { control.current.roster.len().max(1) }
+}
+
 /// Returns the id under which history knows the cycle. A run keeps its time and its number of shards, so after a change
 /// of either the cycle needs another id.
 fn usable_run(edit: &mut Edit, cycle: &mut Cycle) -> Option<RunId> {
     let (run, shards) = cycle.recorded?;
     let control = &edit.job().control;
-    if run.at == cycle.at && shards == control.current.roster.len().max(1) {
+    if run.at == cycle.at && shards == shard_count(control) {
         return Some(run);
     }
     let successor = RunId::new(RunKind::Upstream, cycle.at, control.last_order + 2);
@@ -171,7 +176,7 @@ fn record(edit: &mut Edit, cycle: &mut Cycle, state: State, reason: Reason) -> R
         usable_run(edit, cycle);
     }
     let run = note(edit, cycle, state, reason);
-    cycle.recorded = Some((run.id, run.shards));
+    cycle.recorded = Some((run.id, run.shards - u32::from(run.is_listed)));
     run
 }
 
@@ -179,9 +184,10 @@ fn record(edit: &mut Edit, cycle: &mut Cycle, state: State, reason: Reason) -> R
 fn note(edit: &mut Edit, cycle: &Cycle, state: State, reason: Reason) -> RunFacts {
     let control = edit.control_mut();
     control.last_order += 1;
-    let new = (RunId::new(RunKind::Upstream, cycle.at, control.last_order), control.current.roster.len().max(1));
+    let new = (RunId::new(RunKind::Upstream, cycle.at, control.last_order), shard_count(control));
     let ((id, shards), source) = (cycle.recorded.unwrap_or(new), Source::Trigger(control.last_order));
-    let run = RunFacts { id, revision: control.current.revision, shards, source, participants: None };
+    let (revision, is_listed) = (control.current.revision, shards == 0);
+    let run = RunFacts { id, revision, shards: shards.max(1), source, participants: None, is_listed };
     let (cause, state, upstream) = (Some(reason.into()), Some(state), run_ids(&cycle.results));
     let pairings =
         cycle.date.map(|date| (cycle.at, Pairing { date, needs: cycle.needs.clone() })).into_iter().collect();

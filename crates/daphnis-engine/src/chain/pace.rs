@@ -8,7 +8,7 @@ use daphnis_model::{
 };
 
 use super::{Graph, cycles::bytes_of_triggers};
-use crate::{Job, edit::Edit, reconcile::Snapshot};
+use crate::{Job, edit::Edit, snapshot::Snapshot};
 
 /// A backfill has at most this many runs released and unfinished. It waits while a job below has as many.
 const WINDOW: u64 = 32;

@@ -28,6 +28,8 @@ const RUNS_PER_WRITE: usize = 32;
 pub struct Count {
     pub tallies: Vec<Tally>,
     pub outcomes: Vec<Outcome>,
+    /// Every shard of some run has its outcome.
+    pub has_ended_run: bool,
     /// Each run gets at most one new page in a write.
     pages: BTreeMap<Uid, (u32, Vec<ShardResult>)>,
     bytes: u64,
@@ -53,10 +55,11 @@ impl Count {
         if tally.succeeded < tally.seen {
             // A repair takes the results of the other shards from history.
             tally.outputs = None;
-        } else if let Some(result) = &data.result {
+        } else if data.result.is_some() || data.is_listing {
             // Each receipt is counted once, so no other run's pages can have this id.
             let id = || Uid(Sha256::digest(receipt.to_string()).iter().fold(0, |id, byte| id << 8 | u128::from(*byte)));
-            self.store(tally.outputs.get_or_insert_with(|| no_outputs(id())), result);
+            let outputs = tally.outputs.get_or_insert_with(|| no_outputs(id()));
+            data.result.iter().for_each(|result| self.store(outputs, result));
         }
         if state != State::Succeeded || tally.succeeded == participants {
             let outputs = tally.outputs.into_iter().chain(data.carried).filter(|_| state == State::Succeeded).collect();
@@ -70,6 +73,8 @@ impl Count {
         if tally.seen < participants {
             self.tallies.drain(..self.tallies.len().saturating_sub(KEPT_TALLIES - 1));
             self.tallies.push(tally);
+        } else {
+            self.has_ended_run = true;
         }
     }
 

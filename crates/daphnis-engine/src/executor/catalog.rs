@@ -43,6 +43,17 @@ impl Catalog {
         self.names.get(&uid)
     }
 
+    /// Returns the job that has been given a list of keys under this id.
+    pub fn job_with_list(&self, id: Uid) -> Option<&Job> {
+        let has_list =
+            |job: &&Job| job.control.triggers.iter().any(|own| own.list.is_some_and(|list| list.given == Some(id)));
+        self.followed
+            .values()
+            .filter_map(|entry| entry.job.as_deref())
+            .filter(|job| job.control.has_keys)
+            .find(has_list)
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &Name> {
         self.followed.keys()
     }

@@ -14,6 +14,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, StopCause},
+    seats::TicketId,
     time::{Millis, Monotonic, Span, WallTime, Zone},
     txn::{Found, Rejection, Txn, Version},
 };
@@ -156,6 +157,8 @@ pub struct Launch {
     pub shard: u32,
     pub shard_count: u32,
     pub shard_param: String,
+    /// Only a listing has this. It has to leave out the keys with these hashes.
+    pub unfinished_keys: Option<Arc<BTreeSet<Uid>>>,
     pub param: String,
     pub attempt: u32,
     pub checkpoint: Option<Blob>,
@@ -176,6 +179,7 @@ pub(super) enum Writer {
     Reconciliation(Name),
     Fold(Uid),
     Sweep,
+    Grant(TicketId),
 }
 
 /// Collects effects, and keeps track of the reads, writes and watches that are outstanding.

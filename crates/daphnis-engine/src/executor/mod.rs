@@ -373,7 +373,7 @@ impl StateMachine {
             }
             NodeKey::Control(name) if self.catalog.follows(name) => self.io.read(key),
             NodeKey::Control(name) if self.leader.is_some() => self.catalog.follow(name, &mut self.io),
-            NodeKey::Control(_) => {}
+            NodeKey::Control(_) | NodeKey::ListPage(..) => {}
             NodeKey::Record(uid, record_index) => {
                 if let Some(name) = self.catalog.name(*uid) {
                     self.agent.on_record_changed((name.clone(), *record_index));
@@ -389,6 +389,7 @@ impl StateMachine {
             leader.on_read(key, &found, &self.catalog, now, &mut self.io);
         }
         self.agent.on_fleet_read(key, &found, now, &mut self.io);
+        self.agent.on_awaited(key, &found, &self.catalog, &mut self.io);
         match key {
             NodeKey::Format => {
                 let level = self.io.decode::<Format>(key, &found).ok().flatten().map(|(format, _)| format.level);

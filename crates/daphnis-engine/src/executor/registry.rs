@@ -2,9 +2,12 @@
 //!
 //! An entry stays until the record no longer shows its attempt, that is, until its outcome is stored.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use daphnis_model::{logs::AttemptId, record::Record, time::Millis};
+use daphnis_model::{logs::AttemptId, name::Uid, record::Record, time::Millis};
 
 use crate::{
     Job,
@@ -30,11 +33,19 @@ pub(super) struct Registry(BTreeMap<AttemptId, Item>);
 
 impl Registry {
     /// Starts an attempt whose claim is known to be stored.
-    pub fn start(&mut self, id: AttemptId, job: &Job, record: &Record, slot_kind: SlotKind, io: &mut Io) {
+    pub fn start(
+        &mut self,
+        id: AttemptId,
+        job: &Job,
+        record: &Record,
+        slot_kind: SlotKind,
+        unfinished_keys: Option<Arc<BTreeSet<Uid>>>,
+        io: &mut Io,
+    ) {
         let Some((work, attempt)) = record.work.as_ref().zip(record.attempt()) else { return };
         let lease_extension = attempt.lease_extension;
         let origin = job.origin(work.run, work.source);
-        let shard = origin.shard(id.record_index);
+        let (shard, key) = (job.shard_of(id.record_index, work), work.key.as_ref());
         let stopped = shard::stop_cause(job, id.record_index, work);
         io.emit(Effect::Start(Box::new(Launch {
             id,
@@ -46,8 +57,9 @@ impl Registry {
             inputs: origin.inputs(work.run),
             stage: work.stage,
             shard,
-            shard_count: origin.roster.len(),
-            shard_param: origin.shard_param(id.record_index).into(),
+            shard_count: key.map_or(origin.roster.len() - u32::from(work.is_listing()), |key| key.count.keys),
+            shard_param: key.map_or(origin.shard_param(id.record_index), |key| &key.text).into(),
+            unfinished_keys,
             param: origin.param().into(),
             attempt: work.attempts,
             checkpoint: work.checkpoint.clone(),

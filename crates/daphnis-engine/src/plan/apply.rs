@@ -154,6 +154,7 @@ fn define(name: &Name, job: Option<&Job>, spec: &JobSpec, context: &Context<'_>)
     let Some(job) = job else {
         let mut edit = Edit::create(name.clone(), context.new_uid, spec, &hosts, context.floor, context.now);
         edit.carry_on(context.retired.first_revision(name), 0);
+        edit.start_service(Vec::new());
         return Ok(edit);
     };
     let mut edit = Edit::of(job, context.now);
@@ -165,15 +166,22 @@ fn define(name: &Name, job: Option<&Job>, spec: &JobSpec, context: &Context<'_>)
     edit.check_size().map(|()| edit)
 }
 
-/// Enables or disables a job.
-pub fn switch(edit: &mut Edit, enabled: bool) -> Result<Change, Refusal> {
+/// Enables or disables a job. If it is a service and is enabled already, this starts its `stopped` shards.
+pub fn switch(edit: &mut Edit, enabled: bool, stopped: &[u32]) -> Result<Change, Refusal> {
     let before = edit.job().clone();
+    let stopped: Vec<u32> =
+        stopped.iter().copied().filter(|shard| *shard < before.control.current.roster.len()).collect();
+    let starts = enabled && before.control.current.enabled && !stopped.is_empty();
+    if starts {
+        edit.start_service(stopped);
+    }
     edit.switch(enabled);
     // Disabling is a way to stop trouble, so it is never refused.
     if enabled {
         edit.check_size()?;
     }
-    Ok(describe(Some(&before), edit.job()))
+    let change = describe(Some(&before), edit.job());
+    Ok(if starts { Change { change: ChangeKind::Updated, ..change } } else { change })
 }
 
 fn describe(before: Option<&Job>, after: &Job) -> Change {

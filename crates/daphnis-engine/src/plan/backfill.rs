@@ -9,6 +9,7 @@ use daphnis_model::{
     api::{BackfillId, BackfillRequest},
     chain::Cycle,
     explanation::Gap,
+    keys::LISTING,
     limits::{BACKFILL_FIRES, OPEN_CYCLES, WAITING_TRIGGERS},
     record::Waiting,
     run::RunKind,
@@ -21,7 +22,7 @@ use crate::{
     backlog::Backlog,
     chain::{Days, Graph, Moves, cycles},
     edit::{Edit, Request, Runs},
-    reconcile::Snapshot,
+    snapshot::Snapshot,
 };
 
 /// The shards that have succeeded, by the time of the fire and the number of shards that the job then had.
@@ -91,7 +92,7 @@ pub struct Coverage {
 pub fn check(job: &Job, graph: &Graph, range: Range, snapshot: &Snapshot, now: WallTime) -> Result<Fires, Refusal> {
     let (Range { from, through, .. }, name) = (range, job.name.clone());
     let (on_any_day, table) = (job.spec.as_written(), graph.timetable(&name, Days::OfCalendars));
-    if job.spec.schedule.is_none() && table.is_empty() {
+    if (job.spec.schedule.is_none() && table.is_empty()) || job.spec.delay().is_some() {
         return Err(Refusal::NoSchedule { job: name });
     } else if !job.control.current.enabled && !range.although_disabled {
         return Err(Refusal::BackfillOfDisabled { job: name });
@@ -165,6 +166,10 @@ pub fn plan(
         } else if !has_upstream(fire) {
             plan.without_upstream += 1;
             continue;
+        }
+        let mut partial = successes.range((fire, 0)..=(fire, u32::MAX)).map(|(_, shards)| shards);
+        if partial.any(|shards| shards.len() > 1 && shards.contains(&LISTING)) {
+            return Err(Refusal::PartlyDone { job: job.name.clone(), at: fire });
         }
         let left = |succeeded: &BTreeSet<u32>| (0..count).filter(|shard| !succeeded.contains(shard)).collect();
         let shards = successes.get(&(fire, count)).map(left);

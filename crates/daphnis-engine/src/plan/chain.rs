@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use daphnis_model::{
     api::Follower,
     chain::{Awaited, Cycle, CycleState, Initiator, Inputs, Outputs, UpstreamRun, UpstreamRuns},
+    keys::List,
     name::Name,
     run::{RunId, RunKind},
     time::{WallTime, Zone},
@@ -69,6 +70,8 @@ pub struct Supplies {
     pub cycles: Vec<Cycle>,
     /// These are the present times of the job's cycles, where an edit of a schedule has moved them.
     pub moved: BTreeMap<WallTime, WallTime>,
+    /// The server has stored these keys for the run.
+    pub list: Option<List>,
 }
 
 impl Supplies {
@@ -83,6 +86,7 @@ impl Supplies {
             inputs: self.inputs.range(first..=last).map(|(at, inputs)| (*at, inputs.clone())).collect(),
             carried: self.carried.range(first..=last).map(|(at, outputs)| (*at, *outputs)).collect(),
             no_downstream: self.no_downstream,
+            list: self.list,
             ..request
         }
     }
@@ -198,6 +202,7 @@ impl Plan {
             no_downstream,
             cycles,
             moved: self.moved.clone(),
+            list: None,
         }
     }
 }

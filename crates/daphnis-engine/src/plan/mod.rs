@@ -8,11 +8,14 @@ pub mod backfill;
 pub mod calendars;
 pub mod chain;
 pub mod past;
+pub mod pools;
 mod prepare;
 pub mod rerun;
+pub mod shard_names;
 pub mod stop;
 pub mod trigger;
 pub mod why;
 mod why_chain;
+mod why_limits;
 
 pub use past::{LastAttempt, PastRun, PastShard, Revision};

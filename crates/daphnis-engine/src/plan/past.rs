@@ -7,6 +7,7 @@ use daphnis_model::{
     cause::Cause,
     chain::ShardResult,
     job::JobSpec,
+    keys::LISTING,
     name::Name,
     run::{RunId, RunKind, Source, State},
     time::WallTime,
@@ -36,6 +37,8 @@ pub struct PastRun {
 #[derive(Clone, Debug)]
 pub struct PastShard {
     pub shard: u32,
+    /// This is the shard's key, or its parameter as far as that is known.
+    pub key: Option<String>,
     pub state: State,
     /// This order gave the shard its state. A later order has a higher number.
     pub source: Source,
@@ -54,6 +57,16 @@ pub struct LastAttempt {
 }
 
 impl PastRun {
+    /// Returns whether the run's shards are a listing and its keys.
+    pub fn is_listed(&self) -> bool {
+        self.shards.last().is_some_and(|shard| shard.shard == LISTING)
+    }
+
+    /// Returns the number of shards that jobs below are told of.
+    pub fn result_count(&self) -> u32 {
+        self.shard_count - u32::from(self.is_listed())
+    }
+
     pub fn state(&self) -> State {
         State::of_run(self.shards.iter().map(|shard| shard.state))
     }
@@ -84,7 +97,7 @@ impl SameTime {
     pub fn done<'a>(&'a self, run: &'a PastRun) -> BTreeMap<u32, (&'a PastRun, &'a PastShard)> {
         let own: BTreeMap<u32, Source> = run.shards.iter().map(|shard| (shard.shard, run.ordered(shard))).collect();
         let mut others: Vec<_> = (self.successes_beside(run))
-            .filter(|(other, _)| other.shard_count == run.shard_count)
+            .filter(|(other, _)| other.shard_count == run.shard_count && !other.is_listed() && !run.is_listed())
             .filter(|(_, shard)| own.get(&shard.shard).is_none_or(|source| *source < shard.source))
             .collect();
         others.sort_by_key(|(_, shard)| shard.source);
@@ -113,7 +126,13 @@ impl SameTime {
         // With another number of shards, only a whole success does the same work.
         let whole = || {
             let mut later = self.successes_beside(run).filter(|(_, shard)| shard.shard == 0 && shard.source > ordered);
-            later.find(|(other, _)| other.successes().count() as u32 == other.shard_count)
+            // A later listing may have left out the very keys that failed.
+            let has_keys = |other: &PastRun| {
+                let keys: BTreeSet<_> = other.shards.iter().map(|shard| &shard.key).collect();
+                let mut undone = run.shards.iter().filter(|shard| shard.state != State::Succeeded);
+                !run.is_listed() || undone.all(|shard| keys.contains(&shard.key))
+            };
+            later.find(|(other, _)| other.successes().count() as u32 == other.shard_count && has_keys(other))
         };
         let last = repairs.and_then(|repairs| repairs.into_iter().max_by_key(|(_, shard)| shard.source));
         last.or_else(whole).map(|(other, _)| other.id)
@@ -142,7 +161,7 @@ impl PastRun {
         let host =
             shard.last_attempt.as_ref().filter(|_| spec.shard_count().is_none()).map(|attempt| &*attempt.executor);
         let param = self.param.as_deref().or(spec.param.as_deref()).unwrap_or_default();
-        let shard_param = host.or(spec.shard_param(shard.shard)).unwrap_or_default();
+        let shard_param = shard.key.as_deref().or(host).or(spec.shard_param(shard.shard)).unwrap_or_default();
         ShardResult::new(shard.shard, param, shard_param, shard.output.as_deref())
     }
 }

@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use daphnis_model::{
-    control::{Resume, Trigger},
+    cause::Reason,
+    control::{Resume, Roster, Trigger},
     job::JobSpec,
+    keys::{self, Entry, KeyCount, LISTING, NewList},
+    limits::KEYS_PER_JOB,
     run::{RunId, RunKind, State},
     time::WallTime,
 };
@@ -18,6 +21,7 @@ use crate::{
     Job, Refusal,
     chain::cycles,
     edit::{Edit, Request, Runs},
+    snapshot::Snapshot,
 };
 
 pub struct Plan {
@@ -26,6 +30,8 @@ pub struct Plan {
     request: Request,
     /// With the shards that have succeeded before, the rerun completes the run.
     pub completes: bool,
+    /// These are the keys that run again. The caller has to store them.
+    pub list: Option<NewList>,
 }
 
 /// Returns the shards of the run that a rerun of `named` would run. An empty list names all shards.
@@ -42,11 +48,15 @@ pub fn plan(
     same_time: &SameTime,
     then: Option<&JobSpec>,
     named: &[u32],
+    snapshot: &Snapshot,
 ) -> Result<Plan, Refusal> {
     let (run, has_ended) = (past.id, past.state().is_final());
     let is_waiting = cycles::waiting(job).iter().any(|(waiting, _)| *waiting == run);
-    let has_other_shards =
-        past.shard_count != job.control.current.roster.len() || then.is_some_and(|then| then.shards != job.spec.shards);
+    let roster = &job.control.current.roster;
+    let has_other_shards = match (past.is_listed(), *roster == Roster::Listing) {
+        (false, false) => past.shard_count != roster.len() || then.is_some_and(|then| then.shards != job.spec.shards),
+        (was_listed, is_listed) => was_listed != is_listed,
+    };
     let is_only_owed = run.kind == RunKind::Upstream && past.started_at.is_none() && (has_ended || is_waiting);
     // Two repairs of one time would both succeed, and each would start the jobs below.
     let rival = |trigger: &Trigger| {
@@ -57,14 +67,16 @@ pub fn plan(
         let at = same_time.times.iter().copied().rfind(has_time)?;
         Some(trigger.run.at(at)).filter(|other| same_time.is_scheduled && *other != run)
     };
-    if let Some(by) = same_time.repairer(past) {
+    if job.spec.service {
+        return Err(Refusal::RerunOfService { job: job.name.clone() });
+    } else if let Some(by) = same_time.repairer(past) {
         return Err(Refusal::AlreadyRepaired { run, by });
     } else if let Some(by) = job.control.triggers.iter().find_map(rival) {
         return Err(Refusal::BeingRepaired { run, by });
     } else if is_only_owed && named.is_empty() && (is_waiting || has_other_shards) {
         let again = Runs::Again { run, resume: BTreeMap::new() };
         let request = Request::whole(if has_other_shards { Runs::Upstream { scheduled_at: run.at } } else { again });
-        return Ok(Plan { seen: job.clone(), run, request, completes: true });
+        return Ok(Plan { seen: job.clone(), run, request, completes: true, list: None });
     }
     // If two orders each finished a part of the run, neither would know that the whole run has succeeded.
     if job.control.has_dependants && !has_ended {
@@ -77,14 +89,38 @@ pub fn plan(
     let done = same_time.done(past);
     let undone = eligible(past, named).filter(|shard| !done.contains_key(&shard.shard));
     let resume = undone.map(|shard| Ok((shard.shard, resume_point(job, run, shard)?)));
-    let resume: BTreeMap<u32, Resume> = resume.collect::<Result<_, Refusal>>()?;
+    let mut resume: BTreeMap<u32, Resume> = resume.collect::<Result<_, Refusal>>()?;
     if resume.is_empty() {
         return Err(Refusal::NothingToRerun { run, has_ended });
     }
-    let (shards, completes) =
-        (resume.keys().copied().collect(), done.len() + resume.len() == past.shard_count as usize);
+    let shards = resume.keys().copied().filter(|shard| *shard != LISTING).collect();
+    let completes = done.len() + resume.len() == past.shard_count as usize;
+    // A listing that did not succeed has stored no keys, so it runs again itself.
+    let has_keys = past.is_listed() && !resume.contains_key(&LISTING);
+    let list = has_keys.then(|| list_of(job, past, std::mem::take(&mut resume), snapshot)).transpose()?;
     let request = Request { shards, param: past.param.clone(), ..Request::whole(Runs::Again { run, resume }) };
-    Ok(Plan { seen: job.clone(), run, request, completes })
+    Ok(Plan { seen: job.clone(), run, request, completes, list })
+}
+
+fn list_of(
+    job: &Job,
+    past: &PastRun,
+    mut resume: BTreeMap<u32, Resume>,
+    snapshot: &Snapshot,
+) -> Result<NewList, Refusal> {
+    let entries: Vec<Entry> = (past.shards.iter())
+        .filter_map(|shard| {
+            Some(Entry { shard: shard.shard, resume: resume.remove(&shard.shard)?, key: shard.key.clone()? })
+        })
+        .collect();
+    let (hashes, new) = (snapshot.unfinished_keys(), entries.len() as u32);
+    let unfinished = (hashes.len() + snapshot.unqueued_keys(job)) as u32;
+    if let Some(entry) = entries.iter().find(|entry| hashes.contains(&keys::hash(&entry.key))) {
+        return Err(Refusal::KeyUnfinished { key: entry.key.clone() });
+    } else if (new + unfinished) as usize > KEYS_PER_JOB {
+        return Err(Refusal::InvalidList(Reason::TooManyKeys { new, unfinished }));
+    }
+    Ok(NewList::of_entries(entries, KeyCount { keys: past.result_count(), again: Some(new) }))
 }
 
 fn resume_point(job: &Job, run: RunId, past: &PastShard) -> Result<Resume, Refusal> {
@@ -92,7 +128,7 @@ fn resume_point(job: &Job, run: RunId, past: &PastShard) -> Result<Resume, Refus
     if host.zip(past.last_attempt.as_ref()).is_some_and(|(host, attempt)| *host != attempt.executor) {
         return Err(Refusal::HostsChanged { job: job.name.clone(), run });
     }
-    let stage = match &past.stage {
+    let stage = match past.stage.as_ref().filter(|_| past.shard != LISTING) {
         None => 0,
         Some(name) => (job.spec.stages.iter().position(|stage| stage.name == *name))
             .ok_or_else(|| Refusal::StageRemoved { shard: past.shard, stage: name.clone() })?,
@@ -102,6 +138,11 @@ fn resume_point(job: &Job, run: RunId, past: &PastShard) -> Result<Resume, Refus
 }
 
 impl Plan {
+    /// Returns the numbers of the keys that run again, if the run has keys.
+    pub fn keys(&self) -> Option<Vec<u32>> {
+        self.list.as_ref().map(|_| self.request.shards.clone())
+    }
+
     /// Returns the shards that the rerun leaves out because they have succeeded, each with the run that did it.
     pub fn left_out<'a>(&self, past: &'a PastRun, same_time: &'a SameTime) -> Vec<(&'a PastRun, &'a PastShard)> {
         let is_whole = self.request.shards.is_empty();

@@ -1,29 +1,62 @@
 //! Force-stops a job, and tells how far a stop has come.
 
-use daphnis_model::{api::StopRequest, control::Roster, time::WallTime};
+use daphnis_model::{
+    api::StopRequest,
+    control::Roster,
+    keys::{self, LISTING},
+    name::Uid,
+    run::RunId,
+    time::WallTime,
+};
 
-use crate::{Job, Refusal, chain::cycles, edit::Edit, reconcile::Snapshot, shard};
+use super::{PastRun, shard_names};
+use crate::{Job, Refusal, chain::cycles, edit::Edit, shard, snapshot::Snapshot};
 
-/// Returns the order number of the stop. A stop is refused only if it names a shard that does not exist.
-pub fn place(edit: &mut Edit, request: &StopRequest) -> Result<u64, Refusal> {
-    let count = edit.job().control.rosters().map(Roster::len).max().unwrap_or_default();
-    match request.shards.iter().find(|shard| **shard >= count) {
-        Some(&shard) => Err(Refusal::NoSuchShard { shard, count }),
-        None => Ok(edit.stop(request.run, request.shards.clone())),
+/// What a stop is for.
+pub struct Target {
+    pub run: Option<RunId>,
+    shards: Vec<u32>,
+    keys: Vec<Uid>,
+}
+
+impl Target {
+    /// `past` is the run that the request names, if history has it. A key has no number outside its run, so with no run
+    /// even digits are a key.
+    pub fn of(job: &Job, request: &StopRequest, past: Option<&PastRun>) -> Result<Self, Refusal> {
+        let (mut shards, mut keys) = (Vec::new(), Vec::new());
+        match past {
+            Some(past) => shards = shard_names::in_run(past, &request.shards)?,
+            None if job.control.current.roster == Roster::Listing => {
+                keys = request.shards.iter().map(|key| keys::hash(&key.to_string())).collect();
+            }
+            None => shards = shard_names::in_job(job, &request.shards)?,
+        }
+        let of_run = past.filter(|past| past.is_listed()).map(|past| past.shard_count - 1);
+        let count = of_run.or(job.control.rosters().map(Roster::len).max()).unwrap_or_default();
+        match shards.iter().find(|shard| **shard >= count && (of_run.is_none() || **shard != LISTING)) {
+            Some(&shard) => Err(Refusal::NoSuchShard { shard, count }),
+            None => Ok(Self { run: request.run, shards, keys }),
+        }
+    }
+
+    /// Returns the order number of the stop.
+    pub fn place(&self, edit: &mut Edit) -> u64 {
+        if self.keys.is_empty() {
+            edit.stop(self.run, self.shards.clone())
+        } else {
+            edit.stop_keys(self.run, self.keys.clone())
+        }
     }
 }
 
 /// Returns how many shards would have something to stop if the stop were placed now.
-pub fn reach(job: &Job, request: &StopRequest, snapshot: &Snapshot, now: WallTime) -> Result<u32, Refusal> {
+pub fn reach(job: &Job, target: &Target, snapshot: &Snapshot, now: WallTime) -> u32 {
     let mut trial = Edit::of(job, now);
-    let order = place(&mut trial, request)?;
+    let order = target.place(&mut trial);
     // A run that waits for upstream jobs is stopped at once, on all its shards.
     let stops_waiting_run = cycles::waiting(trial.job()).len() < cycles::waiting(job).len();
-    Ok(shards_left(trial.job(), order, snapshot).max(if stops_waiting_run {
-        job.control.current.roster.len()
-    } else {
-        0
-    }))
+    let waiting = if stops_waiting_run { job.control.current.roster.len() } else { 0 };
+    shards_left(trial.job(), order, snapshot).max(waiting)
 }
 
 /// Returns how many shards the stop with this order number, or a later one that took its place, has yet to stop.

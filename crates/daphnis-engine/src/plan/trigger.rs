@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use daphnis_model::{
     api::TriggerRequest,
-    control::IdempotentTrigger,
+    control::{IdempotentTrigger, Roster},
     encode,
     job::JobSpec,
+    keys::NewList,
     limits::{IDEMPOTENCY_KEY_BYTES, IDEMPOTENCY_KEYS},
     name::{Name, Uid},
     run::RunId,
@@ -17,11 +18,14 @@ use sha2::{Digest, Sha256};
 use super::{
     chain::{Reach, Supplies},
     past::{PastRun, PastShard, SameTime},
+    shard_names,
 };
 use crate::{
     Job, Refusal,
     chain::{Days, Graph, cycles},
     edit::{Edit, Request, Runs},
+    service,
+    snapshot::Snapshot,
 };
 
 /// Returns the scheduled time that a user means with `text`. A bare date means that day's fire.
@@ -70,15 +74,45 @@ pub fn check(job: &Job, request: &TriggerRequest, now: WallTime) -> Result<Optio
     }
 }
 
+/// Returns the keys that the request gives in place of a listing, without those that are unfinished.
+pub fn given_list(job: &Job, request: &TriggerRequest, snapshot: &Snapshot) -> Result<Option<NewList>, Refusal> {
+    let named: Vec<String> = request.shards.iter().map(ToString::to_string).collect();
+    let keys = match (&request.shards_from, job.control.current.roster == Roster::Listing) {
+        (Some(_), false) => return Err(Refusal::HasNoKeys { job: job.name.clone() }),
+        (Some(_), true) if !named.is_empty() => return Err(Refusal::KeysGivenTwice),
+        (Some(keys), true) => keys,
+        (None, true) if !named.is_empty() => &named,
+        (None, _) => return Ok(None),
+    };
+    let list = NewList::of_keys(keys, &snapshot.unfinished_keys(), snapshot.unqueued_keys(job));
+    list.map(Some).map_err(Refusal::InvalidList)
+}
+
+/// Returns the shards to run. An empty list means all, and for a job with keys it is always empty.
+pub fn shards(job: &Job, request: &TriggerRequest, snapshot: &Snapshot) -> Result<Vec<u32>, Refusal> {
+    let (named, mut stopped) = (named_shards(job, request)?, service::stopped_shards(job, snapshot));
+    if !job.spec.service || named.iter().any(|shard| *shard >= job.control.current.roster.len()) {
+        return Ok(named);
+    }
+    stopped.retain(|shard| named.is_empty() || named.contains(shard));
+    if stopped.is_empty() { Err(Refusal::ServiceRunning { job: job.name.clone() }) } else { Ok(stopped) }
+}
+
 /// Returns the run, which has the time `at`. It is an earlier one if the request repeats an idempotency key.
-pub fn place(edit: &mut Edit, request: &TriggerRequest, at: WallTime, supplies: &Supplies) -> Result<RunId, Refusal> {
+pub fn place(
+    edit: &mut Edit,
+    request: &TriggerRequest,
+    at: WallTime,
+    shards: &[u32],
+    supplies: &Supplies,
+) -> Result<RunId, Refusal> {
     let now = edit.now();
     if let Some(earlier) = check(edit.job(), request, now)? {
         return Ok(earlier);
     }
     edit.control_mut().keyed.retain(|earlier| is_fresh(earlier, now));
     let whole = supplies.fill(Request::whole(Runs::Manual { scheduled_at: at }), at, at);
-    let run = edit.trigger(Request { shards: request.shards.clone(), param: request.param.clone(), ..whole })?;
+    let run = edit.trigger(Request { shards: shards.into(), param: request.param.clone(), ..whole })?;
     if request.at.is_some() && !is_partial(edit.job(), request) {
         cycles::supersede(edit, &supplies.cycles, |cycle| (supplies.present(cycle.at) == at).then_some(run));
     }
@@ -104,19 +138,25 @@ pub fn reach_at<'a>(
     if !is_partial(job, request) {
         return (if has_succeeded { Reach::Repeat } else { Reach::Repair }, Vec::new());
     }
-    let done = same_time.done_except(count, &request.shards);
-    let completes = done.len() + named_shards(request).map_or(0, |shards| shards.len()) == count as usize;
+    let named = named_shards(job, request).unwrap_or_default();
+    let done = same_time.done_except(count, &named);
+    let completes = !named.is_empty() && done.len() + named.len() == count as usize;
     if completes && !has_succeeded { (Reach::Repair, done) } else { (Reach::NoDownstream, Vec::new()) }
 }
 
 /// Returns whether the request leaves out some of the job's shards.
 pub fn is_partial(job: &Job, request: &TriggerRequest) -> bool {
-    named_shards(request).is_some_and(|shards| shards.len() < job.control.current.roster.len() as usize)
+    !request.shards.is_empty()
+        && named_shards(job, request).map_or(0, |shards| shards.len()) < job.control.current.roster.len() as usize
 }
 
-/// Returns the shards that the request names, in order and once each, or `None` if it is for all.
-pub fn named_shards(request: &TriggerRequest) -> Option<Vec<u32>> {
-    Some(Vec::from_iter(BTreeSet::from_iter(request.shards.iter().copied()))).filter(|only| !only.is_empty())
+/// Returns the numbers of the shards that the request names, in order and once each. Keys have none yet.
+pub fn named_shards(job: &Job, request: &TriggerRequest) -> Result<Vec<u32>, Refusal> {
+    if job.control.current.roster == Roster::Listing {
+        Ok(Vec::new())
+    } else {
+        shard_names::in_job(job, &request.shards)
+    }
 }
 
 /// Returns the hashes of the key and of what was asked for. Both are stored, so they must stay as they are.
@@ -126,7 +166,9 @@ fn hash_request(request: &TriggerRequest) -> Result<Option<(Uid, u32)>, Refusal>
         return Err(Refusal::InvalidIdempotencyKey);
     }
     let hash = |bytes: &[u8]| Sha256::digest(bytes).iter().fold(0, |hash: u128, byte| hash << 8 | u128::from(*byte));
-    let mut asked = encode(&(&request.param, named_shards(request)));
+    let shards = Some(BTreeSet::from_iter(&request.shards)).filter(|shards| !shards.is_empty());
+    let mut asked = encode(&(&request.param, shards));
+    asked.extend(request.shards_from.iter().flat_map(encode));
     if request.at.is_some() || request.no_downstream {
         asked.extend(encode(&(&request.at, request.no_downstream)));
     }

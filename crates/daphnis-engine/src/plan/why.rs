@@ -9,10 +9,11 @@ use daphnis_model::{
     name::Name,
     record::Attempt,
     run::{RunId, State},
+    seats::{Pools, Ticket},
     time::{MINUTE, WallTime, parse_date, parse_instant},
 };
 
-use super::why_chain;
+use super::{why_chain, why_limits};
 use crate::{
     Job, Refusal,
     backlog::Backlog,
@@ -20,7 +21,8 @@ use crate::{
     clock::TRUSTED_LEAD,
     eligibility::Fleet,
     plan::{PastRun, Revision},
-    reconcile::Snapshot,
+    shard,
+    snapshot::Snapshot,
 };
 
 /// An answer lists this many groups of shards, executors or gaps, and no more.
@@ -35,6 +37,9 @@ pub struct Present<'a> {
     pub fleet: &'a Fleet,
     pub snapshot: &'a Snapshot,
     pub graph: &'a Graph,
+    pub pools: &'a Pools,
+    /// These are the tickets of all jobs, in the order of waiting. They are needed only if the job waits for a seat.
+    pub tickets: &'a [Ticket],
     /// The job's backfill waits for this job below it.
     pub lagging: Option<&'a Name>,
     pub last_run: Option<Outcome<'a>>,
@@ -47,7 +52,8 @@ pub struct Present<'a> {
 pub type Outcome<'a> = (&'a PastRun, Option<RunId>);
 
 pub fn now(present: Present<'_>) -> Vec<Finding> {
-    let Present { job, namespace, fleet, snapshot, graph, lagging, last_run, old_processes, now } = present;
+    let Present { job, namespace, fleet, snapshot, graph, pools, tickets, lagging, last_run, old_processes, now } =
+        present;
     let (is_enabled, mut findings) = (job.control.current.enabled, Vec::new());
     findings.extend((!is_enabled).then(|| (Fact::Disabled, Some(NextStep::Enable { job: job.name.clone() }))));
     let unplaced = fleet.why_none_is_eligible(&job.spec.placement);
@@ -63,13 +69,16 @@ pub fn now(present: Present<'_>) -> Vec<Finding> {
     }
     findings.extend(executor_trouble(job, fleet).take(LISTED));
     findings.extend(old_processes.map(|old| (Fact::ToleranceNotInForce, Some(NextStep::Upgrade(old)))));
-    let activities = snapshot.backlogs(job).filter_map(|backlog| activity(backlog, fleet, unplaced.is_some(), now));
+    let activities = snapshot
+        .backlogs(job)
+        .filter_map(|backlog| activity(backlog, fleet, unplaced.is_some(), !snapshot.keys.is_empty(), now));
     let in_progress =
         group(activities.filter(|(activity, ..)| lagging.is_none() || !matches!(activity, Activity::Queued { .. })));
     match last_run.filter(|(last, _)| in_progress.is_empty() && why_chain::waiting_run(job, last.id).is_none()) {
         Some(last) => findings.extend(outcome(job, WhichRun::Last, last)),
         None => findings.extend(in_progress),
     }
+    findings.extend(why_limits::seats(job, pools, tickets));
     let ask = |job: &Name| (Fact::BackfillWaitsFor { job: job.clone() }, Some(NextStep::AskWhy { job: job.clone() }));
     findings.extend(lagging.map(ask));
     findings.extend(why_chain::waiting_runs(job));
@@ -80,6 +89,7 @@ pub fn now(present: Present<'_>) -> Vec<Finding> {
     if is_enabled {
         findings.extend(why_chain::outside_calendar(graph, &job.name, now));
         findings.extend(why_chain::next_cycle(job, graph, now));
+        findings.extend(why_limits::service(job, snapshot, now));
         findings.extend(next_fire(job, now));
     }
     findings
@@ -151,7 +161,9 @@ impl<'a> Question<'a> {
             )];
         };
         let mut findings = Vec::from_iter(why_chain::outside_calendar(graph, &job.name, at));
-        if spec.schedule.is_none() && !self.is_of_chain {
+        if spec.service || spec.delay().is_some() {
+            // Such a job has no fires to speak of, so its run before that time is the whole answer.
+        } else if spec.schedule.is_none() && !self.is_of_chain {
             findings.push((Fact::HadNoSchedule { at, had_upstream: spec.after.is_some() }, None));
         } else if !self.is_on_a_fire {
             findings.push((
@@ -194,8 +206,7 @@ pub fn history_gaps(gaps: Vec<Gap>) -> impl Iterator<Item = Finding> {
 
 /// Returns what keeps the job's shards from starting or from stopping.
 pub fn notes(job: &Job, fleet: &Fleet, snapshot: Option<&Snapshot>) -> Vec<Note> {
-    let attempts =
-        snapshot.into_iter().flat_map(|snapshot| &snapshot.records).filter_map(|(record, _)| record.attempt());
+    let attempts = snapshot.into_iter().flat_map(Snapshot::all).filter_map(|(_, (record, _))| record.attempt());
     let obstacles: BTreeSet<Obstacle> = attempts.filter_map(|attempt| obstacle(attempt, fleet)).collect();
     let unplaced = fleet.why_none_is_eligible(&job.spec.placement).map(Note::NoExecutor);
     unplaced.into_iter().chain(obstacles.into_iter().take(LISTED_NOTES).map(Note::Held)).collect()
@@ -221,12 +232,19 @@ fn executor_trouble<'a>(job: &'a Job, fleet: &'a Fleet) -> impl Iterator<Item = 
 /// What one shard is doing, how many runs wait behind that, and what to do about it.
 type ShardFinding = (Activity, u64, Option<NextStep>);
 
-fn activity(backlog: Backlog<'_>, fleet: &Fleet, is_unplaced: bool, now: WallTime) -> Option<ShardFinding> {
+fn activity(
+    backlog: Backlog<'_>,
+    fleet: &Fleet,
+    is_unplaced: bool,
+    has_keys: bool,
+    now: WallTime,
+) -> Option<ShardFinding> {
     let (job, queued) = (backlog.job.name.clone(), backlog.count_queued());
     let Some(work) = &backlog.record.work else {
         return (queued > 0).then_some((Activity::Queued { runs: queued }, 0, None));
     };
     let run = work.run;
+    let has_keys = has_keys && shard::runs_alone(backlog.job, work);
     let (activity, step) = match &work.attempt {
         Some(attempt) if let Some(obstacle) = obstacle(attempt, fleet) => {
             let step = obstacle.next_step();
@@ -238,11 +256,19 @@ fn activity(backlog: Backlog<'_>, fleet: &Fleet, is_unplaced: bool, now: WallTim
         Some(Attempt { holder, .. }) => {
             (Activity::Running { run, executor: holder.name.clone() }, Some(NextStep::FollowOrStop { job }))
         }
+        None if work.is_listing() && !is_unplaced && (work.list.is_some() || has_keys) && work.not_before <= now => {
+            (Activity::AwaitingKeys { run }, None)
+        }
         None if work.stop.is_some() => (Activity::AwaitingHook { run }, None),
+        None if work.not_before > now && backlog.job.origin(run, work.source).spec.service => {
+            let activity = Activity::AwaitingRestart { run, at: work.not_before, restarts: work.retries };
+            (activity, Some(NextStep::ReadLogs { job, run }))
+        }
         None if work.not_before > now => {
             (Activity::AwaitingRetry { run, at: work.not_before }, Some(NextStep::ReadLogs { job, run }))
         }
         None if is_unplaced => (Activity::AwaitingExecutor { run }, None),
+        None if let Some(seat) = work.awaited_seat() => (Activity::AwaitingSeat { run, pool: seat.pool.clone() }, None),
         None => (Activity::AwaitingSlot { run }, Some(NextStep::AddSlots)),
     };
     Some((activity, queued, step))
@@ -273,7 +299,7 @@ fn outcome(job: &Job, which: WhichRun, (past, repairer): Outcome<'_>) -> Vec<Fin
     let shards = past.shards.iter().filter(|shard| shard.state != State::Succeeded).map(|shard| {
         let after_reading_logs = matches!(shard.state, State::Failed | State::TimedOut);
         let step = match shard.cause.as_ref().map(|cause| &cause.reason) {
-            _ if repairer.is_some() || !shard.state.is_final() => None,
+            _ if job.spec.service || repairer.is_some() || !shard.state.is_final() => None,
             Some(Reason::UpstreamUnsuccessful { job, at, .. }) => {
                 Some(NextStep::AskWhyAt { job: job.clone(), at: *at })
             }
@@ -288,9 +314,11 @@ fn outcome(job: &Job, which: WhichRun, (past, repairer): Outcome<'_>) -> Vec<Fin
 
 fn next_fire(job: &Job, now: WallTime) -> Option<Finding> {
     let spec = &job.spec;
-    match spec.next_fire(now) {
+    match job.upcoming_fire(now) {
         Some(at) if spec.is_blacked_out(at) => Some((Fact::NextFireInBlackout { at }, None)),
         Some(fire) => Some((Fact::NextFire { at: fire + job.jitter(spec, fire) }, None)),
+        None if let Some(delay) = spec.delay() => Some((Fact::NextFireAfterDelay { delay }, None)),
+        None if spec.service => None,
         None if spec.schedule.is_some() => Some((Fact::NoMoreFires, Some(NextStep::ChangeSchedule))),
         None => spec.after.is_none().then(|| (Fact::OnDemand, Some(NextStep::Trigger { job: job.name.clone() }))),
     }

@@ -2,7 +2,8 @@
 
 use daphnis_model::{
     cause::{Cause, Consequence, Reason},
-    control::Control,
+    control::{Control, Roster},
+    job::LISTING_STAGE,
     journal::AttemptFacts,
     name::Name,
     record::{Attempt, Waiting, Work},
@@ -12,7 +13,8 @@ use daphnis_model::{
 
 use crate::{
     backlog::split,
-    shard::{Pass, SlotKind, endings::stop_reason, intake::allowed_lateness, lease_extension},
+    service,
+    shard::{Pass, SlotKind, endings::stop_reason, intake::allowed_lateness, lease_extension, ordinary_slot},
 };
 
 /// Bounds the size of one write when many waiting runs end without starting.
@@ -33,12 +35,27 @@ impl Pass<'_> {
             }
             self.mark_stop();
             let Some(mut work) = self.out.record.work.take_if(|work| work.attempt.is_none()) else { return };
+            if let Some(list) = work.list {
+                if self.queue_keys(&mut work, list) {
+                    self.note_end(&work);
+                    continue;
+                }
+                self.out.record.work = Some(work);
+                return;
+            }
             if let Some((state, cause)) = self.reason_to_drop(&work) {
                 self.report(&work, state, Some(cause), None);
                 continue;
             }
+            let (was_waiting_for_seat, reported) = (work.awaited_seat().is_some(), self.out.events.len());
+            self.keep_needed_seats(&mut work);
             match self.claim(&mut work) {
-                false if is_new => self.report(&work, State::Queued, Some(Reason::WaitingForSlot.into()), None),
+                false if self.out.events.len() > reported => {}
+                false if is_new || (was_waiting_for_seat && self.out.waits_for.is_some()) => {
+                    let reason =
+                        if self.out.listing_needs.is_some() { Reason::WaitingForKeys } else { Reason::WaitingForSlot };
+                    self.report(&work, State::Queued, Some(reason.into()), None);
+                }
                 false if work.stop.is_some() && !was_stopping => {
                     self.report(&work, State::Stopping, Some(Reason::WaitingToRunHook.into()), None);
                 }
@@ -51,43 +68,36 @@ impl Pass<'_> {
     }
 
     fn promote(&mut self) -> Option<Work> {
+        let (job, record_index) = (self.at.job, self.at.record_index);
         let is_released = |runs: &Waiting| {
-            let released = self.at.job.control.trigger(runs.source).and_then(|trigger| trigger.released);
-            released.is_none_or(|released| runs.first.at <= released)
+            let Some(trigger) = job.control.trigger(runs.source) else { return true };
+            let is_reached = trigger.rollout.is_none_or(|rollout| record_index < rollout.released);
+            trigger.released.is_none_or(|released| runs.first.at <= released)
+                && (is_reached || service::is_replaced(job, record_index, runs.source))
         };
         // Runs start in the order of their arrival, except that a backfill lets all other runs go first.
         let waiting = self.out.record.waiting.iter().copied().enumerate().filter(|(_, runs)| is_released(runs));
-        let (index, next) = waiting.min_by_key(|(_, runs)| self.is_of_backfill(runs.source))?;
-        if self.at.claimer.is_none() && self.departed_host(next.first, next.source).is_none() {
+        let list_of = |runs: &Waiting| job.control.trigger(runs.source).and_then(|trigger| trigger.list);
+        // A given list is queued with no attempt, so it needs no executor that can start one.
+        let (index, next) = waiting.min_by_key(|(_, runs)| {
+            (self.at.claimer.is_none() && list_of(runs).is_none(), self.is_of_backfill(runs.source))
+        })?;
+        let list = list_of(&next);
+        if self.at.claimer.is_none() && list.is_none() && self.departed_host(next.first, next.source).is_none() {
             return None;
         }
-        let origin = self.at.job.origin(next.first, next.source);
+        let origin = job.origin(next.first, next.source);
         self.out.record.waiting.splice(index..=index, split(origin.times(), next, next.first.at).1);
         let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
         let resume = resume.cloned().unwrap_or_default();
-        Some(Work {
-            run: next.first,
-            source: next.source,
-            stage: resume.stage,
-            attempts: resume.attempts,
-            retries: 0,
-            failovers: 0,
-            not_before: WallTime::default(),
-            failing_over: false,
-            hook_owed: false,
-            stop: None,
-            checkpoint: resume.checkpoint,
-            output: resume.output,
-            unable: Vec::new(),
-            failed_on: None,
-            attempt: None,
-        })
+        let stage = if *origin.roster == Roster::Listing { LISTING_STAGE } else { resume.stage };
+        Some(Work { stage, list, ..Work::new(next.first, next.source, resume) })
     }
 
     /// Returns the outcome of queued work if that work must get no further attempt.
     fn reason_to_drop(&mut self, work: &Work) -> Option<(State, Cause)> {
         let spec = self.spec(work);
-        let unstarted = work.stage == 0 && work.attempts == 0;
+        let unstarted = work.is_unstarted();
         if let Some(cause) = work.stop {
             let stopped = Cause::from(stop_reason(cause, work, spec));
             if !(work.hook_owed && spec.task(work.stage).may_have_post_hook()) {
@@ -105,10 +115,13 @@ impl Pass<'_> {
                 Reason::ExecutorLeft { executor }.into(),
             ));
         }
-        if unstarted && work.source == Source::Schedule {
+        if unstarted && work.source == Source::Schedule && work.key.is_none() {
             let deadline = self.late_from(work.run.at) + allowed_lateness(spec);
             if spec.is_blacked_out(work.run.at) {
                 return Some((State::Skipped, Reason::Blackout.into()));
+            } else if spec.max_lateness.is_none() && self.at.owned_since.is_some() && self.needs_seat(work) {
+                // The user has asked for shards to wait for each other, and has not said for how long.
+                return None;
             } else if self.at.now > deadline {
                 return Some((State::Missed, self.too_late(spec).into()));
             }
@@ -159,8 +172,10 @@ impl Pass<'_> {
         } else if self.at.now < work.not_before {
             self.wake_at(work.not_before);
             return false;
-        } else if self.waits_for_move(work, &claimer.name) {
+        } else if self.waits_for_move(work, &claimer.name) || self.waits_for_keys(work) || !self.take_seats(work) {
             return false;
+        } else if ordinary_slot(self.spec(work)) == SlotKind::Uncounted {
+            SlotKind::Uncounted
         } else if work.failing_over && self.at.room.failover {
             SlotKind::Failover
         } else if self.at.room.ordinary {
@@ -169,6 +184,7 @@ impl Pass<'_> {
             self.out.waits_for = Some(if work.failing_over { SlotKind::Failover } else { SlotKind::Ordinary });
             return false;
         };
+        let was_unstarted = work.is_unstarted();
         work.attempts += u32::from(!hook_only || work.attempts == 0);
         (work.hook_owed, work.failing_over, work.not_before) = (true, false, WallTime::default());
         work.failed_on = None;
@@ -184,7 +200,7 @@ impl Pass<'_> {
             ending: None,
         });
         let state = if hook_only { State::Stopping } else { State::Running };
-        let is_first = work.source == Source::Schedule && work.stage == 0 && work.attempts == 1 && !hook_only;
+        let is_first = work.source == Source::Schedule && work.key.is_none() && was_unstarted && !hook_only;
         let late = is_first.then(|| self.at.now - work.run.at - self.at.job.jitter(self.spec(work), work.run.at));
         self.report(work, state, None, self.attempt_facts(work, state).map(|facts| AttemptFacts { late, ..facts }));
         self.out.claimed = Some(kind);

@@ -10,7 +10,7 @@ use daphnis_model::{
     time::Span,
 };
 
-use crate::shard::{Ending, Fate, Pass, Progress, Verdict};
+use crate::shard::{Ending, Fate, Pass, Progress, Verdict, listing::listed};
 
 impl Pass<'_> {
     pub(super) fn follow_attempt(&mut self) {
@@ -23,7 +23,9 @@ impl Pass<'_> {
         if let Some(checkpoint) = &progress.checkpoint {
             work.set_checkpoint(checkpoint);
         }
-        if !matches!(self.at.fate, Fate::Alive(_)) {
+        if work.is_listing() && !matches!(self.at.fate, Fate::Alive(_)) {
+            return self.end_listing(work, ending);
+        } else if !matches!(self.at.fate, Fate::Alive(_)) {
             return self.end_attempt(work, ending);
         }
         work.attempt.iter_mut().for_each(|attempt| attempt.unkillable |= progress.unkillable);
@@ -35,6 +37,22 @@ impl Pass<'_> {
             self.report(&work, State::Stopping, Some(stop_reason(cause, &work, self.spec(&work)).into()), facts);
         }
         self.out.record.work = Some(work);
+    }
+
+    /// A listing has succeeded only once all its keys are stored, which may take several steps.
+    fn end_listing(&mut self, mut work: Work, ending: Option<&Ending>) {
+        match ending.filter(|ending| ending.verdict == Verdict::Succeeded) {
+            Some(Ending { list: Some(list), .. }) if self.store_pages(&mut work, list) => {
+                self.end_attempt(work, ending)
+            }
+            Some(Ending { list: Some(_), .. }) => self.out.record.work = Some(work),
+            success => {
+                self.discard_pages(&mut work);
+                let message = Some(Reason::ListLost);
+                let lost = success.map(|ending| Ending { verdict: Verdict::Interrupted, message, ..ending.clone() });
+                self.end_attempt(work, lost.as_ref().or(ending));
+            }
+        }
     }
 
     fn end_attempt(&mut self, mut work: Work, ending: Option<&Ending>) {
@@ -56,12 +74,13 @@ impl Pass<'_> {
                 reason: stop_reason(cause, &work, spec),
                 then: Vec::from_iter(message.map(Consequence::Remark)),
             }),
-            Some(_) => message.map(Cause::from),
+            Some(_) => work.list.map(listed).or(message.map(Cause::from)),
         };
-        let facts = AttemptFacts {
+        let mut facts = AttemptFacts {
             ended_at: Some(ending.map_or(self.at.now, |ending| ending.at)),
             exit_code: ending.and_then(|ending| ending.exit_code),
             log_bytes: ending.map(|ending| ending.log_bytes),
+            usage: ending.and_then(|ending| ending.usage),
             message: cause.clone(),
             ..facts
         };
@@ -69,7 +88,8 @@ impl Pass<'_> {
             work.output = Some(output);
         }
         work.hook_owed &= !matches!(verdict, Some(Verdict::Stopped(_)));
-        let vanished = verdict.is_none();
+        // A service outlives any number of executors, but the hook after its stop does not.
+        let vanished = verdict.is_none() && (!spec.service || attempt.hook_only);
         work.failovers += u32::from(vanished);
         let out_of_failovers = vanished && work.failovers > spec.max_failovers();
         let own_worker = &mut self.out.record.own_worker;
@@ -86,6 +106,14 @@ impl Pass<'_> {
                 cause = cause.map(|cause| cause.then(Consequence::TryingAnotherExecutor));
                 None
             }
+            State::Succeeded if work.is_listing() || (spec.service && work.stop.is_some()) => None,
+            _ if spec.service && work.stop.is_none() && state != State::Stopped => {
+                let uptime = facts.ended_at.unwrap_or(self.at.now) - attempt.started_at;
+                (facts.state, cause) = self.restart(&mut work, verdict, uptime, (state, cause));
+                facts.message.clone_from(&cause);
+                None
+            }
+            State::Failed | State::TimedOut if spec.service => None,
             State::Succeeded if work.stage + 1 < spec.stage_count() => {
                 work = Work { stage: work.stage + 1, attempts: 0, retries: 0, ..work };
                 None
@@ -136,7 +164,9 @@ pub(super) fn stop_reason(cause: StopCause, work: &Work, spec: &JobSpec) -> Reas
     let task = spec.task(work.stage);
     match cause {
         StopCause::Operator => Reason::ForceStopped,
+        StopCause::Replaced if spec.service => Reason::ServiceReplaced,
         StopCause::Replaced => Reason::Replaced,
+        StopCause::Shutdown if spec.service => Reason::ServiceMoved,
         StopCause::Shutdown => Reason::ExecutorShutDown,
         StopCause::Timeout => Reason::TimedOut { timeout: task.timeout().unwrap_or_default() },
         StopCause::Stalled => Reason::Stalled { stall_timeout: task.stall_timeout().unwrap_or_default() },

@@ -52,8 +52,8 @@ impl Pass<'_> {
     /// Returns when the fire is due. A fire that a stop covers does not wait for its jitter.
     fn due_at(&self, spec: &JobSpec, fire: WallTime) -> WallTime {
         let (job, run) = (self.at.job, RunId::fire(fire));
-        let stopped =
-            |stop| covers(stop, run, Source::Schedule, job.origin(run, Source::Schedule).shard(self.at.record_index));
+        let shard = || job.origin(run, Source::Schedule).shard(self.at.record_index).into();
+        let stopped = |stop| covers(stop, run, Source::Schedule, shard());
         if job.control.stops.iter().any(stopped) { fire } else { fire + job.jitter(spec, fire) }
     }
 
@@ -125,11 +125,14 @@ impl Pass<'_> {
     }
 
     pub(super) fn take_triggers(&mut self) {
-        let record = &mut self.out.record;
         for trigger in &self.at.job.control.triggers {
-            if trigger.order > record.last_trigger && trigger.shard(self.at.record_index).is_some() {
-                record.last_trigger = trigger.order;
-                record.waiting.push(Waiting::range(trigger.run, trigger.last, trigger.source()));
+            if trigger.order > self.out.record.last_trigger && trigger.shard(self.at.record_index).is_some() {
+                self.out.record.last_trigger = trigger.order;
+                let runs = Waiting::range(trigger.run, trigger.last, trigger.source());
+                match self.reason_to_ignore(trigger) {
+                    Some(reason) => self.close(runs, State::Skipped, reason),
+                    None => self.out.record.waiting.push(runs),
+                }
             }
         }
     }

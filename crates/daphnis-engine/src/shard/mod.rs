@@ -5,7 +5,10 @@ mod attempts;
 mod delay;
 mod endings;
 mod intake;
+mod listing;
 mod report;
+mod seats;
+mod service;
 mod stops;
 
 pub use daphnis_model::record::{Ending, Verdict};
@@ -16,6 +19,7 @@ use daphnis_model::{
     fleet::MemberId,
     job::JobSpec,
     journal::Event,
+    keys::is_key_index,
     layout::NodeKey,
     name::Name,
     record::{Record, Work},
@@ -23,7 +27,8 @@ use daphnis_model::{
     time::{Millis, WallTime},
     txn::{Life, Op, Txn, Version},
 };
-pub use stops::{is_pending, stop_cause};
+pub use listing::{ListingNeed, ListingView, Phase, Unfinished, page_key, runs_alone};
+pub use stops::{is_covered, is_pending, stop_cause};
 
 use crate::{Job, eligibility::Fleet};
 
@@ -44,6 +49,9 @@ pub struct Situation<'a> {
     pub is_unhealthy: bool,
     /// This is a recent view of the fleet. Few steps need one, and those set `needs_fleet`.
     pub fleet: Option<&'a Fleet>,
+    /// The leader has granted the record's ticket with this number.
+    pub granted: Option<u64>,
+    pub listing: Option<&'a ListingView>,
 }
 
 /// Which kinds of slot are free.
@@ -58,6 +66,7 @@ pub enum SlotKind {
     Failover,
     Ordinary,
     /// A clean-up hook never waits for a slot, because an executor with no free slot could otherwise delay a stop.
+    /// Neither does a service.
     Uncounted,
 }
 
@@ -83,6 +92,10 @@ pub struct Step {
     pub record: Record,
     pub events: Vec<Event>,
     pub receipts: Vec<(Receipt, ReceiptData)>,
+    /// These changes to tickets, keys and pages are stored together with the record.
+    pub also: Vec<Op>,
+    /// The listing cannot go on until this has been read.
+    pub listing_needs: Option<ListingNeed>,
     /// The record holds a new attempt, which may start once the record is stored.
     pub claimed: Option<SlotKind>,
     pub waits_for: Option<SlotKind>,
@@ -101,6 +114,16 @@ pub fn unwritten(job: &Job) -> Stored {
     (Record { seq: job.control.floor, ..Record::default() }, None)
 }
 
+/// Returns whether this record is not stored, because it was that of a key which has finished.
+pub fn is_removed(record_index: u32, record: &Record) -> bool {
+    is_key_index(record_index) && !record.is_busy()
+}
+
+/// A service runs for good, so it would take a slot from the other jobs for good.
+pub fn ordinary_slot(spec: &JobSpec) -> SlotKind {
+    if spec.service { SlotKind::Uncounted } else { SlotKind::Ordinary }
+}
+
 /// Returns how long an attempt of `spec` may outlive a session with this timeout.
 pub fn lease_extension(spec: &JobSpec, session_timeout: Option<Millis>) -> Millis {
     session_timeout.map_or(0, |timeout| (spec.outage_tolerance().0 - timeout).max(0))
@@ -114,6 +137,10 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     };
     let situation = &Situation { fate, ..*situation };
     let mut pass = Pass { at: situation, out: Step { record: record.clone(), ..Step::default() } };
+    if situation.job.spec.service {
+        // What a trigger means for a service depends on whether the shard was running, which its ending would hide.
+        pass.take_triggers();
+    }
     match situation.fate {
         Fate::Alive(_) => pass.take_fires(situation.now),
         // Fires due while the attempt still ran overlapped it, however late its end is recorded.
@@ -128,6 +155,8 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     pass.expire_waiting();
     pass.advance(record.work.as_ref().is_some_and(|work| work.stop.is_some()));
     pass.end_delay();
+    pass.delete_unused_tickets(record);
+    pass.delete_finished_marker(record);
     check_invariants(record, &pass.out, situation);
     pass.out
 }
@@ -137,7 +166,7 @@ fn check_invariants(before: &Record, step: &Step, situation: &Situation<'_>) {
     let after = &step.record;
     debug_assert!(after.fire >= before.fire, "a fire could be consumed twice");
     debug_assert!(after.last_trigger >= before.last_trigger, "a trigger could be consumed twice");
-    debug_assert_eq!(after.seq, before.seq + step.events.len() as u64, "each transition has a number of its own");
+    debug_assert!(after.seq >= before.seq + step.events.len() as u64, "each transition has a number of its own");
     let fence = |record: &Record| record.attempt().map(|attempt| attempt.fence);
     if matches!(situation.fate, Fate::Alive(_)) && fence(before).is_some() {
         debug_assert_eq!(fence(after), fence(before), "a live attempt keeps its shard");
@@ -160,7 +189,13 @@ impl Step {
             // the same control version. So the write also checks a definition, whose key contains the uid.
             ops.push(Op::Check(NodeKey::Definition(uid, job.control.current.revision), None));
         }
-        ops.push(Op::put(NodeKey::Record(uid, record_index), encode(&self.record), version));
+        let key = NodeKey::Record(uid, record_index);
+        ops.push(if is_removed(record_index, &self.record) {
+            Op::Delete(key, version)
+        } else {
+            Op::put(key, encode(&self.record), version)
+        });
+        ops.append(&mut self.also);
         ops.extend(
             self.receipts
                 .drain(..)

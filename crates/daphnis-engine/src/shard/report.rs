@@ -4,9 +4,10 @@ use daphnis_model::{
     cause::{Cause, Reason},
     chain::{Receipt, ReceiptData, ShardResult},
     job::JobSpec,
-    journal::{AttemptFacts, Stretch, Transition, What},
+    journal::{AttemptFacts, RunFacts, Stretch, Transition, What},
+    keys::LISTING,
     record::{Waiting, Work},
-    run::{RunId, Source, State},
+    run::{Source, State},
 };
 
 use crate::shard::Pass;
@@ -34,24 +35,45 @@ impl<'a> Pass<'a> {
             exit_code: None,
             message: None,
             log_bytes: None,
+            usage: None,
+            is_of_service: self.spec(work).service,
         })
     }
 
     pub(super) fn report(&mut self, work: &Work, state: State, cause: Option<Cause>, attempt: Option<AttemptFacts>) {
-        let stage = self.spec(work).task(work.stage).stage_name().cloned();
-        let checkpoint = work.checkpoint.clone().filter(|_| state.is_final() && state != State::Succeeded);
-        let output = work.output.clone().filter(|_| state.is_final());
         if state.is_final() {
-            self.note_delay(work);
+            self.note_end(work);
         }
-        self.emit(work.run, work.source, state, |base| Transition {
-            cause,
-            stage,
-            checkpoint,
-            output,
-            attempt,
-            ..base
-        });
+        let transition = self.transition_of(self.at.record_index, work, state);
+        self.emit(self.at.record_index, Transition { cause, attempt, ..transition });
+    }
+
+    /// Reports the first state of a key, whose record has this index.
+    pub(super) fn report_new_key(&mut self, record_index: u32, work: &Work, state: State, cause: Option<Cause>) {
+        let key = work.key.as_ref().map(|key| key.text.clone());
+        self.emit(record_index, Transition { cause, key, ..self.transition_of(record_index, work, state) });
+    }
+
+    pub(super) fn note_end(&mut self, work: &Work) {
+        self.note_delay(work);
+        self.note_time_of_end();
+    }
+
+    fn note_time_of_end(&mut self) {
+        self.out.record.ended_at = self.at.job.spec.delay().map(|_| self.at.now);
+    }
+
+    fn transition_of(&self, record_index: u32, work: &Work, state: State) -> Transition {
+        let origin = self.at.job.origin(work.run, work.source);
+        let count = work.key.as_ref().map(|key| key.count).or(work.finished_list().map(|list| list.count));
+        let run = count.map_or_else(|| origin.facts(work.run), |count| origin.facts_with(work.run, count));
+        Transition {
+            stage: origin.spec.task(work.stage).stage_name().cloned(),
+            checkpoint: work.checkpoint.clone().filter(|_| state.is_final() && state != State::Succeeded),
+            output: work.output.clone().filter(|_| state.is_final()),
+            key: work.key.as_ref().filter(|_| state.is_final()).map(|key| key.text.clone()),
+            ..bare(run, self.at.job.shard_of(record_index, work), state)
+        }
     }
 
     /// Gives an outcome to runs that never started.
@@ -63,48 +85,56 @@ impl<'a> Pass<'a> {
         // A rerun that never starts leaves the shard where it was, for the next rerun.
         let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
         for at in std::iter::successors(Some(runs.first.at), |at| origin.times().next(*at)).take(events as usize) {
-            self.emit(runs.first.at(at), runs.source, state, |base| Transition {
+            let transition = Transition {
                 cause: Some(reason.clone().into()),
                 stretch,
                 stage: resume.and_then(|resume| origin.spec.task(resume.stage).stage_name().cloned()),
                 checkpoint: resume.and_then(|resume| resume.checkpoint.clone()),
                 output: resume.and_then(|resume| resume.output.clone()),
-                ..base
-            });
+                ..bare(origin.facts(runs.first.at(at)), origin.shard(self.at.record_index), state)
+            };
+            self.emit(self.at.record_index, transition);
         }
+        self.note_time_of_end();
     }
 
-    fn emit(&mut self, run: RunId, source: Source, state: State, complete: impl FnOnce(Transition) -> Transition) {
-        let (job, record_index) = (self.at.job, self.at.record_index);
-        let origin = job.origin(run, source);
+    /// Gives the transition its number.
+    fn emit(&mut self, record_index: u32, mut transition: Transition) {
         self.out.record.seq += 1;
-        let transition = complete(Transition {
-            run: origin.facts(run),
-            shard: origin.shard(record_index),
-            seq: self.out.record.seq,
-            state,
-            cause: None,
-            stretch: None,
-            stage: None,
-            checkpoint: None,
-            output: None,
-            attempt: None,
-        });
-        if state.is_final() && job.control.has_dependants && origin.trigger.is_none_or(|trigger| !trigger.no_downstream)
-        {
-            let participants = transition.run.participants.unwrap_or(transition.run.shards);
-            let receipt = Receipt { job: job.control.uid, run, source, participants, record_index, state };
-            let (param, shard_param) = (origin.param(), origin.shard_param(record_index));
-            let result = || ShardResult::new(transition.shard, param, shard_param, transition.output.as_deref());
-            let data = ReceiptData {
-                initiator: origin.initiator(),
-                shards: transition.run.shards,
-                last: transition.stretch.map(|stretch| stretch.last),
-                result: (state == State::Succeeded).then(result),
-                carried: origin.trigger.and_then(|trigger| trigger.carried.get(&run.at)).copied(),
-            };
-            self.out.receipts.push((receipt, data));
+        transition.seq = self.out.record.seq;
+        if transition.state.is_final() {
+            self.out.receipts.extend(self.receipt(record_index, &transition));
         }
-        self.out.events.push(job.event(self.at.now, What::Shard(Box::new(transition))));
+        self.out.events.push(self.at.job.event(self.at.now, What::Shard(Box::new(transition))));
     }
+
+    /// With `@delay`, receipts also tell the leader that a fire has ended.
+    fn receipt(&self, record_index: u32, transition: &Transition) -> Option<(Receipt, ReceiptData)> {
+        let (job, &Transition { run, shard, state, .. }) = (self.at.job, transition);
+        let origin = job.origin(run.id, run.source);
+        let is_wanted = job.control.has_dependants && origin.trigger.is_none_or(|trigger| !trigger.no_downstream);
+        if !is_wanted && (run.source != Source::Schedule || origin.spec.delay().is_none()) {
+            return None;
+        }
+        let (participants, is_listing) = (run.participants.unwrap_or(run.shards), shard == LISTING);
+        let shard_param = transition.key.as_deref().unwrap_or(origin.shard_param(record_index));
+        let result = || ShardResult::new(shard, origin.param(), shard_param, transition.output.as_deref());
+        let data = ReceiptData {
+            initiator: origin.initiator(),
+            shards: run.shards - u32::from(run.is_listed),
+            last: transition.stretch.map(|stretch| stretch.last),
+            result: (is_wanted && state == State::Succeeded && !is_listing).then(result),
+            carried: origin.trigger.and_then(|trigger| trigger.carried.get(&run.id.at)).copied(),
+            is_listing,
+        };
+        Some((
+            Receipt { job: job.control.uid, run: run.id, source: run.source, participants, record_index, state },
+            data,
+        ))
+    }
+}
+
+fn bare(run: RunFacts, shard: u32, state: State) -> Transition {
+    let (cause, stretch, stage, checkpoint, output, attempt, key) = Default::default();
+    Transition { run, shard, seq: 0, state, cause, stretch, stage, checkpoint, output, attempt, key }
 }

@@ -3,6 +3,7 @@
 use daphnis_model::{
     cause::Reason,
     control::Stop,
+    keys::{self, Key, LISTING},
     record::{Waiting, Work},
     run::{RunId, Source, State, StopCause},
     time::WallTime,
@@ -11,12 +12,27 @@ use daphnis_model::{
 use crate::{
     Job,
     backlog::{Backlog, split},
+    service,
     shard::Pass,
 };
 
-pub(super) fn covers(stop: &Stop, run: RunId, source: Source, shard: u32) -> bool {
-    let is_named =
-        stop.only.as_ref().is_none_or(|only| only.contains(&shard)) && stop.run.is_none_or(|named| named == run);
+/// A stop names a shard by its number or by its key.
+#[derive(Clone, Copy)]
+pub(super) struct Named<'a> {
+    shard: u32,
+    key: Option<&'a Key>,
+}
+
+impl From<u32> for Named<'_> {
+    fn from(shard: u32) -> Self {
+        Self { shard, key: None }
+    }
+}
+
+pub(super) fn covers(stop: &Stop, run: RunId, source: Source, Named { shard, key }: Named<'_>) -> bool {
+    let is_named = stop.only.as_ref().is_none_or(|only| only.contains(&shard))
+        && (stop.keys.is_empty() || key.is_some_and(|key| stop.keys.binary_search(&keys::hash(&key.text)).is_ok()))
+        && stop.run.is_none_or(|named| named == run);
     let came_before = match source {
         // A shard whose clock is ahead may have consumed a fire that is later than the time of the stop. Until the
         // stop is settled, nobody knows how late, so it covers every fire that has been consumed.
@@ -28,7 +44,7 @@ pub(super) fn covers(stop: &Stop, run: RunId, source: Source, shard: u32) -> boo
 }
 
 /// Returns the first and the last scheduled time within `waiting` that `stop` covers.
-fn covered_part(stop: &Stop, waiting: &Waiting, shard: u32) -> Option<(WallTime, WallTime)> {
+fn covered_part(stop: &Stop, waiting: &Waiting, shard: Named<'_>) -> Option<(WallTime, WallTime)> {
     let (first, last) = match stop.run {
         Some(run) => (run.at, run.at),
         None if waiting.source == Source::Schedule && !stop.unsettled => {
@@ -42,8 +58,29 @@ fn covered_part(stop: &Stop, waiting: &Waiting, shard: u32) -> Option<(WallTime,
 
 /// Returns why `work` has to end, if it has to.
 pub fn stop_cause(job: &Job, record_index: u32, work: &Work) -> Option<StopCause> {
-    let covered = |stop| covers(stop, work.run, work.source, job.origin(work.run, work.source).shard(record_index));
-    work.stop.or_else(|| job.control.stops.iter().any(covered).then_some(StopCause::Operator))
+    let shard = || Named { shard: job.shard_of(record_index, work), key: work.key.as_ref() };
+    let is_stopped = || job.control.stops.iter().any(|stop| covers(stop, work.run, work.source, shard()));
+    (work.stop.or_else(|| is_stopped().then_some(StopCause::Operator)))
+        .or_else(|| service::is_replaced(job, record_index, work.source).then_some(StopCause::Replaced))
+}
+
+/// Returns whether any stop covers some of these runs of the shard.
+pub fn is_covered(backlog: Backlog<'_>, runs: &Waiting) -> bool {
+    backlog.job.control.stops.iter().any(|stop| covers_any(stop, backlog, runs))
+}
+
+fn covers_any(stop: &Stop, backlog: Backlog<'_>, runs: &Waiting) -> bool {
+    covered_part(stop, runs, Named { shard: backlog.shard_in(runs), key: backlog.key() }).is_some()
+}
+
+/// Returns whether the listing may still queue a key that `stop` names.
+fn may_queue_named_key(stop: &Stop, backlog: Backlog<'_>, runs: &Waiting) -> bool {
+    let has_list =
+        match backlog.record.work.as_ref().filter(|work| work.source == runs.source && work.run == runs.first) {
+            Some(work) => work.finished_list().is_some_and(|list| list.queued_pages < list.pages),
+            None => backlog.job.control.trigger(runs.source).is_some_and(|trigger| trigger.list.is_some()),
+        };
+    has_list && covered_part(&Stop { only: None, keys: Vec::new(), ..*stop }, runs, LISTING.into()).is_some()
 }
 
 /// Returns whether the shard has, or has yet to consume, a run that `stop` covers.
@@ -54,9 +91,10 @@ pub fn is_pending(stop: &Stop, backlog: Backlog<'_>) -> bool {
     let has_covered_fire = job.control.periods().any(|(period, end)| {
         let fire = backlog.unconsumed_fire(from.max(period.from + 1), through.min(end));
         fire.zip(period.roster.shard(record_index))
-            .is_some_and(|(fire, shard)| covers(stop, fire, Source::Schedule, shard))
+            .is_some_and(|(fire, shard)| covers(stop, fire, Source::Schedule, shard.into()))
     });
-    has_covered_fire || backlog.runs().any(|runs| covered_part(stop, &runs, backlog.shard_in(&runs)).is_some())
+    has_covered_fire
+        || backlog.runs().any(|runs| covers_any(stop, backlog, &runs) || may_queue_named_key(stop, backlog, &runs))
 }
 
 impl Pass<'_> {
@@ -70,7 +108,10 @@ impl Pass<'_> {
         for stop in &self.at.job.control.stops {
             for waiting in std::mem::take(&mut self.out.record.waiting) {
                 let origin = self.at.job.origin(waiting.first, waiting.source);
-                let Some((first, last)) = covered_part(stop, &waiting, origin.shard(self.at.record_index)) else {
+                // The keys of a given list are stopped one by one, as they are queued.
+                let covered = covered_part(stop, &waiting, origin.shard(self.at.record_index).into());
+                let Some((first, last)) = covered.filter(|_| origin.trigger.is_none_or(|own| own.list.is_none()))
+                else {
                     self.out.record.waiting.push(waiting);
                     continue;
                 };

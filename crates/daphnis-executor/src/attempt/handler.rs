@@ -9,6 +9,7 @@ use daphnis_model::{
     job::Handler,
     logs::AttemptId,
     name::Name,
+    record::Usage,
     run::StopCause,
     time::{Monotonic, Span, to_the_second},
 };
@@ -19,7 +20,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Attempt, output::ShardOutput};
+use super::{Attempt, listing::Keys, output::ShardOutput};
 use crate::{
     attempt::{alarm::Alarms, ladder::Moment},
     clock,
@@ -43,6 +44,7 @@ struct Shared {
     log: Arc<Log>,
     alarms: Alarms,
     output: ShardOutput,
+    keys: Option<Keys>,
     inputs: mpsc::UnboundedSender<Input>,
     recorder: Recorder,
     /// The attempt holds this permit if it has its own worker only because an earlier attempt died with a shared
@@ -67,7 +69,8 @@ impl Calls {
             run: launch.run,
             stage: launch.spec.task(launch.stage).stage_name().map(ToString::to_string).unwrap_or_default(),
             executor: services.executor.clone(),
-            shard: launch.shard,
+            shard: super::shard_number(launch),
+            is_listing: attempt.keys.is_some(),
             shard_count: launch.shard_count,
             shard_param: launch.shard_param.clone(),
             param: launch.param.clone(),
@@ -95,6 +98,7 @@ impl Calls {
             log: log.clone(),
             alarms: Alarms::new(services, launch),
             output: attempt.output.clone(),
+            keys: attempt.keys.clone(),
             inputs: services.inputs.clone(),
             state: Mutex::new(State { context, worker: None, has_lost_worker: false }),
         }))
@@ -111,13 +115,14 @@ impl Calls {
         Body::prepare(|remote| shared.call(Some(moment), remote))
     }
 
-    /// Ends the worker if it serves only this attempt. Returns whether a shared worker died during the attempt.
-    pub async fn finish(self) -> bool {
-        let worker = self.0.state().worker.take();
+    /// Ends the worker if it serves only this attempt. Returns whether a shared worker died during the attempt, and
+    /// what a worker of the attempt's own has used.
+    pub async fn finish(self) -> (bool, Option<Usage>) {
+        let (worker, mut usage) = (self.0.state().worker.take(), None);
         if let Some((worker, _)) = worker.filter(|_| self.0.recipe.is_exclusive()) {
-            worker.shut_down().await;
+            usage = worker.shut_down().await.usage;
         }
-        self.0.state().has_lost_worker && (self.0.own_worker.is_some() || !self.0.recipe.is_exclusive())
+        (self.0.state().has_lost_worker && (self.0.own_worker.is_some() || !self.0.recipe.is_exclusive()), usage)
     }
 }
 
@@ -135,6 +140,11 @@ impl Listener for Shared {
 
     fn on_output(&self, text: String) {
         self.output.set(text.into_bytes());
+    }
+
+    fn on_shards(&self, keys: &[String]) {
+        self.log.touch();
+        self.keys.iter().for_each(|list| keys.iter().for_each(|key| list.add_key(key)));
     }
 
     fn on_checkpoint(&self, data: Blob) {
@@ -237,7 +247,7 @@ impl Shared {
             (false, true) => Verdict::NotStarted,
             (false, false) => Verdict::Failed,
         };
-        Outcome { verdict, exit_code: None, message: message.map(Into::into) }
+        Outcome { verdict, message: message.map(Into::into), ..Outcome::success() }
     }
 
     async fn kill(&self, worker: &Hired, remote: &Remote, reason: &str) -> Outcome {

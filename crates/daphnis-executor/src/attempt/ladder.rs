@@ -67,7 +67,7 @@ impl<T: Target> Ladder<'_, T> {
     /// `body` is `None` if the stop arrived before the body started.
     pub async fn stop(&mut self, body: Option<&Body>, halt: Halt) -> Outcome {
         let cause = if let Halt::Ladder(cause) = halt { cause } else { StopCause::Shutdown };
-        let mut stopped = Outcome { verdict: Verdict::Stopped(cause), exit_code: None, message: None };
+        let mut stopped = Outcome { verdict: Verdict::Stopped(cause), ..Outcome::success() };
         if let Some(body) = body {
             if matches!(halt, Halt::Ladder(_) | Halt::Hurry) {
                 self.target.report_stopping(cause);
@@ -80,7 +80,7 @@ impl<T: Target> Ladder<'_, T> {
                     self.target.note(&problem.to_string()).await;
                 }
             }
-            stopped.exit_code = self.end(body).await.exit_code;
+            Outcome { exit_code: stopped.exit_code, usage: stopped.usage, .. } = self.end(body).await;
         }
         for hook in self.target.hooks(Moment::After) {
             let mut outcome = Outcome::lease_lost();
@@ -101,10 +101,10 @@ impl<T: Target> Ladder<'_, T> {
         if matches!(halt, Halt::Interrupt(_)) { Outcome::lease_lost() } else { stopped }
     }
 
-    pub async fn end_leftovers(&mut self, body: &Body) {
+    pub async fn end_leftovers(&mut self, body: &Body) -> Outcome {
         body.signal(Signal::Terminate);
         self.target.note("the main process has exited; ending the processes that it left behind").await;
-        self.await_end(body).await;
+        self.await_end(body).await
     }
 
     /// Returns the current halt if it leaves no time for the grace.

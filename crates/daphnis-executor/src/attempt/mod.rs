@@ -6,6 +6,7 @@ mod elasticjob;
 mod handler;
 mod http;
 mod ladder;
+mod listing;
 mod output;
 mod saturn;
 pub mod upstream;
@@ -19,15 +20,18 @@ use daphnis_engine::{
 };
 use daphnis_model::{
     alert::AlertEvent,
+    cause::Reason,
     chain::Inputs,
     explanation::AlertDetail,
-    job::{Action, Command, Convention, Hooks, UpstreamIn},
+    job::{Action, Command, Convention, UpstreamIn},
+    keys::{LISTING, NewList},
     name::Name,
     run::StopCause,
     time::{Span, to_the_second},
 };
-use daphnis_process::{Body, Keepers, Outcome, Spawn, Terms};
+use daphnis_process::{Body, Keepers, Outcome, Signal, Spawn, Terms};
 use ladder::{CHECKPOINT_POLL, Hook, Ladder, Moment, Target, next_halt};
+use listing::{Keys, Stdout};
 use output::ShardOutput;
 use saturn::ResultFile;
 use tokio::{
@@ -72,6 +76,8 @@ struct Attempt<'a> {
     upstream: Option<upstream::List>,
     upstream_file: Option<UpstreamFile>,
     output: ShardOutput,
+    /// Only a listing has these.
+    keys: Option<Keys>,
     log: Arc<Log>,
     halts: watch::Receiver<Option<Halt>>,
 }
@@ -82,15 +88,14 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
         launch.shard_param = param;
     }
     let task = launch.spec.task(launch.stage);
-    let has_commands =
-        matches!(task.actions().next(), Some(Action::Command(_))) || launch.spec.hooks != Hooks::default();
+    let has_commands = matches!(task.actions().next(), Some(Action::Command(_))) || task.hooks().is_some();
     let prepared = Setting::prepare(task, &services.start_folder).await.and_then(|setting| {
         let checkpoint = has_commands.then(|| Checkpoint::create(&services.scratch, &launch, setting.account.as_ref()));
         Ok((setting, checkpoint.transpose()?))
     });
     let secrets = prepared.as_ref().ok().and_then(|(setting, _)| setting.secrets.clone());
     let log = Arc::new(Log::new(services.spool.clone(), services.echo.as_ref(), &launch, secrets));
-    let (mut shared_worker_died, mut output) = (false, None);
+    let (mut shared_worker_died, mut output, mut list) = (false, None, None);
     let outcome = match prepared {
         Ok((setting, checkpoint)) => {
             let mut attempt = Attempt {
@@ -102,21 +107,23 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
                 upstream: None,
                 upstream_file: None,
                 output: ShardOutput::default(),
+                keys: task.is_listing.then(Keys::default),
                 log: log.clone(),
                 halts,
             };
             let mut outcome = attempt.run().await;
             if outcome.verdict == Verdict::Succeeded {
-                match attempt.output.take(attempt.checkpoint.as_ref().map(Checkpoint::folder)) {
-                    Ok(written) => output = written,
-                    Err(reason) => outcome = Outcome { exit_code: outcome.exit_code, ..Outcome::failure(reason) },
+                match attempt.results().await {
+                    Ok(results) => (output, list) = results,
+                    Err(reason) => (outcome.verdict, outcome.message) = (Verdict::Failed, Some(reason)),
                 }
             }
             attempt.store_checkpoint(outcome.verdict == Verdict::Succeeded).await;
             if let Some(handler) = attempt.handler {
                 // A force-stop, a shutdown or an outage is no reason to give each shard a worker the next time.
                 let may_recur = matches!(*attempt.halts.borrow(), None | Some(Halt::Ladder(StopCause::Replaced)));
-                shared_worker_died = handler.finish().await && may_recur;
+                let (has_lost_shared_worker, usage) = handler.finish().await;
+                (shared_worker_died, outcome.usage) = (has_lost_shared_worker && may_recur, usage);
             }
             if let Some(checkpoint) = attempt.checkpoint {
                 checkpoint.finish(&services.scratch);
@@ -129,7 +136,7 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
         },
     };
     let at = clock::wall();
-    let Outcome { verdict, exit_code, message } = outcome;
+    let Outcome { verdict, exit_code, message, usage } = outcome;
     let message = message.map(|reason| reason.map_text(|text| log.masked(&text).chars().take(MESSAGE_CHARS).collect()));
     if let Some(message) = message.as_ref().filter(|_| verdict != Verdict::Succeeded) {
         log.note(&message.to_string()).await;
@@ -141,11 +148,25 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
         Verdict::Failed => services.health.check_soon(),
         _ => {}
     }
-    let ending = Ending { at, verdict, exit_code, message, log_bytes, shared_worker_died, output };
+    let ending = Ending { at, verdict, exit_code, message, log_bytes, shared_worker_died, output, usage, list };
     _ = services.inputs.send(Input::Ended(launch.id, ending));
 }
 
 impl Attempt<'_> {
+    /// Returns the output of an attempt that has succeeded or, for a listing, its keys.
+    async fn results(&mut self) -> Result<(Option<String>, Option<Arc<NewList>>), Reason> {
+        let output = self.output.take(self.checkpoint.as_ref().map(Checkpoint::folder))?;
+        let Some((keys, unfinished)) = self.keys.take().zip(self.launch.unfinished_keys.clone()) else {
+            return Ok((output, None));
+        };
+        output.iter().for_each(|lines| keys.add_lines(&format!("\n{lines}")));
+        let list = keys.into_list(unfinished).await?;
+        if list.left_out > 0 {
+            self.log.note(&Reason::Listed { keys: list.count.keys, left_out: list.left_out }.to_string()).await;
+        }
+        Ok((None, Some(list.into())))
+    }
+
     /// Gets the upstream results ready. A halt ends the wait for the store.
     async fn fetch_upstream(&mut self, inputs: &Inputs) -> Result<(), Outcome> {
         let list = tokio::select! {
@@ -176,11 +197,15 @@ impl Attempt<'_> {
         } else if let Err(outcome) = fetched {
             return outcome;
         }
-        let mut result_file = None;
+        let (mut result_file, mut stdout) = (None, None);
         let body = match (task.actions().next(), &self.handler) {
             (Some(Action::Command(command)), _) => {
                 let mut spawn = Spawn { stdin: task.stdin().map(Into::into), ..self.spawn(command) };
                 match task.job.convention {
+                    _ if task.is_listing => match Stdout::attach(&self.services.scratch, &mut spawn) {
+                        Ok(pipe) => stdout = Some(pipe),
+                        Err(error) => return Outcome::not_started(format!("cannot make a pipe for the keys: {error}")),
+                    },
                     Some(Convention::Saturn) => match ResultFile::create(&self.services.scratch, &spawn) {
                         Ok(file) => saturn::adapt(&mut spawn, command, result_file.insert(file)),
                         Err(error) => return Outcome::not_started(format!("cannot create the result file: {error}")),
@@ -202,6 +227,28 @@ impl Attempt<'_> {
             (_, Some(handler)) => handler.run(),
             _ => return Outcome::failure("there is nothing to run"),
         };
+        let (keys, log) = (self.keys.clone().unwrap_or_default(), self.log.clone());
+        let Some(stdout) = stdout else { return self.watch(&body, result_file).await };
+        // The pipe is read until the tree is gone, so that a full pipe never keeps a process from ending.
+        let copy = async {
+            stdout.copy(&keys, &log).await;
+            body.signal(Signal::Kill);
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            outcome = Box::pin(self.watch(&body, None)) => outcome,
+            never = copy => never,
+        };
+        stdout.copy_rest(&keys, &log).await;
+        match outcome.verdict {
+            Verdict::Failed if keys.is_too_large() => Outcome { message: Some(Reason::ListTooLarge), ..outcome },
+            _ => outcome,
+        }
+    }
+
+    /// Waits for the body to end by itself, or ends it for a halt or a time limit.
+    async fn watch(&mut self, body: &Body, result_file: Option<ResultFile>) -> Outcome {
+        let task = self.launch.spec.task(self.launch.stage);
         let timeout = task.timeout().map(|timeout| Instant::now() + timeout.duration());
         let halt = loop {
             let stall = task.stall_timeout().map(|limit| self.log.last_activity() + limit.duration());
@@ -216,22 +263,22 @@ impl Attempt<'_> {
             tokio::select! {
                 biased;
                 outcome = body.exited() => {
-                    if !body.is_gone() {
-                        Box::pin(self.ladder().end_leftovers(&body)).await;
-                    }
+                    let last = if body.is_gone() { body.gone().await } else { Box::pin(self.ladder().end_leftovers(body)).await };
+                    let outcome = Outcome { usage: last.usage, ..outcome };
                     return match &result_file {
-                        Some(file) if outcome.verdict == Verdict::Succeeded => Outcome { exit_code: outcome.exit_code, ..file.outcome() },
+                        Some(file) if outcome.verdict == Verdict::Succeeded => Outcome { exit_code: outcome.exit_code, usage: outcome.usage, ..file.outcome() },
                         _ => outcome,
                     };
                 }
                 halt = next_halt(&mut self.halts) => break halt,
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
-                () = sleep(CHECKPOINT_POLL), if self.checkpoint.is_some() => {}
+                () = sleep(CHECKPOINT_POLL), if self.checkpoint.is_some() || task.job.service => {}
             }
+            self.log.catch_up().await;
             self.store_checkpoint(false).await;
         };
         // The future is boxed, so that the many attempts that are never stopped need no memory for it.
-        Box::pin(self.ladder().stop(Some(&body), halt)).await
+        Box::pin(self.ladder().stop(Some(body), halt)).await
     }
 
     fn ladder(&mut self) -> Ladder<'_, Self> {
@@ -239,7 +286,7 @@ impl Attempt<'_> {
     }
 
     fn hook_command(&self, moment: Moment) -> Option<&Command> {
-        let hooks = &self.launch.spec.hooks;
+        let hooks = self.launch.spec.task(self.launch.stage).hooks()?;
         if moment == Moment::Before { hooks.before_force_stop.as_ref() } else { hooks.post_force_stop.as_ref() }
     }
 
@@ -321,6 +368,11 @@ impl Target for Attempt<'_> {
     }
 }
 
+/// The number of a listing means nothing to the job.
+fn shard_number(launch: &Launch) -> u32 {
+    if launch.shard == LISTING { 0 } else { launch.shard }
+}
+
 fn scheduled_date(launch: &Launch) -> String {
     launch.zone.date(launch.run.at).to_string()
 }
@@ -338,7 +390,7 @@ fn facts(services: &Services, launch: &Launch) -> [(&'static str, String); 14] {
         ("RUN", launch.run.to_string()),
         ("STAGE", launch.spec.task(launch.stage).stage_name().map(ToString::to_string).unwrap_or_default()),
         ("EXECUTOR", services.executor.to_string()),
-        ("SHARD", launch.shard.to_string()),
+        ("SHARD", shard_number(launch).to_string()),
         ("SHARD_COUNT", launch.shard_count.to_string()),
         ("SHARD_PARAM", launch.shard_param.clone()),
         ("PARAM", launch.param.clone()),

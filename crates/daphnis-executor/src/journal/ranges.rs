@@ -30,8 +30,10 @@ impl Ranges {
         }
         let last = new.stretch.map_or(run.id.at, |stretch| stretch.last);
         // A rerun goes on from the stage and the checkpoint, and a downstream run needs the output. A range has none.
-        let is_plain =
-            new.output.is_none() && (state == State::Succeeded || (new.stage.is_none() && new.checkpoint.is_none()));
+        // Neither has it keys.
+        let is_plain = !(run.is_listed && run.shards > 1)
+            && new.output.is_none()
+            && (state == State::Succeeded || (new.stage.is_none() && new.checkpoint.is_none()));
         match is_plain.then(|| self.0.remove(&key(run.id.at))).flatten() {
             Some(Event { what: What::Shard(earlier), .. }) => {
                 (new.stretch, new.run) =

@@ -219,7 +219,7 @@ impl Workers {
         if residents.is_empty() {
             let stays =
                 |stage: &u32| job.spec.task(*stage).handler().is_some_and(|handler| handler.idle_timeout().is_none());
-            for stage in (0..job.spec.stage_count()).filter(stays) {
+            for stage in job.spec.stage_numbers().filter(stays) {
                 residents.spawn(self.clone().keep_resident(name.clone(), job.clone(), stage));
             }
         }

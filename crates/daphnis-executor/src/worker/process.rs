@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use bytes::BytesMut;
 use daphnis_engine::shard::Verdict;
-use daphnis_model::{Blob, encode, limits::CHECKPOINT_BYTES, name::Name, time::Monotonic};
+use daphnis_model::{Blob, cause::Reason, encode, limits::CHECKPOINT_BYTES, name::Name, time::Monotonic};
 use daphnis_process::{Body, Outcome, Output, Signal, Terms, tree, tree::ProcessId};
 use nix::{sys::signal, unistd::Pid};
 use parking_lot::{Mutex, MutexGuard};
@@ -47,6 +47,7 @@ pub trait Listener: Send + Sync {
     fn log(&self) -> &Arc<Log>;
     fn on_checkpoint(&self, data: Blob);
     fn on_output(&self, text: String);
+    fn on_shards(&self, keys: &[String]);
     fn on_alarm(&self, detail: &str);
 }
 
@@ -253,9 +254,9 @@ impl Worker {
         self.demand(Demand::Retire);
     }
 
-    pub async fn shut_down(&self) {
+    pub async fn shut_down(&self) -> Outcome {
         self.demand(Demand::ShutDown);
-        self.death().await;
+        self.death().await
     }
 
     pub async fn kill(&self) -> Outcome {
@@ -359,8 +360,9 @@ impl Worker {
         };
         let tail = String::from_utf8_lossy(self.state().tail.make_contiguous()).trim().to_owned();
         let tail = if tail.is_empty() { tail } else { format!("; its last output: {tail}") };
-        match ending {
+        let death = match ending {
             Some(Ok(exit)) if exit.verdict == Verdict::Interrupted => exit,
+            Some(Ok(exit)) if matches!(exit.message, Some(Reason::OutOfMemory { .. })) => exit,
             Some(Ok(exit)) if !was_leaving => {
                 failure(format!("{what}: {}{tail}", exit.message.unwrap_or("it exited".into())))
             }
@@ -369,7 +371,8 @@ impl Worker {
                 verdict: Verdict::Interrupted,
                 ..Outcome::failure("its worker was killed to stop another attempt")
             },
-        }
+        };
+        Outcome { usage: body.gone().await.usage, ..death }
     }
 
     /// Kills what is left of the worker. A call that finished just before the worker exited keeps its outcome.
@@ -494,6 +497,7 @@ impl Worker {
                 listener.on_checkpoint(data);
             }
             FromWorker::Output { id, text } if let Some(listener) = listener(id) => listener.on_output(text),
+            FromWorker::Shards { id, keys } if let Some(listener) = listener(id) => listener.on_shards(&keys),
             FromWorker::Alarm { id, level, title, message } => {
                 let [level, title, message] = [level, title, message].map(Option::unwrap_or_default);
                 let alarm = format!("alarm ({level}): {title}: {message}");

@@ -32,6 +32,7 @@ pub struct Context {
     pub shard: u32,
     pub shard_count: u32,
     pub shard_param: String,
+    pub is_listing: bool,
     pub param: String,
     pub scheduled_at: String,
     pub scheduled_date: String,
@@ -65,6 +66,10 @@ pub enum FromWorker {
     Output {
         id: u64,
         text: String,
+    },
+    Shards {
+        id: u64,
+        keys: Vec<String>,
     },
     Alarm {
         id: Option<u64>,

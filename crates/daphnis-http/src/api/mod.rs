@@ -100,7 +100,8 @@ async fn errors_as_json(response: Response) -> Response {
     let mut response = if is_json || !status.is_client_error() {
         response
     } else if status == StatusCode::PAYLOAD_TOO_LARGE {
-        Error::new(status, "the body is over the limit of 2 MiB, or of 64 MiB for an apply").into_response()
+        Error::new(status, "the body is over the limit of 2 MiB; a trigger may have 16 MiB, and an apply 64 MiB")
+            .into_response()
     } else {
         let text = axum::body::to_bytes(response.into_body(), 1 << 16).await.unwrap_or_default();
         let message = if text.is_empty() { status.to_string() } else { String::from_utf8_lossy(&text).into() };

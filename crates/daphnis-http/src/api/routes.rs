@@ -16,7 +16,7 @@ use daphnis_model::{
         DeclaredDead, DeleteQuery, JobQuery, LogQuery, RerunRequest, RestoreRequest, RollbackRequest, RunQuery,
         StatusQuery, StopProgress, StopRequest, TriggerRequest, WhyQuery,
     },
-    limits::JOB_FILE_BYTES,
+    limits::{JOB_FILE_BYTES, LIST_BYTES},
     logs::AttemptId,
 };
 use daphnis_service::{Command, Operation, Page, Principal, Service};
@@ -48,9 +48,15 @@ macro_rules! routes {
 }
 
 pub fn all() -> ApiRouter<Service> {
-    let apply = post_with(apply, about("apply", Editor, "Create and change jobs, channels and calendars"));
+    let apply = post_with(apply, about("apply", Editor, "Create and change jobs, channels, calendars and pools"));
     let apply = apply.layer(DefaultBodyLimit::max(2 * JOB_FILE_BYTES));
-    of_cluster().merge(of_namespace()).merge(of_job()).api_route(&format!("{NAMESPACE}/apply"), apply)
+    let trigger =
+        post_with(trigger, about("trigger", Operator, "Run a job now")).layer(DefaultBodyLimit::max(2 * LIST_BYTES));
+    let large = ApiRouter::new().api_route(&format!("{NAMESPACE}/apply"), apply);
+    of_cluster()
+        .merge(of_namespace())
+        .merge(of_job())
+        .merge(large.api_route(&format!("{NAMESPACE}/jobs/{{job}}/trigger"), trigger))
 }
 
 fn of_cluster() -> ApiRouter<Service> {
@@ -90,7 +96,7 @@ fn of_cluster() -> ApiRouter<Service> {
 fn of_namespace() -> ApiRouter<Service> {
     routes! {
         NAMESPACE;
-        get_with "/export" "export" Viewer "Get all jobs, channels and calendars as a job file" =>
+        get_with "/export" "export" Viewer "Get all jobs, channels, calendars and pools as a job file" =>
             async |In(ns): In| json(ns.export().await);
         post_with "/restore" "restore" Admin "Put back the jobs that ZooKeeper has lost" =>
             async |In(ns): In, Optional(request): Optional<RestoreRequest>| {
@@ -118,6 +124,10 @@ fn of_namespace() -> ApiRouter<Service> {
             async |In(ns): In| json(ns.calendars().await);
         delete_with "/calendars/{name}" "deleteCalendar" Editor "Delete a calendar that no job uses" =>
             async |In(ns): In, Named(name)| json::<Change>(ns.execute(Operation::DeleteCalendar(name)).await);
+        get_with "/pools" "listPools" Viewer "List pools, and who holds their seats" =>
+            async |In(ns): In| json(ns.pools().await);
+        delete_with "/pools/{name}" "deletePool" Editor "Delete a pool that no job uses" =>
+            async |In(ns): In, Named(name)| json::<Change>(ns.execute(Operation::DeletePool(name)).await);
         get_with "/executors" "listExecutors" Viewer "List executors" =>
             async |In(ns): In| json(ns.executors().await);
         post_with "/executors/{name}/drain" "drain" Operator "Take an executor out of service" =>
@@ -166,7 +176,6 @@ fn of_job() -> ApiRouter<Service> {
             async |In(ns): In, Named(job), Query(query): Query<StatusQuery>| json(ns.status(&job, &query).await);
         get_with "/why" "why" Viewer "Explain why a job is not running, or did not run" =>
             async |In(ns): In, Named(job), Query(query): Query<WhyQuery>| json(ns.why(&job, &query).await);
-        post_with "/trigger" "trigger" Operator "Run a job now" => trigger;
         post_with "/force-stop" "forceStop" Operator "End a job's runs" =>
             async |In(ns): In, Named(job), Optional(request): Optional<StopRequest>| {
                 json::<StopProgress>(ns.execute(Operation::ForceStop { job, request }).await)

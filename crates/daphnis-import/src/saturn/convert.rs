@@ -27,6 +27,15 @@ pub const NO_RERUN: Span = Span(MINUTE);
 
 const PARAMETERS: &str = "shardingItemParameters";
 
+/// Says how to move a message job. Saturn's executor was the consumer, so the job's own code cannot run as it is.
+fn message_job(config: &Config) -> String {
+    let shards = config.sharding_total_count.map(|count| format!(" and `shards: {count}`")).unwrap_or_default();
+    format!(
+        "Daphnis has no queue client. Write a job with `service: true`{shards}, whose command or handler reads the \
+         queue in a loop and handles each message. Daphnis keeps one running for each shard"
+    )
+}
+
 /// Fails if there is no job to be made of it.
 pub fn convert(config: &Config, options: &Options) -> Result<Converted, Remark> {
     let mut out = Converted::new(text(&config.job_name), "jobName")?;
@@ -38,7 +47,7 @@ pub fn convert(config: &Config, options: &Options) -> Result<Converted, Remark> 
         "" if text(&config.job_class).is_empty() => return Err(out.remark("jobType", "it is missing")),
         // Jobs from before there were types.
         "" => (!text(&config.job_class).contains("script"), false),
-        "MSG_JOB" | "VSHELL" => return Err(out.remark("jobType", "Daphnis does not consume message queues")),
+        "MSG_JOB" | "VSHELL" => return Err(out.remark("jobType", message_job(config))),
         other => return Err(out.remark("jobType", format!("`{other}` is not one of Saturn's job types"))),
     };
     let is_local = config.local_mode == Some(true);

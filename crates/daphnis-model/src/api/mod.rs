@@ -1,6 +1,7 @@
 //! The bodies of the HTTP API. The command line prints them as they are under `--json`.
 
 mod backfill;
+mod shard_name;
 
 use std::collections::BTreeMap;
 
@@ -8,6 +9,7 @@ pub use backfill::{Backfill, BackfillId, BackfillProgress, BackfillRequest, Back
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use shard_name::ShardName;
 
 use crate::{
     Blob,
@@ -22,7 +24,8 @@ use crate::{
     logs::AttemptId,
     name::Name,
     run::{RunId, RunKind, State},
-    time::{Span, Zone},
+    seats::Pools,
+    time::{Millis, Span, Zone},
 };
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -40,9 +43,12 @@ pub struct Apply {
     pub channels: BTreeMap<Name, Channel>,
     #[serde(skip_serializing_if = "crate::is_default")]
     pub calendars: Calendars,
+    /// The number of seats in each pool.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub pools: Pools,
     pub dry_run: bool,
-    /// Deletes the other jobs that have all of these labels. With no label, it also deletes the other channels
-    /// and calendars that no job uses.
+    /// Deletes the other jobs that have all of these labels. With no label, it also deletes the other channels,
+    /// calendars and pools that no job uses.
     pub prune: Option<BTreeMap<String, String>>,
     /// Refuses the whole change unless these jobs are at these revisions. 0 stands for a job that does not exist.
     pub if_revision: BTreeMap<Name, u32>,
@@ -52,8 +58,8 @@ pub struct Apply {
 }
 
 impl From<JobFile> for Apply {
-    fn from(JobFile { namespace: _, channels, calendars, jobs }: JobFile) -> Self {
-        Self { jobs, channels, calendars, ..Self::default() }
+    fn from(JobFile { namespace: _, channels, calendars, pools, jobs }: JobFile) -> Self {
+        Self { jobs, channels, calendars, pools, ..Self::default() }
     }
 }
 
@@ -78,17 +84,20 @@ pub struct Change {
     /// It is a calendar that changed, not a job.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub calendar: bool,
+    /// It is a pool that changed, not a job.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub pool: bool,
 }
 
 impl Change {
     /// Returns a change to a job, with no field listed.
     pub fn new(name: &Name, change: ChangeKind, revision: u32) -> Self {
-        Self { name: name.clone(), change, revision, fields: Vec::new(), channel: false, calendar: false }
+        Self { name: name.clone(), change, revision, fields: Vec::new(), channel: false, calendar: false, pool: false }
     }
 
-    /// Returns `channel` or `calendar`, unless it is a job that changed.
+    /// Returns `channel`, `calendar` or `pool`, unless it is a job that changed.
     pub fn other_subject(&self) -> Option<&'static str> {
-        self.channel.then_some("channel").or(self.calendar.then_some("calendar"))
+        self.channel.then_some("channel").or(self.calendar.then_some("calendar")).or(self.pool.then_some("pool"))
     }
 }
 
@@ -103,7 +112,13 @@ pub struct JobRow {
     #[serde(default)]
     pub calendar: Option<Name>,
     pub after: Vec<Name>,
+    /// It is 0 if each run lists its own shards.
     pub shards: u32,
+    /// Each run lists its own shards.
+    #[serde(default)]
+    pub shards_from: bool,
+    #[serde(default)]
+    pub service: bool,
     pub revision: u32,
     pub labels: BTreeMap<String, String>,
     #[schemars(with = "Option<String>")]
@@ -215,7 +230,11 @@ pub struct RunRow {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShardRow {
+    /// The listing of a job with `shards: {from}` has the number 10000.
     pub shard: u32,
+    /// The shard's key, or its parameter.
+    #[serde(default)]
+    pub key: Option<String>,
     pub state: State,
     pub cause: Option<Rendered<Cause>>,
     /// A stable name for the kind of cause, such as `exit_status`.
@@ -231,6 +250,12 @@ pub struct ShardRow {
     /// What the shard wrote to `DAPHNIS_OUTPUT`.
     #[serde(default)]
     pub output: Option<String>,
+    /// The most memory that any of its attempts used, in bytes.
+    #[serde(default)]
+    pub peak_memory: Option<u64>,
+    /// The CPU time of all its attempts.
+    #[serde(default)]
+    pub cpu_ms: Option<Millis>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -261,6 +286,9 @@ pub struct AttemptRow {
     pub job: Name,
     pub run: RunId,
     pub shard: u32,
+    /// The shard's key, in a job with `shards: {from}`.
+    #[serde(default)]
+    pub key: Option<String>,
     pub stage: Option<Name>,
     pub attempt: u32,
     pub executor: Name,
@@ -278,6 +306,11 @@ pub struct AttemptRow {
     #[schemars(with = "Option<String>")]
     pub ended_at: Option<Timestamp>,
     pub log_bytes: Option<u64>,
+    /// The most memory that its processes used together, in bytes.
+    #[serde(default)]
+    pub peak_memory: Option<u64>,
+    #[serde(default)]
+    pub cpu_ms: Option<Millis>,
     /// The zone of the job, for showing its times.
     #[serde(default)]
     pub timezone: Zone,
@@ -300,7 +333,8 @@ pub struct RunQuery {
 pub struct AttemptQuery {
     pub job: Option<Name>,
     pub run: Option<RunId>,
-    pub shard: Option<u32>,
+    /// With no `run`, a key stands for its shard in the newest run that has it.
+    pub shard: Option<ShardName>,
     pub attempt: Option<u32>,
     pub state: Option<State>,
     pub older_than: Option<Span>,
@@ -313,6 +347,9 @@ pub struct AttemptQuery {
 #[serde(default, deny_unknown_fields)]
 pub struct StatusQuery {
     pub run: Option<RunId>,
+    /// Shows only this shard. With no `run`, a key chooses the newest run that has it.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub shard: Option<ShardName>,
     /// Writes the times within sentences in the job's zone. Fields that hold a time stay in UTC.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub local_times: bool,
@@ -335,7 +372,10 @@ pub struct LogPiece {
 #[serde(default, deny_unknown_fields)]
 pub struct TriggerRequest {
     pub param: Option<String>,
-    pub shards: Vec<u32>,
+    pub shards: Vec<ShardName>,
+    /// For a job with `shards: {from}`, the run has these keys, and its listing is not started.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub shards_from: Option<Vec<String>>,
     /// Runs it although it is disabled, or although the date in `at` is outside its calendar.
     pub force: bool,
     /// A repeat with the same key gets the first one's run, and starts none.
@@ -353,7 +393,7 @@ pub struct TriggerRequest {
 pub struct RerunRequest {
     pub run: RunId,
     #[serde(default)]
-    pub shards: Vec<u32>,
+    pub shards: Vec<ShardName>,
     /// Starts none of the jobs that come after this one.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub no_downstream: bool,
@@ -386,7 +426,7 @@ pub struct Follower {
 #[serde(default, deny_unknown_fields)]
 pub struct StopRequest {
     pub run: Option<RunId>,
-    pub shards: Vec<u32>,
+    pub shards: Vec<ShardName>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -522,4 +562,25 @@ pub struct CalendarRow {
     pub calendar: Calendar,
     /// The jobs that name it.
     pub jobs: Vec<Name>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PoolRow {
+    pub name: Name,
+    pub seats: u32,
+    /// The shards that have a seat, in the order in which they asked for it.
+    pub holders: Vec<SeatHolder>,
+    /// How many shards wait for a seat.
+    pub waiting: u32,
+    /// The jobs that name it.
+    pub jobs: Vec<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SeatHolder {
+    pub job: Name,
+    pub run: RunId,
+    pub shard: u32,
+    /// The shard's key, in a job with `shards: {from}`.
+    pub key: Option<String>,
 }

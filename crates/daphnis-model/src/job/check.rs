@@ -7,6 +7,7 @@ use crate::{
     encode,
     limits::{JOB_BYTES, PARAM_BYTES, STAGES_PER_JOB},
     name::Name,
+    size::Size,
     time::Span,
 };
 
@@ -25,6 +26,9 @@ impl JobSpec {
         let mut faults = Faults::default();
         faults.actions(self);
         faults.settings(self, name);
+        faults.listing(self);
+        faults.limits(self);
+        faults.service(self);
         let size = encode(self).len();
         if size > JOB_BYTES {
             faults.add("", format!("the job takes {} KiB, over the limit of 256 KiB", size.div_ceil(1024)));
@@ -88,7 +92,10 @@ impl Faults {
             self.command("stages", stage.command.as_ref());
             self.http("stages", stage.http.as_ref());
             self.env("stages", &stage.env);
-            self.retry("stages", stage.retry);
+            self.retry("stages", stage.retry, job);
+            self.memory("stages", stage.memory);
+            let has_two_pools = stage.pool.is_some() && job.pool.is_some();
+            self.when(has_two_pools, "stages", "a shard takes one pool at a time; remove this `pool`, or the job's");
             self.limit("stages", stage.timeout);
             self.limit("stages", stage.stall_timeout);
             for fault in &mut self.0[earlier..] {
@@ -98,7 +105,7 @@ impl Faults {
     }
 
     fn settings(&mut self, job: &JobSpec, name: &Name) {
-        self.retry("retry", job.retry);
+        self.retry("retry", job.retry, job);
         self.limit("timeout", job.timeout);
         self.limit("stall_timeout", job.stall_timeout);
         self.limit("grace", job.grace);
@@ -134,11 +141,52 @@ impl Faults {
         }
     }
 
+    fn listing(&mut self, job: &JobSpec) {
+        let Some(listing) = job.listing() else { return };
+        self.command("shards", listing.command.as_ref());
+        self.handler("shards", listing.handler.as_ref(), job);
+        self.retry("shards", listing.retry, job);
+        self.limit("shards", listing.timeout);
+    }
+
+    fn limits(&mut self, job: &JobSpec) {
+        self.memory("memory", job.memory);
+        self.when(job.max_parallel == Some(0), "max_parallel", "it must be 1 or more; for no limit, leave it out");
+        let has_no_times = job.delay().is_some() && job.alerts.done_by.is_some();
+        self.when(has_no_times, "alerts", "`@delay` has no times of day, so no run is due by `done_by`; remove it");
+    }
+
+    fn service(&mut self, job: &JobSpec) {
+        if !job.service {
+            return;
+        }
+        for (field, is_set) in [
+            ("schedule", job.schedule.is_some()),
+            ("after", job.after.is_some()),
+            ("calendar", job.calendar.is_some()),
+            ("blackout", !job.blackout.is_empty()),
+            ("stages", !job.stages.is_empty()),
+            ("max_parallel", job.max_parallel.is_some()),
+            ("failover", job.failover == Some(false)),
+        ] {
+            self.when(is_set, field, "a service runs every shard all the time; remove this, or `service`");
+        }
+        let has_fixed_shards = job.shard_count().is_some() && job.listing().is_none();
+        self.when(!has_fixed_shards, "shards", "a service needs a count or a list of parameters");
+        self.when(job.alerts.done_by.is_some(), "alerts", "a service is never done; remove `done_by`");
+    }
+
+    fn memory(&mut self, field: &'static str, memory: Option<Size>) {
+        self.when(memory.is_some_and(|size| size.0 < 1 << 20), field, "`memory` must be 1MiB or more");
+    }
+
     fn limit(&mut self, field: &'static str, limit: Option<Span>) {
         self.when(limit == Some(Span(0)), field, "a time limit of 0 can never be met; leave it out, or raise it");
     }
 
-    fn retry(&mut self, field: &'static str, retry: Option<Retry>) {
+    fn retry(&mut self, field: &'static str, retry: Option<Retry>, job: &JobSpec) {
+        let has_no_count = !job.service && retry.is_some_and(|retry| retry.times.is_none());
+        self.when(has_no_count, field, "missing field `times`; say how many retries there may be");
         let waits = retry.and_then(|retry| retry.backoff.zip(retry.max_backoff));
         let is_reversed = waits.is_some_and(|(first, longest)| longest.0 < first.0);
         self.when(is_reversed, field, "`max_backoff` is less than `backoff`; raise it, or lower `backoff`");

@@ -3,6 +3,7 @@
 mod check;
 mod diff;
 mod handler;
+mod listing;
 mod task;
 pub(crate) mod values;
 
@@ -11,9 +12,10 @@ use std::{collections::BTreeMap, sync::Arc};
 pub use check::Fault;
 pub use diff::{FieldChange, diff, diff_jobs};
 pub use handler::{Handler, Isolation};
+pub use listing::Listing;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use task::{Action, Hooks, Http, Retry, Stage, Task, UpstreamIn};
+pub use task::{Action, Hooks, Http, LISTING_STAGE, Retry, Stage, Task, UpstreamIn};
 pub use values::{After, Command, EnvValue, LabelValues, Shards};
 
 use crate::{
@@ -23,6 +25,7 @@ use crate::{
     level::Level,
     name::Name,
     schedule::{Blackout, Schedule, search},
+    size::Size,
     time::{HOUR, MINUTE, SECOND, Span, WallTime, Zone},
 };
 
@@ -83,9 +86,22 @@ pub struct JobSpec {
     /// Jobs whose success starts this one.
     #[serde(skip_serializing_if = "is_default")]
     pub after: Option<After>,
-    /// A count, a parameter for each shard, or `each_executor`. Default: 1.
+    /// A count, a parameter for each shard, `each_executor`, or `{from: COMMAND}`. Default: 1.
     #[serde(skip_serializing_if = "is_default")]
     pub shards: Option<Shards>,
+    /// Keeps one attempt of each shard running while the job is enabled.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service: bool,
+    /// The most shards that run at once, in the whole fleet.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub max_parallel: Option<u32>,
+    /// A name under `pools`. Each shard takes one of its seats, for all stages.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pool: Option<Name>,
+    /// The most memory that an attempt's processes, or a worker's, may use together.
+    #[serde(skip_serializing_if = "is_default")]
+    pub memory: Option<Size>,
     /// A string runs in `/bin/sh -c`; a list runs directly.
     #[serde(skip_serializing_if = "is_default")]
     pub command: Option<Command>,
@@ -231,10 +247,23 @@ impl JobSpec {
         self.blackout.iter().any(|blackout| blackout.covers(&self.zone().local(fire)))
     }
 
-    /// `None` for `each_executor`.
+    pub fn delay(&self) -> Option<Span> {
+        self.schedule.as_ref()?.delay()
+    }
+
+    pub fn listing(&self) -> Option<&Stage> {
+        if let Some(Shards::From(listing)) = &self.shards { Some(&listing.0) } else { None }
+    }
+
+    /// Returns the pools that the job names, itself or in its stages.
+    pub fn pools(&self) -> impl Iterator<Item = &Name> {
+        self.pool.iter().chain(self.stages.iter().flat_map(|stage| &stage.pool))
+    }
+
+    /// Returns the number of the job's lasting records, or `None` for `each_executor`.
     pub fn shard_count(&self) -> Option<u32> {
         match &self.shards {
-            None => Some(1),
+            None | Some(Shards::From(_)) => Some(1),
             Some(Shards::Count(count)) => Some(*count),
             Some(Shards::Params(params)) => Some(params.len() as u32),
             Some(Shards::EachExecutor) => None,
@@ -272,6 +301,7 @@ impl JobSpec {
         let events = self.alerts.events.iter().flatten().filter_map(|event| event.required_level());
         let any_task = |has_feature: fn(Task<'_>) -> bool| self.tasks().any(has_feature);
         let mut retries = self.retry.iter().chain(self.stages.iter().flat_map(|stage| &stage.retry));
+        let has_limit = any_task(|task| task.memory().is_some());
         let fields = [
             (self.outage_tolerance.is_some(), "outage_tolerance", Level::OUTAGES),
             (self.calendar.is_some(), "calendar", Level::CHAINS),
@@ -279,6 +309,12 @@ impl JobSpec {
             (any_task(|task| task.http().is_some_and(|http| http.upstream.is_some())), "upstream", Level::CHAINS),
             (retries.any(|retry| retry.max_backoff.is_some()), "max_backoff", Level::LIMITS),
             (any_task(|task| task.handler().is_some_and(|own| own.max_calls.is_some())), "max_calls", Level::LIMITS),
+            (self.listing().is_some(), "shards: {from}", Level::LIMITS),
+            (self.max_parallel.is_some(), "max_parallel", Level::LIMITS),
+            (self.pools().next().is_some(), "pool", Level::LIMITS),
+            (self.service, "service", Level::LIMITS),
+            (self.delay().is_some(), "@delay", Level::LIMITS),
+            (has_limit, "memory", Level::LIMITS),
         ];
         let fields = fields.into_iter().filter(|field| field.0).map(|(_, name, level)| (format!("`{name}`"), level));
         events.chain(fields).max_by_key(|(_, level)| *level)

@@ -9,7 +9,8 @@ use super::{Command, EnvValue, Handler, JobSpec};
 use crate::{
     is_default,
     name::Name,
-    time::{DAY, Millis, SECOND, Span},
+    size::Size,
+    time::{DAY, MINUTE, Millis, SECOND, Span},
 };
 
 /// One step of a job. Settings left out come from the job.
@@ -36,7 +37,15 @@ pub struct Stage {
     pub stall_timeout: Option<Span>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub retry: Option<Retry>,
+    /// A name under `pools`. Each shard takes one of its seats during this stage.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pool: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory: Option<Size>,
 }
+
+/// The listing of a job with `shards: {from}` has this in place of the number of a stage.
+pub const LISTING_STAGE: u32 = u32::MAX;
 
 /// A request to send. A status of 400 or more is a failure.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -75,14 +84,16 @@ impl Http {
 }
 
 /// Further attempts of a stage that failed or timed out.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retry {
-    pub times: u32,
-    /// The wait before the first retry. It doubles each time. Default: 10s, or `max_backoff` if that is less.
+    /// It is required, except for a service, which restarts without end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub times: Option<u32>,
+    /// The wait before the first retry. It doubles each time. Default: 10s, or 1s for a service.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backoff: Option<Span>,
-    /// The longest wait before a retry. Default: 1d, or `backoff` if that is more.
+    /// The longest wait before a retry. Default: 1d, or 1m for a service.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_backoff: Option<Span>,
 }
@@ -90,9 +101,19 @@ pub struct Retry {
 impl Retry {
     /// The wait before the next attempt, or `None` when `spent` retries are all there are.
     pub fn wait(self, spent: u32) -> Option<Millis> {
-        let first = self.backoff.map_or(10 * SECOND, |backoff| backoff.0);
-        let longest = self.max_backoff.map_or(DAY.max(first), |longest| longest.0);
-        (spent < self.times).then(|| first.saturating_mul(1 << spent.min(40)).min(longest))
+        (Some(spent) < self.times).then(|| self.doubled(spent, 10 * SECOND, DAY))
+    }
+
+    /// The wait before a service starts again, after `spent` restarts in a row.
+    pub fn wait_to_restart(self, spent: u32) -> Millis {
+        self.doubled(spent, SECOND, MINUTE)
+    }
+
+    /// `first` and `longest` are the defaults.
+    fn doubled(self, times: u32, first: Millis, longest: Millis) -> Millis {
+        let first = self.backoff.map_or(first, |backoff| backoff.0);
+        let longest = self.max_backoff.map_or(longest.max(first), |longest| longest.0);
+        first.saturating_mul(1 << times.min(40)).min(longest)
     }
 }
 
@@ -120,6 +141,7 @@ pub enum Action<'a> {
 pub struct Task<'a> {
     pub job: &'a JobSpec,
     stage: Option<&'a Stage>,
+    pub is_listing: bool,
 }
 
 impl JobSpec {
@@ -128,11 +150,17 @@ impl JobSpec {
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = Task<'_>> {
-        (0..self.stage_count()).map(|stage| self.task(stage))
+        self.stage_numbers().map(|stage| self.task(stage))
+    }
+
+    /// Returns the number of each stage, and of the listing if the job has one.
+    pub fn stage_numbers(&self) -> impl Iterator<Item = u32> + use<> {
+        (0..self.stage_count()).chain(self.listing().map(|_| LISTING_STAGE))
     }
 
     pub fn task(&self, stage: u32) -> Task<'_> {
-        Task { job: self, stage: self.stages.get(stage as usize) }
+        let is_listing = stage == LISTING_STAGE;
+        Task { job: self, stage: if is_listing { self.listing() } else { self.stages.get(stage as usize) }, is_listing }
     }
 }
 
@@ -159,9 +187,14 @@ impl<'a> Task<'a> {
         self.stage.map_or(&self.job.handler, |stage| &stage.handler).as_ref()
     }
 
+    /// The job's hooks clean up after a shard, so a listing has none.
+    pub fn hooks(self) -> Option<&'a Hooks> {
+        Some(&self.job.hooks).filter(|hooks| !self.is_listing && **hooks != Hooks::default())
+    }
+
     /// Only a handler's worker knows whether it has one.
     pub fn may_have_post_hook(self) -> bool {
-        self.job.hooks.post_force_stop.is_some() || self.handler().is_some()
+        self.hooks().is_some_and(|hooks| hooks.post_force_stop.is_some()) || self.handler().is_some()
     }
 
     /// Later entries replace earlier ones.
@@ -174,7 +207,15 @@ impl<'a> Task<'a> {
     }
 
     pub fn stdin(self) -> Option<&'a str> {
-        self.stage.and_then(|stage| stage.stdin.as_deref()).or(self.job.stdin.as_deref())
+        self.stage.and_then(|stage| stage.stdin.as_deref()).or(self.job.stdin.as_deref()).filter(|_| !self.is_listing)
+    }
+
+    pub fn pool(self) -> Option<&'a Name> {
+        self.stage.and_then(|stage| stage.pool.as_ref()).or(self.job.pool.as_ref()).filter(|_| !self.is_listing)
+    }
+
+    pub fn memory(self) -> Option<Size> {
+        self.stage.and_then(|stage| stage.memory).or(self.job.memory)
     }
 
     pub fn timeout(self) -> Option<Span> {

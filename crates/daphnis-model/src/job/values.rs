@@ -7,6 +7,7 @@ use serde::{
     de::{self},
 };
 
+use super::listing::{Listing, ListingMap};
 use crate::{forms::Forms, limits::SHARDS_PER_JOB, name::Name, time::Span};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -62,6 +63,7 @@ pub enum Shards {
     Count(u32),
     Params(Vec<String>),
     EachExecutor,
+    From(Box<Listing>),
 }
 
 impl Shards {
@@ -80,12 +82,13 @@ impl Serialize for Shards {
             Self::Count(count) => count.serialize(serializer),
             Self::Params(params) => params.serialize(serializer),
             Self::EachExecutor => serializer.serialize_str("each_executor"),
+            Self::From(listing) => listing.serialize(serializer),
         }
     }
 }
 
 impl Forms for Shards {
-    const EXPECTED: &'static str = "a count, a list such as [north, south], or `each_executor`";
+    const EXPECTED: &'static str = "a count, a list such as [north, south], `each_executor` or {from: COMMAND}";
 
     fn from_text<E: de::Error>(text: &str) -> Result<Self, E> {
         match text.trim().parse() {
@@ -99,13 +102,18 @@ impl Forms for Shards {
         let params = Vec::<String>::deserialize(list)?;
         Self::checked_count(params.len() as u64).map(|_| Self::Params(params))
     }
+
+    fn from_map<'de, D: Deserializer<'de>>(map: D) -> Result<Self, D::Error> {
+        Listing::read(map).map(|listing| Self::From(Box::new(listing)))
+    }
 }
 
 in_forms!(
     Shards,
-    {"type": "integer", "minimum": 1, "maximum": SHARDS_PER_JOB},
+    |generator| {"type": "integer", "minimum": 1, "maximum": SHARDS_PER_JOB},
     {"type": "array", "minItems": 1, "items": {"type": ["string", "number", "boolean"]}},
-    {"const": "each_executor"}
+    {"const": "each_executor"},
+    (generator.subschema_for::<ListingMap>())
 );
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

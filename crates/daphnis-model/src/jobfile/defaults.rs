@@ -117,7 +117,7 @@ fn is_action(field: &Entry) -> bool {
     !field.element.is_null() && !is_empty && ACTIONS.iter().any(|action| field.is(action))
 }
 
-/// The keys of `after` exclude each other, so it is the one map that is replaced whole.
+/// The keys of `after` exclude each other, so that map is replaced whole.
 fn is_merged(field: &Entry) -> bool {
     matches!(field.element.value, Value::Map(_)) && !field.is("after")
 }

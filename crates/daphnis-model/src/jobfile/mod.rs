@@ -37,6 +37,9 @@ pub struct JobFile {
     /// The days on which jobs run, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub calendars: BTreeMap<Name, Calendar>,
+    /// The number of seats in each pool, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pools: BTreeMap<Name, u32>,
     /// The jobs, by name.
     #[serde(default)]
     pub jobs: BTreeMap<Name, JobSpec>,

@@ -15,16 +15,19 @@ use crate::{
     alert::Channel,
     calendar::Calendar,
     job::JobSpec,
-    limits::{CALENDARS_PER_NAMESPACE, CHANNELS_PER_NAMESPACE, JOB_FILE_BYTES, JOBS_PER_NAMESPACE},
+    limits::{
+        CALENDARS_PER_NAMESPACE, CHANNELS_PER_NAMESPACE, JOB_FILE_BYTES, JOBS_PER_NAMESPACE, POOLS_PER_NAMESPACE,
+    },
     name::Name,
+    seats::pool_fault,
 };
 
 /// Reading goes on past a problem, up to this many.
 const REPORTED_PROBLEMS: usize = 50;
 
-const OTHER_KEYS: &str = "`namespace`, `defaults`, `calendars` and `channels`";
+const OTHER_KEYS: &str = "`namespace`, `defaults`, `calendars`, `pools` and `channels`";
 
-/// A channel or a calendar. Unlike a job, it may be defined again in the same way.
+/// A channel, a calendar or a pool. Unlike a job, it may be defined again in the same way.
 trait Shared: DeserializeOwned + PartialEq {
     const NOUN: &str;
     const LIMIT: usize;
@@ -56,6 +59,20 @@ impl Shared for Calendar {
 
     fn fault(&self) -> Option<String> {
         Calendar::fault(self)
+    }
+}
+
+/// A pool is its number of seats.
+impl Shared for u32 {
+    const NOUN: &str = "pool";
+    const LIMIT: usize = POOLS_PER_NAMESPACE;
+
+    fn all(file: &mut JobFile) -> &mut BTreeMap<Name, Self> {
+        &mut file.pools
+    }
+
+    fn fault(&self) -> Option<String> {
+        pool_fault(*self)
     }
 }
 
@@ -134,7 +151,9 @@ impl Reader {
                 ("calendars", Value::Map(calendars)) => {
                     calendars.iter().for_each(|entry| self.shared::<Calendar>(entry))
                 }
-                ("jobs" | "channels" | "calendars" | "namespace", Value::Null) | ("defaults", _) => {}
+                ("pools", Value::Map(pools)) => pools.iter().for_each(|entry| self.shared::<u32>(entry)),
+                ("jobs" | "channels" | "calendars" | "pools" | "namespace", Value::Null) | ("defaults", _) => {}
+                ("pools", _) => self.problem(*line, "`pools` maps each name to its number of seats, with no dash"),
                 ("calendars", _) => self.problem(*line, "`calendars` maps each name to its calendar, with no dash"),
                 ("channels", _) => self.problem(*line, "`channels` maps each name to its channel, with no dash"),
                 ("jobs", _) => self.problem(*line, "`jobs` maps each name to its job; write `name:`, with no dash"),
@@ -142,7 +161,7 @@ impl Reader {
                 (other, _) if other.starts_with("x-") => {}
                 _ => self.problem(
                     *line,
-                    match crate::suggest(key, ["jobs", "defaults", "calendars", "channels", "namespace"]) {
+                    match crate::suggest(key, ["jobs", "defaults", "calendars", "pools", "channels", "namespace"]) {
                         Some(likely) => format!("unknown key `{key}`; did you mean `{likely}`?"),
                         None => {
                             format!("unknown key `{key}`; jobs go under `jobs`, beside {OTHER_KEYS}")

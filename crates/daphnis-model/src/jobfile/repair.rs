@@ -23,7 +23,7 @@ pub fn placeholder(parent: &str, key: &str) -> Option<Element> {
     let yaml = match (&*parent.to_ascii_lowercase(), &*key.to_ascii_lowercase()) {
         ("env" | "labels" | "headers" | "require" | "prefer", _) => "(unreadable)",
         ("blackout", "times") => "00:00..01:00",
-        (_, "command" | "worker" | "name" | "file" | "secret" | "hidden" | "after") => "(unreadable)",
+        (_, "command" | "from" | "worker" | "name" | "file" | "secret" | "hidden" | "after") => "(unreadable)",
         (_, "all" | "any" | "notify") => "[(unreadable)]",
         (_, "handler") => "{worker: x, name: x}",
         (_, "http") => "{url: 'http://example.invalid'}",

@@ -39,14 +39,22 @@ enum Rule {
     /// The fires are multiples of the interval since 1970, so that neither an edit nor a restart shifts them.
     Every(Millis),
     Cron(Box<CronRule>),
+    /// Each fire depends on when the last run ended, so the schedule alone has no fires.
+    Delay(Span),
 }
 
 impl Schedule {
+    /// Returns the length of an `@delay`.
+    pub fn delay(&self) -> Option<Span> {
+        if let Rule::Delay(delay) = self.0.rule { Some(delay) } else { None }
+    }
+
     /// Returns the first fire later than `after`.
     pub fn next(&self, zone: &Zone, after: WallTime) -> Option<WallTime> {
         match &self.0.rule {
             Rule::Every(interval) => (after.0.div_euclid(*interval) + 1).checked_mul(*interval).map(WallTime),
             Rule::Cron(cron_rule) => cron_rule.next(zone, after),
+            Rule::Delay(_) => None,
         }
     }
 
@@ -60,6 +68,7 @@ impl Schedule {
         match &self.0.rule {
             Rule::Every(interval) => Some((before - 1).floor(*interval)),
             Rule::Cron(cron_rule) => cron_rule.previous(zone, before),
+            Rule::Delay(_) => None,
         }
     }
 
@@ -82,6 +91,7 @@ impl Schedule {
             _ if through <= after => 0,
             Rule::Every(interval) => (through.0.div_euclid(*interval) - after.0.div_euclid(*interval)).unsigned_abs(),
             Rule::Cron(cron_rule) => cron_rule.count(zone, after, through),
+            Rule::Delay(_) => 0,
         }
     }
 }
@@ -110,19 +120,22 @@ impl Schedule {
     fn parse(text: &str) -> Result<Self, String> {
         let words: Vec<&str> = text.split_whitespace().collect();
         let cron_rule = |line: &str| Ok::<_, String>(Rule::Cron(Box::new(fields::parse(line)?)));
+        let seconds = |word: &str| match words[1..].join(" ").parse()? {
+            Span(length) if length >= SECOND && length % SECOND == 0 => Ok(Span(length)),
+            _ => Err(format!("`{word}` takes whole seconds, from `{word} 1s` up")),
+        };
         let rule = match words.join(" ").to_lowercase().as_str() {
             "@yearly" | "@annually" => cron_rule("0 0 1 1 *")?,
             "@monthly" => cron_rule("0 0 1 * *")?,
             "@weekly" => cron_rule("0 0 * * 0")?,
             "@daily" | "@midnight" => cron_rule("0 0 * * *")?,
             "@hourly" => cron_rule("0 * * * *")?,
-            lower if lower.starts_with("@every ") => match words[1..].join(" ").parse()? {
-                Span(interval) if interval >= SECOND && interval % SECOND == 0 => Rule::Every(interval),
-                _ => return Err("`@every` takes whole seconds, from `@every 1s` up".into()),
-            },
+            lower if lower.starts_with("@every ") => Rule::Every(seconds("@every")?.0),
+            lower if lower.starts_with("@delay ") => Rule::Delay(seconds("@delay")?),
             lower if lower.starts_with('@') => {
                 return Err(format!(
-                    "`{text}` is not a schedule; use @yearly, @monthly, @weekly, @daily, @hourly or \"@every 90s\""
+                    "`{text}` is not a schedule; use @yearly, @monthly, @weekly, @daily, @hourly, \"@every 90s\" or \
+                     \"@delay 5s\""
                 ));
             }
             _ => cron_rule(text)?,
@@ -143,4 +156,4 @@ impl PartialEq for Schedule {
     }
 }
 
-written_as_text!(Schedule, "Crontab (5 fields), Quartz (6 or 7), @daily and the like, or \"@every 90s\"");
+written_as_text!(Schedule, "Crontab (5 fields), Quartz (6 or 7), @daily and the like, \"@every 90s\" or \"@delay 5s\"");

@@ -89,6 +89,7 @@ fn headline(incident: &Incident, news: News) -> String {
         AlertEvent::HistoryGap => ("has a gap in its history", "has handed in what it held"),
         AlertEvent::CannotStart => ("cannot start on some executors", "is tried on every executor again"),
         AlertEvent::ExecutorUnhealthy => ("is unhealthy", "is healthy again"),
+        AlertEvent::CrashLoop => ("keeps crashing", "stays up again"),
     };
     let subject = format!("{}{}", if incident.event.is_about_executor() { "executor " } else { "" }, incident.subject);
     match news {

@@ -10,6 +10,7 @@ use daphnis_database::{AlertChanges, Paging};
 use daphnis_engine::{
     alerts::{Incident, Signal, is_time_to_notify},
     eligibility::Fleet,
+    service,
 };
 use daphnis_model::{
     alert::AlertEvent,
@@ -306,14 +307,26 @@ impl Pass<'_> {
                     let attempts = database.attempts(namespace, &query, None, &Paging::first(100_000)).await?.rows;
                     (attempts.iter().all(|attempt| attempt.state.is_final()), false)
                 }
+                AlertEvent::CrashLoop => match self.jobs.get(subject) {
+                    Some(job) => {
+                        let snapshot = self.namespace.store.snapshot(job).await?;
+                        let is_up = snapshot.backlogs(job).any(|backlog| service::is_up(backlog, None));
+                        (is_up && !service::is_crashing(job, &snapshot, now), !is_up)
+                    }
+                    None => (false, true),
+                },
                 AlertEvent::Failed
                 | AlertEvent::TimedOut
                 | AlertEvent::Lost
                 | AlertEvent::Missed
                 | AlertEvent::Skipped => {
                     let job = self.jobs.get(subject);
+                    let is_of_key = matches!(incident.detail, AlertDetail::Shard { key: Some(_), .. });
+                    let needs_keys = is_of_key && job.is_some_and(|job| job.spec.listing().is_some());
                     let is_over = may_have_succeeded(subject)
-                        && (database.has_recovered(namespace, subject, incident.run, incident.last_at).await?
+                        && (database
+                            .has_recovered(namespace, subject, (incident.run, incident.last_at), needs_keys)
+                            .await?
                             || match job.zip(incident.run) {
                                 Some((job, run)) => self.namespace.repairer(job, run).await?.is_some(),
                                 None => false,

@@ -8,8 +8,9 @@ use daphnis_engine::{
     eligibility::Fleet,
     plan::{
         apply::{self, Context, Deletion, Plan},
-        calendars,
+        calendars, pools,
     },
+    service,
 };
 use daphnis_model::{
     api::{Apply, Change, ChangeKind, RollbackRequest},
@@ -19,6 +20,7 @@ use daphnis_model::{
     layout::NodeKey,
     level::Level,
     name::Name,
+    seats::Pools,
     time::WallTime,
     txn::Op,
 };
@@ -76,7 +78,12 @@ impl NamespaceService {
     }
 
     pub(super) async fn set_enabled(&self, name: &Name, enabled: bool) -> Result<Change> {
-        self.edit(name, |edit| apply::switch(edit, enabled)).await
+        let job = self.job(name).await?;
+        let stopped = match enabled && job.spec.service {
+            true => service::stopped_shards(&job, &self.store.snapshot(&job).await?),
+            false => Vec::new(),
+        };
+        self.edit(name, |edit| apply::switch(edit, enabled, &stopped)).await
     }
 
     /// Takes the lock and returns all jobs. It waits until no name in the request belongs to a job that is being
@@ -113,6 +120,8 @@ impl NamespaceService {
         let stored_calendars = self.calendars().await?;
         let calendars = calendars::plan(request, deletion, &stored_calendars, existing)?;
         let (request, plan) = (&calendars.request, apply::plan(&calendars.request, deletion, existing)?);
+        let stored_pools = self.pools().await?;
+        let pools = pools::plan(request, &stored_pools, existing)?;
         let is_replaced = |name: &Name| request.jobs.contains_key(name) || plan.deleted.contains_key(name);
         let kept = existing.values().filter(|job| !job.control.deleted && !is_replaced(&job.name));
         let kept: Vec<_> = kept.map(|job| &*job.spec).collect();
@@ -122,6 +131,9 @@ impl NamespaceService {
         if !request.calendars.is_empty() {
             needs.require(Level::CHAINS, "`calendars`".into(), None);
         }
+        if !request.pools.is_empty() {
+            needs.require(Level::LIMITS, "`pools`".into(), None);
+        }
         let level = self.check_needs(&needs, &fleet).await?;
         let removed = existing.keys().filter(|name| is_replaced(name)).map(|name| self.catalog.weight_of(name)).sum();
         self.shared.quota.check(request.jobs.values().map(weigh).sum(), removed).await?;
@@ -130,12 +142,15 @@ impl NamespaceService {
         let retired = if creates { self.store.retired().await?.0 } else { Retired::default() };
         let context = context(request, &fleet, &retired, self.store.floor().await?, self.now().await?);
         if request.dry_run {
-            return Ok(in_order(&channels, &calendars, preview(&plan, existing, context)?));
+            return Ok(in_order(&channels, &calendars, &pools, preview(&plan, existing, context)?));
         }
         self.raise_level(level).await?;
         channels.store(&self.database, self.name()).await?;
         if calendars.calendars != stored_calendars {
             self.update(NodeKey::Calendars, |stored: &mut Calendars| stored.clone_from(&calendars.calendars)).await?;
+        }
+        if pools.pools != stored_pools {
+            self.update(NodeKey::Pools, |stored: &mut Pools| stored.clone_from(&pools.pools)).await?;
         }
         // The last revisions are saved first, so that they are not lost if the server dies just after a deletion.
         self.retire(&plan.deleted).await?;
@@ -144,7 +159,7 @@ impl NamespaceService {
         let deleted = changes.iter().filter(|change| change.change == ChangeKind::Deleted);
         let revised = deleted.filter(|change| plan.deleted.get(&change.name) != Some(&change.revision));
         self.retire(&revised.map(|change| (change.name.clone(), change.revision)).collect()).await?;
-        Ok(in_order(&channels, &calendars, changes))
+        Ok(in_order(&channels, &calendars, &pools, changes))
     }
 
     async fn store_plan(&self, plan: &Plan, existing: &Existing, context: Context<'_>) -> Result<Vec<Change>> {
@@ -184,10 +199,11 @@ pub(super) async fn check_in_new_namespace(shared: &Shared, namespace: &Name, re
     let (existing, fleet, retired) = (Existing::new(), Fleet::default(), Retired::default());
     let calendars = calendars::plan(request.clone(), &Deletion::Pruned, &Calendars::new(), &existing)?;
     let (request, plan) = (&calendars.request, apply::plan(&calendars.request, &Deletion::Pruned, &existing)?);
+    let pools = pools::plan(request, &Pools::new(), &existing)?;
     shared.quota.check(request.jobs.values().map(weigh).sum(), 0).await?;
     let changes =
         preview(&plan, &existing, context(request, &fleet, &retired, Floor::default(), daphnis_clock::wall()))?;
-    Ok(in_order(&ChannelPlan::new(shared, namespace, request, &[]).await?, &calendars, changes))
+    Ok(in_order(&ChannelPlan::new(shared, namespace, request, &[]).await?, &calendars, &pools, changes))
 }
 
 fn context<'a>(request: &'a Apply, fleet: &'a Fleet, retired: &'a Retired, floor: Floor, now: WallTime) -> Context<'a> {
@@ -202,10 +218,15 @@ fn preview(plan: &Plan, existing: &Existing, context: Context<'_>) -> Result<Vec
     Ok(changes)
 }
 
-/// Sorts the changes for the user: first the channels and calendars, then the jobs by name, and last the deleted jobs.
-fn in_order(channels: &ChannelPlan, calendars: &calendars::Plan, mut jobs: Vec<Change>) -> Vec<Change> {
+/// Sorts the changes for the user: first the channels, calendars and pools, then the jobs by name, and last the deleted jobs.
+fn in_order(
+    channels: &ChannelPlan,
+    calendars: &calendars::Plan,
+    pools: &pools::Plan,
+    mut jobs: Vec<Change>,
+) -> Vec<Change> {
     jobs.sort_by_cached_key(|change| (change.change == ChangeKind::Deleted, change.name.clone()));
-    channels.changes().chain(calendars.changes.iter().cloned()).chain(jobs).collect()
+    channels.changes().chain(calendars.changes.iter().chain(&pools.changes).cloned()).chain(jobs).collect()
 }
 
 fn expecting(name: &Name, revision: Option<u32>) -> Apply {

@@ -97,4 +97,6 @@ pub enum Operation {
     DeleteChannel(Name),
     /// The reply is a `Change`.
     DeleteCalendar(Name),
+    /// The reply is a `Change`.
+    DeletePool(Name),
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
     api::DeclaredDead,
+    control::Control,
     fleet::MemberId,
     layout::NodeKey,
     name::{Name, Uid},
@@ -78,18 +79,24 @@ impl NamespaceService {
         is_wanted: impl Fn(&Attempt) -> bool,
     ) -> Result<BTreeMap<(Uid, u32), (Name, MemberId)>> {
         let jobs = self.catalog.all_jobs().await?;
-        let shards: Vec<_> = jobs
-            .values()
-            .flat_map(|job| (0..job.control.extent).map(move |record_index| (job, record_index)))
-            .collect();
+        let names: BTreeMap<Uid, &Name> = jobs.values().map(|job| (job.control.uid, &job.name)).collect();
+        let mut records = Vec::new();
+        for Control { uid, extent, has_keys, .. } in jobs.values().map(|job| &job.control) {
+            records.extend((0..*extent).map(|record_index| NodeKey::Record(*uid, record_index)));
+            if *has_keys {
+                records
+                    .extend(self.store.children(NodeKey::Keys(*uid)).await?.iter().filter_map(NodeKey::marked_record));
+            }
+        }
         let mut found = BTreeMap::new();
-        for some in shards.chunks(RECORDS_AT_ONCE) {
-            let keys: Vec<NodeKey> =
-                some.iter().map(|(job, record_index)| NodeKey::Record(job.control.uid, *record_index)).collect();
-            for ((job, record_index), stored) in some.iter().zip(self.store.get_all::<Record>(&keys).await?) {
+        for some in records.chunks(RECORDS_AT_ONCE) {
+            for (key, stored) in some.iter().zip(self.store.get_all::<Record>(some).await?) {
                 let attempt = stored.as_ref().and_then(|(record, _)| record.attempt());
-                if let Some(attempt) = attempt.filter(|attempt| is_wanted(attempt)) {
-                    found.insert((job.control.uid, *record_index), (job.name.clone(), attempt.holder.clone()));
+                if let (NodeKey::Record(uid, record_index), Some(attempt)) =
+                    (key, attempt.filter(|attempt| is_wanted(attempt)))
+                    && let Some(&name) = names.get(uid)
+                {
+                    found.insert((*uid, *record_index), (name.clone(), attempt.holder.clone()));
                 }
             }
         }

@@ -106,6 +106,7 @@ async fn operate(namespace: &Arc<NamespaceService>, operation: Operation) -> Res
         }
         Operation::TestChannel(channel) => namespace.test_channel(&channel).await?.into(),
         Operation::DeleteCalendar(calendar) => namespace.delete_calendar(&calendar).await?.into(),
+        Operation::DeletePool(pool) => namespace.delete_pool(&pool).await?.into(),
         Operation::DeleteChannel(channel) => namespace.delete_channel(&channel).await?.into(),
     })
 }

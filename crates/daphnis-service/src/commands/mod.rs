@@ -10,6 +10,7 @@ mod declare_dead;
 mod execute;
 mod fleet;
 mod policy;
+mod pools;
 mod replay;
 pub mod reply;
 mod restore;

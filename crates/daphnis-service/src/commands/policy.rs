@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use daphnis_model::{
     access::Role::{self, Admin, Editor, Operator},
-    api::{Apply, Change, ChangeKind},
+    api::{Apply, Change, ChangeKind, ShardName},
     count,
     name::Name,
 };
@@ -65,6 +65,7 @@ impl Command {
                     }
                     Trigger { job, request } => Policy::new(Operator, "trigger", job)
                         .shards(&request.shards)
+                        .with("keys given", request.shards_from.as_ref().map(Vec::len))
                         .flag("force", request.force)
                         .with("at", request.at.as_ref())
                         .flag("no downstream", request.no_downstream)
@@ -94,6 +95,7 @@ impl Command {
                     RaiseAlarm { subject, .. } => Policy::new(Operator, "raise-alarm", subject),
                     TestChannel(channel) => Policy::new(Operator, "test-channel", channel),
                     DeleteCalendar(calendar) => Policy::new(Editor, "delete-calendar", calendar),
+                    DeletePool(pool) => Policy::new(Editor, "delete-pool", pool),
                     DeleteChannel(channel) => Policy::new(Editor, "delete-channel", channel),
                 },
             ),
@@ -109,8 +111,10 @@ impl Policy {
     }
 
     fn of_apply(request: &Apply) -> Self {
-        let is_single =
-            request.jobs.len() + request.channels.len() == 1 && request.calendars.is_empty() && request.prune.is_none();
+        let is_single = request.jobs.len() + request.channels.len() == 1
+            && request.calendars.is_empty()
+            && request.pools.is_empty()
+            && request.prune.is_none();
         let target = request.jobs.keys().chain(request.channels.keys()).next().filter(|_| is_single);
         // The entry names the jobs, because any of them may have changed if the apply stops half way.
         let names: Vec<&str> = request.jobs.keys().take(NAMED_JOBS).map(|name| &**name).collect();
@@ -133,8 +137,9 @@ impl Policy {
         Self { detail: join(&self.detail, if is_set { label } else { "" }), ..self }
     }
 
-    fn shards(self, shards: &[u32]) -> Self {
-        self.with("shards", (!shards.is_empty()).then(|| format!("{shards:?}")))
+    fn shards(self, shards: &[ShardName]) -> Self {
+        let names: Vec<String> = shards.iter().map(ToString::to_string).collect();
+        self.with("shards", (!shards.is_empty()).then(|| format!("[{}]", names.join(", "))))
     }
 }
 

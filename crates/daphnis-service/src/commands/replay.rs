@@ -8,7 +8,7 @@ use daphnis_engine::{
     plan::{
         backfill::{self, Coverage, Plan, Range, Stretch, Successes},
         chain::{self, Order, Reach},
-        rerun,
+        rerun, shard_names,
     },
 };
 use daphnis_model::{
@@ -56,12 +56,14 @@ impl NamespaceService {
         let (at, same_time) = (past.id.at, self.same_time(&job, &chain.graph, past.id.at).await?);
         let revisions = self.database.revisions(self.name(), job.control.uid).await?;
         let then = revisions.iter().find(|revision| revision.number == past.revision).map(|revision| &revision.spec);
-        let plan = rerun::plan(&job, &past, &same_time, then, &request.shards)?;
+        let (named, snapshot) = (shard_names::in_run(&past, &request.shards)?, self.snapshot_for_order(&job).await?);
+        let plan = rerun::plan(&job, &past, &same_time, then, &named, &snapshot)?;
         if let Some(date) = chain.graph.moves(name).lost_date(at) {
             return Err(Refusal::DateChanged { job: name.clone(), run: past.id, date }.into());
         }
         chain.graph.check_date(name, at)?;
         let (mut supplier, mut reach) = (Supplier::new(self, &chain), Reach::NoDownstream);
+        plan.list.iter().for_each(|list| supplier.give(list));
         if plan.completes && !request.no_downstream {
             supplier.carry(&job, at, plan.left_out(&past, &same_time)).await?;
             reach = Reach::Repair;
@@ -70,7 +72,8 @@ impl NamespaceService {
         let order = Order { job: &job, kind, initiator: Initiator::Operator, times: [at].into(), reach, upstream };
         let supplied = supplier.supply(&order, true).await?;
         let (run, job) = self.place_runs(name, |edit| plan.place(edit, &supplied.supplies)).await?;
-        Ok(self.accepted(&job, run, Some(supplied)).await)
+        let accepted = self.accepted(&job, run, Some(supplied)).await;
+        Ok(Accepted { shards: plan.keys().or(accepted.shards), ..accepted })
     }
 
     pub(super) async fn backfill(&self, name: &Name, request: &BackfillRequest) -> Result<Backfill> {

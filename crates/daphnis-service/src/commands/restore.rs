@@ -8,6 +8,7 @@ use daphnis_model::{
     calendar::Calendars,
     layout::NodeKey,
     name::Name,
+    seats::Pools,
     time::{Millis, SECOND, Span, WallTime},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -63,6 +64,12 @@ impl NamespaceService {
             };
             self.update(NodeKey::Calendars, add).await?;
         }
+        // History does not have the sizes of pools. One seat is the size that no database is too small for.
+        let used: Vec<&Name> = lost.iter().flat_map(|job| job.spec.pools()).collect();
+        if !used.is_empty() {
+            let add = |pools: &mut Pools| used.iter().for_each(|&name| _ = pools.entry(name.clone()).or_insert(1));
+            self.update(NodeKey::Pools, add).await?;
+        }
         let mut last_heard = WallTime(0);
         for job in &lost {
             let last = self.database.last_run_before(self.name(), &job.name, job.uid, now).await?;
@@ -80,11 +87,13 @@ impl NamespaceService {
                     return Err(Refusal::ChangedMeanwhile { job: job.name.clone() });
                 }
                 // No shard makes a transition every millisecond, so the time in milliseconds is higher than every
-                // earlier fence.
-                let (floor, hosts) = ((fence.max(now.0.unsigned_abs()), version), fleet.hosts(&job.spec.placement));
+                // earlier fence. A listing skips many numbers, but far fewer than 1000 each millisecond.
+                let highest = now.0.unsigned_abs() * if job.spec.listing().is_some() { 1000 } else { 1 };
+                let (floor, hosts) = ((fence.max(highest), version), fleet.hosts(&job.spec.placement));
                 let mut edit =
                     Edit::create(job.name.clone(), job.uid, &job.spec, &hosts, floor, written_at.max(last_run));
                 edit.carry_on(job.revision, last_order + UNSEEN_ORDERS);
+                edit.start_service(Vec::new());
                 edit.set_has_dependants(upstream.contains(&job.name));
                 Ok((edit, ()))
             })

@@ -13,6 +13,7 @@ use daphnis_engine::{
 use daphnis_model::{
     api::{Accepted, StopProgress, StopRequest, TriggerRequest},
     chain::Initiator,
+    explanation::Note,
     name::Name,
     run::{RunId, RunKind},
     time::SECOND,
@@ -31,8 +32,12 @@ impl NamespaceService {
         let (job, now) = (self.job(name).await?, self.now().await?);
         if let Some(run) = trigger::check(&job, request, now)? {
             // The trigger of the first request may have been pruned, so the shards come from this request.
-            return Ok(Accepted { shards: trigger::named_shards(request), ..self.accepted(&job, run, None).await });
+            let shards = trigger::named_shards(&job, request).ok().filter(|shards| !shards.is_empty());
+            return Ok(Accepted { shards, ..self.accepted(&job, run, None).await });
         }
+        let snapshot = self.snapshot_for_order(&job).await?;
+        let (shards, list) =
+            (trigger::shards(&job, request, &snapshot)?, trigger::given_list(&job, request, &snapshot)?);
         let is_repair = request.at.is_some() && job.is_linked();
         let mut chain = if is_repair { self.chain_with_past(&job).await? } else { self.chain(&job).await? };
         let at = match &request.at {
@@ -45,6 +50,7 @@ impl NamespaceService {
             chain.graph.check_date(name, at).or_else(|refusal| request.force.then_some(()).ok_or(refusal))?;
         }
         let (mut supplier, is_partial) = (Supplier::new(self, &chain), trigger::is_partial(&job, request));
+        list.iter().for_each(|list| supplier.give(list));
         let mut has_history = true;
         let mut reach = if is_partial || request.no_downstream { Reach::NoDownstream } else { Reach::Plain };
         if request.at.is_some() {
@@ -61,7 +67,8 @@ impl NamespaceService {
         let (kind, initiator) = (RunKind::Manual, Initiator::Operator);
         let order = Order { job: &job, kind, initiator, times: [at].into(), reach, upstream: BTreeMap::new() };
         let supplied = supplier.supply(&order, has_history).await?;
-        let (run, job) = self.place_runs(name, |edit| trigger::place(edit, request, at, &supplied.supplies)).await?;
+        let (run, job) =
+            self.place_runs(name, |edit| trigger::place(edit, request, at, &shards, &supplied.supplies)).await?;
         Ok(self.accepted(&job, run, Some(supplied)).await)
     }
 
@@ -91,18 +98,26 @@ impl NamespaceService {
         let trigger = job.control.triggers.iter().rfind(|trigger| trigger.run == run);
         let shards = trigger.and_then(|trigger| trigger.only.clone());
         let (downstream, note) = supplied.map(|supplied| (supplied.followers, supplied.note)).unwrap_or_default();
-        let notes = self.notes(job, None).await.into_iter().chain(note).collect();
+        let left_out = trigger.and_then(|trigger| trigger.list).map(|list| list.left_out).filter(|keys| *keys > 0);
+        let left_out = left_out.map(|keys| Note::KeysLeftOut { keys }.into());
+        let notes = self.notes(job, None).await.into_iter().chain(note).chain(left_out).collect();
         Accepted { job: job.name.clone(), run, shards, notes, downstream }
     }
 
     pub(super) async fn force_stop(&self, name: &Name, request: &StopRequest) -> Result<StopProgress> {
         let before = self.job(name).await?;
-        let reached = stop::reach(&before, request, &self.store.snapshot(&before).await?, self.now().await?)?;
+        // Only the keys of one run are looked up in history, so any other stop works while the database is down.
+        let past = match request.run.filter(|_| before.control.has_keys && !request.shards.is_empty()) {
+            Some(run) => Some(self.stored_run(&before, run).await?.to_past()),
+            None => None,
+        };
+        let target = stop::Target::of(&before, request, past.as_ref())?;
+        let reached = stop::reach(&before, &target, &self.store.snapshot(&before).await?, self.now().await?);
         // If the stop reached nothing, the run is looked up, so that a mistyped run does not look like a stopped run.
         if let Some(run) = request.run.filter(|_| reached == 0) {
             self.stored_run(&before, run).await?;
         }
-        let order = self.edit(name, |edit| stop::place(edit, request)).await?;
+        let order = self.edit(name, |edit| Ok(target.place(edit))).await?;
         Ok(StopProgress { reached: Some(reached), ..self.stop_progress(name, order).await? })
     }
 }

@@ -15,12 +15,13 @@ use daphnis_model::{
     chain::{Outputs, ShardResult, UpstreamRun},
     english::Rendered,
     explanation::Note,
+    keys::{LISTING, List, NewList},
     layout::NodeKey,
     limits::HELD_OUTPUT_BYTES,
     name::Uid,
     run::RunId,
     time::WallTime,
-    txn::{Found as Stored, Op},
+    txn::{Found as Stored, Life, Op},
 };
 use daphnis_store::new_uid;
 
@@ -44,11 +45,20 @@ pub struct Supplier<'a> {
     pages: Vec<Op>,
     bytes: u64,
     carried: BTreeMap<WallTime, Outputs>,
+    list: Option<List>,
 }
 
 impl<'a> Supplier<'a> {
     pub fn new(namespace: &'a NamespaceService, chain: &'a Chain) -> Self {
-        Self { namespace, chain, revisions: BTreeMap::new(), pages: Vec::new(), bytes: 0, carried: BTreeMap::new() }
+        Self {
+            namespace,
+            chain,
+            revisions: BTreeMap::new(),
+            pages: Vec::new(),
+            bytes: 0,
+            carried: BTreeMap::new(),
+            list: None,
+        }
     }
 
     async fn paginate(&mut self, job: &Job, shards: Vec<(&PastRun, &PastShard)>) -> Result<Outputs> {
@@ -60,7 +70,11 @@ impl<'a> Supplier<'a> {
         let spec = |run: &PastRun| {
             revisions.iter().find(|then| then.number == run.revision).map_or(&*job.spec, |then| &then.spec)
         };
-        let results: Vec<ShardResult> = shards.into_iter().map(|(run, shard)| run.result(shard, spec(run))).collect();
+        let results: Vec<ShardResult> = shards
+            .into_iter()
+            .filter(|(_, shard)| shard.shard != LISTING)
+            .map(|(run, shard)| run.result(shard, spec(run)))
+            .collect();
         let (outputs, pages) = tally::paginate(new_uid(), &results);
         self.bytes += pages.iter().map(|page| page.data().len() as u64).sum::<u64>();
         self.pages.extend(pages);
@@ -81,12 +95,21 @@ impl<'a> Supplier<'a> {
         Ok(())
     }
 
+    /// Adds the keys of the run.
+    pub fn give(&mut self, list: &NewList) {
+        let id = new_uid();
+        let pages = (0..).zip(&list.pages);
+        self.pages
+            .extend(pages.map(|(page, data)| Op::Create(NodeKey::Outputs(id, page), data.clone(), Life::Lasting)));
+        self.list = Some(list.stored(Some(id)));
+    }
+
     async fn fetch(&mut self, job: Option<&Job>, at: WallTime, wanted: Option<RunId>) -> Result<UpstreamRun> {
         let Some(job) = job else { return Ok(UpstreamRun::unknown(at)) };
         let same_time = self.namespace.same_time(job, &self.chain.graph, at).await?;
         let Some(run) = same_time.whole_success(wanted) else { return Ok(UpstreamRun::unknown(at)) };
         let outputs = self.paginate(job, same_time.done(run).into_values().collect()).await?;
-        Ok(UpstreamRun { run: run.id, shards: run.shard_count, outputs: vec![outputs] })
+        Ok(UpstreamRun { run: run.id, shards: run.result_count(), outputs: vec![outputs] })
     }
 
     async fn find(&mut self, plan: &chain::Plan) -> Result<Found> {
@@ -117,7 +140,7 @@ impl<'a> Supplier<'a> {
         let mut note: Option<Rendered<Note>> = (!lacking.is_empty()).then(|| Note::StartsWithout(lacking).into());
         note.iter_mut().for_each(|note| note.show_times_in(&graph.zone(&order.job.name)));
         Ok(Supplied {
-            supplies: Supplies { carried: self.carried, ..supplies },
+            supplies: Supplies { carried: self.carried, list: self.list, ..supplies },
             followers: plan.followers(|need| found.contains_key(need)),
             note,
         })

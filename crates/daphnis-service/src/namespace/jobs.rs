@@ -7,12 +7,19 @@ use daphnis_engine::{
     Job, Refusal,
     clock::Now,
     edit::{Edit, Floor},
-    plan,
-    reconcile::{self, Snapshot},
+    plan, reconcile,
+    snapshot::Snapshot,
 };
 use daphnis_model::{
-    api::StopProgress, english::Rendered, explanation::Note, layout::NodeKey, name::Name, run::RunId, suggest,
-    time::WallTime, txn::Rejection,
+    api::{ShardName, StopProgress},
+    english::Rendered,
+    explanation::Note,
+    layout::NodeKey,
+    name::Name,
+    run::RunId,
+    suggest,
+    time::WallTime,
+    txn::Rejection,
 };
 use daphnis_store::new_uid;
 use futures_util::future::join_all;
@@ -156,6 +163,36 @@ impl NamespaceService {
     pub async fn stored_run(&self, job: &Job, run: RunId) -> Result<StoredRun> {
         self.catch_up().await;
         let past = self.database.run(self.name(), job.control.uid, run).await?;
-        past.ok_or_else(|| Error::not_found(format!("job `{}` has no run {run}; `daphnis runs` lists them", job.name)))
+        let missing = || Error::not_found(format!("job `{}` has no run {run}; `daphnis runs` lists them", job.name));
+        let mut past = past.ok_or_else(missing)?;
+        match job.definition(past.summary.revision) {
+            Some(spec) => past.add_params(spec),
+            None => {
+                let (revisions, number) =
+                    (self.database.revisions(self.name(), job.control.uid).await?, past.summary.revision);
+                revisions.iter().filter(|then| then.number == number).for_each(|then| past.add_params(&then.spec));
+            }
+        }
+        Ok(past)
+    }
+
+    /// Returns the snapshot of a job whose orders depend on it, and for any other job an empty one.
+    pub async fn snapshot_for_order(&self, job: &Job) -> Result<Snapshot> {
+        let is_needed = job.control.has_keys || job.spec.service;
+        Ok(if is_needed { self.store.snapshot(job).await? } else { Snapshot::default() })
+    }
+
+    /// Returns the newest run that has a key, if the job has keys. A key that no run has had is refused.
+    pub async fn run_with_key(&self, job: &Job, name: &ShardName) -> Result<Option<RunId>> {
+        if !job.control.has_keys {
+            return Ok(None);
+        }
+        self.catch_up().await;
+        match self.database.newest_run_with_key(self.name(), job.control.uid, &name.to_string()).await? {
+            None if job.spec.listing().is_some() && name.number().is_none() => {
+                Err(Refusal::NoSuchKey { key: name.to_string() }.into())
+            }
+            found => Ok(found),
+        }
     }
 }

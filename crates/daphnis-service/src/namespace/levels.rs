@@ -8,9 +8,10 @@ use daphnis_model::{
     explanation::OldProcesses,
     fleet::Server,
     job::JobSpec,
-    layout::NodeKey,
+    layout::{LATER_FOLDERS, NodeKey},
     level::{Format, Level},
     name::Name,
+    txn::{Life, Op},
 };
 use tokio::time::Instant;
 
@@ -136,11 +137,24 @@ impl NamespaceService {
         if level == Level::FIRST {
             return Ok(());
         }
+        self.create_later_folders().await?;
         if self.level().await? < level {
             self.update(NodeKey::Format, |format: &mut Format| format.level = format.level.max(level)).await?;
             tracing::info!("namespace `{}` now uses feature level {level}", self.name());
         }
         self.restart_old_executors(level, &self.fleet().await?).await
+    }
+
+    async fn create_later_folders(&self) -> Result<()> {
+        loop {
+            let mut missing: Vec<NodeKey> = LATER_FOLDERS.into_iter().map(|(key, _)| key).collect();
+            let existing = self.store.existing(missing.clone()).await?;
+            missing.retain(|key| !existing.contains(key));
+            let creates: Vec<Op> = missing.into_iter().map(|key| Op::Create(key, Vec::new(), Life::Lasting)).collect();
+            if creates.is_empty() || self.try_commit(creates).await? {
+                return Ok(());
+            }
+        }
     }
 
     /// An old executor may have joined just as the level was raised. A restart makes that executor read the level

@@ -1,9 +1,12 @@
 //! Answers questions about what has happened in a namespace.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    slice::from_ref,
+};
 
 use daphnis_database::{Activity, Page, Paging, StoredRun, UnfinishedAttempt};
-use daphnis_engine::{Job, alerts::Incident};
+use daphnis_engine::{Job, Refusal, alerts::Incident, plan::shard_names};
 use daphnis_model::{
     api::{AlertQuery, AlertRow, AttemptQuery, AttemptRow, LogPiece, RevisionRow, RunQuery, RunRow},
     job::diff_jobs,
@@ -31,9 +34,32 @@ impl NamespaceHandle {
     pub async fn attempts(&self, query: &AttemptQuery) -> Result<Page<AttemptRow>> {
         let paging = Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?;
         let uid = self.uid_in_history(query.job.as_ref()).await?;
+        let query = &self.with_shard_number(query).await?;
         let (page, jobs) =
             (self.service.database.attempts(self.name(), query, uid, &paging).await?, self.jobs_at_hand().await);
         Ok(page.map(|row| AttemptRow { timezone: zone_named(&jobs, &row.job), ..row }))
+    }
+
+    /// Replaces a key or a parameter in the query with the shard's number, and with its run if it needs one.
+    async fn with_shard_number(&self, query: &AttemptQuery) -> Result<AttemptQuery> {
+        let (Some(name), mut query) = (&query.shard, query.clone()) else { return Ok(query.clone()) };
+        let job = match &query.job {
+            Some(job) => self.service.catalog.find_job(job).await?,
+            None => None,
+        };
+        let Some(job) =
+            job.filter(|job| name.number().is_none() || job.control.has_keys || job.spec.shard_param(0).is_some())
+        else {
+            return name.number().map(|_| query).ok_or_else(|| Refusal::NoSuchKey { key: name.to_string() }.into());
+        };
+        if query.run.is_none() {
+            query.run = self.service.run_with_key(&job, name).await?;
+        }
+        let numbers = match query.run {
+            Some(run) => shard_names::in_run(&self.service.stored_run(&job, run).await?.to_past(), from_ref(name))?,
+            None => shard_names::in_job(&job, from_ref(name))?,
+        };
+        Ok(AttemptQuery { shard: numbers.first().copied().map(Into::into), ..query })
     }
 
     pub async fn alerts(&self, query: &AlertQuery) -> Result<Page<AlertRow>> {

@@ -1,17 +1,23 @@
 //! Answers questions about jobs as they are now.
 
-use std::{collections::BTreeMap, ops::Bound};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
 
 use daphnis_clock::wall as now;
-use daphnis_database::{Page, Paging};
+use daphnis_database::{Page, Paging, StoredRun};
 use daphnis_engine::{
     Job,
     backlog::Backlog,
     chain::{Graph, cycles},
-    reconcile::Snapshot,
+    plan::shard_names,
+    snapshot::Snapshot,
 };
 use daphnis_model::{
-    api::{CalendarRow, ChannelRow, JobQuery, JobRow, Status, StatusQuery, StopProgress},
+    api::{
+        CalendarRow, ChannelRow, JobQuery, JobRow, PoolRow, RunDetail, ShardName, Status, StatusQuery, StopProgress,
+    },
     job::JobSpec,
     jobfile::JobFile,
     limits::JOBS_PER_NAMESPACE,
@@ -19,7 +25,9 @@ use daphnis_model::{
     time::timestamp,
 };
 
-use crate::{Jobs, error::Result, queries::handle::NamespaceHandle, zone_of};
+use crate::{
+    Error, Jobs, error::Result, namespace::service::NamespaceService, queries::handle::NamespaceHandle, zone_of,
+};
 
 impl NamespaceHandle {
     /// Returns one page of jobs, sorted by name.
@@ -42,6 +50,7 @@ impl NamespaceHandle {
         Ok(JobFile {
             namespace: None,
             calendars: self.service.calendars().await?,
+            pools: self.service.pools().await?,
             channels: channels.map(|(name, channel)| (name, channel.redacted())).collect(),
             jobs: jobs.map(|(name, job)| (name, job.exported())).collect(),
         })
@@ -82,23 +91,36 @@ impl NamespaceHandle {
         Ok(rows.into_values().collect())
     }
 
+    pub async fn pools(&self) -> Result<Vec<PoolRow>> {
+        self.service.pool_rows().await
+    }
+
     /// Returns the links between the job and others, from which its zone and its scheduled times follow.
     pub async fn graph(&self, job: &Job) -> Result<Graph> {
         Ok(self.service.chain(job).await?.graph)
     }
 
-    pub async fn status(&self, name: &Name, &StatusQuery { run, local_times }: &StatusQuery) -> Result<Status> {
+    pub async fn status(&self, name: &Name, query: &StatusQuery) -> Result<Status> {
         let job = self.service.job(name).await?;
         let snapshot = self.service.store.snapshot(&job).await?;
         let waiting =
             snapshot.backlogs(&job).map(Backlog::count_queued).max().unwrap_or(0) + cycles::waiting(&job).len() as u64;
-        let current = snapshot.records.iter().filter_map(|(record, _)| Some(record.work.as_ref()?.run)).min();
-        let run = match run.or(current) {
+        // The run of a poller's listing is soon over, so a run with keys says more.
+        let current = snapshot
+            .all()
+            .filter_map(|(_, (record, _))| record.work.as_ref())
+            .map(|work| (work.is_listing(), work.run))
+            .min();
+        let (mut run, local_times) = (query.run, query.local_times);
+        if let Some(name) = query.shard.as_ref().filter(|_| run.is_none()) {
+            run = self.service.run_with_key(&job, name).await?;
+        }
+        let run = match run.or(current.map(|(_, run)| run)) {
             Some(run) => Some(run),
             None => self.service.newest_run(&job).await?,
         };
         let mut run = match run {
-            Some(run) => Some(self.service.stored_run(&job, run).await?.detail()),
+            Some(run) => Some(detail(self.service.stored_run(&job, run).await?, query.shard.as_ref())?),
             None => None,
         };
         if let Some(detail) = &mut run {
@@ -108,6 +130,42 @@ impl NamespaceHandle {
             (job_row(&job, &*self.jobs_at_hand().await), self.service.notes(&job, Some(&snapshot)).await);
         notes.iter_mut().filter(|_| local_times).for_each(|note| note.show_times_in(&row.timezone));
         Ok(Status { job: row, run, waiting, notes })
+    }
+}
+
+/// With a name, the detail has only that shard.
+fn detail(run: StoredRun, name: Option<&ShardName>) -> Result<RunDetail> {
+    let Some(name) = name else { return Ok(run.detail()) };
+    let (numbers, mut detail) = (shard_names::in_run(&run.to_past(), std::slice::from_ref(name))?, run.detail());
+    detail.shard_states.retain(|row| numbers.contains(&row.shard));
+    match detail.shard_states.is_empty() {
+        true => Err(Error::not_found(format!("run {} has no shard {name}", detail.summary.run))),
+        false => Ok(detail),
+    }
+}
+
+impl NamespaceService {
+    pub(super) async fn pool_rows(&self) -> Result<Vec<PoolRow>> {
+        let row = |(name, seats): (Name, _)| {
+            (name.clone(), PoolRow { name, seats, holders: Vec::new(), waiting: 0, jobs: Vec::new() })
+        };
+        let mut rows: BTreeMap<Name, PoolRow> = self.pools().await?.into_iter().map(row).collect();
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        for job in self.recent_jobs().await?.values() {
+            for pool in job.spec.pools().collect::<BTreeSet<_>>() {
+                rows.entry(pool.clone()).and_modify(|row| row.jobs.push(job.name.clone()));
+            }
+        }
+        for ticket in self.store.tickets().await? {
+            match ticket.pool.and_then(|pool| rows.get_mut(&pool)) {
+                Some(row) if ticket.is_granted => row.holders.push(ticket.holder),
+                Some(row) => row.waiting += 1,
+                None => {}
+            }
+        }
+        Ok(rows.into_values().collect())
     }
 }
 
@@ -121,10 +179,12 @@ fn job_row(job: &Job, jobs: &Jobs) -> JobRow {
         timezone: zone_of(job, jobs),
         calendar: spec.calendar.clone(),
         after: spec.after.as_ref().map(|after| after.jobs.clone()).unwrap_or_default(),
-        shards: current.roster.len(),
+        shards: if spec.listing().is_some() { 0 } else { current.roster.len() },
+        shards_from: spec.listing().is_some(),
+        service: spec.service,
         revision: current.revision,
         labels: spec.labels.clone(),
-        next_fire: current.enabled.then(|| spec.next_fire(now().max(current.from))).flatten().map(timestamp),
+        next_fire: current.enabled.then(|| job.upcoming_fire(now())).flatten().map(timestamp),
         updated_at: timestamp(current.from),
     }
 }

@@ -1,6 +1,12 @@
 //! Answers a scrape of the metrics.
 
-use daphnis_model::{access::Role, alert::AlertEvent, name::Name};
+use daphnis_model::{
+    access::Role,
+    alert::AlertEvent,
+    layout::NodeKey,
+    name::{Name, escape},
+    txn::Found,
+};
 use prometheus_client::{
     metrics::{family::Family, gauge::Gauge},
     registry::Registry,
@@ -22,6 +28,10 @@ struct Gauges {
     journal: Family<Labels, Gauge>,
     executors: Family<Labels, Gauge>,
     jobs: Family<Labels, Gauge>,
+    seats: Family<Labels, Gauge>,
+    seats_taken: Family<Labels, Gauge>,
+    seat_waiters: Family<Labels, Gauge>,
+    keys: Family<Labels, Gauge>,
     alerts: Family<Labels, Gauge>,
     pending: Gauge,
     database: Gauge,
@@ -39,6 +49,16 @@ impl Gauges {
             let count = jobs.values().filter(|job| job.control.current.enabled == enabled).count();
             self.jobs.get_or_create(&labels(namespace.name(), Some(("state", state)))).set(count as i64);
         }
+        for row in namespace.pool_rows().await? {
+            let pool = labels(namespace.name(), Some(("pool", &escape(&row.name))));
+            self.seats.get_or_create(&pool).set(row.seats.into());
+            self.seats_taken.get_or_create(&pool).set(row.holders.len() as i64);
+            self.seat_waiters.get_or_create(&pool).set(row.waiting.into());
+        }
+        let folders = jobs.values().filter(|job| job.control.has_keys).map(|job| NodeKey::Keys(job.control.uid));
+        let nodes =
+            namespace.store.read(&folders.collect::<Vec<_>>()).await?.into_iter().flat_map(Found::into_children);
+        self.keys.get_or_create(&all).set(nodes.filter_map(|node| node.marked_record()).count() as i64);
         Ok(())
     }
 
@@ -83,6 +103,12 @@ impl Service {
         registry.register("outcomes", "Shards of runs that have ended", metrics.outcomes.clone());
         registry.register("start_lateness_seconds", "From when a fire was due to its claim", metrics.lateness.clone());
         registry.register("failovers", "Lost attempts that were made again", metrics.failovers.clone());
+        registry.register(
+            "service_restarts",
+            "Attempts of services that ended by themselves",
+            metrics.restarts.clone(),
+        );
+        registry.register("memory_kills", "Attempts that went over their memory limit", metrics.memory_kills.clone());
         registry.register("notifications", "Tries at sending a message to a channel", metrics.notifications.clone());
         registry.register("http_requests", "Requests answered", metrics.requests.clone());
         registry.register("running_attempts", "Attempts that are running or stopping", gauges.running);
@@ -90,6 +116,10 @@ impl Service {
         registry.register("journal_backlog_bytes", "What waits in ZooKeeper to be moved into history", gauges.journal);
         registry.register("executors", "Executors that are connected", gauges.executors);
         registry.register("jobs", "Jobs", gauges.jobs);
+        registry.register("pool_seats", "The size of a pool", gauges.seats);
+        registry.register("pool_seats_taken", "Seats of a pool that shards hold", gauges.seats_taken);
+        registry.register("pool_waiting_shards", "Shards that wait for a seat of a pool", gauges.seat_waiters);
+        registry.register("unfinished_keys", "Keys that are queued or running", gauges.keys);
         registry.register("open_alerts", "Alerts that are not over", gauges.alerts);
         registry.register("pending_notifications", "Messages that no channel has accepted yet", gauges.pending);
         registry.register("history_bytes", "The size of the database", gauges.database);

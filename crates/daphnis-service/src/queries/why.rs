@@ -56,7 +56,26 @@ impl NamespaceHandle {
         let lagging =
             pace::has_held_runs(job).then(|| pace::lagging(graph, &job.name, |name| chain.job(name))).flatten();
         let lagging = lagging.map(|below| &below.name);
-        Ok(why::now(Present { job, namespace, fleet, snapshot, graph, lagging, last_run, old_processes, now }))
+        let (pools, tickets) = &match snapshot
+            .all()
+            .any(|(_, (record, _))| record.work.iter().any(|work| work.awaited_seat().is_some()))
+        {
+            true => (service.pools().await?, service.store.tickets().await?),
+            false => Default::default(),
+        };
+        Ok(why::now(Present {
+            job,
+            namespace,
+            fleet,
+            snapshot,
+            graph,
+            pools,
+            tickets,
+            lagging,
+            last_run,
+            old_processes,
+            now,
+        }))
     }
 
     /// Returns the run if history has it, with the later run that has repaired it.

@@ -156,6 +156,8 @@ impl Executor {
         let (record, version) = self.namespace.snapshot(&job).await.unwrap().records.swap_remove(record_index as usize);
         let (now, progress) = (daphnis_clock::wall(), Progress::default());
         let ending = exit_code.map(|status| Ending {
+            usage: None,
+            list: None,
             at: now,
             verdict: if status == 0 { Verdict::Succeeded } else { Verdict::Failed },
             exit_code,
@@ -175,6 +177,8 @@ impl Executor {
             session_timeout: None,
             is_unhealthy: false,
             fleet: Some(&Fleet::default()),
+            granted: None,
+            listing: None,
         };
         self.namespace.commit(shard::step(&record, &situation).txn(&job, record_index, version)).await.unwrap();
     }

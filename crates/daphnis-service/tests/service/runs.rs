@@ -28,7 +28,7 @@ async fn a_stop_and_a_delete_complete_when_the_last_executor_vanishes_just_after
     executor.vanish().await;
 
     let state = async || {
-        team.status(&name("stopped"), &StatusQuery { run: Some(run), local_times: false })
+        team.status(&name("stopped"), &StatusQuery { run: Some(run), shard: None, local_times: false })
             .await
             .unwrap()
             .run

@@ -7,8 +7,10 @@ use std::{
 };
 
 use daphnis_model::{
-    control::{Control, Period, Stop, Trigger},
+    control::{Control, Period, Roster, Stop, Trigger},
     job::JobSpec,
+    journal::RunFacts,
+    keys::{self, LISTING},
     logs::AttemptId,
     name::Name,
     run::{RunId, Source},
@@ -24,6 +26,8 @@ pub struct Timeline {
     periods: Vec<Period>,
     /// How many periods of the control node are yet to be settled.
     unsettled: usize,
+    /// These are the fires of `@delay`, each with the number of its period.
+    dues: BTreeSet<(usize, WallTime)>,
     stops: Vec<Stop>,
     last_order: u64,
 }
@@ -34,8 +38,14 @@ fn fires(spec: &JobSpec, first: WallTime, last: WallTime) -> Vec<WallTime> {
         .collect()
 }
 
-pub fn is_named(stop: &Stop, run: RunId, shard: u32) -> bool {
-    stop.run.is_none_or(|named| named == run) && stop.only.as_ref().is_none_or(|only| only.contains(&shard))
+fn shards(roster: &Roster) -> Vec<u32> {
+    if *roster == Roster::Listing { vec![LISTING] } else { (0..roster.len()).collect() }
+}
+
+pub fn is_named(stop: &Stop, run: RunId, shard: u32, key: Option<&str>) -> bool {
+    (stop.keys.is_empty() || key.is_some_and(|key| stop.keys.contains(&keys::hash(key))))
+        && stop.run.is_none_or(|named| named == run)
+        && stop.only.as_ref().is_none_or(|only| only.contains(&shard))
 }
 
 impl Timeline {
@@ -47,6 +57,7 @@ impl Timeline {
             triggers: BTreeMap::new(),
             periods: Vec::new(),
             unsettled: 1,
+            dues: BTreeSet::new(),
             stops: Vec::new(),
             last_order: 0,
         }
@@ -68,8 +79,12 @@ impl Timeline {
         let known = std::mem::replace(&mut self.last_order, control.last_order);
         let mut ordered = Vec::new();
         for trigger in control.triggers.iter().filter(|trigger| trigger.order > known) {
-            let shards = trigger.only.clone().unwrap_or_else(|| (0..trigger.roster.len()).collect());
+            let shards = trigger.only.clone().unwrap_or_else(|| shards(&trigger.roster));
             self.triggers.insert(trigger.source(), trigger.clone());
+            // The event of a rerun names its keys.
+            if trigger.list.is_some_and(|list| list.count.again.is_some()) {
+                continue;
+            }
             for at in self.times(trigger.source(), trigger.revision, trigger.run.at, trigger.last) {
                 ordered.extend(shards.iter().map(|shard| (trigger.run.at(at), *shard)));
             }
@@ -77,6 +92,15 @@ impl Timeline {
         let stops: Vec<Stop> = control.stops.iter().filter(|stop| stop.order > known).cloned().collect();
         self.stops.extend(stops.clone());
         (ordered, stops)
+    }
+
+    /// Returns whether the control node has a new fire of `@delay`.
+    pub fn learn_due(&mut self, control: &Control) -> bool {
+        let period = self.periods.len().saturating_sub(1);
+        let Some(due) = control.current.due.filter(|due| self.dues.insert((period, *due))) else { return false };
+        // This fire did not exist at the time of the earlier stops, even if their server's clock was ahead.
+        self.stops.iter_mut().for_each(|stop| stop.through = stop.through.min(due - 1));
+        true
     }
 
     /// Returns the times of a series of runs.
@@ -89,25 +113,31 @@ impl Timeline {
         }
     }
 
-    /// Returns whether a stop covers this fire.
-    pub fn is_cut_off(&self, fire: RunId, shard: u32) -> bool {
-        self.stops.iter().any(|stop| fire.at <= stop.through && is_named(stop, fire, shard))
+    /// Returns whether a stop covers this fire, or this key of a trigger. Either may have had no account at the time.
+    pub fn is_cut_off(&self, run: &RunFacts, shard: u32, key: Option<&str>) -> bool {
+        let is_earlier = |stop: &Stop| match run.source {
+            Source::Schedule => run.id.at <= stop.through,
+            Source::Trigger(order) => key.is_some() && order < stop.order,
+        };
+        self.stops.iter().any(|stop| is_earlier(stop) && stop.keys.is_empty() && is_named(stop, run.id, shard, key))
     }
 
-    pub fn scheduled_shards(&self) -> u32 {
+    pub fn scheduled_shards(&self) -> Vec<u32> {
         let current =
             self.periods.last().filter(|period| period.enabled && self.revisions[&period.revision].schedule.is_some());
-        current.map_or(0, |period| period.roster.len())
+        current.map(|period| shards(&period.roster)).unwrap_or_default()
     }
 
     /// Returns every fire and shard of the periods that have ended, or `None` while a period is unsettled.
     pub fn due_fires(&self) -> Option<BTreeSet<(WallTime, u32)>> {
         let mut due = BTreeSet::new();
-        for (period, next) in self.periods.iter().zip(self.periods.iter().skip(1)).filter(|(period, _)| period.enabled)
-        {
+        let periods = self.periods.iter().zip(self.periods.iter().skip(1)).enumerate();
+        for (number, (period, next)) in periods.filter(|(_, (period, _))| period.enabled) {
             let spec = &self.revisions[&period.revision];
-            for at in spec.next_fire(period.from).map(|first| fires(spec, first, next.from)).unwrap_or_default() {
-                due.extend((0..period.roster.len()).map(|shard| (at, shard)));
+            let fixed = spec.next_fire(period.from).map(|first| fires(spec, first, next.from)).unwrap_or_default();
+            let delayed = self.dues.range((number, WallTime::MIN)..=(number, next.from)).map(|(_, at)| *at);
+            for at in fixed.into_iter().chain(delayed) {
+                due.extend(shards(&period.roster).into_iter().map(|shard| (at, shard)));
             }
         }
         (self.unsettled == 0).then_some(due)

@@ -16,7 +16,17 @@ fn past_run(id: RunId) -> PastRun {
 }
 
 fn past_shard(shard: u32, state: State, source: Source, output: Option<String>) -> PastShard {
-    PastShard { shard, state, source, output, cause: None, stage: None, checkpoint: None, last_attempt: None }
+    PastShard {
+        shard,
+        key: None,
+        state,
+        source,
+        output,
+        cause: None,
+        stage: None,
+        checkpoint: None,
+        last_attempt: None,
+    }
 }
 
 impl Checker {
@@ -31,12 +41,8 @@ impl Checker {
             (run.revision, run.shard_count) = account.shape.max((run.revision, run.shard_count));
             run.started_at = Some(id.at);
             // A rerun begins again at the first stage here, so only a success keeps its output.
-            run.shards.push(past_shard(
-                shard,
-                state,
-                account.source,
-                account.output.clone().filter(|_| state == State::Succeeded),
-            ));
+            let output = account.output.clone().filter(|_| state == State::Succeeded);
+            run.shards.push(PastShard { key: account.key.clone(), ..past_shard(shard, state, account.source, output) });
         }
         // History counts a shard of a fire as queued until it hears of it.
         runs.retain(|id, run| id.kind != RunKind::Scheduled || run.shards.len() as u32 == run.shard_count);

@@ -6,6 +6,7 @@ mod downstream;
 mod dues;
 mod history;
 mod outages;
+pub mod shapes;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -14,7 +15,8 @@ use daphnis_model::{
     cause::{Consequence, Reason},
     control::Stop,
     job::JobSpec,
-    journal::{Event, Transition, What},
+    journal::{Event, RunFacts, Transition, What},
+    keys::{LISTING, is_key_index},
     layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
@@ -68,6 +70,7 @@ struct Account {
     /// This is what the last successful attempt wrote, if it or an earlier one wrote anything.
     output: Option<String>,
     is_hook_owed: bool,
+    key: Option<String>,
 }
 
 #[derive(Default)]
@@ -83,6 +86,7 @@ pub struct Checker {
     pub outcomes: u64,
     pub downstream: downstream::Downstream,
     pub chain: Option<chain::Chain>,
+    pub shapes: shapes::Shapes,
     /// Old executors neither keep outcomes nor use the outcomes that others have kept.
     pub has_old_executors: bool,
     exposures: BTreeMap<AttemptId, outages::Exposure>,
@@ -102,27 +106,32 @@ impl Checker {
     pub fn on_start(&mut self, launch: &Launch, now: WallTime) {
         self.exposures.entry(launch.id).and_modify(|exposure| exposure.started_at = now);
         let (id, part) = (launch.id, (launch.id.job, launch.run, launch.shard));
+        let stage = if launch.shard == LISTING { 0 } else { launch.stage };
+        self.check_start(launch);
         let twin = self
             .processes
             .iter()
             .find(|(other, (job, ..))| *job == launch.job && other.record_index == id.record_index)
             .map(|(other, _)| *other);
         self.expect(Promise::NeverTwice, twin.is_none(), || format!("{id} started beside {twin:?}"));
-        let fence = self.fences.insert((launch.job.clone(), id.record_index), id.fence);
+        let fence = self
+            .fences
+            .insert((launch.job.clone(), id.record_index), id.fence)
+            .filter(|_| !is_key_index(id.record_index));
         self.expect(Promise::NeverTwice, fence < Some(id.fence), || {
             format!("the fence of {id} is not above {fence:?}")
         });
-        self.processes.insert(id, (launch.job.clone(), part, launch.stage));
+        self.processes.insert(id, (launch.job.clone(), part, stage));
 
         // A claim that is stopped before it starts runs only the hook.
         self.jobs.entry(id.job).and_modify(|job| job.hook_attempts.extend(launch.stopped.map(|_| id)));
 
         let account = self.accounts.entry(part).or_default();
-        let (outcome, is_repeat) = (account.outcome, account.started.contains(&launch.stage));
-        let is_in_order = launch.stage == account.stages_recorded;
+        let (outcome, is_repeat) = (account.outcome, account.started.contains(&stage));
+        let is_in_order = stage == account.stages_recorded;
         if launch.stopped.is_none() {
-            account.started.push(launch.stage);
-            account.is_hook_owed = launch.spec.hooks.post_force_stop.is_some();
+            account.started.push(stage);
+            account.is_hook_owed = launch.spec.hooks.post_force_stop.is_some() && launch.shard != LISTING;
             let at_most_once = launch.spec.failover == Some(false) && launch.spec.retry.is_none();
             self.expect(Promise::StaysFinished, !(at_most_once && is_repeat), || {
                 format!("{id} repeats an at-most-once stage")
@@ -139,7 +148,11 @@ impl Checker {
     /// `ending` is `None` if the process died with its executor.
     pub fn on_exit(&mut self, id: AttemptId, ending: Option<(Verdict, bool)>) {
         let Some((_, part, stage)) = self.processes.remove(&id) else { return };
-        self.exposures.entry(id).and_modify(|exposure| exposure.verdict = ending.map(|(verdict, _)| verdict));
+        self.shapes.on_exit(id);
+        // A listing runs again if its keys were not stored, and so does a service however it has ended.
+        let is_repeatable = part.2 == LISTING || self.spec(part.0, self.accounts[&part].shape.0).service;
+        let verdict = ending.map(|(verdict, _)| verdict).filter(|_| !is_repeatable);
+        self.exposures.entry(id).and_modify(|exposure| exposure.verdict = verdict);
         let account = self.accounts.entry(part).or_default();
         match ending {
             Some((Verdict::Succeeded, _)) => account.succeeded.push(stage),
@@ -169,9 +182,18 @@ impl Checker {
                 self.accounts.insert((control.uid, run, shard), Account::default());
             }
             stops.iter().for_each(|stop| self.on_stop(control.uid, stop));
+            if self.jobs.get_mut(&control.uid).is_some_and(|job| job.learn_due(&control)) {
+                let open = self.open_runs(control.uid);
+                self.expect(Promise::NeverTwice, open.is_empty(), || {
+                    format!("`@delay` counts although {open:?} has not ended")
+                });
+            }
         }
         for event in &txn.events {
             let mut tells_dependants = true;
+            if let What::Accepted { run: RunFacts { id, is_listed: true, .. }, only: Some(keys), .. } = &event.what {
+                self.accounts.extend(keys.iter().map(|shard| ((event.uid, *id, *shard), Account::default())));
+            }
             if let What::Shard(transition) = &event.what {
                 self.on_transition(event, transition);
                 let trigger = self.jobs.get(&event.uid).and_then(|job| job.triggers.get(&transition.run.source));
@@ -201,7 +223,7 @@ impl Checker {
     /// up to the time of the stop.
     fn on_stop(&mut self, job: Uid, stop: &Stop) {
         for ((_, run, shard), account) in self.accounts.iter_mut().filter(|((uid, ..), _)| *uid == job) {
-            if account.outcome.is_none() && dues::is_named(stop, *run, *shard) {
+            if account.outcome.is_none() && dues::is_named(stop, *run, *shard, account.key.as_deref()) {
                 account.stopped_at.get_or_insert(self.now);
             }
         }
@@ -214,8 +236,12 @@ impl Checker {
     fn on_transition(&mut self, event: &Event, transition: &Transition) {
         let Transition { run, shard, state, attempt, stretch, cause, .. } = transition;
         let (spec, part) = (self.spec(event.uid, run.revision), (event.uid, run.id, *shard));
-        let is_cut_off = run.source == Source::Schedule
-            && self.jobs.get(&event.uid).is_some_and(|job| job.is_cut_off(run.id, *shard));
+        let (job, account) = (&self.jobs[&event.uid], self.accounts.entry(part).or_default());
+        let is_first = account.key.is_none();
+        account.key = account.key.take().or(transition.key.clone());
+        let is_cut_off = job.is_cut_off(run, *shard, account.key.as_deref());
+        let is_given = job.triggers.get(&run.source).is_some_and(|trigger| trigger.list.is_some());
+        self.check_keys(event.uid, transition, is_given, is_first);
         let account = self.accounts.entry(part).or_default();
         let (earlier, is_stopped) = (account.outcome, is_cut_off || account.stopped_at.is_some());
         (account.shape, account.source) = ((run.revision, run.shards), run.source);
@@ -226,8 +252,10 @@ impl Checker {
             let id = AttemptId { job: event.uid, record_index: attempt.record_index, fence: attempt.fence };
             account.claim = (!attempt.state.is_final()).then(|| (attempt.executor.clone(), id));
             let is_true = attempt.state != State::Succeeded || account.succeeded.contains(&account.stages_recorded);
-            account.output = output_of(id).filter(|_| attempt.state == State::Succeeded).or(account.output.take());
-            account.stages_recorded += u32::from(attempt.state == State::Succeeded);
+            account.output = output_of(id)
+                .filter(|_| attempt.state == State::Succeeded && *shard != LISTING)
+                .or(account.output.take());
+            account.stages_recorded += u32::from(attempt.state == State::Succeeded && !spec.service);
             self.on_attempt_recorded(id, attempt, &spec);
             self.expect(Promise::NeverLost, is_true, || format!("{id} is recorded as a success, and was none"));
             self.expect(Promise::StopMeansStopped, !(*state == State::Running && is_stopped), || {
@@ -246,10 +274,11 @@ impl Checker {
             return;
         }
         let account = &self.accounts[&part];
+        let stages = if *shard == LISTING { u32::from(!is_given) } else { spec.stage_count() };
         let is_excused = cause
             .as_ref()
             .is_some_and(|cause| cause.reason == Reason::HookLost || cause.then.contains(&Consequence::HookNotRun));
-        let (is_hook_owed, is_whole) = (account.is_hook_owed, account.stages_recorded == spec.stage_count());
+        let (is_hook_owed, is_whole) = (account.is_hook_owed, account.stages_recorded == stages);
         self.expect(Promise::StopMeansStopped, *state != State::Stopped || !is_hook_owed || is_excused, || {
             format!("{part:?} is stopped, with no hook")
         });
@@ -312,7 +341,7 @@ impl Checker {
     /// Describes a scheduled shard that has had no outcome for a fire later than `since`, if there is one.
     pub fn silent_shard(&self, since: WallTime) -> Option<String> {
         let mut scheduled =
-            self.jobs.iter().flat_map(|(uid, job)| (0..job.scheduled_shards()).map(move |shard| (*uid, shard)));
+            self.jobs.iter().flat_map(|(uid, job)| job.scheduled_shards().into_iter().map(move |shard| (*uid, shard)));
         scheduled
             .find(|shard| self.last_outcome.get(shard).is_none_or(|at| *at <= since))
             .map(|shard| format!("{shard:?} is silent"))
@@ -329,6 +358,7 @@ impl Checker {
                 return Some(format!("the last edit of {} is never settled", job.name));
             };
             let recorded = self.accounts.keys().filter(|(job, run, _)| job == uid && run.kind == RunKind::Scheduled);
+            let recorded = recorded.filter(|part| self.accounts[*part].key.is_none());
             let recorded = recorded.map(|(_, run, shard)| (run.at, *shard)).collect();
             let odd = due.symmetric_difference(&recorded).next()?;
             Some(format!(

@@ -13,7 +13,7 @@ use daphnis_model::{
 };
 use processes::session_timeout;
 pub use processes::{Capacity, Executor, Server, Serving, Up, ZooKeeper};
-pub use remote::{Apply, Backfill, Calendar, Channel, Logs, Namespace, Remote, Token};
+pub use remote::{Apply, Backfill, Calendar, Channel, Logs, Namespace, Pool, Remote, Token};
 
 /// A mistake in how a command was called, which exits with status 2.
 #[derive(Debug)]

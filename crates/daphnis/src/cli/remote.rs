@@ -1,8 +1,11 @@
 //! The commands that talk to a server.
 
+use std::path::PathBuf;
+
 use clap::{ArgGroup, Args, Subcommand, value_parser};
 use daphnis_model::{
     access::Role,
+    api::ShardName,
     name::Name,
     run::{RunId, State},
     time::Span,
@@ -34,7 +37,7 @@ pub enum Remote {
         #[arg(required = true)]
         jobs: Vec<Name>,
     },
-    /// Keep jobs from firing. What is running goes on
+    /// Keep jobs from firing. What is running goes on, except a service
     Disable {
         #[arg(required = true)]
         jobs: Vec<Name>,
@@ -61,6 +64,9 @@ pub enum Remote {
         /// Run it as of this past time, in the job's zone. A bare date means that day's fire
         #[arg(long, value_name = "TIME")]
         at: Option<String>,
+        /// For a job with `shards: {from}`: a file with one key on each line, or - for standard input
+        #[arg(long, value_name = "FILE", conflicts_with = "shards")]
+        shards_from: Option<PathBuf>,
         /// Start none of the jobs that come after it
         #[arg(long)]
         no_downstream: bool,
@@ -128,6 +134,9 @@ pub enum Remote {
         /// Show this run
         #[arg(long)]
         run: Option<RunId>,
+        /// Only this shard, by its number, key or parameter. A key alone chooses the newest run that has it
+        #[arg(long, value_name = "SHARD", allow_hyphen_values = true)]
+        shard: Option<ShardName>,
     },
     /// List attempts, newest first
     Attempts {
@@ -135,6 +144,9 @@ pub enum Remote {
         /// Only those of this run
         #[arg(long, requires = "job")]
         run: Option<RunId>,
+        /// Only those of this shard, by its number, key or parameter
+        #[arg(long, value_name = "SHARD", requires = "job", allow_hyphen_values = true)]
+        shard: Option<ShardName>,
         /// Only those in this state
         #[arg(long)]
         state: Option<State>,
@@ -174,6 +186,11 @@ pub enum Remote {
     Calendar {
         #[command(subcommand)]
         action: Option<Calendar>,
+    },
+    /// List and delete pools
+    Pool {
+        #[command(subcommand)]
+        action: Option<Pool>,
     },
     /// Create, list and revoke tokens
     Token {
@@ -264,12 +281,24 @@ pub struct Backfill {
 
 #[derive(Args)]
 pub struct Scope {
-    /// Only this shard. Can repeat
-    #[arg(long = "shard", value_name = "N", value_delimiter = ',')]
-    pub shards: Vec<u32>,
+    /// Only this shard, by its number, key or parameter. Can repeat
+    #[arg(long = "shard", value_name = "SHARD")]
+    shards: Vec<ShardName>,
     /// Show progress, and return when it is done
     #[arg(long)]
     pub wait: bool,
+}
+
+impl Scope {
+    /// Numbers may also have commas between them. A key may have commas of its own, so nothing else is split.
+    pub fn shards(&self) -> Vec<ShardName> {
+        let split = |name: &ShardName| {
+            let numbers: Result<Vec<_>, _> =
+                name.to_string().split(',').map(|part| part.parse().map(ShardName::Number)).collect();
+            numbers.ok().filter(|numbers| numbers.len() > 1).unwrap_or_else(|| vec![name.clone()])
+        };
+        self.shards.iter().flat_map(split).collect()
+    }
 }
 
 #[derive(Args)]
@@ -278,13 +307,13 @@ pub struct Logs {
     /// [default: the run with the newest attempt]
     #[arg(long)]
     pub run: Option<RunId>,
-    /// Only this shard
-    #[arg(long, value_name = "N")]
-    pub shard: Option<u32>,
+    /// Only this shard, by its number, key or parameter
+    #[arg(long, value_name = "SHARD", allow_hyphen_values = true)]
+    pub shard: Option<ShardName>,
     /// Only attempts with this number
     #[arg(long, value_name = "N")]
     pub attempt: Option<u32>,
-    /// Keep printing until the run has ended
+    /// Keep printing until the run has ended or, for a service, until it is stopped
     #[arg(long, short)]
     pub follow: bool,
 }
@@ -332,6 +361,14 @@ pub enum Calendar {
     /// List calendars, and the jobs that use them
     List,
     /// Remove a calendar that no job uses
+    Delete { name: Name },
+}
+
+#[derive(Subcommand)]
+pub enum Pool {
+    /// List pools, and who holds their seats
+    List,
+    /// Remove a pool that no job uses
     Delete { name: Name },
 }
 

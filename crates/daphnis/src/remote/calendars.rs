@@ -8,18 +8,7 @@ use daphnis_model::{
 };
 
 use super::Commands;
-use crate::cli;
-
-/// A cell lists this many entries, and counts the rest.
-const LISTED: usize = 4;
-
-fn some_of(entries: Vec<String>) -> String {
-    match entries.split_at_checked(LISTED) {
-        Some((listed, rest)) if !rest.is_empty() => format!("{} and {} more", listed.join(", "), rest.len()),
-        _ if entries.is_empty() => "-".into(),
-        _ => entries.join(", "),
-    }
-}
+use crate::{cli, output::some_of};
 
 impl Commands {
     pub async fn calendar(&self, action: cli::Calendar) -> Result<()> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow};
 use daphnis_model::{
     api::{
-        Apply, CalendarRow, Change, ChangeKind, DeleteQuery, ExecutorRow, JobRow, RestoreRequest, RevisionRow,
+        Apply, CalendarRow, Change, ChangeKind, DeleteQuery, ExecutorRow, JobRow, PoolRow, RestoreRequest, RevisionRow,
         RollbackRequest,
     },
     job::{FieldChange, JobSpec},
@@ -77,6 +77,11 @@ impl Commands {
             let rows: Vec<CalendarRow> = self.client.get("/calendars").await?;
             let used = rows.into_iter().filter(|row| row.jobs.iter().any(|job| file.jobs.contains_key(job)));
             file.calendars = used.map(|row| (row.name, row.calendar)).collect();
+        }
+        if file.jobs.values().flat_map(JobSpec::pools).any(|pool| !file.pools.contains_key(pool)) {
+            let rows: Vec<PoolRow> = self.client.get("/pools").await?;
+            let used = rows.into_iter().filter(|row| row.jobs.iter().any(|job| file.jobs.contains_key(job)));
+            file.pools = used.map(|row| (row.name, row.seats)).collect();
         }
         self.show(&file, |file| output::write(file.to_yaml()?.as_bytes()))
     }
@@ -154,7 +159,7 @@ impl Commands {
             [
                 job.name.to_string(),
                 enabled.into(),
-                job.shards.to_string(),
+                if job.shards_from { "from data".into() } else { job.shards.to_string() },
                 when(job),
                 output::time_in(job.next_fire, &job.timezone),
                 description.into(),
@@ -169,7 +174,7 @@ pub fn when(job: &JobRow) -> String {
     let schedule = job.schedule.iter().map(|schedule| format!("{schedule}{zone}"));
     let after = (!job.after.is_empty())
         .then(|| format!("after {}", job.after.iter().map(|name| &**name).collect::<Vec<_>>().join(", ")));
-    let starts: Vec<String> = schedule.chain(after).collect();
+    let starts: Vec<String> = schedule.chain(after).chain(job.service.then(|| "always (service)".into())).collect();
     let calendar = job.calendar.iter().map(|calendar| format!("; calendar {calendar}"));
     (if starts.is_empty() { "on demand".into() } else { starts.join("; ") }) + &calendar.collect::<String>()
 }

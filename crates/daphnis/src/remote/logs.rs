@@ -7,7 +7,8 @@ use std::{
 
 use anyhow::{Result, bail};
 use daphnis_model::{
-    api::{AttemptQuery, AttemptRow, LogQuery, Status, StatusQuery},
+    api::{AttemptQuery, AttemptRow, LogQuery, RunQuery, RunRow, ShardName, ShardRow, Status, StatusQuery},
+    keys::LISTING,
     log_reader::LogReader,
     logs::AttemptId,
     run::RunId,
@@ -18,7 +19,7 @@ use crate::{
     cli::Logs,
     client::{job_path, may_pass},
     output,
-    remote::Commands,
+    remote::{Commands, runs::shard_name},
 };
 
 const POLL: Duration = Duration::from_millis(200);
@@ -35,6 +36,9 @@ struct Entry<'a> {
 
 #[derive(Default)]
 struct Printer {
+    /// These runs are being printed, and each says whether it has been printed whole.
+    runs: BTreeMap<RunId, bool>,
+    is_service: bool,
     /// How far each attempt has been read, and whether that is all there will be.
     read: BTreeMap<AttemptId, (u64, bool)>,
     last: Option<AttemptId>,
@@ -45,15 +49,19 @@ struct Printer {
     short_since: Option<Instant>,
 }
 
+fn query(Logs { job, shard, attempt, .. }: &Logs, run: Option<RunId>, limit: u32) -> AttemptQuery {
+    let (job, shard) = (Some(job.clone()), shard.clone());
+    AttemptQuery { job, run, shard, attempt: *attempt, limit: Some(limit), ..AttemptQuery::default() }
+}
+
 impl Commands {
     pub async fn logs(&self, arguments: &Logs) -> Result<()> {
         let mut printer = Printer::default();
-        let mut run = arguments.run;
         loop {
-            match self.print_more(arguments, &mut run, &mut printer).await {
+            match self.print_runs(arguments, &mut printer).await {
                 Ok(true) => break,
                 Ok(false) => {}
-                Err(error) if arguments.follow && run.is_some() && may_pass(&error) => {}
+                Err(error) if arguments.follow && !printer.runs.is_empty() && may_pass(&error) => {}
                 Err(error) => return Err(error),
             }
             tokio::time::sleep(POLL).await;
@@ -66,41 +74,49 @@ impl Commands {
     }
 
     /// Returns whether all is printed.
-    async fn print_more(&self, arguments: &Logs, run: &mut Option<RunId>, printer: &mut Printer) -> Result<bool> {
-        let Logs { job, shard, attempt, follow, .. } = arguments;
-        let query = |run, limit| AttemptQuery {
-            job: Some(job.clone()),
-            run,
-            shard: *shard,
-            attempt: *attempt,
-            limit: Some(limit),
-            ..AttemptQuery::default()
-        };
-        if run.is_none() {
-            *run = self
-                .client
-                .query::<Vec<AttemptRow>>("/attempts", &query(None, 1))
-                .await?
-                .pop()
-                .map(|newest| newest.run);
+    async fn print_runs(&self, arguments: &Logs, printer: &mut Printer) -> Result<bool> {
+        if printer.runs.is_empty() {
+            let newest = async || self.client.query::<Vec<AttemptRow>>("/attempts", &query(arguments, None, 1)).await;
+            let run =
+                if arguments.run.is_some() { arguments.run } else { newest().await?.pop().map(|attempt| attempt.run) };
+            let Some(run) = run else { return Ok(!arguments.follow) };
+            printer.runs.insert(run, false);
         }
-        if run.is_none() {
-            return Ok(!follow);
+        for (run, _) in printer.runs.clone().into_iter().filter(|(_, is_over)| !is_over) {
+            let is_over = self.print_more(arguments, run, printer).await?;
+            printer.runs.insert(run, is_over);
         }
+        // An edit gives a service a new run, and during the restart the old and the new one both have shards.
+        if printer.is_service && arguments.run.is_none() {
+            let newest = RunQuery { job: Some(arguments.job.clone()), ..RunQuery::default() };
+            let runs: Vec<RunRow> = self.client.query("/runs", &newest).await?;
+            runs.iter()
+                .filter(|row| !row.state.is_final())
+                .for_each(|row| _ = printer.runs.entry(row.run).or_default());
+        }
+        Ok(printer.runs.values().all(|is_over| *is_over))
+    }
+
+    /// Returns whether all of the run is printed.
+    async fn print_more(&self, arguments: &Logs, run: RunId, printer: &mut Printer) -> Result<bool> {
+        let Logs { job, shard, follow, .. } = arguments;
         let mut is_over = true;
         if *follow {
-            let status: Status =
-                self.client.query(&job_path(job, "/status"), &StatusQuery { run: *run, local_times: false }).await?;
-            let mut shards = status
-                .run
-                .iter()
-                .flat_map(|run| &run.shard_states)
-                .filter(|row| shard.is_none_or(|shard| shard == row.shard));
+            let query = StatusQuery { run: Some(run), shard: None, local_times: false };
+            let status: Status = self.client.query(&job_path(job, "/status"), &query).await?;
+            let is_named = |row: &&ShardRow| {
+                let (number, text) =
+                    (shard.as_ref().and_then(ShardName::number), shard.as_ref().map(ToString::to_string));
+                text.is_none() || number == Some(row.shard) || text == row.key
+            };
+            let mut shards = status.run.iter().flat_map(|run| &run.shard_states).filter(is_named);
             printer.has_headers |= shards.clone().count() > 1;
+            printer.is_service = status.job.service;
             is_over = shards.all(|row| row.state.is_final());
         }
-        let mut attempts: Vec<AttemptRow> = self.client.query("/attempts", &query(*run, MOST_ATTEMPTS)).await?;
-        attempts.sort_by_key(|row| (row.shard, row.fence));
+        let mut attempts: Vec<AttemptRow> =
+            self.client.query("/attempts", &query(arguments, Some(run), MOST_ATTEMPTS)).await?;
+        attempts.sort_by_key(|row| (row.shard != LISTING, row.shard, row.fence));
         printer.has_headers |= attempts.len() > 1;
         for attempt in &attempts {
             let (mut offset, is_complete) = printer.read.get(&attempt.id).copied().unwrap_or_default();
@@ -163,8 +179,10 @@ impl Printer {
             return Ok(());
         }
         if self.last.replace(attempt.id) != Some(attempt.id) && self.has_headers {
-            let AttemptRow { shard, stage, attempt, executor, hook_only, .. } = attempt;
-            let stage = stage.as_ref().map(|stage| format!(", stage {stage}")).unwrap_or_default();
+            let AttemptRow { shard, key, stage, attempt, executor, hook_only, .. } = attempt;
+            let stage = stage.as_ref().filter(|_| *shard != LISTING);
+            let shard = output::plain(&shard_name(*shard, key.as_deref()));
+            let stage = stage.map(|stage| format!(", stage {stage}")).unwrap_or_default();
             let hook = if *hook_only { "the hook after " } else { "" };
             let line_end = if std::mem::take(&mut self.is_mid_line) { "\n" } else { "" };
             output::write(

@@ -8,6 +8,7 @@ mod fleet;
 mod jobs;
 mod logs;
 mod orders;
+mod pools;
 mod progress;
 mod runs;
 
@@ -16,7 +17,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use daphnis_model::{
     access::AuditQuery,
-    api::{AlertQuery, AttemptQuery, RerunRequest, RollbackRequest, RunQuery, StopRequest, TriggerRequest},
+    api::{
+        AlertQuery, AttemptQuery, RerunRequest, RollbackRequest, RunQuery, StatusQuery, StopRequest, TriggerRequest,
+    },
     english::Rendered,
     explanation::Note,
 };
@@ -52,17 +55,26 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Rollback { job, revision, if_revision } => {
             commands.rollback(&job, &RollbackRequest { revision, if_revision }).await
         }
-        Remote::Trigger { job, param, idempotency_key, at, no_downstream, force, scope } => {
-            let request = TriggerRequest { param, shards: scope.shards, force, idempotency_key, at, no_downstream };
+        Remote::Trigger { job, param, idempotency_key, at, shards_from, no_downstream, force, scope } => {
+            let shards_from = shards_from.as_deref().map(files::read_keys).transpose()?;
+            let request = TriggerRequest {
+                param,
+                shards: scope.shards(),
+                shards_from,
+                force,
+                idempotency_key,
+                at,
+                no_downstream,
+            };
             return commands.start(&job, "/trigger", &request, scope.wait).await;
         }
         Remote::Rerun { job, run, no_downstream, scope } => {
             return commands
-                .start(&job, "/rerun", &RerunRequest { run, shards: scope.shards, no_downstream }, scope.wait)
+                .start(&job, "/rerun", &RerunRequest { run, shards: scope.shards(), no_downstream }, scope.wait)
                 .await;
         }
         Remote::ForceStop { job, run, scope } => {
-            commands.force_stop(&job, &StopRequest { run, shards: scope.shards }, scope.wait).await
+            commands.force_stop(&job, &StopRequest { run, shards: scope.shards() }, scope.wait).await
         }
         Remote::Backfill(arguments) => return commands.backfill(arguments).await,
         Remote::Drain { executor, wait } => commands.drain(&executor, wait).await,
@@ -77,9 +89,13 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Runs { job, limit } => {
             commands.runs(&RunQuery { job, limit, cursor: None, local_times: !global.json }).await
         }
-        Remote::Status { job, run } => commands.status(&job, run).await,
-        Remote::Attempts { job, run, state, older_than, limit } => {
-            commands.attempts(&AttemptQuery { job, run, state, older_than, limit, ..AttemptQuery::default() }).await
+        Remote::Status { job, run, shard } => {
+            commands.status(&job, &StatusQuery { run, shard, local_times: !global.json }).await
+        }
+        Remote::Attempts { job, run, shard, state, older_than, limit } => {
+            commands
+                .attempts(&AttemptQuery { job, run, shard, state, older_than, limit, ..AttemptQuery::default() })
+                .await
         }
         Remote::Logs(arguments) => commands.logs(&arguments).await,
         Remote::Why { job, at } => commands.why(&job, at).await,
@@ -88,6 +104,7 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         }
         Remote::Channel { action } => commands.channel(action.unwrap_or(cli::Channel::List)).await,
         Remote::Calendar { action } => commands.calendar(action.unwrap_or(cli::Calendar::List)).await,
+        Remote::Pool { action } => commands.pool(action.unwrap_or(cli::Pool::List)).await,
         Remote::Token { action } => commands.token(action.unwrap_or(cli::Token::List), global.namespace.clone()).await,
         Remote::Namespace { action } => commands.namespace(action.unwrap_or(cli::Namespace::List)).await,
         Remote::Audit { actor, action, target, limit } => {

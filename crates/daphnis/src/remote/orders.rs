@@ -36,7 +36,7 @@ impl Commands {
         let (detail, states) = wait(async || {
             let status: Status = self
                 .client
-                .query(&job_path(job, "/status"), &StatusQuery { run: Some(run), local_times: !self.json })
+                .query(&job_path(job, "/status"), &StatusQuery { run: Some(run), shard: None, local_times: !self.json })
                 .await?;
             let Some(detail) = status.run else { return Ok(Poll::Pending(format!("{job} {run}: queued"))) };
             let ours = detail
@@ -44,7 +44,9 @@ impl Commands {
                 .iter()
                 .filter(|row| accepted.shards.as_ref().is_none_or(|only| only.binary_search(&row.shard).is_ok()));
             let states: Vec<State> = ours.map(|row| row.state).collect();
-            let is_done = states.iter().all(|state| state.is_final());
+            // A service never ends, so all that can be waited for is its start.
+            let has_started = |state: &State| status.job.service && *state == State::Running;
+            let is_done = states.iter().all(|state| state.is_final() || has_started(state));
             Ok(if is_done {
                 Poll::Done((detail, states))
             } else {
@@ -54,7 +56,7 @@ impl Commands {
         .await?;
         // A reader that has gone away must not turn a failed run into exit status 0.
         let shown = self.show(&detail, print_run);
-        if State::of_run(states) == State::Succeeded {
+        if matches!(State::of_run(states), State::Succeeded | State::Running) {
             return shown.map(|()| ExitCode::SUCCESS);
         }
         output::advise(format!("See what it wrote with `daphnis logs {} --run {run}`.", job.in_shell()));

@@ -4,8 +4,11 @@ use anyhow::Result;
 use daphnis_model::{
     api::{AttemptQuery, AttemptRow, RunDetail, RunQuery, RunRow, ShardRow, Status, StatusQuery, Why, WhyQuery},
     count,
+    keys::LISTING,
     name::Name,
-    run::{RunId, State},
+    run::State,
+    size::Size,
+    time::Millis,
 };
 
 use crate::{
@@ -17,7 +20,26 @@ use crate::{
 
 /// Like "2 running, 1 succeeded".
 pub fn tally(run: &RunRow) -> String {
+    if run.shards.is_empty() {
+        return "none".into();
+    }
     run.shards.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
+}
+
+/// Names a shard by its number, and by its key or parameter if it has one.
+pub fn shard_name(number: u32, key: Option<&str>) -> String {
+    match key {
+        _ if number == LISTING => "list".into(),
+        Some(key) => format!("{number} {key}"),
+        None => number.to_string(),
+    }
+}
+
+fn usage(peak_memory: Option<u64>, cpu_ms: Option<Millis>) -> [String; 2] {
+    [
+        or_dash(peak_memory.map(|bytes| Size(bytes).rounded())),
+        or_dash(cpu_ms.map(|cpu| format!("{:.2}s", cpu as f64 / 1000.0))),
+    ]
 }
 
 fn remark(run: &RunRow) -> String {
@@ -41,19 +63,23 @@ pub fn print_run(RunDetail { summary, shard_states, upstream }: &RunDetail) -> R
         let runs: Vec<String> = upstream.iter().map(|(job, run)| format!("{job} {run}")).collect();
         output::print(format!("After {}", runs.join(", ")))?;
     }
-    let rows = shard_states.iter().map(|row| {
+    let (listing, others): (Vec<_>, Vec<_>) = shard_states.iter().partition(|row| row.shard == LISTING);
+    let rows = listing.into_iter().chain(others).map(|row| {
+        let [memory, cpu] = usage(row.peak_memory, row.cpu_ms);
         [
-            row.shard.to_string(),
+            shard_name(row.shard, row.key.as_deref()),
             row.state.to_string(),
             or_dash(row.stage.as_ref()),
             or_dash(row.attempt),
             or_dash(row.executor.as_ref()),
             output::time_in(row.started_at, &summary.timezone),
             elapsed(row.started_at.filter(|_| row.state != State::Queued), row.ended_at),
+            memory,
+            cpu,
             shard_note(row),
         ]
     });
-    output::table(["SHARD", "STATE", "STAGE", "ATTEMPT", "EXECUTOR", "STARTED", "TOOK", "NOTE"], rows)
+    output::table(["SHARD", "STATE", "STAGE", "ATTEMPT", "EXECUTOR", "STARTED", "TOOK", "MEMORY", "CPU", "NOTE"], rows)
 }
 
 impl Commands {
@@ -80,26 +106,30 @@ impl Commands {
 
     pub async fn attempts(&self, query: &AttemptQuery) -> Result<()> {
         let rows: Vec<AttemptRow> = self.client.query("/attempts", query).await?;
-        let header = ["JOB", "RUN", "SHARD", "STAGE", "ATTEMPT", "EXECUTOR", "STATE", "STARTED", "TOOK", "NOTE"];
+        let header = [
+            "JOB", "RUN", "SHARD", "STAGE", "ATTEMPT", "EXECUTOR", "STATE", "STARTED", "TOOK", "MEMORY", "CPU", "NOTE",
+        ];
         self.list(&rows, "There are no such attempts.", header, |row| {
+            let [memory, cpu] = usage(row.peak_memory, row.cpu_ms);
             [
                 row.job.to_string(),
                 row.run.to_string(),
-                row.shard.to_string(),
+                shard_name(row.shard, row.key.as_deref()),
                 or_dash(row.stage.as_ref()),
                 format!("{}{}", row.attempt, if row.hook_only { " (hook)" } else { "" }),
                 row.executor.to_string(),
                 row.state.to_string(),
                 output::time_in(Some(row.started_at), &row.timezone),
                 elapsed(Some(row.started_at), row.ended_at),
+                memory,
+                cpu,
                 row.message.as_deref().unwrap_or_default().into(),
             ]
         })
     }
 
-    pub async fn status(&self, job: &Name, run: Option<RunId>) -> Result<()> {
-        let status: Status =
-            self.client.query(&job_path(job, "/status"), &StatusQuery { run, local_times: !self.json }).await?;
+    pub async fn status(&self, job: &Name, query: &StatusQuery) -> Result<()> {
+        let status: Status = self.client.query(&job_path(job, "/status"), query).await?;
         note_all(&status.notes);
         self.show(&status, |Status { job, run, waiting, .. }| {
             let state = if job.enabled { "enabled" } else { "disabled" };
@@ -107,7 +137,7 @@ impl Commands {
                 "Job {}: {state}, revision {}, {}",
                 job.name,
                 job.revision,
-                count(job.shards, "shard")
+                if job.shards_from { "shards from data".into() } else { count(job.shards, "shard") }
             ))?;
             let next =
                 job.next_fire.map(|fire| format!("; next at {}", job.timezone.show(fire.into()))).unwrap_or_default();

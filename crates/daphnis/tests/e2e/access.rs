@@ -20,10 +20,10 @@ const NEEDS: [(Role, &str); 4] = [
     (
         Role::Viewer,
         "listNamespaces export listJobs listRuns listAttempts readLog listAlerts listChannels listExecutors getJob \
-         listRevisions getStatus why getStop listCalendars getBackfill",
+         listRevisions getStatus why getStop listCalendars getBackfill listPools",
     ),
     (Role::Operator, "testChannel drain undrain restart rebalance enable disable trigger forceStop rerun backfill"),
-    (Role::Editor, "apply deleteChannel deleteCalendar deleteJob rollback"),
+    (Role::Editor, "apply deleteChannel deleteCalendar deletePool deleteJob rollback"),
     (Role::Admin, "createNamespace deleteNamespace* listTokens createToken* revokeToken listAudit restore declareDead"),
 ];
 

@@ -37,6 +37,7 @@ const ACTIONS: &[Action] = &[
     ("/jobs/job/rollback", Role::Editor, &[("revision", "1"), ("if_revision", "1")]),
     ("/channels/none/delete", Role::Editor, &[]),
     ("/calendars/none/delete", Role::Editor, &[]),
+    ("/pools/none/delete", Role::Editor, &[]),
     ("/jobs/job/delete", Role::Editor, &[("if_revision", "9")]),
     ("/batch/delete", Role::Editor, &[("job", "new"), ("key", "k")]),
     ("/executors/nobody/declare-dead", Role::Admin, &[]),

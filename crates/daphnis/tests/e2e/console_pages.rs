@@ -75,7 +75,7 @@ async fn every_page_shows_in_both_languages_and_what_users_wrote_stays_text(data
     let ends: BTreeSet<&str> = seen.iter().map(|(path, _)| path.rsplit('/').next().unwrap()).collect();
     let wanted = "jobs runs executors alerts audit tokens namespaces new upload download edit definition revisions rollback \
         trigger force-stop rerun backfill disable delete drain restart rebalance test revoke new-token new-namespace 0 1 \
-        calendars";
+        calendars pools";
     assert_eq!(wanted.split(' ').filter(|end| !ends.contains(end)).collect::<Vec<_>>(), [""; 0]);
     assert_eq!(logs, 2);
     // The scheduler's own words are translated too.

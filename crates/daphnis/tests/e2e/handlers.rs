@@ -87,6 +87,20 @@ async fn a_handler_gets_its_context_and_its_own_log_and_result(worker: &str) {
     }
 }
 
+async fn a_handler_lists_the_shards_of_its_run(worker: &str) {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define(&format!(
+        "job: {{shards: {{from: {{worker: 'exec {worker}', name: list}}}}, command: 'echo $DAPHNIS_SHARD_PARAM >> keys'}}"
+    ))
+    .await;
+    lab.cli("trigger job --param 北,,b,北 --wait").await;
+    assert_eq!(BTreeSet::from_iter(lab.lines("keys")), ["b", "北"].map(String::from).into());
+    lab.cli("trigger job --param 150 --wait").await;
+    assert_eq!((lab.lines("keys").len(), BTreeSet::from_iter(lab.lines("keys")).len()), (152, 152));
+    let run = lab.outcome("job", lab.trigger("job --param 10001").await).await.summary;
+    assert_has(&run.cause.unwrap(), "over the limit of 10000");
+}
+
 async fn errors_checkpoints_progress_and_requests_reach_the_executor(worker: &str) {
     let lab = Lab::new(&["a"], &[]).await;
     for (handler, fields, state, message) in [
@@ -202,6 +216,7 @@ macro_rules! conformance {
 }
 
 conformance!(
+    a_handler_lists_the_shards_of_its_run,
     a_handler_gets_its_date_and_its_upstream_results_and_sets_an_output,
     a_handler_gets_its_context_and_its_own_log_and_result,
     errors_checkpoints_progress_and_requests_reach_the_executor,

@@ -117,7 +117,7 @@ async fn saturns_namespace_is_read_live_and_its_java_jobs_get_their_parameters()
     assert_has(&lab.refused(&format!("import saturn {source}s")).await, "ZooKeeper has no /shops/$Jobs");
     let refused = lab.run(&["import", "saturn", &source]).await.unwrap();
     assert_eq!((refused.code, refused.stdout.as_str()), (Some(1), ""));
-    assert_has(&refused.stderr, "job `queue`, jobType: Daphnis does not consume message queues");
+    assert_has(&refused.stderr, "job `queue`, jobType: Daphnis has no queue client. Write a job with `service: true`");
 
     let app = built(&repository().join("sdk/java/saturn-test-app/target/app"));
     let worker = format!("java -XX:TieredStopAtLevel=1 -jar {} saturn {app}", worker_jar());

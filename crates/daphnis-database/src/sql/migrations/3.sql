@@ -30,3 +30,27 @@ CREATE TABLE pairings (
     PRIMARY KEY (namespace, uid, scheduled_at)
 );
 CREATE INDEX pairings_by_time ON pairings (namespace, at);
+
+-- The keys of the shards of jobs with `shards: {from}`. A key may be too long for an index, so its hash is indexed.
+CREATE TABLE shard_keys (
+    namespace TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    run TEXT NOT NULL,
+    shard BIGINT NOT NULL,
+    hash TEXT NOT NULL,
+    shard_key TEXT NOT NULL,
+    PRIMARY KEY (namespace, run, uid, shard)
+) WITHOUT ROWID;
+CREATE INDEX shard_keys_by_hash ON shard_keys (namespace, uid, hash, run);
+
+-- What the processes of an attempt used. A call to a shared worker and an HTTP request have no row.
+CREATE TABLE resources (
+    namespace TEXT NOT NULL,
+    uid TEXT NOT NULL,
+    run TEXT NOT NULL,
+    shard BIGINT NOT NULL,
+    fence BIGINT NOT NULL,
+    peak_memory BIGINT NOT NULL,
+    cpu_ms BIGINT NOT NULL,
+    PRIMARY KEY (namespace, run, uid, shard, fence)
+) WITHOUT ROWID;

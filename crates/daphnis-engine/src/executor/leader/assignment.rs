@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use daphnis_model::{
     fleet::{MemberId, Page},
     job::Placement,
-    name::Name,
+    name::{Name, Uid},
 };
 
+use super::key_indexes::KeyIndexes;
 use crate::{
     Job,
     eligibility::Fleet,
@@ -19,6 +20,7 @@ use crate::{
 /// A shape holds the parts of a job that affect placement.
 #[derive(Default, PartialEq)]
 pub(super) struct Shape {
+    uid: Option<Uid>,
     rule: Placement,
     /// For an `each_executor` job, each record index comes with the one executor that may own it.
     indexes: Vec<(u32, Option<Name>)>,
@@ -32,6 +34,7 @@ impl Shape {
             job.control.rosters().find(|roster| roster.shard(record_index).is_some())?.host(record_index).cloned()
         };
         Self {
+            uid: Some(job.control.uid),
             rule: job.spec.placement.clone(),
             indexes: job
                 .control
@@ -42,6 +45,12 @@ impl Shape {
             follows_fleet: job.spec.shard_count().is_none(),
             revision: job.control.current.revision,
         }
+    }
+
+    /// Returns all record indexes in order, with those of the job's unfinished keys.
+    fn with_keys<'a>(&'a self, keys: &'a KeyIndexes) -> impl Iterator<Item = (u32, Option<&'a Name>)> {
+        let of_keys = self.uid.into_iter().flat_map(|uid| keys.of(uid)).map(|record_index| (record_index, None));
+        self.indexes.iter().map(|(record_index, host)| (*record_index, host.as_ref())).chain(of_keys)
     }
 }
 
@@ -101,6 +110,7 @@ impl Assignment {
         &mut self,
         jobs: &BTreeSet<Name>,
         shapes: &BTreeMap<Name, Shape>,
+        keys: &KeyIndexes,
         fleet: &Fleet,
         receivers: Option<&BTreeSet<MemberId>>,
     ) -> Vec<(ShardId, bool)> {
@@ -153,11 +163,8 @@ impl Assignment {
                     fleet.members.get(owner)?.moves.get(*job).and_then(|moves| by_name.get(moves.get(record_index)?));
                 target.copied().filter(|target| eligible.binary_search(target).is_ok()).or_else(|| number(owner))
             };
-            let owners = indexes
-                .iter()
-                .filter(|(_, host)| host.is_none())
-                .map(|(record_index, _)| old_owner(record_index))
-                .collect();
+            let free = shape.with_keys(keys).filter(|(_, host)| host.is_none());
+            let owners = free.map(|(record_index, _)| old_owner(&record_index)).collect();
             needs.push(Need { load, eligible, candidates, owners });
         }
         let receivers: Option<BTreeSet<usize>> =
@@ -172,9 +179,9 @@ impl Assignment {
         let mut tended = Vec::new();
         for ((job, shape, old), need) in jobs.iter().zip(needs) {
             let mut free = need.owners.into_iter();
-            let owners = shape.indexes.iter().map(|(record_index, host)| {
-                let executor = host.as_ref().map_or_else(|| free.next().flatten(), |host| by_name.get(host).copied());
-                (*record_index, executor.map(|executor| ids[executor].clone()))
+            let owners = shape.with_keys(keys).map(|(record_index, host)| {
+                let executor = host.map_or_else(|| free.next().flatten(), |host| by_name.get(host).copied());
+                (record_index, executor.map(|executor| ids[executor].clone()))
             });
             let new = Placed { load: need.load, owners: owners.collect() };
             if new.owners != old.owners {

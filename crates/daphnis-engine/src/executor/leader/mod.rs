@@ -1,9 +1,12 @@
-//! The leader is the executor that holds the latch. It places shards, reconciles jobs and starts downstream jobs.
+//! The leader is the executor that holds the latch. It places shards, grants seats, reconciles jobs and starts
+//! downstream jobs.
 
 mod assignment;
+mod key_indexes;
 mod placer;
 mod receipts;
 mod reconciler;
+mod seating;
 mod sweeper;
 
 use daphnis_model::{
@@ -16,6 +19,7 @@ use daphnis_model::{
 use placer::Placer;
 use receipts::Receipts;
 use reconciler::Reconciler;
+use seating::Seating;
 use sweeper::Sweeper;
 
 use crate::{
@@ -31,6 +35,9 @@ use crate::{
 /// The wait after a write that the store refused.
 const RETRY: Millis = 1000;
 
+const WATCHED: [NodeKey; 5] =
+    [NodeKey::Members, NodeKey::Receipts, NodeKey::Pools, NodeKey::Seats, NodeKey::KeyFolders];
+
 pub(super) struct Leader {
     me: MemberId,
     /// Everything has been read once. Before that, unread executors would look dead and unread jobs would look deleted.
@@ -38,6 +45,7 @@ pub(super) struct Leader {
     placer: Placer,
     reconciler: Reconciler,
     receipts: Receipts,
+    seating: Seating,
     sweeper: Sweeper,
     graph: Graph,
 }
@@ -60,8 +68,7 @@ impl LeaderContext<'_> {
 
 impl Leader {
     pub fn new(me: MemberId, io: &mut Io) -> Self {
-        io.watch(NodeKey::Members);
-        io.watch(NodeKey::Receipts);
+        WATCHED.into_iter().for_each(|key| io.watch(key));
         for key in [NodeKey::Controls, NodeKey::Placements, NodeKey::FleetOrders, NodeKey::Tallies] {
             io.read(key);
         }
@@ -71,20 +78,21 @@ impl Leader {
             placer: Placer::default(),
             reconciler: Reconciler::default(),
             receipts: Receipts::default(),
+            seating: Seating::default(),
             sweeper: Sweeper::default(),
             graph: Graph::default(),
         }
     }
 
     pub fn resign(self, io: &mut Io) {
-        io.unwatch(NodeKey::Members);
-        io.unwatch(NodeKey::Receipts);
+        WATCHED.into_iter().for_each(|key| io.unwatch(key));
     }
 
     pub fn on_job(&mut self, name: &Name, job: Option<&Job>, now: Now) {
         self.placer.on_job(name, job, now);
         self.reconciler.on_job(name, job, now);
         self.receipts.on_job(job);
+        self.seating.on_job(job);
         self.sweeper.on_job(job, now);
         self.graph.set(name, job.map(|job| &job.spec));
     }
@@ -93,6 +101,7 @@ impl Leader {
         self.placer.on_read(key, found, now, io);
         self.reconciler.on_read(key, found, catalog, io);
         self.receipts.on_read(key, found, io);
+        self.seating.on_read(key, found, io);
         self.sweeper.on_read(key, found);
     }
 
@@ -105,6 +114,7 @@ impl Leader {
                 self.receipts.on_committed(job, resume_at, io);
                 self.sweeper.on_change(now);
             }
+            Writer::Grant(ticket) => self.seating.on_committed(ticket, result, resume_at, io),
             Writer::Sweep => self.sweeper.sweep_soon(now),
             Writer::Shard(..) | Writer::Member => {}
         }
@@ -117,6 +127,7 @@ impl Leader {
             return Vec::new();
         }
         let mut context = LeaderContext { me: &self.me, catalog, graph: &self.graph, now, io };
+        self.seating.advance(&mut context);
         let tended = self.placer.advance(&mut context);
         for job in self.placer.take_jobs_with_new_hosts() {
             self.reconciler.schedule(job, now.monotonic);
@@ -125,6 +136,11 @@ impl Leader {
         // A fold goes before the reconciler's writes, which would otherwise change its dependants again and again.
         for (job, outputs) in self.receipts.advance(&mut context) {
             self.sweeper.on_made(job, outputs, now);
+        }
+        for job in
+            std::mem::take(&mut self.receipts.ended).into_iter().filter_map(|uid| catalog.job(catalog.name(uid)?))
+        {
+            self.reconciler.on_run_ended(job, now);
         }
         self.reconciler.advance(&self.placer.fleet, &mut context);
         tended
@@ -136,6 +152,7 @@ impl Leader {
             self.placer.next_wake(now),
             self.reconciler.next_wake(),
             self.receipts.next_wake(),
+            self.seating.next_wake(),
             self.sweeper.next_wake(),
         ];
         // Overdue work is waiting for an answer, and that answer wakes the executor anyway.

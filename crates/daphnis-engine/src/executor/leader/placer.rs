@@ -24,6 +24,7 @@ use crate::{
         leader::{
             LeaderContext,
             assignment::{Assignment, Shape},
+            key_indexes::KeyIndexes,
         },
     },
 };
@@ -39,6 +40,7 @@ const WRITE_BYTES: usize = 256 << 10;
 pub(super) struct Placer {
     pub fleet: Fleet,
     shapes: BTreeMap<Name, Shape>,
+    keys: KeyIndexes,
     /// The store will hold this placement once the writes in flight commit.
     stored: BTreeMap<MemberId, BTreeMap<u32, Page>>,
     /// The store should hold this placement. It is `None` until it is worked out from what the last leader stored.
@@ -84,6 +86,7 @@ impl Placer {
     }
 
     pub fn on_read(&mut self, key: &NodeKey, found: &Found, now: Now, io: &mut Io) {
+        self.keys.on_read(key, found, now.monotonic, io);
         let is_loading = self.wanted.is_none() || self.is_reloading;
         match (key, found) {
             (NodeKey::Members, Found::Children(listed)) => {
@@ -181,7 +184,11 @@ impl Placer {
     }
 
     pub fn next_wake(&self, now: Now) -> Option<Monotonic> {
-        if self.resume_at > now.monotonic { Some(self.resume_at) } else { self.balance.map(|(_, due)| due) }
+        if self.resume_at > now.monotonic {
+            Some(self.resume_at)
+        } else {
+            self.balance.map(|(_, due)| due).into_iter().chain(self.keys.next_wake()).min()
+        }
     }
 
     pub fn advance(&mut self, context: &mut LeaderContext<'_>) -> Vec<(ShardId, bool)> {
@@ -196,11 +203,14 @@ impl Placer {
         if receivers.is_some() {
             self.unsolved.extend(self.shapes.keys().cloned());
         }
+        // A job that is not known yet is placed, with its keys, when it has been read.
+        self.unsolved
+            .extend(self.keys.take_due(context.now.monotonic).filter_map(|job| context.catalog.name(job).cloned()));
         let jobs = std::mem::take(&mut self.unsolved);
         let tended = if jobs.is_empty() {
             Vec::new()
         } else {
-            wanted.solve(&jobs, &self.shapes, &self.fleet, receivers.as_ref())
+            wanted.solve(&jobs, &self.shapes, &self.keys, &self.fleet, receivers.as_ref())
         };
         if is_unsure {
             wanted.changed.extend(wanted.by_member.keys().chain(self.stored.keys()).cloned());

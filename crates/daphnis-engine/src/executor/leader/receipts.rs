@@ -1,6 +1,6 @@
 //! Folds the receipts of upstream jobs into tallies, and tells the dependants of the outcomes in the same write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
     chain::{Initiator, Outcome, Outputs, Receipt, ReceiptData, Tally, Unsent},
@@ -33,6 +33,8 @@ pub(super) struct Receipts {
     unsent: BTreeMap<Uid, (Unsent, Version)>,
     /// These folds are in flight. Each is listed with the dependants that it changes.
     folding: BTreeMap<Uid, Vec<Name>>,
+    /// A run of each of these jobs has ended on all its shards.
+    pub ended: BTreeSet<Uid>,
     /// A job is gone, so its tally may have to be deleted.
     has_orphans: bool,
     resume_at: Monotonic,
@@ -153,14 +155,14 @@ impl Receipts {
     }
 
     /// Returns `None` while something that the fold depends on is being read.
-    fn fold(&self, job: Uid, context: &LeaderContext<'_>) -> Option<(Txn, Vec<Name>)> {
+    fn fold(&mut self, job: Uid, context: &LeaderContext<'_>) -> Option<(Txn, Vec<Name>)> {
         let upstream = context.catalog.name(job);
         // An unknown job is gone only if it is not about to be read, and a new dependant may be on its way too.
         if (upstream.is_none() && !context.io.is_quiet()) || context.io.is_reading_jobs() {
             return None;
         }
-        let (mut txn, stored) = (Txn::default(), self.unsent.get(&job));
-        let (outcomes, mut sent_through) = match stored {
+        let (mut txn, stored) = (Txn::default(), self.unsent.get(&job).cloned());
+        let (outcomes, mut sent_through) = match &stored {
             Some((unsent, _)) => (unsent.outcomes.clone(), Some(&unsent.sent_through)),
             None => (self.count(job, upstream.is_some(), &mut txn)?, None),
         };
@@ -184,7 +186,7 @@ impl Receipts {
                 sent_through = Some(name);
             }
         }
-        let version = stored.map(|(_, version)| *version);
+        let version = stored.as_ref().map(|(_, version)| *version);
         match sent_through.filter(|_| !is_sent).cloned() {
             Some(sent_through) => {
                 txn.ops.push(Op::put(NodeKey::Unsent(job), encode(&Unsent { outcomes, sent_through }), version));
@@ -196,7 +198,7 @@ impl Receipts {
     }
 
     /// Adds to `txn` the effect of the receipts whose data has been read. Returns `None` if there is none yet.
-    fn count(&self, job: Uid, exists: bool, txn: &mut Txn) -> Option<Vec<Outcome>> {
+    fn count(&mut self, job: Uid, exists: bool, txn: &mut Txn) -> Option<Vec<Outcome>> {
         let (tallies, version) = self.tallies.get(&job).cloned().unzip();
         let (mut count, receipts) = (Count::new(tallies.unwrap_or_default()), self.waiting.get(&job)?);
         let read = receipts.iter().map_while(|receipt| Some((receipt, self.data.get(receipt)?)));
@@ -218,6 +220,7 @@ impl Receipts {
         } else if version.is_some() {
             txn.ops.push(Op::Delete(NodeKey::Tally(job), version));
         }
+        self.ended.extend(count.has_ended_run.then_some(job));
         Some(count.outcomes)
     }
 }

@@ -16,15 +16,12 @@ use crate::{
     edit::{Edit, Floor},
     eligibility::Fleet,
     executor::{
-        agent::decode_record,
         catalog::Catalog,
-        io::{Io, Writer},
+        io::{Effect, Io, Notice, Writer},
         leader::LeaderContext,
     },
-    reconcile,
-    reconcile::Snapshot,
-    shard,
-    shard::Stored,
+    fixed_delay, reconcile, service,
+    snapshot::Reader,
 };
 
 /// Nobody watches records, so a job with unfinished orders is checked after this long. The pause then doubles each
@@ -45,8 +42,10 @@ struct Reconciliation {
     due: Option<Monotonic>,
     wait: Millis,
     /// These records have been read since the control node was at this version.
-    snapshot: Option<(Version, BTreeMap<u32, Stored>)>,
+    snapshot: Option<(Version, Box<Reader>)>,
     is_writing: bool,
+    /// The fire that is due may have ended although its time has not come here, because a shard's clock is ahead.
+    has_ended_run: bool,
 }
 
 impl Reconciler {
@@ -61,10 +60,20 @@ impl Reconciler {
             (pending.snapshot, pending.wait) = (None, 0);
         }
         let is_pinned = job.spec.shard_count().is_none();
-        if job.control.barrier().is_some() || job.control.deleted || is_pinned {
+        let lacks_fire = fixed_delay::delay_of(job).is_some() && job.control.current.due.is_none();
+        if job.control.barrier().is_some() || job.control.deleted || is_pinned || lacks_fire {
             self.schedule(name.clone(), now.monotonic);
         } else if reconcile::is_needed(job) || cycles::next_deadline(job).is_some() {
             self.schedule(name.clone(), now.monotonic + FIRST_PAUSE);
+        }
+    }
+
+    /// Looks at the job at once if its next fire depends on the run that has ended.
+    pub fn on_run_ended(&mut self, job: &Job, now: Now) {
+        if fixed_delay::delay_of(job).is_some() {
+            self.on_job(&job.name, Some(job), now);
+            self.schedule(job.name.clone(), now.monotonic);
+            self.jobs.entry(job.name.clone()).or_default().has_ended_run = true;
         }
     }
 
@@ -82,23 +91,26 @@ impl Reconciler {
     pub fn on_read(&mut self, key: &NodeKey, found: &Found, catalog: &Catalog, io: &mut Io) {
         match key {
             NodeKey::Floor => self.floor = io.decode(key, found).ok().flatten(),
-            // If the record has been asked for again, this answer may be older than the snapshot, so it is ignored.
-            NodeKey::Record(uid, record_index) if !io.is_reading(key) => {
-                let Some(job) = catalog.name(*uid).and_then(|name| catalog.job(name)) else { return };
-                let Some((_, records)) = self.jobs.get_mut(&job.name).and_then(|pending| pending.snapshot.as_mut())
-                else {
-                    return;
-                };
-                if let Ok(record) = decode_record(key, found, io)
-                    && *record_index < job.control.extent
-                {
-                    records.insert(*record_index, record.unwrap_or_else(|| shard::unwritten(job)));
-                    if records.len() == job.control.extent as usize {
-                        self.schedule(job.name.clone(), Monotonic::MIN);
-                    }
-                }
+            // If the node has been asked for again, this answer may be older than the snapshot, so it is ignored.
+            _ if io.is_reading(key) => {}
+            NodeKey::Record(uid, _) | NodeKey::Keys(uid) | NodeKey::ListPage(uid, _) => {
+                catalog.name(*uid).into_iter().for_each(|name| self.add_to_snapshot(name, key, found, io));
+            }
+            NodeKey::Outputs(id, _) => {
+                catalog.job_with_list(*id).into_iter().for_each(|job| self.add_to_snapshot(&job.name, key, found, io));
             }
             _ => {}
+        }
+    }
+
+    fn add_to_snapshot(&mut self, job: &Name, key: &NodeKey, found: &Found, io: &mut Io) {
+        let Some((_, reader)) = self.jobs.get_mut(job).and_then(|pending| pending.snapshot.as_mut()) else { return };
+        if let Err(error) = reader.add(key, found) {
+            io.emit(Effect::Notice(Notice::Unreadable { key: key.clone(), error: error.to_string() }));
+        }
+        reader.next_reads().into_iter().for_each(|key| io.read(key));
+        if reader.is_whole() {
+            self.schedule(job.clone(), Monotonic::MIN);
         }
     }
 
@@ -151,18 +163,24 @@ impl Reconciler {
             Some(edit.into_txn())
         } else if !reconcile::is_needed(job) {
             return cycles::next_deadline(job).map(|deadline| (deadline - now).min(LONGEST_PAUSE));
+        } else if let Some(due) = job.control.current.due.filter(|due| *due > now && !reconcile::has_orders(job))
+            && cycles::next_deadline(job).is_none()
+            && pending.snapshot.is_none()
+            && !std::mem::take(&mut pending.has_ended_run)
+        {
+            // The receipts of that fire will bring the next look.
+            return Some(due - now + LONGEST_PAUSE);
         } else if let Some(floor) = self.floor
-            && let Some((_, records)) =
-                pending.snapshot.take_if(|(version, records)| *version == job.version && records.len() == extent)
+            && let Some((_, reader)) =
+                pending.snapshot.take_if(|(version, reader)| *version == job.version && reader.is_whole())
         {
             let lagging = || pace::lagging(context.graph, &job.name, |name| context.catalog.job(name));
             let may_release = pace::has_held_runs(job) && lagging().is_none();
-            reconcile::reconcile(job, &Snapshot { records: records.into_values().collect(), floor }, may_release, now)
+            reconcile::reconcile(job, &reader.finish(floor), may_release, now)
         } else {
             if pending.snapshot.is_none() {
-                pending.snapshot = Some((job.version, BTreeMap::new()));
-                (0..job.control.extent)
-                    .for_each(|record_index| context.io.read(NodeKey::Record(job.control.uid, record_index)));
+                let (_, reader) = pending.snapshot.insert((job.version, Box::new(Reader::new(job))));
+                reader.next_reads().into_iter().for_each(|key| context.io.read(key));
             }
             if self.floor.is_none() {
                 context.io.read(NodeKey::Floor);
@@ -177,8 +195,9 @@ impl Reconciler {
         if is_reading {
             return Some(if extent == 0 { 1 } else { FIRST_PAUSE });
         }
-        // A backfill stands still until its next runs are released, so it is checked often, unless that is costly.
-        let longest = if pace::has_held_runs(job) { 2 * FIRST_PAUSE + extent as Millis } else { LONGEST_PAUSE };
+        // A backfill or a rollout stands still until it is released, so it is checked often, unless that is costly.
+        let is_held = pace::has_held_runs(job) || service::unfinished_rollout(job).is_some();
+        let longest = if is_held { 2 * FIRST_PAUSE + extent as Millis } else { LONGEST_PAUSE };
         pending.wait = (pending.wait * 2).clamp(FIRST_PAUSE, longest);
         Some(cycles::next_deadline(job).map_or(pending.wait, |deadline| pending.wait.min(deadline - now)))
     }

@@ -33,7 +33,7 @@ pub(super) struct Sweeper {
 
 impl Sweeper {
     pub fn on_job(&mut self, job: Option<&Job>, now: Now) {
-        if job.is_none_or(|job| job.control.outputs().any(|outputs| outputs.pages > 0)) {
+        if job.is_none_or(|job| job.control.page_ids().next().is_some()) {
             self.sweep_soon(now);
         }
         self.on_change(now);
@@ -85,8 +85,8 @@ impl Sweeper {
         if catalog.names().any(|name| catalog.is_loading(name, context.io)) {
             return self.sweep_soon(context.now);
         }
-        let controls = catalog.names().filter_map(|name| catalog.job(name)).flat_map(|job| job.control.outputs());
-        let used: BTreeSet<Uid> = controls.chain(receipts.outputs()).map(|outputs| outputs.id).collect();
+        let controls = catalog.names().filter_map(|name| catalog.job(name)).flat_map(|job| job.control.page_ids());
+        let used: BTreeSet<Uid> = controls.chain(receipts.outputs().map(|outputs| outputs.id)).collect();
         let (mut unused_since, mut deletes) = (BTreeMap::new(), Vec::new());
         for &(id, page) in pages.iter().filter(|(id, _)| !used.contains(id)) {
             let since = *unused_since.entry(id).or_insert(self.unused_since.get(&id).copied().unwrap_or(now));

@@ -1,5 +1,7 @@
 //! Changes to a job's control node: definitions, triggers and stops.
 
+mod orders;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -7,21 +9,20 @@ use std::{
 
 use daphnis_model::{
     cause::Reason,
-    chain::{Initiator, Inputs, Outputs, run_ids},
-    control::{Control, Period, Resume, Roster, Stop, Trigger},
+    control::{Control, Period, Roster},
     encode,
     job::JobSpec,
     journal::{Event, What},
     layout::NodeKey,
-    limits::{CONTROL_BYTES, WAITING_TRIGGERS},
+    limits::CONTROL_BYTES,
     name::{Name, Uid},
-    run::{RunId, RunKind, Source, State},
-    schedule::TimeList,
-    time::{WallTime, Zone},
+    run::State,
+    time::WallTime,
     txn::{Life, Op, Txn, Version},
 };
+pub use orders::{Request, Runs};
 
-use crate::{Job, Refusal, chain::cycles, eligibility::Fleet};
+use crate::{Job, Refusal, chain::cycles, eligibility::Fleet, service};
 
 const KEPT_MARKS: usize = 32;
 
@@ -39,47 +40,6 @@ pub struct Edit {
     events: Vec<Event>,
 }
 
-/// What to run, for [`Edit::trigger`].
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub runs: Runs,
-    /// These shards run. An empty list means all shards.
-    pub shards: Vec<u32>,
-    pub param: Option<String>,
-    /// The leader releases the runs of the backfill as the chain below it gets on.
-    pub is_paced: bool,
-    // The fields below mean the same as in a `Trigger`.
-    pub no_downstream: bool,
-    pub initiator: Initiator,
-    pub zone: Option<Zone>,
-    pub inputs: BTreeMap<WallTime, Inputs>,
-    pub carried: BTreeMap<WallTime, Outputs>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Runs {
-    Manual { scheduled_at: WallTime },
-    Upstream { scheduled_at: WallTime },
-    Backfill { first: WallTime, last: WallTime, times: Option<TimeList> },
-    Again { run: RunId, resume: BTreeMap<u32, Resume> },
-}
-
-impl Request {
-    pub fn whole(runs: Runs) -> Self {
-        Self {
-            initiator: if matches!(runs, Runs::Backfill { .. }) { Initiator::Backfill } else { Initiator::Operator },
-            runs,
-            shards: Vec::new(),
-            param: None,
-            is_paced: false,
-            no_downstream: false,
-            zone: None,
-            inputs: BTreeMap::new(),
-            carried: BTreeMap::new(),
-        }
-    }
-}
-
 impl Edit {
     pub fn of(job: &Job, now: WallTime) -> Self {
         Self { job: job.clone(), now, stored: Some(job.control.clone()), ops: Vec::new(), events: Vec::new() }
@@ -91,7 +51,7 @@ impl Edit {
         let control = Control {
             uid,
             past: Vec::new(),
-            current: Period { from: now, unsettled: false, revision: 1, enabled, roster: Roster::Count(0) },
+            current: Period { from: now, unsettled: false, revision: 1, enabled, roster: Roster::Count(0), due: None },
             last_order: 0,
             triggers: Vec::new(),
             stops: Vec::new(),
@@ -99,6 +59,7 @@ impl Edit {
             floor: floor.0,
             deleted: false,
             has_dependants: false,
+            has_keys: false,
             upstream: BTreeMap::new(),
             cycles: Vec::new(),
             departed: BTreeMap::new(),
@@ -159,11 +120,15 @@ impl Edit {
                 cycles::close_waiting(self, None, State::Missed, &Reason::AfterChanged);
                 self.forget_upstream();
             }
-            self.job.older.insert(revision - 1, std::mem::replace(&mut self.job.spec, new));
+            let old = std::mem::replace(&mut self.job.spec, new);
+            self.job.older.insert(revision - 1, old.clone());
             let roster = self.roster(hosts);
             let period = self.open_period();
             (period.revision, period.roster) = (revision, roster);
             self.note(What::Defined { revision, spec: self.job.spec.clone() });
+            if spec.enabled != Some(false) || !spec.service {
+                self.restart_service(&old);
+            }
         }
         if let Some(enabled) = spec.enabled {
             self.switch(enabled);
@@ -174,6 +139,13 @@ impl Edit {
         if self.job.control.current.enabled != enabled {
             self.open_period().enabled = enabled;
             self.note(What::Switched { enabled });
+            if enabled {
+                self.start_service(Vec::new());
+            }
+        }
+        // A service that is disabled already may have been started with `--force`.
+        if !enabled && service::may_be_up(&self.job) {
+            self.stop(None, Vec::new());
         }
     }
 
@@ -223,87 +195,6 @@ impl Edit {
         self.job.control.cycles.clear();
     }
 
-    /// Adds a stop and returns its order number. A stop is never refused.
-    pub fn stop(&mut self, run: Option<RunId>, shards: Vec<u32>) -> u64 {
-        let only = Some(sorted(shards)).filter(|only| !only.is_empty());
-        if only.is_none() {
-            cycles::close_waiting(self, run, State::Stopped, &Reason::StoppedBeforeStart);
-        }
-        let control = &mut self.job.control;
-        let mut through = self.now;
-        let covers_all = run.is_none() && only.is_none();
-        for subsumed in control.stops.extract_if(.., |stop| covers_all || (stop.run == run && stop.only == only)) {
-            through = through.max(subsumed.through);
-        }
-        control.last_order += 1;
-        control.stops.push(Stop { order: control.last_order, through, unsettled: true, run, only });
-        control.last_order
-    }
-
-    /// Adds a trigger and returns its first run.
-    pub fn trigger(&mut self, request: Request) -> Result<RunId, Refusal> {
-        let control = &mut self.job.control;
-        let (order, roster) = (control.last_order + 1, control.current.roster.clone());
-        let shards = sorted(request.shards);
-        if let Some(&shard) = shards.last().filter(|shard| **shard >= roster.len()) {
-            return Err(Refusal::NoSuchShard { shard, count: roster.len() });
-        } else if roster.is_empty() {
-            return Err(Refusal::NoShards);
-        }
-        let only = Some(shards).filter(|only| !only.is_empty() && only.len() < roster.len() as usize);
-        let starts_afresh = only.is_none() && matches!(request.runs, Runs::Manual { .. });
-        let (mut last, mut times, mut resume) = (None, None, BTreeMap::new());
-        let run = match request.runs {
-            Runs::Manual { scheduled_at } => RunId::new(RunKind::Manual, scheduled_at, order),
-            Runs::Upstream { scheduled_at } => RunId::new(RunKind::Upstream, scheduled_at, order),
-            Runs::Backfill { first, last: through, times: listed } => {
-                (last, times) = (Some(through), listed);
-                RunId::new(RunKind::Backfill, first, order)
-            }
-            Runs::Again { run, resume: points } => {
-                resume = points;
-                run
-            }
-        };
-        let trigger = Trigger {
-            order,
-            run,
-            last: last.unwrap_or(run.at),
-            revision: control.current.revision,
-            roster,
-            no_downstream: request.no_downstream,
-            only: only.clone(),
-            param: request.param.clone(),
-            resume,
-            initiator: request.initiator,
-            times,
-            released: request.is_paced.then(|| run.at - 1),
-            zone: request.zone.filter(|zone| zone != self.job.spec.zone()),
-            inputs: request.inputs,
-            carried: request.carried,
-        };
-        let counted = control.triggers.iter().filter(|trigger| !trigger.follows_backfill());
-        if !trigger.follows_backfill() && counted.count() >= WAITING_TRIGGERS {
-            return Err(Refusal::TooManyOrders);
-        }
-        let upstream =
-            trigger.inputs.get(&run.at).and_then(|inputs| inputs.upstream.as_ref()).map(run_ids).unwrap_or_default();
-        let pairings = trigger.pairings(self.job.spec.zone());
-        control.triggers.push(trigger);
-        if encode(control).len() > CONTROL_BYTES {
-            control.triggers.pop();
-            return Err(Refusal::OrdersTooLarge);
-        }
-        control.last_order = order;
-        if starts_afresh {
-            control.upstream.clear();
-        }
-        let facts = self.job.origin(run, Source::Trigger(order)).facts(run);
-        let param = request.param;
-        self.note(What::Accepted { run: facts, only, param, cause: None, state: None, upstream, pairings });
-        Ok(run)
-    }
-
     /// Leaves a mark by which the writer can tell later whether this edit was stored.
     pub fn mark(&mut self, mark: u32) {
         let marks = &mut self.job.control.marks;
@@ -329,6 +220,9 @@ impl Edit {
         self.note_departures();
         self.check_invariants();
         let control = &mut self.job.control;
+        if control.current.roster == Roster::Listing && !std::mem::replace(&mut control.has_keys, true) {
+            self.ops.push(Op::Create(NodeKey::Keys(control.uid), Vec::new(), Life::Lasting));
+        }
         control.extent = control
             .extent
             .max(control.current.roster.record_indexes().max().map_or(0, |record_index| record_index + 1));
@@ -386,14 +280,21 @@ impl Edit {
     fn open_period(&mut self) -> &mut Period {
         let control = &mut self.job.control;
         if self.stored.as_ref().is_some_and(|stored| stored.past.len() == control.past.len()) {
-            let next = Period { from: self.now.max(control.current.from), unsettled: true, ..control.current.clone() };
+            let next = Period {
+                from: self.now.max(control.current.from),
+                unsettled: true,
+                due: None,
+                ..control.current.clone()
+            };
             control.past.push(std::mem::replace(&mut control.current, next));
         }
         &mut control.current
     }
 
     fn roster(&self, hosts: &[Name]) -> Roster {
-        if let Some(count) = self.job.spec.shard_count() {
+        if self.job.spec.listing().is_some() {
+            return Roster::Listing;
+        } else if let Some(count) = self.job.spec.shard_count() {
             return Roster::Count(count);
         }
         let control = &self.job.control;
@@ -422,10 +323,4 @@ impl Edit {
 /// Returns `spec` without `enabled`. The periods store that flag, so enabling or disabling a job makes no revision.
 fn definition(spec: &JobSpec) -> Arc<JobSpec> {
     Arc::new(JobSpec { enabled: None, ..spec.clone() })
-}
-
-fn sorted(mut shards: Vec<u32>) -> Vec<u32> {
-    shards.sort_unstable();
-    shards.dedup();
-    shards
 }

@@ -1,302 +1,42 @@
-//! Keeps the shards that an executor owns or holds in step with their records.
-//!
-//! An event only marks a shard for a visit. The visit then decides from the current state of the shard.
+//! One visit to a shard: it starts what has been claimed, waits for other holders, and stores the next step.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use daphnis_model::{
     alert::AlertEvent,
-    cause::Reason,
     encode,
     explanation::AlertDetail,
-    fleet::{Member, MemberId},
     journal::{Event, What},
     layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
-    record::{Attempt, Record},
-    time::{Millis, Monotonic, SECOND, WallTime},
-    txn::{Found, Op, Rejection, Txn},
+    record::{Attempt, Record, Work},
+    run::StopCause,
+    time::{Millis, WallTime},
+    txn::{Op, Txn},
 };
 
+use super::{Agent, Cell, Context, Departure, Sync};
 use crate::{
     Job,
-    clock::Now,
     executor::{
-        catalog::Catalog,
-        holders::{Holders, Presence},
+        Exit,
+        holders::Presence,
         io::{Effect, Halt, Io, ShardId, Writer},
-        peers::Peers,
-        profile::Profile,
-        registry::Registry,
-        slot_moves::SlotMoves,
-        slots::{Slots, Ticket},
     },
     recovery::Note,
     shard,
-    shard::{Ending, Fate, Situation, SlotKind, Stored, Verdict},
+    shard::{Fate, ListingNeed, Situation, Stored},
     takeover,
-    takeover::{Countdown, Takeover},
+    takeover::Takeover,
 };
 
-/// Why an executor looks after a shard.
-#[derive(Clone, Copy)]
-pub(super) enum Duty {
-    Placed,
-    /// No executor is eligible, so the leader records what becomes of its runs.
-    Tended,
-}
-
-/// This is what a visit needs to know about the rest of the executor.
-pub(super) struct Context<'a> {
-    pub me: &'a MemberId,
-    /// These are the member ids that this executor had in its earlier sessions.
-    pub former: &'a BTreeSet<MemberId>,
-    pub catalog: &'a Catalog,
-    pub now: Now,
-    pub has_lease: bool,
-    /// The executor takes work while it is neither drained nor leaving.
-    pub takes_work: bool,
-    /// Takeovers wait until this monotonic time. Other executors may have been cut off as this one was, and they need
-    /// time to come back.
-    pub takeovers_from: Monotonic,
-    /// This has the same meaning as in [`Situation`].
-    pub session_timeout: Option<Millis>,
-}
-
-impl Context<'_> {
-    fn is_me(&self, holder: &MemberId) -> bool {
-        holder == self.me || self.former.contains(holder)
-    }
-}
-
-#[derive(Default)]
-struct Cell {
-    /// This is a count, because a shard is briefly on two pages while the pages are rewritten.
-    placed: u8,
-    tended: u8,
-    owned_since: Option<WallTime>,
-    uid: Option<Uid>,
-    record: Sync,
-    /// This slot is reserved from before a claim is sent until its attempt has started or the claim is known to have
-    /// failed.
-    reserved: Option<SlotKind>,
-    /// This claim was noted on this host before it was sent.
-    noted: Option<AttemptId>,
-    attempt: Option<AttemptId>,
-    countdown: Option<Countdown>,
-    holder: Option<MemberId>,
-    watches_record: bool,
-    timer: Option<WallTime>,
-    ticket: Option<Ticket>,
-}
-
-#[derive(Default)]
-enum Sync {
-    #[default]
-    Unread,
-    Reading,
-    Known(Box<Stored>),
-    /// A write is in flight. The record will have this value if the write commits.
-    Writing(Box<Stored>),
-}
-
-pub(super) struct Agent {
-    cells: BTreeMap<ShardId, Cell>,
-    due: BTreeSet<ShardId>,
-    timers: BTreeSet<(WallTime, ShardId)>,
-    /// The waits for vanished holders end at these monotonic times. An entry that is no longer needed only costs a
-    /// visit.
-    takeovers: BTreeSet<(Monotonic, ShardId)>,
-    holders: Holders,
-    slots: Slots,
-    slot_moves: SlotMoves,
-    pub registry: Registry,
-    pub profile: Profile,
-    pub peers: Peers,
-}
+/// A shard can be missing from its executor's pages for a moment, while they are rewritten.
+const PAGE_WAIT: Millis = 500;
 
 impl Agent {
-    pub fn new(member: Member) -> Self {
-        Self {
-            cells: BTreeMap::new(),
-            due: BTreeSet::new(),
-            timers: BTreeSet::new(),
-            takeovers: BTreeSet::new(),
-            holders: Holders::default(),
-            slots: Slots::new(member.slots, member.failover_slots),
-            slot_moves: SlotMoves::default(),
-            registry: Registry::default(),
-            profile: Profile::new(member),
-            peers: Peers::default(),
-        }
-    }
-
-    pub fn set_duty(&mut self, key: ShardId, duty: Duty, on: bool) {
-        let cell = self.cells.entry(key.clone()).or_default();
-        let count = match duty {
-            Duty::Placed => &mut cell.placed,
-            Duty::Tended => &mut cell.tended,
-        };
-        *count = if on { count.saturating_add(1) } else { count.saturating_sub(1) };
-        // The last owner may have written the record since this executor read it.
-        if on && matches!(cell.record, Sync::Known(_)) && cell.attempt.is_none() {
-            cell.record = Sync::Unread;
-        }
-        self.due.insert(key);
-    }
-
-    /// Forgets the placement, because shards are placed with one session and a new session starts with none. Running
-    /// attempts stay.
-    pub fn begin_new_session(&mut self) {
-        self.cells.values_mut().for_each(|cell| (cell.placed, cell.tended) = (0, 0));
-        self.registry.begin_new_session();
-        self.revisit_all();
-    }
-
-    fn keys_of(&self, job: &Name) -> impl Iterator<Item = &ShardId> {
-        self.cells.range((job.clone(), 0)..=(job.clone(), u32::MAX)).map(|(key, _)| key)
-    }
-
-    pub fn has_shards_of(&self, job: &Name) -> bool {
-        self.keys_of(job).next().is_some()
-    }
-
-    /// Returns whether a shard of `job` is placed or has an attempt here. A tended shard runs nothing, so it does not
-    /// count.
-    pub fn runs_shards_of(&self, job: &Name) -> bool {
-        self.keys_of(job).filter_map(|key| self.cells.get(key)).any(|cell| cell.placed > 0 || cell.attempt.is_some())
-    }
-
-    pub fn revisit_job(&mut self, job: &Name) {
-        let keys: Vec<_> = self.keys_of(job).cloned().collect();
-        self.due.extend(keys);
-    }
-
-    pub fn revisit_all(&mut self) {
-        self.due.extend(self.cells.keys().cloned());
-    }
-
-    pub fn queued(&self) -> usize {
-        self.slots.queued()
-    }
-
-    /// Returns whether nothing runs, and no outcome or claim is waiting to be stored.
-    pub fn is_at_rest(&self) -> bool {
-        self.registry.is_empty() && self.cells.values().all(|cell| cell.reserved.is_none())
-    }
-
-    /// Returns the time until the next timer is due.
-    pub fn sleep_for(&self, now: Now) -> Option<Millis> {
-        let monotonic = self.takeovers.first().map(|(at, _)| *at).into_iter().chain(self.slot_moves.next_check);
-        monotonic.map(|at| at - now.monotonic).chain(self.timers.first().map(|(at, _)| *at - now.wall)).min()
-    }
-
-    pub fn on_fleet_read(&mut self, key: &NodeKey, found: &Found, now: Now, io: &mut Io) {
-        self.due.extend(self.peers.on_read(key, found, now.monotonic, io));
-    }
-
-    pub fn on_member(&mut self, member: &MemberId, exists: bool) {
-        self.due.extend(self.holders.learn(member, exists));
-    }
-
-    pub fn on_record_changed(&mut self, key: ShardId) {
-        if let Some(cell) = self.cells.get_mut(&key).filter(|cell| cell.watches_record)
-            && !matches!(cell.record, Sync::Writing(_))
-        {
-            cell.record = Sync::Unread;
-            self.due.insert(key);
-        }
-    }
-
-    pub fn on_record(&mut self, job: &Job, record_index: u32, record: Option<Stored>) {
-        let key = (job.name.clone(), record_index);
-        if let Some(cell) = self.cells.get_mut(&key).filter(|cell| cell.uid == Some(job.control.uid))
-            && matches!(cell.record, Sync::Reading)
-        {
-            // An unwritten record starts from the job's floor as of each visit.
-            cell.record = Sync::Known(Box::new(record.unwrap_or_default()));
-            self.due.insert(key);
-        }
-    }
-
-    pub fn on_committed(&mut self, key: ShardId, result: &Result<(), Rejection>, now: WallTime, io: &mut Io) {
-        let Some(cell) = self.cells.get_mut(&key) else { return };
-        let Sync::Writing(written) = std::mem::take(&mut cell.record) else { return };
-        match result {
-            Ok(()) => cell.record = Sync::Known(written),
-            Err(Rejection::Conflict(NodeKey::Control(_) | NodeKey::Definition(..))) => {
-                io.read(NodeKey::Control(key.0.clone()))
-            }
-            Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}
-            Err(Rejection::Refused(_)) => return Self::set_timer(&mut self.timers, &key, cell, Some(now + SECOND)),
-        }
-        self.due.insert(key);
-    }
-
-    pub fn on_progress(&mut self, id: AttemptId, update: impl FnOnce(&mut shard::Progress)) {
-        if let Some(item) = self.registry.item(id) {
-            update(&mut item.progress);
-            self.due.insert(item.shard.clone());
-        }
-    }
-
-    pub fn on_ended(&mut self, id: AttemptId, ending: Ending, now: Now, io: &mut Io) {
-        let Some(item) = self.registry.item(id).filter(|item| item.ending.is_none()) else { return };
-        io.emit(Effect::Keep(Note::Ended(id, ending.clone(), item.progress.checkpoint.clone())));
-        match ending.verdict {
-            // The fault of an unhealthy executor is not about this job, and ends when the executor is healthy again.
-            Verdict::NotStarted if self.profile.member().unhealthy.is_none() => {
-                let reason = match &ending.message {
-                    Some(Reason::CannotStart { problem: text } | Reason::Message { text }) => text,
-                    _ => "",
-                };
-                self.profile.note_start_failure(&item.shard.0, item.revision, reason, now.monotonic);
-            }
-            Verdict::Succeeded | Verdict::Failed => self.profile.clear_start_failure(&item.shard.0),
-            _ => {}
-        }
-        item.ending = Some(ending);
-        self.slots.release(&item.shard.0, item.slot_kind);
-        self.due.insert(item.shard.clone());
-    }
-
-    /// Returns the jobs of the shards that are due for a visit.
-    pub fn jobs_due(&self) -> impl Iterator<Item = &Name> {
-        self.due.iter().map(|(job, _)| job)
-    }
-
-    /// Returns the jobs of the shards that this executor has let go of.
-    pub fn advance(&mut self, context: &Context<'_>, io: &mut Io) -> Vec<Name> {
-        while self.timers.first().is_some_and(|(at, _)| *at <= context.now.wall) {
-            let Some((_, key)) = self.timers.pop_first() else { break };
-            self.cells.entry(key.clone()).and_modify(|cell| cell.timer = None);
-            self.due.insert(key);
-        }
-        while self.takeovers.first().is_some_and(|(at, _)| *at <= context.now.monotonic) {
-            self.due.extend(self.takeovers.pop_first().map(|(_, key)| key));
-        }
-        let mut released = Vec::new();
-        let mut cells = std::mem::take(&mut self.cells);
-        while let Some(key) = self.slots.next_served().or_else(|| self.due.pop_first()) {
-            if let Some(cell) = cells.get_mut(&key)
-                && !self.visit(&key, cell, context, io)
-            {
-                self.let_go(&key, cell, io);
-                cells.remove(&key);
-                released.push(key.0);
-            }
-        }
-        self.cells = cells;
-        let now = context.now.monotonic;
-        if let Some(fleet) = self.slot_moves.check(&self.slots, &mut self.profile, &mut self.peers, now, io) {
-            self.slot_moves.offer(&self.slots, fleet, context.catalog, context.me, &mut self.profile);
-        }
-        released
-    }
-
     /// Returns whether the shard is still this executor's concern.
-    fn visit(&mut self, key: &ShardId, cell: &mut Cell, context: &Context<'_>, io: &mut Io) -> bool {
+    pub(super) fn visit(&mut self, key: &ShardId, cell: &mut Cell, context: &Context<'_>, io: &mut Io) -> bool {
         let (name, record_index) = (&key.0, key.1);
         let is_owner = cell.placed > 0 && context.takes_work;
         let has_duty = cell.placed > 0 || cell.tended > 0;
@@ -318,6 +58,7 @@ impl Agent {
         let Some(job) = job.filter(|_| is_engaged || is_owner || cell.tended > 0) else {
             self.watch_holder(key, cell, None, io);
             self.profile.set_move(key, None);
+            cell.stop_waiting(io);
             return has_duty || is_engaged;
         };
 
@@ -334,6 +75,8 @@ impl Agent {
         };
         let stored = if stored.1.is_some() { stored } else { Box::new(shard::unwritten(job)) };
         self.run_claimed(job, record_index, cell, &stored.0, context, io);
+        self.move_service(job, key, cell, &stored.0, context, io);
+        cell.seat.follow(job, record_index, &stored.0, io);
         let is_concerned = cell.attempt.is_some() || cell.reserved.is_some();
         let foreign = stored.0.attempt().filter(|attempt| !context.is_me(&attempt.holder));
         let takeover = match self.watch_holder(key, cell, foreign, io).zip(foreign) {
@@ -389,13 +132,12 @@ impl Agent {
         change: impl FnOnce(&mut Attempt),
     ) -> Sync {
         let mut txn = Txn::default();
-        if let Some(work) = &mut record.work
+        if let Some((shard, work)) = record.work.as_mut().map(|work| (job.shard_of(key.1, work), work))
             && let Some(attempt) = &mut work.attempt
         {
             let was_awaited = attempt.wait.is_some();
             change(attempt);
             if attempt.unkillable && attempt.wait.is_some() && !was_awaited {
-                let shard = job.origin(work.run, work.source).shard(key.1);
                 let detail = AlertDetail::Unkillable { shard, executor: attempt.holder.name.clone() };
                 let (run, shard) = (Some(work.run), None);
                 let alarm =
@@ -415,7 +157,9 @@ impl Agent {
     fn write(key: &ShardId, mut txn: Txn, (record, version): Stored, context: &Context<'_>, io: &mut Io) -> Sync {
         txn.ops.insert(0, Op::Check(NodeKey::Member(context.me.clone()), None));
         io.commit(Writer::Shard(key.0.clone(), key.1), txn);
-        Sync::Writing(Box::new((record, Some(version.map_or(0, |version| version.wrapping_add(1))))))
+        let version =
+            (!shard::is_removed(key.1, &record)).then(|| version.map_or(0, |version| version.wrapping_add(1)));
+        Sync::Writing(Box::new((record, version)))
     }
 
     /// Makes the registry agree with what the record says of this executor.
@@ -451,12 +195,45 @@ impl Agent {
         // This also covers a claim whose reply was lost. An attempt that is in the record but not in the registry has
         // never started.
         let kind = *cell.reserved.get_or_insert_with(|| {
-            self.slots.take(&job.name, SlotKind::Ordinary);
-            SlotKind::Ordinary
+            let kind = shard::ordinary_slot(job.origin(work.run, work.source).spec);
+            self.slots.take(&job.name, kind);
+            kind
         });
         if is_held_in_this_session && context.has_lease && !context.catalog.is_loading(&job.name, io) {
-            self.registry.start(id, job, record, kind, io);
+            let mut unfinished = None;
+            if work.is_listing() {
+                let reads = cell.listing.get_or_insert_default();
+                let Some(keys) = reads.view.unfinished(work) else {
+                    return reads.ask(job, work, Some(ListingNeed::Unfinished), io);
+                };
+                unfinished = Some(keys.hashes.clone());
+            }
+            self.registry.start(id, job, record, kind, unfinished, io);
             (cell.attempt, cell.reserved) = (Some(id), None);
+        }
+    }
+
+    /// An attempt of a service never ends by itself, so it is stopped when its shard has to leave this executor.
+    fn move_service(
+        &mut self,
+        job: &Job,
+        key: &ShardId,
+        cell: &mut Cell,
+        record: &Record,
+        context: &Context<'_>,
+        io: &mut Io,
+    ) {
+        let is_service = |work: &Work| job.origin(work.run, work.source).spec.service;
+        let Some(id) = cell.attempt.filter(|_| record.work.as_ref().is_some_and(is_service)) else { return };
+        if cell.departure == Departure::Unplaced {
+            cell.departure = Departure::At(context.now.monotonic + PAGE_WAIT);
+            self.takeovers.insert((context.now.monotonic + PAGE_WAIT, key.clone()));
+        }
+        // An unhealthy executor loses its shards even if no other could start them, so it keeps what is running.
+        let is_moved = matches!(cell.departure, Departure::At(at) if at <= context.now.monotonic)
+            && self.profile.member().unhealthy.is_none();
+        if is_moved || !context.takes_work {
+            self.registry.halt(id, Halt::Ladder(StopCause::Shutdown), io);
         }
     }
 
@@ -469,7 +246,7 @@ impl Agent {
     fn forget_attempt(&mut self, id: AttemptId, io: &mut Io) {
         if self.registry.item(id).is_some_and(|item| item.ending.is_none()) {
             // A running attempt is taken from an executor only if that executor has been declared dead.
-            io.emit(Effect::Exit(super::Exit::Expelled));
+            io.emit(Effect::Exit(Exit::Expelled));
         }
         self.registry.remove(id);
         io.emit(Effect::Keep(Note::Released(id)));
@@ -527,6 +304,8 @@ impl Agent {
             session_timeout: context.session_timeout,
             is_unhealthy,
             fleet: self.peers.view(context.now.monotonic),
+            granted: cell.seat.granted(),
+            listing: cell.listing.as_ref().map(|reads| &reads.view),
         };
         let mut step = shard::step(record, &situation);
         if step.needs_fleet {
@@ -538,6 +317,7 @@ impl Agent {
         self.slots.leave_queue(&key.0, cell.ticket);
         cell.ticket = step.waits_for.map(|kind| self.slots.join_queue(key, kind, cell.ticket));
         if step.record == *record {
+            cell.follow_listing(job, record, step.listing_needs, io);
             return Sync::Known(stored);
         }
         cell.reserved = step.claimed.inspect(|kind| self.slots.take(&key.0, *kind));
@@ -555,7 +335,12 @@ impl Agent {
         Self::write(key, txn, (step.record, *version), context, io)
     }
 
-    fn set_timer(timers: &mut BTreeSet<(WallTime, ShardId)>, key: &ShardId, cell: &mut Cell, wake: Option<WallTime>) {
+    pub(super) fn set_timer(
+        timers: &mut BTreeSet<(WallTime, ShardId)>,
+        key: &ShardId,
+        cell: &mut Cell,
+        wake: Option<WallTime>,
+    ) {
         if cell.timer == wake {
             return;
         } else if let Some(old) = std::mem::replace(&mut cell.timer, wake) {
@@ -564,19 +349,15 @@ impl Agent {
         timers.extend(wake.map(|wake| (wake, key.clone())));
     }
 
-    fn let_go(&mut self, key: &ShardId, cell: &mut Cell, io: &mut Io) {
+    pub(super) fn let_go(&mut self, key: &ShardId, cell: &mut Cell, io: &mut Io) {
         Self::set_timer(&mut self.timers, key, cell, None);
         self.slots.leave_queue(&key.0, cell.ticket);
         self.watch_holder(key, cell, None, io);
         self.unreserve(&key.0, cell);
         self.profile.set_move(key, None);
+        cell.stop_waiting(io);
         if let Some(id) = cell.attempt.take() {
             self.forget_attempt(id, io);
         }
     }
-}
-
-/// Decodes a record that was read. The result is `None` if the record has never been written.
-pub(super) fn decode_record(key: &NodeKey, found: &Found, io: &mut Io) -> Result<Option<Stored>, ()> {
-    Ok(io.decode(key, found)?.map(|(record, version)| (record, Some(version))))
 }
