@@ -83,6 +83,17 @@ pub enum Refusal {
     TooManyJobs {
         count: usize,
     },
+    ReshapedWhileBusy {
+        job: Name,
+    },
+    /// History could not tell a run of some keys from a whole one.
+    KeysForUndoneTime {
+        job: Name,
+    },
+    UpstreamIsService {
+        job: Name,
+        upstream: Name,
+    },
     NoSuchUpstream {
         job: Name,
         upstream: Name,

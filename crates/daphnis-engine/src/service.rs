@@ -3,11 +3,13 @@
 //! An edit adds a trigger with a [`Rollout`]. The leader releases its shards one by one, each once the earlier ones have
 //! stayed up. A shard that is released ends its earlier run, and starts the new one.
 
+use std::collections::BTreeMap;
+
 use daphnis_model::{
     control::{Rollout, Stop, Trigger},
     job::JobSpec,
-    record::{Waiting, Work},
-    run::Source,
+    record::{Record, Waiting, Work},
+    run::{RunId, Source},
     time::{MINUTE, Millis, SECOND, WallTime},
 };
 
@@ -37,6 +39,15 @@ pub fn stopped_shards(job: &Job, snapshot: &Snapshot) -> Vec<u32> {
     let count = if job.spec.service { job.control.current.roster.len() } else { 0 };
     let shards = snapshot.backlogs(job).take(count as usize);
     shards.filter(|backlog| !is_up(*backlog, None)).map(|backlog| backlog.record_index).collect()
+}
+
+/// Returns the shards that each run of a service has now. It returns nothing for another job.
+pub fn shards_by_run(job: &Job, snapshot: &Snapshot) -> BTreeMap<RunId, Vec<u32>> {
+    let mut runs: BTreeMap<RunId, Vec<u32>> = BTreeMap::new();
+    for (shard, (record, _)) in snapshot.all().filter(|_| job.spec.service) {
+        record.work.iter().for_each(|work| runs.entry(work.run).or_default().push(shard));
+    }
+    runs
 }
 
 /// Returns whether some shard that has crashed, or has been given a fix, has not stayed up since.
@@ -85,21 +96,30 @@ pub fn unfinished_rollout(job: &Job) -> Option<(&Trigger, Rollout)> {
     (rollout.released < trigger.roster.len()).then_some((trigger, rollout))
 }
 
-/// Returns the first shard that keeps the rollout from going on, with its work if that is of the new revision.
-pub fn awaited_shard<'a>(job: &'a Job, snapshot: &'a Snapshot, now: WallTime) -> Option<(u32, Option<&'a Work>)> {
+/// Returns the first shard that keeps the rollout from going on, and whether it has crashed or been stopped.
+pub fn awaited_shard(job: &Job, snapshot: &Snapshot, now: WallTime) -> Option<(u32, bool)> {
     let (trigger, rollout) = unfinished_rollout(job)?;
     snapshot.backlogs(job).find_map(|backlog| {
-        let work = backlog.record.work.as_ref().filter(|work| work.source == trigger.source());
+        let work = backlog.record.work.as_ref().filter(|work| work.source >= trigger.source());
         let is_awaited = match work {
             _ if rollout.is_resharding => {
                 backlog.runs().any(|runs| runs.source < trigger.source() && runs_service(job, &runs))
             }
             _ if backlog.record_index >= rollout.released => false,
             Some(work) => !has_proved_itself(work, now),
-            None => backlog.runs().any(|runs| runs.source == trigger.source()),
+            None => {
+                is_called_off(backlog.record, trigger) || backlog.runs().any(|runs| runs.source == trigger.source())
+            }
         };
-        is_awaited.then_some((backlog.record_index, work))
+        let has_halted = work.is_some_and(|work| work.retries > 0) || is_called_off(backlog.record, trigger);
+        is_awaited.then_some((backlog.record_index, has_halted))
     })
+}
+
+/// Returns whether the shard had the rollout's revision, and has been stopped. People stop a shard that misbehaves, so
+/// that must not let the revision reach the next one.
+fn is_called_off(record: &Record, rollout: &Trigger) -> bool {
+    record.work.is_none() && record.ended_service >= Some(rollout.source())
 }
 
 fn has_proved_itself(work: &Work, now: WallTime) -> bool {

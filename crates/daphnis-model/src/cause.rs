@@ -90,7 +90,12 @@ pub enum Reason {
     /// The executor died after its listing had ended, and before the keys were stored.
     ListLost,
     ListTooLarge,
-    ListNotText,
+    ListNotText {
+        line: u32,
+    },
+    KeyNotOneLine {
+        line: u32,
+    },
     KeyTooLong {
         line: u32,
     },

@@ -154,9 +154,12 @@ impl English for Reason {
             }
             Self::ListLost => sentence!["its executor died before it had stored the keys"],
             Self::ListTooLarge => sentence!["the list of keys is over the limit of 8 MiB"],
-            Self::ListNotText => {
-                sentence!["the list of keys is not UTF-8 text, or a key has a NUL character or a line break"]
-            }
+            Self::ListNotText { line } => sentence!["line ", line, " of the list is not UTF-8 text"],
+            Self::KeyNotOneLine { line } => sentence![
+                "key ",
+                line,
+                " of the list has a NUL character or a line break; UTF-16 needs a byte order mark"
+            ],
             Self::KeyTooLong { line } => sentence!["line ", line, " of the list is over the limit of 4 KiB for a key"],
             Self::TooManyKeys { new, unfinished } => sentence![
                 count(*new, "new key"),
@@ -323,7 +326,7 @@ impl English for Fact {
                 sentence![limit, " has ", count(*seats, "seat"), ", held by ", holders, more, ".", ahead]
             }
             Self::Rollout { revision, done, shards, halted_at } => {
-                let state = halted_at.map(|at| sentence![" It has halted, because shard ", at, " keeps ending."]);
+                let state = halted_at.map(|at| sentence![" It has halted, because shard ", at, " has not stayed up."]);
                 sentence![
                     "The restart for revision ",
                     revision,
@@ -472,6 +475,11 @@ impl English for Note {
         match self {
             Self::NoExecutor(why) => sentence!["no executor can run it now (", why.english(), ")"],
             Self::Held(obstacle) => sentence![obstacle.english(), "; ", obstacle.next_step().english()],
+            Self::InLaterRun { run, shards } => {
+                let (first, more) = (shards.first().copied(), shards.len().saturating_sub(1) as u32);
+                let more = (more > 0).then(|| sentence![" and ", more, " more"]);
+                sentence!["the later run ", run.to_string(), " has shard ", first, more]
+            }
             Self::KeysLeftOut { keys } => {
                 sentence!["it leaves out ", count(*keys, "key"), " that other runs have not finished"]
             }

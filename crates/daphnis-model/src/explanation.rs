@@ -243,6 +243,11 @@ pub enum Note {
     Held(Obstacle),
     /// A person has started the run although these upstream jobs have not succeeded.
     StartsWithout(Vec<Awaited>),
+    /// These shards of a service have started since its oldest run did.
+    InLaterRun {
+        run: RunId,
+        shards: Vec<u32>,
+    },
     KeysLeftOut {
         keys: u32,
     },

@@ -90,8 +90,13 @@ pub fn lines(bytes: &[u8]) -> Result<Vec<String>, Reason> {
     if bytes.len() > LIST_BYTES {
         return Err(Reason::ListTooLarge);
     }
-    let text = encoding_rs::UTF_8.decode(bytes);
-    if text.2 { Err(Reason::ListNotText) } else { Ok(text.0.lines().map(Into::into).collect()) }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // A list that was joined from several files has the marks of each.
+    let lines = text.lines().flat_map(|line| line.split('\r')).map(|line| line.trim_matches(['\u{feff}', '\x1a']));
+    match lines.clone().position(|line| is_malformed && line.contains(char::REPLACEMENT_CHARACTER)) {
+        Some(index) => Err(Reason::ListNotText { line: index as u32 + 1 }),
+        None => Ok(lines.map(Into::into).collect()),
+    }
 }
 
 impl NewList {
@@ -100,8 +105,8 @@ impl NewList {
     pub fn of_keys(keys: &[String], unfinished: &BTreeSet<Uid>, waiting: usize) -> Result<Self, Reason> {
         if keys.iter().map(|key| key.len() + 1).sum::<usize>() > LIST_BYTES + 1 {
             return Err(Reason::ListTooLarge);
-        } else if keys.iter().any(|key| key.contains(['\0', '\r', '\n'])) {
-            return Err(Reason::ListNotText);
+        } else if let Some(index) = keys.iter().position(|key| key.contains(['\0', '\r', '\n'])) {
+            return Err(Reason::KeyNotOneLine { line: index as u32 + 1 });
         } else if let Some(index) = keys.iter().position(|key| key.len() > PARAM_BYTES) {
             return Err(Reason::KeyTooLong { line: index as u32 + 1 });
         }
@@ -152,7 +157,13 @@ mod tests {
     #[test]
     fn a_list_is_read_as_people_save_it() {
         let utf16: Vec<u8> = "\u{feff}a b\r\nc\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [&b"a b\nc"[..], b"\xef\xbb\xbfa b\r\n\r\n  \r\nc\r\na b\r\n", &utf16] {
+        for bytes in [
+            &b"a b\nc"[..],
+            b"\xef\xbb\xbfa b\r\n\r\n  \r\nc\r\na b\r\n",
+            b"a b\rc\r\x1a",
+            b"a b\n\xef\xbb\xbfc",
+            &utf16,
+        ] {
             assert_eq!(keys_of(bytes, &[]), Ok((vec!["a b".into(), "c".into()], 0)));
         }
         assert_eq!(keys_of(b"a\nb\nb\n", &["b", "z"]), Ok((vec!["a".into()], 1)));
@@ -165,8 +176,7 @@ mod tests {
         assert_eq!(keys_of(&numbers(10_000), &["x"]), Err(Reason::TooManyKeys { new: 10_000, unfinished: 1 }));
         assert_eq!(keys_of(format!("a\n{}", "x".repeat(4097)).as_bytes(), &[]), Err(Reason::KeyTooLong { line: 2 }));
         assert_eq!(keys_of(&vec![b'\n'; LIST_BYTES + 1], &[]), Err(Reason::ListTooLarge));
-        for bytes in [&b"a\0b"[..], b"\xff", b"a\rb"] {
-            assert_eq!(keys_of(bytes, &[]), Err(Reason::ListNotText));
-        }
+        assert_eq!(keys_of(b"a\nb\0", &[]), Err(Reason::KeyNotOneLine { line: 2 }));
+        assert_eq!(keys_of(b"a\nb\nM\xfcller", &[]), Err(Reason::ListNotText { line: 3 }));
     }
 }

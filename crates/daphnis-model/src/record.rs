@@ -12,7 +12,7 @@ use crate::{
     is_default,
     job::LISTING_STAGE,
     keys::{Key, List, NewList},
-    name::Name,
+    name::{Name, Uid},
     run::{RunId, Source, StopCause},
     seats::Seat,
     time::{Millis, WallTime},
@@ -44,6 +44,12 @@ pub struct Record {
     /// The last key that this listing has queued got this record index.
     #[serde(default, skip_serializing_if = "is_default")]
     pub last_key_index: Option<u32>,
+    /// The last run of a service that has ended here came from this order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended_service: Option<Source>,
+    /// A service's last run left this checkpoint for its next. The hash is that of the `shards` that it was made under.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept_checkpoint: Option<(Uid, Blob)>,
 }
 
 impl Record {

@@ -260,8 +260,8 @@ fn a_mistake_in_defaults_is_reported_once() {
     assert_problems(
         "defaults: {retry: {backoff: 1s}, stdin: x}\njobs:\n  a: {handler: {worker: w, name: a}}\n  b: {command: x, retyr: {times: 1}}",
         &[
-            "3: job `a`, retry: `times` is missing; add it",
             "3: job `a`, stdin: a handler has no input; use `param` (this field comes from `defaults`)",
+            "3: job `a`, retry: `times` is missing; add it (this field comes from `defaults`)",
             "4: job `b`: unknown key `retyr`; did you mean `retry`?",
         ],
     );

@@ -83,6 +83,17 @@ impl From<Refusal> for Error {
             TooManyJobs { count } => {
                 Self::invalid(format!("{count} jobs are over the limit of {JOBS_PER_NAMESPACE} a namespace"))
             }
+            ReshapedWhileBusy { job } => Self::conflict(format!(
+                "job `{job}` has work that is running or waiting, so it cannot become a service, or gain or lose \
+                 `shards: {{from}}`; disable it, and apply this when it has finished"
+            )),
+            KeysForUndoneTime { job } => Self::conflict(format!(
+                "no run of `{job}` has succeeded for that time, so single keys cannot be added to it; use `daphnis \
+                 rerun`, or leave out --shard"
+            )),
+            UpstreamIsService { job, upstream } => {
+                Self::in_field(&job, "after", format!("`{upstream}` is a service, which never finishes"))
+            }
             NoSuchUpstream { job, upstream, likely } => {
                 let hint =
                     likely.map_or("apply it first, or with this one".into(), |name| format!("did you mean `{name}`?"));

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use daphnis_engine::{Job, service};
 use daphnis_model::{
     job::JobSpec,
     keys::{self, NewList},
@@ -9,6 +10,7 @@ use daphnis_model::{
     logs::AttemptId,
     name::Uid,
     seats::Pools,
+    time::WallTime,
 };
 use serde_json::{Value, json};
 
@@ -69,7 +71,13 @@ impl World {
     /// Describes a service that is not running as its orders say.
     pub fn idle_service(&self) -> Option<String> {
         let mut jobs = self.jobs().into_iter();
-        let rolling = jobs.find(|job| daphnis_engine::service::unfinished_rollout(job).is_some());
+        let is_halted = |job: &Job| {
+            let awaited = service::awaited_shard(job, &self.snapshot(job), WallTime::MAX);
+            awaited.is_some_and(|(shard, has_halted)| {
+                has_halted && service::stopped_shards(job, &self.snapshot(job)).contains(&shard)
+            })
+        };
+        let rolling = jobs.find(|job| service::unfinished_rollout(job).is_some() && !is_halted(job));
         rolling
             .map(|job| format!("the restart of {} never ends", job.name))
             .or_else(|| self.checker.idle_service_shard())

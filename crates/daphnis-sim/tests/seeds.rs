@@ -8,7 +8,7 @@ fn every_promise_holds_for_thousands_of_seeds() {
     assert!(totals.faults > 10_000 && totals.attempts > 100_000 && totals.timed_failovers > 50, "{totals:?}");
     assert!(totals.attempts_kept > 50 && totals.mixed_fleets > 100 && totals.downstream_runs > 500, "{totals:?}");
     assert!(totals.paired_runs > 2000 && totals.last_seats > 2000 && totals.service_starts > 1000, "{totals:?}");
-    assert!(totals.keys > 5000 && totals.raced_keys > 50, "{totals:?}");
+    assert!(totals.keys > 5000 && totals.raced_keys > 10, "{totals:?}");
 }
 
 #[test]

@@ -43,7 +43,7 @@ pub async fn download(v: View) -> Result<Response> {
 
 /// Leads to the page of the shard that the query names by its key, parameter or number.
 pub async fn find(v: View) -> Result<Response> {
-    let (name, Ok(shard)) = (v.part::<Name>("job")?, v.query.raw("shard").parse());
+    let (name, shard) = (v.part::<Name>("job")?, v.query.raw("shard").parse().map_err(Error::invalid)?);
     let query = StatusQuery { run: v.query.optional("run")?, shard: Some(shard), local_times: false };
     let run = v.open().await?.status(&name, &query).await?.run;
     let url = run.and_then(|run| Some(v.log_url(&name, run.summary.run, run.shard_states.first()?.shard)));

@@ -103,7 +103,10 @@ impl Chinese for Reason {
             }
             Self::ListLost => sentence!["执行器在保存键之前退出"],
             Self::ListTooLarge => sentence!["键列表超过 8 MiB 的上限"],
-            Self::ListNotText => sentence!["键列表不是 UTF-8 文本，或某个键含有 NUL 字符或换行"],
+            Self::ListNotText { line } => sentence!["键列表的第 ", line, " 行不是 UTF-8 文本"],
+            Self::KeyNotOneLine { line } => {
+                sentence!["键列表的第 ", line, " 个键含有 NUL 字符或换行；UTF-16 文件须带字节顺序标记"]
+            }
             Self::KeyTooLong { line } => sentence!["列表第 ", line, " 行超过单个键 4 KiB 的上限"],
             Self::TooManyKeys { new, unfinished } => {
                 sentence![
@@ -232,7 +235,7 @@ impl Chinese for Fact {
                 sentence![limit, "共有 ", seats, " 个席位，当前占用者：", holders, more, "。", ahead]
             }
             Self::Rollout { revision, done, shards, halted_at } => {
-                let state = halted_at.map(|at| sentence!["分片 ", at, " 反复退出，重启已暂停。"]);
+                let state = halted_at.map(|at| sentence!["分片 ", at, " 未能持续运行，重启已暂停。"]);
                 sentence![
                     "正在逐个重启到版本 ",
                     revision,
@@ -345,6 +348,16 @@ impl Chinese for Note {
     fn chinese(&self, prefs: &Preferences) -> Sentence {
         match self {
             Self::NoExecutor(why) => sentence!["当前没有执行器能运行它（", why.chinese(prefs), "）"],
+            Self::InLaterRun { run, shards } => {
+                sentence![
+                    "分片 ",
+                    shards.first().copied(),
+                    " 等 ",
+                    shards.len() as u32,
+                    " 个分片属于之后的运行 ",
+                    run.to_string()
+                ]
+            }
             Self::KeysLeftOut { keys } => sentence!["有 ", keys, " 个键在其他运行中尚未完成，已略过"],
             Self::StartsWithout(jobs) => sentence![awaited(jobs), " 尚未成功，本次运行不含任何上游结果"],
             Self::Held(obstacle) => sentence![obstacle.chinese(prefs), "；", obstacle.next_step().chinese(prefs)],

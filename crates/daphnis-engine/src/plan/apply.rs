@@ -246,6 +246,8 @@ fn check_graph(
         } else if !specs.contains_key(other) {
             let likely = suggest(other, specs.keys().filter(|job| **job != name).map(|job| &***job));
             return Err(Refusal::NoSuchUpstream { job, upstream, likely: likely.and_then(|name| name.parse().ok()) });
+        } else if specs.get(other).is_some_and(|spec| spec.service) {
+            return Err(Refusal::UpstreamIsService { job, upstream });
         }
         let count = dependants.entry(other).or_default();
         *count += 1;

@@ -11,6 +11,7 @@ pub mod past;
 pub mod pools;
 mod prepare;
 pub mod rerun;
+pub mod shapes;
 pub mod shard_names;
 pub mod stop;
 pub mod trigger;

@@ -18,9 +18,10 @@ pub struct Plan {
     pub changes: Vec<Change>,
 }
 
-/// Earlier revisions count too, because their shards would all start at once if the pool were gone.
+/// Earlier revisions count too, because their shards would all start at once if the pool were gone. A deleted job
+/// starts nothing more.
 pub fn is_used_by(job: &Job, pool: &Name) -> bool {
-    job.definitions().flat_map(JobSpec::pools).any(|used| used == pool)
+    !job.control.deleted && job.definitions().flat_map(JobSpec::pools).any(|used| used == pool)
 }
 
 pub fn plan(request: &Apply, stored: &Pools, existing: &BTreeMap<Name, Job>) -> Result<Plan, Refusal> {

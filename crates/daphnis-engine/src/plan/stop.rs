@@ -56,7 +56,9 @@ pub fn reach(job: &Job, target: &Target, snapshot: &Snapshot, now: WallTime) -> 
     // A run that waits for upstream jobs is stopped at once, on all its shards.
     let stops_waiting_run = cycles::waiting(trial.job()).len() < cycles::waiting(job).len();
     let waiting = if stops_waiting_run { job.control.current.roster.len() } else { 0 };
-    shards_left(trial.job(), order, snapshot).max(waiting)
+    let is_whole = target.run.is_none() && target.keys.is_empty() && target.shards.is_empty();
+    let unqueued = if is_whole { snapshot.unqueued_keys(job) as u32 } else { 0 };
+    shards_left(trial.job(), order, snapshot).max(waiting).max(unqueued)
 }
 
 /// Returns how many shards the stop with this order number, or a later one that took its place, has yet to stop.

@@ -21,7 +21,7 @@ use crate::{
     clock::TRUSTED_LEAD,
     eligibility::Fleet,
     plan::{PastRun, Revision},
-    shard,
+    service, shard,
     snapshot::Snapshot,
 };
 
@@ -204,12 +204,14 @@ pub fn history_gaps(gaps: Vec<Gap>) -> impl Iterator<Item = Finding> {
     gaps.into_iter().take(LISTED).map(|gap| (Fact::HistoryGap(gap), None))
 }
 
-/// Returns what keeps the job's shards from starting or from stopping.
+/// Returns what keeps the job's shards from starting or from stopping, and where the shards of a service are.
 pub fn notes(job: &Job, fleet: &Fleet, snapshot: Option<&Snapshot>) -> Vec<Note> {
     let attempts = snapshot.into_iter().flat_map(Snapshot::all).filter_map(|(_, (record, _))| record.attempt());
     let obstacles: BTreeSet<Obstacle> = attempts.filter_map(|attempt| obstacle(attempt, fleet)).collect();
     let unplaced = fleet.why_none_is_eligible(&job.spec.placement).map(Note::NoExecutor);
-    unplaced.into_iter().chain(obstacles.into_iter().take(LISTED_NOTES).map(Note::Held)).collect()
+    let runs = snapshot.map(|snapshot| service::shards_by_run(job, snapshot)).unwrap_or_default();
+    let later = runs.into_iter().skip(1).take(LISTED_NOTES).map(|(run, shards)| Note::InLaterRun { run, shards });
+    unplaced.into_iter().chain(obstacles.into_iter().take(LISTED_NOTES).map(Note::Held)).chain(later).collect()
 }
 
 /// Returns the executors that cannot run the job although its placement allows them.

@@ -35,7 +35,7 @@ pub(super) fn seats(job: &Job, pools: &Pools, tickets: &[Ticket]) -> Vec<Finding
 pub(super) fn service(job: &Job, snapshot: &Snapshot, now: WallTime) -> Vec<Finding> {
     let rollout = service::unfinished_rollout(job).map(|(trigger, rollout)| {
         let awaited = service::awaited_shard(job, snapshot, now);
-        let halted_at = awaited.filter(|(_, work)| work.is_some_and(|work| work.retries > 0)).map(|(shard, _)| shard);
+        let halted_at = awaited.and_then(|(shard, has_halted)| has_halted.then_some(shard));
         let (revision, done, shards) = (trigger.revision, rollout.released, trigger.roster.len());
         let step = halted_at.map(|_| NextStep::FixOrRollBack { job: job.name.clone() });
         (Fact::Rollout { revision, done, shards, halted_at }, step)

@@ -89,7 +89,8 @@ impl Pass<'_> {
         let origin = job.origin(next.first, next.source);
         self.out.record.waiting.splice(index..=index, split(origin.times(), next, next.first.at).1);
         let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
-        let resume = resume.cloned().unwrap_or_default();
+        let mut resume = resume.cloned().unwrap_or_default();
+        resume.checkpoint = self.take_kept_checkpoint(origin.spec).or(resume.checkpoint);
         let stage = if *origin.roster == Roster::Listing { LISTING_STAGE } else { resume.stage };
         Some(Work { stage, list, ..Work::new(next.first, next.source, resume) })
     }

@@ -10,7 +10,8 @@ use daphnis_model::{
     chain::Initiator,
     encode,
     job::Overlap,
-    keys::{self, Entry, FIRST_KEY_INDEX, Key, List, NewList},
+    keys,
+    keys::{Entry, FIRST_KEY_INDEX, Key, List, NewList},
     layout::NodeKey,
     name::Uid,
     record::{Record, Work},
@@ -18,8 +19,10 @@ use daphnis_model::{
     txn::{Life, Op},
 };
 
-use super::{Pass, is_removed, stop_cause};
-use crate::Job;
+use crate::{
+    Job,
+    shard::{Pass, is_removed, stop_cause},
+};
 
 const PAGES_PER_WRITE: usize = 4;
 /// A key's record counts on from the listing's. The listing then skips this many numbers, so that the same key gets
@@ -100,13 +103,20 @@ pub fn page_key(job: Uid, list: List) -> Option<NodeKey> {
     Some(list.given.map_or(NodeKey::ListPage(job, page), |id| NodeKey::Outputs(id, page)))
 }
 
-/// Returns whether the run has to have the job's keys to itself. The runs of a backfill often list the same keys, and
-/// each would leave out those of the run before. So would a live fire. `@delay` counts from the end of the last key.
+/// Returns whether the run has to have the job's keys to itself, so that it leaves none out and no later run does.
+///
+/// The runs of a nightly job, or of a backfill, often list the same keys for different dates. A run that left one out
+/// would succeed without that date's work. Only a poller's keys are the same work in every run. `@delay` counts from
+/// the end of the last key.
 pub fn runs_alone(job: &Job, work: &Work) -> bool {
     let origin = job.origin(work.run, work.source);
-    origin.initiator() == Initiator::Backfill
-        || origin.spec.overlap() == Overlap::Queue
-        || origin.spec.delay().is_some()
+    let spec = origin.spec;
+    let is_poller = match (spec.overlap, &spec.schedule) {
+        (Some(overlap), _) => overlap != Overlap::Queue,
+        (None, Some(schedule)) => schedule.is_polling(),
+        (None, None) => spec.after.is_none() && !job.control.has_dependants,
+    };
+    !is_poller || origin.initiator() == Initiator::Backfill || spec.delay().is_some()
 }
 
 pub(super) fn listed(list: List) -> Cause {

@@ -149,6 +149,7 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     }
     pass.mark_stop();
     pass.follow_attempt();
+    pass.count_running_attempt();
     pass.take_fires(situation.now);
     pass.take_triggers();
     pass.stop_waiting();

@@ -56,6 +56,7 @@ impl<'a> Pass<'a> {
 
     pub(super) fn note_end(&mut self, work: &Work) {
         self.note_delay(work);
+        self.note_end_of_service(work);
         self.note_time_of_end();
     }
 

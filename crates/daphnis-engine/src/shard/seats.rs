@@ -53,6 +53,25 @@ impl<'a> Pass<'a> {
             return true;
         };
         self.report(work, State::Queued, Some(Reason::WaitingForSeat { pool: pool.clone() }.into()), None);
+        let seat = self.create_ticket(work, pool, false);
+        work.seats.push(seat);
+        false
+    }
+
+    /// An attempt that began before its job had `max_parallel` takes a seat without asking, so that it is counted.
+    pub(super) fn count_running_attempt(&mut self) {
+        let Some(mut work) = self.out.record.work.take() else { return };
+        let lacks_seat =
+            self.needed_seats(&work).next() == Some(None) && work.seats.iter().all(|seat| seat.pool.is_some());
+        if lacks_seat && work.attempt.is_some() && work.stop.is_none() {
+            self.out.record.seq += 1;
+            let seat = self.create_ticket(&work, None, true);
+            work.seats.insert(0, seat);
+        }
+        self.out.record.work = Some(work);
+    }
+
+    fn create_ticket(&mut self, work: &Work, pool: Option<Name>, is_granted: bool) -> Seat {
         let (job, number) = (self.at.job, self.out.record.seq);
         let holder = SeatHolder {
             job: job.name.clone(),
@@ -60,10 +79,9 @@ impl<'a> Pass<'a> {
             shard: job.shard_of(self.at.record_index, work),
             key: work.key.as_ref().map(|key| key.text.chars().take(SHOWN_KEY_CHARS).collect()),
         };
-        let ticket = Ticket { pool: pool.clone(), since: self.at.now, is_granted: false, holder };
+        let ticket = Ticket { pool: pool.clone(), since: self.at.now, is_granted, holder };
         self.out.also.push(Op::Create(self.ticket_key(number), encode(&ticket), Life::Lasting));
-        work.seats.push(Seat { pool, number, is_held: false });
-        false
+        Seat { pool, number, is_held: is_granted }
     }
 
     /// Returns whether the work needs a seat, and so may have to wait for other shards for any length of time.

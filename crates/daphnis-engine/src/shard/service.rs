@@ -1,8 +1,13 @@
 //! The shard of a service has one run, whose attempts follow each other until the run is stopped or replaced.
 
 use daphnis_model::{
+    Blob,
     cause::{Cause, Consequence, Reason},
     control::Trigger,
+    encode_text,
+    job::JobSpec,
+    keys,
+    name::Uid,
     record::Work,
     run::{State, StopCause},
     time::{Millis, Span},
@@ -10,6 +15,11 @@ use daphnis_model::{
 
 use super::{Pass, Verdict};
 use crate::{backlog::Backlog, service};
+
+/// Returns a hash of the `shards` of a service.
+fn sharding(spec: &JobSpec) -> Option<Uid> {
+    spec.service.then(|| keys::hash(&encode_text(&spec.shards)))
+}
 
 impl Pass<'_> {
     /// Returns why the shard does not take a trigger of a service, if it does not.
@@ -23,6 +33,18 @@ impl Pass<'_> {
             None => is_up.then_some(Reason::ServiceRunning),
             Some(rollout) => (!is_up && !rollout.is_resharding).then_some(Reason::ServiceStopped),
         }
+    }
+
+    /// An edit or a stop ends the run, but the service goes on from where it was.
+    pub(super) fn note_end_of_service(&mut self, work: &Work) {
+        self.out.record.ended_service = self.spec(work).service.then_some(work.source);
+        self.out.record.kept_checkpoint = sharding(self.spec(work)).zip(work.checkpoint.clone());
+    }
+
+    /// After an edit of `shards`, the shard's number stands for other data, so the checkpoint is dropped.
+    pub(super) fn take_kept_checkpoint(&mut self, spec: &JobSpec) -> Option<Blob> {
+        let (made_under, checkpoint) = self.out.record.kept_checkpoint.take()?;
+        (sharding(spec) == Some(made_under)).then_some(checkpoint)
     }
 
     /// Decides when the next attempt starts, after one that lasted for `uptime`. Returns the state and the cause with

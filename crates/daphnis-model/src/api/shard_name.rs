@@ -1,6 +1,6 @@
 //! How a request names a shard.
 
-use std::{convert::Infallible, fmt, str::FromStr};
+use std::{fmt, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -23,9 +23,12 @@ impl ShardName {
 
 /// Digits count as a number, unless that would lose a part of them, such as a leading zero.
 impl FromStr for ShardName {
-    type Err = Infallible;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, Infallible> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.trim().is_empty() {
+            return Err("a shard's name cannot be empty");
+        }
         let number = text.parse().ok().filter(|number: &u32| number.to_string() == text);
         Ok(number.map_or_else(|| Self::Text(text.into()), Self::Number))
     }

@@ -186,7 +186,7 @@ impl Faults {
 
     fn retry(&mut self, field: &'static str, retry: Option<Retry>, job: &JobSpec) {
         let has_no_count = !job.service && retry.is_some_and(|retry| retry.times.is_none());
-        self.when(has_no_count, field, "missing field `times`; say how many retries there may be");
+        self.when(has_no_count, field, "`times` is missing; add it");
         let waits = retry.and_then(|retry| retry.backoff.zip(retry.max_backoff));
         let is_reversed = waits.is_some_and(|(first, longest)| longest.0 < first.0);
         self.when(is_reversed, field, "`max_backoff` is less than `backoff`; raise it, or lower `backoff`");

@@ -106,7 +106,8 @@ impl Retry {
 
     /// The wait before a service starts again, after `spent` restarts in a row.
     pub fn wait_to_restart(self, spent: u32) -> Millis {
-        self.doubled(spent, SECOND, MINUTE)
+        // With no wait at all, a service that cannot start would flood the store.
+        self.doubled(spent, SECOND, MINUTE).max(SECOND / 10)
     }
 
     /// `first` and `longest` are the defaults.

@@ -26,10 +26,10 @@ pub struct Defaults {
 
 impl Defaults {
     pub fn read(Entry { line, element, .. }: &Entry, has_jobs: bool) -> Self {
-        let Typed { value, tree, mistakes } = mistakes::read::<JobSpec>(element, *line, true);
+        let Typed { value, tree, mistakes, .. } = mistakes::read::<JobSpec>(element, *line, true);
         let mut defaults = Self { mistakes, is_unreadable: value.is_none(), ..Self::default() };
         if defaults.is_unreadable {
-            defaults.fields.extend(placeholder_field("command", *line));
+            defaults.fields.extend(["command", "retry"].into_iter().filter_map(|key| placeholder_field(key, *line)));
             return defaults;
         }
         // A fault of one field alone is a mistake whatever the jobs say.
@@ -92,6 +92,8 @@ impl Defaults {
             return Cow::Borrowed(job);
         }
         let has_action = job.entries().iter().any(is_action);
+        let is_service = job.field("service").or(self.fields.iter().find(|field| field.is("service")));
+        let is_service = is_service.is_some_and(|field| bool::deserialize(&field.element).unwrap_or(false));
         let mut fields = job.entries().to_vec();
         for default in &self.fields {
             match fields.iter_mut().find(|own| own.is(&default.key)) {
@@ -99,6 +101,8 @@ impl Defaults {
                 // A null stays, and is typed as a field that is left out.
                 Some(_) => {}
                 None if has_action && is_action(default) => {}
+                // A time limit that suits the other jobs would restart a service again and again.
+                None if is_service && default.is("timeout") => {}
                 None => {
                     let mut field = Entry { line, ..default.clone() };
                     if let Value::Map(entries) = &mut field.element.value {
@@ -138,7 +142,8 @@ fn placeholder_field(key: &str, line: usize) -> Option<Entry> {
     Some(Entry { key: key.into(), line, element: placeholder("", key)? })
 }
 
-/// Returns the faults of a job with these fields. It gets an action and a schedule, which jobs may bring themselves.
+/// Returns the faults of a job with these fields. It gets an action, a schedule and a count of retries, which jobs may
+/// bring themselves.
 fn faults_of(mut fields: Vec<Entry>, line: usize) -> Vec<(Fault, Mistake)> {
     if !fields.iter().any(is_action) {
         fields.extend(placeholder_field("command", line));
@@ -147,6 +152,7 @@ fn faults_of(mut fields: Vec<Entry>, line: usize) -> Vec<(Fault, Mistake)> {
         fields.extend(placeholder_field("schedule", line));
     }
     let tree = Element { line, value: Value::Map(fields.into()) };
-    let (Ok(job), Ok(name)) = (JobSpec::deserialize(&tree), "(defaults)".parse()) else { return Vec::new() };
+    let (Ok(mut job), Ok(name)) = (JobSpec::deserialize(&tree), "(defaults)".parse()) else { return Vec::new() };
+    job.retry.iter_mut().for_each(|retry| retry.times = retry.times.or(Some(1)));
     mistakes::faults(&job, &name).map(|fault| (fault.clone(), Mistake::of_fault(fault, &tree, line))).collect()
 }

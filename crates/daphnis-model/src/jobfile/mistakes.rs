@@ -55,6 +55,8 @@ pub struct Typed<T> {
     /// The tree that gave `value`.
     pub tree: Element,
     pub mistakes: Vec<Mistake>,
+    /// These fields may have been misspelt, so their faults may only follow from that.
+    pub misspelt: Vec<&'static str>,
 }
 
 /// Types a definition that starts at `line`. If it is partial, the maps directly in it may lack required keys.
@@ -81,7 +83,7 @@ pub fn read<T: DeserializeOwned>(element: &Element, line: usize, is_partial: boo
             break None;
         }
     };
-    Typed { value, tree: search.tree, mistakes }
+    Typed { value, tree: search.tree, mistakes, misspelt: search.misspelt }
 }
 
 struct Search {

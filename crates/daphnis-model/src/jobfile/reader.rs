@@ -231,9 +231,10 @@ impl Reader {
             return self.problem(*line, format!("duplicate job `{name}`, first at {first}; rename or remove one"));
         }
         let merged = defaults.apply(element, *line);
-        let Typed { value, tree, mut mistakes } = mistakes::read::<JobSpec>(&merged, *line, defaults.is_unreadable);
+        let Typed { value, tree, mut mistakes, misspelt } =
+            mistakes::read::<JobSpec>(&merged, *line, defaults.is_unreadable);
         if let Some(job) = value {
-            for fault in mistakes::faults(&job, &name) {
+            for fault in mistakes::faults(&job, &name).filter(|fault| !misspelt.contains(&fault.field)) {
                 if !defaults.take_blame(&fault, element) {
                     let note = defaults.note(fault.field, element);
                     let mut mistake = Mistake::of_fault(fault, &tree, *line);

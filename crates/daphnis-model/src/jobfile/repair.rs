@@ -16,7 +16,8 @@ const PLACEHOLDER: usize = 0;
 pub const LEFT_TO_JOBS: usize = usize::MAX;
 
 /// A map that knows the first key of a group needs one key of that group.
-const ALTERNATIVES: [&[&str]; 5] = [&ACTIONS, &["webhook", "email"], &["dates", "times"], &["all", "any"], &["also"]];
+const ALTERNATIVES: [&[&str]; 6] =
+    [&ACTIONS, &["webhook", "email"], &["dates", "times"], &["times"], &["all", "any"], &["also"]];
 
 /// Returns a valid value for `key` in the map under `parent`, unless the key can be left out with no further fault.
 pub fn placeholder(parent: &str, key: &str) -> Option<Element> {

@@ -26,6 +26,8 @@ pub fn with_defaults(mut schema: Value) -> Value {
             in_stage["required"] = required;
         }
     }
+    // Only a service may leave out the count of retries, and a service has no stages.
+    definitions["Stage"]["properties"]["retry"]["required"] = json!(["times"]);
     for name in MERGED.map(|(name, _)| name).into_iter().chain(["JobSpec"]) {
         let properties = definitions[name]["properties"].as_object_mut();
         properties.into_iter().flat_map(|properties| properties.values_mut()).for_each(allow_null);

@@ -49,6 +49,13 @@ impl Schedule {
         if let Rule::Delay(delay) = self.0.rule { Some(delay) } else { None }
     }
 
+    /// Returns whether this is an `@every`, or fires more than 24 times on an average day. Such fires poll for work, and
+    /// do not each stand for a period of their own.
+    pub fn is_polling(&self) -> bool {
+        let most = 24 * SAMPLE_WEEKS as u64;
+        matches!(self.0.rule, Rule::Every(_)) || self.fires_by_weekday().into_iter().any(|fires| fires > most)
+    }
+
     /// Returns the first fire later than `after`.
     pub fn next(&self, zone: &Zone, after: WallTime) -> Option<WallTime> {
         match &self.0.rule {

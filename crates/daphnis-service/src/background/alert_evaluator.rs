@@ -217,9 +217,8 @@ impl Pass<'_> {
         let mut slow = BTreeMap::new();
         if self.jobs.values().any(|job| job.spec.alerts.slower_than.is_some()) {
             for busy in self.namespace.database.busy_shards(self.namespace.name()).await? {
-                let Some(limit) = self.jobs.get(&busy.job).and_then(|job| job.spec.alerts.slower_than) else {
-                    continue;
-                };
+                let job = self.jobs.get(&busy.job).filter(|job| !job.spec.service);
+                let Some(limit) = job.and_then(|job| job.spec.alerts.slower_than) else { continue };
                 let left = busy.since + limit.0 - self.now;
                 self.is_busy |= (0..20 * SECOND).contains(&left);
                 if left < 0 {

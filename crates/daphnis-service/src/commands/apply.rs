@@ -8,7 +8,7 @@ use daphnis_engine::{
     eligibility::Fleet,
     plan::{
         apply::{self, Context, Deletion, Plan},
-        calendars, pools,
+        calendars, pools, shapes,
     },
     service,
 };
@@ -120,6 +120,7 @@ impl NamespaceService {
         let stored_calendars = self.calendars().await?;
         let calendars = calendars::plan(request, deletion, &stored_calendars, existing)?;
         let (request, plan) = (&calendars.request, apply::plan(&calendars.request, deletion, existing)?);
+        self.check_shapes(request, existing).await?;
         let stored_pools = self.pools().await?;
         let pools = pools::plan(request, &stored_pools, existing)?;
         let is_replaced = |name: &Name| request.jobs.contains_key(name) || plan.deleted.contains_key(name);
@@ -160,6 +161,15 @@ impl NamespaceService {
         let revised = deleted.filter(|change| plan.deleted.get(&change.name) != Some(&change.revision));
         self.retire(&revised.map(|change| (change.name.clone(), change.revision)).collect()).await?;
         Ok(in_order(&channels, &calendars, &pools, changes))
+    }
+
+    async fn check_shapes(&self, request: &Apply, existing: &Existing) -> Result<()> {
+        for (name, spec) in &request.jobs {
+            if let Some(job) = existing.get(name).filter(|job| !job.control.deleted && shapes::needs_idle(job, spec)) {
+                shapes::check_idle(job, &self.store.snapshot(job).await?)?;
+            }
+        }
+        Ok(())
     }
 
     async fn store_plan(&self, plan: &Plan, existing: &Existing, context: Context<'_>) -> Result<Vec<Change>> {

@@ -54,6 +54,10 @@ impl NamespaceService {
         let mut has_history = true;
         let mut reach = if is_partial || request.no_downstream { Reach::NoDownstream } else { Reach::Plain };
         if request.at.is_some() {
+            if is_partial && job.spec.listing().is_some() {
+                let same_time = self.same_time(&job, &chain.graph, at).await?;
+                same_time.whole_success(None).ok_or(Refusal::KeysForUndoneTime { job: job.name.clone() })?;
+            }
             if job.control.has_dependants && !request.no_downstream {
                 let same_time = self.same_time(&job, &chain.graph, at).await?;
                 let (dated_reach, done) = trigger::reach_at(&job, request, &same_time);

@@ -12,6 +12,7 @@ use daphnis_engine::{
     backlog::Backlog,
     chain::{Graph, cycles},
     plan::shard_names,
+    service,
     snapshot::Snapshot,
 };
 use daphnis_model::{
@@ -113,7 +114,12 @@ impl NamespaceHandle {
             .min();
         let (mut run, local_times) = (query.run, query.local_times);
         if let Some(name) = query.shard.as_ref().filter(|_| run.is_none()) {
-            run = self.service.run_with_key(&job, name).await?;
+            let named = shard_names::in_job(&job, std::slice::from_ref(name)).unwrap_or_default();
+            let has_named = |(_, shards): &(_, Vec<u32>)| named.iter().any(|shard| shards.contains(shard));
+            run = match service::shards_by_run(&job, &snapshot).into_iter().find(has_named) {
+                Some((run, _)) => Some(run),
+                None => self.service.run_with_key(&job, name).await?,
+            };
         }
         let run = match run.or(current.map(|(_, run)| run)) {
             Some(run) => Some(run),
@@ -124,12 +130,26 @@ impl NamespaceHandle {
             None => None,
         };
         if let Some(detail) = &mut run {
+            if query.run.is_none() && query.shard.is_none() {
+                self.show_current_shards(&job, &snapshot, detail).await?;
+            }
             self.complete_detail(detail, local_times).await?;
         }
         let (row, mut notes) =
             (job_row(&job, &*self.jobs_at_hand().await), self.service.notes(&job, Some(&snapshot)).await);
         notes.iter_mut().filter(|_| local_times).for_each(|note| note.show_times_in(&row.timezone));
         Ok(Status { job: row, run, waiting, notes })
+    }
+
+    /// The shards of a service can belong to several runs. Each is shown as it is in the run that has it now.
+    async fn show_current_shards(&self, job: &Job, snapshot: &Snapshot, oldest: &mut RunDetail) -> Result<()> {
+        let mut rows: BTreeMap<u32, _> = oldest.shard_states.drain(..).map(|row| (row.shard, row)).collect();
+        for (run, shards) in service::shards_by_run(job, snapshot).into_iter().skip(1) {
+            let later = self.service.stored_run(job, run).await?.detail().shard_states.into_iter();
+            rows.extend(later.filter(|row| shards.binary_search(&row.shard).is_ok()).map(|row| (row.shard, row)));
+        }
+        oldest.shard_states = rows.into_values().collect();
+        Ok(())
     }
 }
 

@@ -119,7 +119,9 @@ impl Timeline {
             Source::Schedule => run.id.at <= stop.through,
             Source::Trigger(order) => key.is_some() && order < stop.order,
         };
-        self.stops.iter().any(|stop| is_earlier(stop) && stop.keys.is_empty() && is_named(stop, run.id, shard, key))
+        // A stop that names a key, or its number, does not wait for a listing that may yet give that key.
+        let is_lasting = |stop: &Stop| stop.keys.is_empty() && (key.is_none() || stop.only.is_none());
+        self.stops.iter().any(|stop| is_earlier(stop) && is_lasting(stop) && is_named(stop, run.id, shard, key))
     }
 
     pub fn scheduled_shards(&self) -> Vec<u32> {

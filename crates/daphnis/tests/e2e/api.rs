@@ -49,8 +49,9 @@ async fn too_many_or_too_large_requests_are_refused_but_never_a_stop() {
     let mut lab = Lab::on(Database::Sqlite, &["--rate-limit", "2"]).await;
     lab.start(&[], &[]).await;
     lab.define("job: {command: 'true'}").await;
-    let large = lab.call(&format!("POST {JOB}/trigger"), json!({"param": "x".repeat((2 << 20) + 1)})).await;
-    assert_eq!(large.status, 413);
+    let large = lab.call(&format!("POST {JOB}/rerun"), json!({"run": "x".repeat((2 << 20) + 1)})).await;
+    let list = lab.call(&format!("POST {JOB}/trigger"), json!({"shards_from": ["x".repeat(16 << 20)]})).await;
+    assert_eq!((large.status, list.status), (413, 413));
     assert_has(large.body["error"].as_str().unwrap(), "limit of 2 MiB");
 
     let (flooder, get) = (lab.new_token("flooder --role operator").await, format!("GET {JOB}"));

@@ -200,3 +200,49 @@ async fn a_downstream_job_starts_after_the_last_key_and_gets_every_output() {
     assert_eq!((outputs.len(), outputs.iter().collect::<BTreeSet<_>>().len()), (300, 300));
     await_no_keys_in_the_store(&lab).await;
 }
+
+#[tokio::test]
+async fn a_run_with_a_job_below_leaves_out_no_key_unless_it_is_a_poller() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let jobs = |fields: &str| {
+        format!(
+            r#"job: {{shards: {{from: cat inbox}}, command: 'work "go-$DAPHNIS_SHARD_PARAM"; echo out > $DAPHNIS_OUTPUT', {fields}}}
+ sum: {{after: [job], command: 'grep -o "\"out\"" $DAPHNIS_UPSTREAM | wc -l >> sums'}}"#
+        )
+    };
+    lab.define(&jobs("")).await;
+    lab.write("inbox", "quick\nslow\n");
+    lab.release("go-quick");
+    lab.trigger("job").await;
+    lab.noted("job", "start", 2).await;
+    lab.trigger("job").await;
+    lab.explained("job", "no unfinished keys").await;
+    lab.release("go-slow");
+    assert_eq!(lab.written("sums", 2).await, ["2", "2"]);
+
+    lab.define(&jobs("schedule: '@every 1000h'")).await;
+    lab.write("inbox", "stuck\n");
+    lab.trigger("job").await;
+    lab.noted("job", "start", 5).await;
+    lab.write("inbox", "stuck\nquick\n");
+    lab.trigger("job").await;
+    assert_eq!(lab.written("sums", 3).await[2], "1");
+}
+
+#[tokio::test]
+async fn each_date_of_a_dated_job_does_all_its_keys() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let job = |shards: &str| format!("jobs: {{job: {{schedule: '0 0 1 1 *', shards: {shards}, command: work go}}}}");
+    lab.apply(&job("{from: 'echo acme; echo globex'}")).await.unwrap();
+    assert_has(&lab.refused("trigger job --at 2025-01-01 --shard acme").await, "single keys");
+    assert_eq!(lab.run(&["trigger", "job", "--shard", ""]).await.unwrap().code, Some(2));
+    lab.trigger("job --at 2025-01-01").await;
+    lab.noted("job", "start", 2).await;
+    let second = lab.trigger("job --at 2026-01-01").await;
+    assert_has(&lab.apply(&job("[acme, globex]")).await.unwrap_err().to_string(), "disable it");
+    lab.release("go");
+    lab.outcome("job", second).await;
+    lab.cli("trigger job --at 2025-01-01 --shard acme --wait").await;
+    assert_eq!(started(&lab, "job"), ["acme", "acme", "acme", "globex", "globex"]);
+    lab.apply(&job("[acme, globex]")).await.unwrap();
+}

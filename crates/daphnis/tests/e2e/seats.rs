@@ -90,3 +90,20 @@ async fn a_larger_pool_lets_waiting_shards_in_and_a_deleted_job_leaves_no_seat_t
     assert_eq!(lab.notes("job", "start").len(), 3);
     lab.cli("pool delete db").await;
 }
+
+#[tokio::test]
+async fn a_new_max_parallel_counts_the_shards_that_are_running() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define("job: {shards: {from: 'true'}, command: work go}").await;
+    lab.cli("trigger job --shard a --shard b --shard c").await;
+    lab.noted("job", "start", 3).await;
+    lab.define("job: {shards: {from: 'true'}, command: work go, max_parallel: 2}").await;
+    let store = lab.store().await;
+    lab.until("the seats", async || (store.tickets().await.unwrap().len() == 3).then_some(())).await;
+    let run = lab.trigger("job --shard d").await;
+    lab.explained("job", "Its max_parallel has 2 seats").await;
+    lab.noted("job", "alive", lab.notes("job", "alive").len() + 15).await;
+    assert_eq!(lab.notes("job", "start").len(), 3);
+    lab.release("go");
+    assert_eq!(lab.outcome("job", run).await.summary.state, Succeeded);
+}

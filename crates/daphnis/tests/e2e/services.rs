@@ -45,6 +45,8 @@ async fn a_service_moves_on_a_crash_and_a_drain_and_stays_down_after_a_stop() {
     lab.explained("job", "1 shard of this service stopped").await;
     lab.trigger("job").await;
     assert_eq!(lab.noted("job", "start", 11).await[10].shard, 1);
+    assert_has(&lab.cli("status job --json").await, "has shard 1");
+    lab.until("the status", async || lab.cli("status job --shard 1").await.contains("running").then_some(())).await;
     lab.cli("disable job").await;
     lab.until("the hooks", async || {
         (lab.remarks("job", "post").iter().filter(|cause| *cause == "operator").count() == 5).then_some(())
@@ -68,6 +70,14 @@ async fn an_edit_restarts_shard_by_shard_and_halts_at_a_revision_that_crashes() 
     lab.explained("job", "It has halted, because shard 0").await;
     lab.noted("job", "bad", 4).await;
     assert!(shards("bad").iter().all(|shard| *shard == 0));
+
+    lab.until("the status", async || lab.cli("status job").await.contains("; restart").then_some(())).await;
+
+    // Stopping the shard that crashes must not let its revision reach the next.
+    lab.cli("force-stop job --shard 0 --wait").await;
+    lab.noted("job", "alive", lab.notes("job", "alive").len() + 15).await;
+    lab.explained("job", "It has halted, because shard 0").await;
+    lab.trigger("job").await;
 
     lab.define(&job("note new; work never")).await;
     let new = lab.noted("job", "new", 2).await;
@@ -104,4 +114,43 @@ async fn a_delay_counts_from_the_end_of_the_slowest_shard_with_no_server() {
     lab.runs_in("job", Succeeded, 2).await;
     assert!(lab.runs("job").await.iter().all(|run| ![Skipped, Missed].contains(&run.state)));
     assert_has(&lab.refused("backfill job --from 2026-01-01 --to 2026-01-02").await, "@delay");
+}
+
+#[tokio::test]
+async fn a_service_keeps_its_checkpoint_until_its_shards_change() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let command = r#"'note found "$(cat $DAPHNIS_CHECKPOINT)"; printf x >> $DAPHNIS_CHECKPOINT; work never'"#;
+    let define =
+        async |fields: &str| lab.define(&format!("job: {{service: true, command: {command}, {fields}}}")).await;
+    define("param: old").await;
+    lab.noted("job", "start", 1).await;
+    define("param: new").await;
+    lab.noted("job", "start", 2).await;
+    lab.cli("force-stop job --wait").await;
+    lab.cli("enable job").await;
+    lab.noted("job", "start", 3).await;
+    define("shards: [north]").await;
+    assert_eq!(lab.noted("job", "found", 4).await.len(), 4);
+    assert_eq!(lab.remarks("job", "found"), ["", "x", "xx", ""]);
+}
+
+#[tokio::test]
+async fn a_service_takes_no_default_timeout_and_no_job_after_it() {
+    let lab = Lab::new(&[], &[]).await;
+    lab.apply("defaults: {timeout: 1h}\njobs: {up: {service: true, command: x}, plain: {command: x}}").await.unwrap();
+    assert_eq!(lab.cli("export").await.matches("timeout").count(), 1);
+    let refusal = lab.apply("jobs: {below: {after: [up], command: x}}").await.unwrap_err();
+    assert_has(&refusal.to_string(), "`up` is a service");
+}
+
+#[tokio::test]
+async fn a_placement_that_nobody_has_stops_only_the_first_shard() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define("job: {service: true, shards: 2, command: work never}").await;
+    lab.noted("job", "start", 2).await;
+    lab.define("job: {service: true, shards: 2, command: work never, placement: {require: {typo: x}}}").await;
+    let alive = lab.noted("job", "alive", lab.notes("job", "alive").len() + 50).await;
+    assert!(alive.iter().rev().take(10).all(|note| note.shard == 1));
+    lab.cli("rollback job 1").await;
+    assert_eq!(lab.noted("job", "start", 3).await[2].shard, 0);
 }

@@ -10,7 +10,7 @@ use daphnis_model::{
     layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
-    record::{Attempt, Record, Work},
+    record::{Attempt, Record},
     run::StopCause,
     time::{Millis, WallTime},
     txn::{Op, Txn},
@@ -223,9 +223,13 @@ impl Agent {
         context: &Context<'_>,
         io: &mut Io,
     ) {
-        let is_service = |work: &Work| job.origin(work.run, work.source).spec.service;
-        let Some(id) = cell.attempt.filter(|_| record.work.as_ref().is_some_and(is_service)) else { return };
-        if cell.departure == Departure::Unplaced {
+        let spec = record.work.as_ref().map(|work| job.origin(work.run, work.source).spec);
+        let Some((id, spec)) = cell.attempt.zip(spec.filter(|spec| spec.service)) else { return };
+        // An edit of `placement` takes all shards away at once. Each has to run on until the rollout reaches it, and
+        // after a rollback the leader needs time to give it back.
+        if spec.placement != job.spec.placement && cell.departure != Departure::None {
+            cell.departure = Departure::Unplaced;
+        } else if cell.departure == Departure::Unplaced {
             cell.departure = Departure::At(context.now.monotonic + PAGE_WAIT);
             self.takeovers.insert((context.now.monotonic + PAGE_WAIT, key.clone()));
         }
