@@ -2,15 +2,9 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use daphnis_engine::{Job, service};
+use daphnis_engine::service;
 use daphnis_model::{
-    job::JobSpec,
-    keys::{self, NewList},
-    layout::NodeKey,
-    logs::AttemptId,
-    name::Uid,
-    seats::Pools,
-    time::WallTime,
+    job::JobSpec, keys, keys::NewList, layout::NodeKey, logs::AttemptId, name::Uid, seats::Pools, time::WallTime,
 };
 use serde_json::{Value, json};
 
@@ -70,17 +64,19 @@ impl World {
 
     /// Describes a service that is not running as its orders say.
     pub fn idle_service(&self) -> Option<String> {
-        let mut jobs = self.jobs().into_iter();
-        let is_halted = |job: &Job| {
-            let awaited = service::awaited_shard(job, &self.snapshot(job), WallTime::MAX);
-            awaited.is_some_and(|(shard, has_halted)| {
-                has_halted && service::stopped_shards(job, &self.snapshot(job)).contains(&shard)
-            })
-        };
-        let rolling = jobs.find(|job| service::unfinished_rollout(job).is_some() && !is_halted(job));
-        rolling
-            .map(|job| format!("the restart of {} never ends", job.name))
-            .or_else(|| self.checker.idle_service_shard())
+        let mut halted = Vec::new();
+        for job in self.jobs() {
+            let Some((rollout, _)) = service::unfinished_rollout(&job) else { continue };
+            let snapshot = self.snapshot(&job);
+            // A rollout stays halted at a shard that an operator has stopped.
+            match service::awaited_shard(&job, &snapshot, WallTime::MAX) {
+                Some((shard, true)) if service::stopped_shards(&job, &snapshot).contains(&shard) => {
+                    halted.push((job.control.uid, rollout.run));
+                }
+                _ => return Some(format!("the restart of {} never ends", job.name)),
+            }
+        }
+        self.checker.idle_service_shard(&halted)
     }
 }
 

@@ -142,9 +142,11 @@ impl Checker {
         }
     }
 
-    /// Describes a shard of a service whose run has not ended, and that has no process.
-    pub fn idle_service_shard(&self) -> Option<String> {
-        let mut open = self.accounts.iter().filter(|(_, account)| account.outcome.is_none());
+    /// Describes a shard of a service whose run has not ended, and that has no process. The runs in `halted` may
+    /// wait for ever.
+    pub fn idle_service_shard(&self, halted: &[(Uid, RunId)]) -> Option<String> {
+        let open = self.accounts.iter().filter(|(_, account)| account.outcome.is_none());
+        let mut open = open.filter(|((job, run, _), _)| !halted.contains(&(*job, *run)));
         let is_service = |job: Uid, run: RunId| {
             let trigger = self.jobs.get(&job).and_then(|job| job.triggers.get(&run.first_source()));
             trigger.is_some_and(|trigger| self.spec(job, trigger.revision).service)
