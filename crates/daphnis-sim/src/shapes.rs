@@ -66,12 +66,15 @@ impl World {
     pub fn idle_service(&self) -> Option<String> {
         let mut halted = Vec::new();
         for job in self.jobs() {
-            let Some((rollout, _)) = service::unfinished_rollout(&job) else { continue };
+            if service::unfinished_rollout(&job).is_none() {
+                continue;
+            }
             let snapshot = self.snapshot(&job);
             // A rollout stays halted at a shard that an operator has stopped.
             match service::awaited_shard(&job, &snapshot, WallTime::MAX) {
                 Some((shard, true)) if service::stopped_shards(&job, &snapshot).contains(&shard) => {
-                    halted.push((job.control.uid, rollout.run));
+                    let rollouts = job.control.triggers.iter().filter(|trigger| trigger.rollout.is_some());
+                    halted.extend(rollouts.map(|trigger| (job.control.uid, trigger.run)));
                 }
                 _ => return Some(format!("the restart of {} never ends", job.name)),
             }

@@ -49,11 +49,12 @@ impl Schedule {
         if let Rule::Delay(delay) = self.0.rule { Some(delay) } else { None }
     }
 
-    /// Returns whether this is an `@every`, or fires more than 24 times on an average day. Such fires poll for work, and
-    /// do not each stand for a period of their own.
+    /// Returns whether the fires are so frequent that they poll for work, and do not each stand for a period.
     pub fn is_polling(&self) -> bool {
-        let most = 24 * SAMPLE_WEEKS as u64;
-        matches!(self.0.rule, Rule::Every(_)) || self.fires_by_weekday().into_iter().any(|fires| fires > most)
+        match self.0.rule {
+            Rule::Every(interval) => interval < DAY,
+            _ => self.fires_by_weekday().into_iter().any(|fires| fires > 24 * SAMPLE_WEEKS as u64),
+        }
     }
 
     /// Returns the first fire later than `after`.
@@ -164,3 +165,15 @@ impl PartialEq for Schedule {
 }
 
 written_as_text!(Schedule, "Crontab (5 fields), Quartz (6 or 7), @daily and the like, \"@every 90s\" or \"@delay 5s\"");
+
+#[cfg(test)]
+mod tests {
+    use super::Schedule;
+
+    #[test]
+    fn only_frequent_schedules_poll() {
+        let polls = |text: &str| text.parse::<Schedule>().unwrap().is_polling();
+        assert!(["@every 10s", "@every 6h", "*/5 * * * *", "*/10 9-17 * * MON-FRI"].into_iter().all(polls));
+        assert!(!["@every 24h", "0 * * * *", "30 2 * * *", "0,30 2 * * *"].into_iter().any(polls));
+    }
+}

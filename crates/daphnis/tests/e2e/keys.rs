@@ -220,7 +220,7 @@ async fn a_run_with_a_job_below_leaves_out_no_key_unless_it_is_a_poller() {
     lab.release("go-slow");
     assert_eq!(lab.written("sums", 2).await, ["2", "2"]);
 
-    lab.define(&jobs("schedule: '@every 1000h'")).await;
+    lab.define(&jobs("overlap: skip")).await;
     lab.write("inbox", "stuck\n");
     lab.trigger("job").await;
     lab.noted("job", "start", 5).await;
