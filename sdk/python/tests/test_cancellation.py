@@ -10,6 +10,9 @@ def test_a_call_cancelled_before_its_thread_starts_never_runs():
     class Channel(list):
         post = list.append
 
+        def open_log(self, call_id):
+            return self.append
+
     channel, ran = Channel(), []
     call = Call(1, channel)
     call.cancel()

@@ -12,11 +12,8 @@ from collections.abc import Callable
 from typing import Any, Union
 
 from . import _ownership
-from ._channel import Channel
+from ._channel import MAX_TEXT_CHARS, Channel
 from ._context import ScheduleError
-
-# JSON takes at most 6 bytes for a character, so this much text always fits in a message.
-MAX_TEXT_CHARS = 1 << 16
 
 Work = Union["asyncio.Task[Any]", "concurrent.futures.Future[Any]"]
 
@@ -29,6 +26,7 @@ class Call:
     def __init__(self, call_id: int, channel: Channel) -> None:
         self.cancelled = False
         self.done = False
+        self.write = channel.open_log(call_id)
         self._id = call_id
         self._channel = channel
         self._changed = threading.Condition()
@@ -84,10 +82,6 @@ class Call:
     def wait(self, seconds: float | None) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: self.cancelled, seconds)
-
-    def write(self, text: str) -> None:
-        for start in range(0, len(text), MAX_TEXT_CHARS):
-            self._channel.send({"type": "log", "id": self._id, "text": text[start : start + MAX_TEXT_CHARS]})
 
     def write_bytes(self, data: memoryview) -> None:
         for start in range(0, len(data), MAX_TEXT_CHARS):

@@ -30,7 +30,7 @@ def _divert(stream: Any) -> None:
     write_own_text, write_own_bytes = stream.write, stream.buffer.write
 
     def write_text(text: str) -> Any:
-        call = _ownership.current()
+        call = _ownership.entered() or _ownership.current()
         if call is None or call.done or not isinstance(text, str):
             return write_own_text(text)
         call.write(text)

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 _THREAD_OWNER = "_daphnis_call"
 _owner: ContextVar[Call | None] = ContextVar("daphnis_call")
+# This is a fast first try for `current`. It gives None for a thread that a call started.
+entered = functools.partial(_owner.get, None)
 
 
 def current() -> Call | None:
