@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -43,6 +44,37 @@ class ThreadsIT extends WorkerTestBase {
     void outputMayBeLargerThanTheHeap() throws Exception {
         assertEquals("ok", executor.call("flood"));
         assertEquals(80 << 20, executor.lastLog().length());
+    }
+
+    @Test
+    void gatheredTextArrivesUnmixedWhileTheHandlersBlock() throws Exception {
+        long[] runs = {executor.run("count", "param", "0:"), executor.run("count", "param", "1:")};
+        for (int index = 0; index < runs.length; index++) {
+            StringBuilder expected = new StringBuilder();
+            for (int number = 0; number < 20_000; number++) {
+                expected.append(index + ":" + number + "\n");
+            }
+            executor.awaitLog(runs[index], "no line end");
+            assertTrue(executor.log(runs[index]).equals(expected + "no line end"));
+        }
+    }
+
+    @Test
+    void textKeepsItsPlaceAmongTheOtherMessages() throws Exception {
+        long run = executor.run("mix");
+        String expected = "";
+        for (String type : new String[] {"progress", "checkpoint", "output", "alarm", "done"}) {
+            executor.next(type);
+            expected += String.join("", Collections.nCopies(100, "x\n")) + "y";
+            assertEquals(expected, executor.log(run));
+        }
+    }
+
+    @Test
+    void linesAfterAQuietTimeOutliveACrash() throws Exception {
+        long run = executor.run("crash");
+        assertEquals(3, executor.exitStatus());
+        executor.awaitLog(run, "x\nlast\nwords\n");
     }
 
     @Test

@@ -33,6 +33,9 @@ public final class ThreadsWorker {
         worker.handler("print", ThreadsWorker::print);
         worker.handler("long", ThreadsWorker::longTexts);
         worker.handler("flood", ThreadsWorker::flood);
+        worker.handler("count", ThreadsWorker::count);
+        worker.handler("mix", ThreadsWorker::mix);
+        worker.handler("crash", ThreadsWorker::crash);
         worker.handler("family", ThreadsWorker::family);
         worker.handler("leave", ThreadsWorker::leave);
         worker.handler("open", context -> {
@@ -87,6 +90,44 @@ public final class ThreadsWorker {
         for (int mebibyte = 0; mebibyte < 80; mebibyte++) {
             System.out.write(noLineEnd, 0, noLineEnd.length);
         }
+        return null;
+    }
+
+    private static String count(Context context) throws InterruptedException {
+        for (int number = 0; number < 20_000; number++) {
+            System.out.println(context.param() + number);
+        }
+        System.out.print("no line end");
+        context.awaitCancellation();
+        return null;
+    }
+
+    private static String mix(Context context) {
+        Runnable[] steps = {
+            context::progress,
+            () -> context.saveCheckpoint("a"),
+            () -> context.setOutput("a"),
+            () -> context.alarm("low", "a", "a"),
+            () -> {}
+        };
+        for (Runnable step : steps) {
+            for (int line = 0; line < 100; line++) {
+                System.out.println("x");
+            }
+            System.out.print("y");
+            step.run();
+        }
+        return null;
+    }
+
+    private static String crash(Context context) throws InterruptedException {
+        for (int line = 0; line < 1000; line++) {
+            System.out.println("x");
+        }
+        context.sleep(Duration.ofMillis(100));
+        System.out.println("last");
+        context.log("words");
+        Runtime.getRuntime().halt(3);
         return null;
     }
 

@@ -2,9 +2,16 @@ package io.daphnis.worker;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-/** A call's log. It holds back at most one unfinished line, of bounded size. */
+import java.util.concurrent.TimeUnit;
+
+/** A call's log. It holds back only a character whose bytes have not all come yet. */
 final class CallLog {
     private static final int BUFFER_BYTES = 8192;
+
+    /** After a quiet time, a call waits until each of its first lines is in the pipe, so that they outlive a crash. */
+    private static final long QUIET_NANOS = TimeUnit.MILLISECONDS.toNanos(20);
+
+    private static final int LINES_AT_ONCE = 16;
 
     private final long id;
     private final Uplink uplink;
@@ -14,6 +21,8 @@ final class CallLog {
 
     private int pendingLength;
     private boolean closed;
+    private long lastWrite = System.nanoTime() - QUIET_NANOS;
+    private int linesAtOnce;
 
     CallLog(long id, Uplink uplink) {
         this.id = id;
@@ -25,10 +34,9 @@ final class CallLog {
         if (closed) {
             return false;
         }
-        flush();
         for (int start = 0, end; start < text.length(); start = end) {
             end = Messages.pieceEnd(text, start);
-            uplink.send(Messages.log(id, text.substring(start, end)));
+            write(text.substring(start, end));
         }
         return true;
     }
@@ -41,22 +49,13 @@ final class CallLog {
         if (pending == null) {
             pending = new byte[BUFFER_BYTES];
         }
-        boolean hasLineEnd = false;
-        for (int index = offset; index < offset + length; index++) {
-            if (pendingLength == pending.length) {
-                flush();
-            }
-            pending[pendingLength++] = bytes[index];
-            hasLineEnd |= bytes[index] == '\n';
-        }
-        if (hasLineEnd) {
-            flush();
+        for (int start = 0, count; start < length; start += count) {
+            count = Math.min(length - start, pending.length - pendingLength);
+            System.arraycopy(bytes, offset + start, pending, pendingLength, count);
+            pendingLength += count;
+            send(wholeCharactersLength());
         }
         return true;
-    }
-
-    synchronized void flush() {
-        send(wholeCharactersLength());
     }
 
     synchronized void close() {
@@ -66,9 +65,28 @@ final class CallLog {
 
     private void send(int length) {
         if (length > 0) {
-            uplink.send(Messages.log(id, new String(pending, 0, length, UTF_8)));
+            write(new String(pending, 0, length, UTF_8));
             pendingLength -= length;
             System.arraycopy(pending, length, pending, 0, pendingLength);
+        }
+    }
+
+    private void write(String text) {
+        long now = System.nanoTime();
+        boolean wasQuiet = now - lastWrite >= QUIET_NANOS;
+        lastWrite = now;
+        if (wasQuiet) {
+            linesAtOnce = LINES_AT_ONCE;
+        }
+        uplink.log(id, text);
+        boolean lineAtOnce = linesAtOnce > 0 && text.indexOf('\n') >= 0;
+        if (lineAtOnce) {
+            linesAtOnce--;
+        }
+        if (wasQuiet || lineAtOnce) {
+            uplink.awaitWritten();
+            // A wait for the executor is not a quiet time.
+            lastWrite = System.nanoTime();
         }
     }
 

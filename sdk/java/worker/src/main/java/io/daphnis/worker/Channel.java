@@ -73,13 +73,19 @@ final class Channel implements Uplink {
         awaitWritten();
     }
 
-    void awaitWritten() {
+    @Override
+    public void awaitWritten() {
         outbox.awaitWritten();
     }
 
     @Override
     public void send(JsonObject message) {
         outbox.send(message);
+    }
+
+    @Override
+    public void log(long id, String text) {
+        outbox.log(id, text);
     }
 
     @Override

@@ -62,11 +62,8 @@ final class OutputCapture extends OutputStream {
 
     @Override
     public void flush() {
-        Call call = Call.current();
-        if (call == null) {
+        if (Call.current() == null) {
             original.flush();
-        } else {
-            call.log().flush();
         }
     }
 
