@@ -4,7 +4,7 @@ use maud::html;
 
 use crate::witness::Window;
 
-const COLOURS: [&str; 2] = ["#0072b2", "#d55e00"];
+const COLOURS: [&str; 5] = ["#0072b2", "#56b4e9", "#d55e00", "#009e73", "#cc79a7"];
 
 pub fn draw(curves: &[(String, Vec<Window>)]) -> String {
     let x = |load: f64| (70.0 + (load / 50.0).log10() * 200.0).round();
@@ -22,13 +22,13 @@ pub fn draw(curves: &[(String, Vec<Window>)]) -> String {
                 text x=(x(load.into())) y="340" text-anchor="middle" { (load) }
             }
             text x="365" y="365" text-anchor="middle" { "shard runs a second" }
-            @for ((name, curve), colour) in curves.iter().zip(COLOURS) {
+            @for (((name, curve), colour), place) in curves.iter().zip(COLOURS).zip(0..) {
                 @let points: Vec<_> = curve.iter().map(|window| (x(window.load.into()), y(window.p99 as f64), window.is_held())).collect();
                 polyline points=(points.iter().map(|(x, y, _)| format!("{x},{y} ")).collect::<String>()) fill="none" stroke=(colour) stroke-width="2" {}
                 @for (x, y, is_held) in &points {
                     circle cx=(x) cy=(y) r="4" stroke=(colour) stroke-width="2" fill=(if *is_held { colour } else { "#fff" }) {}
                 }
-                @if let Some((x, y, _)) = points.first() { text x=(x) y=(y + 22.0) fill=(colour) font-weight="bold" { (name) } }
+                text x="510" y=(245 + 16 * place) fill=(colour) font-weight="bold" { (name) }
             }
         }
     };

@@ -2,33 +2,42 @@
 
 mod chart;
 mod commands;
+mod compare;
 mod elasticjob;
 mod history;
-mod load;
 mod rig;
 mod scale;
+mod trial;
 mod witness;
 
 use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use trial::Contender;
 
 #[derive(Parser)]
-#[command(name = "tests/bench")]
+#[command(name = "tests/bench", args_override_self = true)]
 pub struct Options {
     /// What to measure [default: all]
     parts: Vec<Part>,
-    /// Run each part but ElasticJob briefly and small, to see that it works
+    /// Run Daphnis alone, briefly and small, to see that the benchmark works
     #[arg(long)]
     smoke: bool,
-    /// Measure only these loads of the `load` part, in shard runs a second
+    /// Compare only these [default: all]
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Contender>,
+    /// How often each comparison is made. The median counts
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// In runs a second: the loads of `lateness` or, for each contender in turn, the first load of `most`
     #[arg(long, value_delimiter = ',')]
     loads: Vec<u32>,
     /// Where lateness against load is drawn
     #[arg(long, default_value = "target/lateness.svg")]
     chart: PathBuf,
-    #[arg(long, hide = true)]
+    /// The binary to measure, such as that of another release
+    #[arg(long)]
     daphnis: PathBuf,
 }
 
@@ -36,9 +45,13 @@ pub struct Options {
 enum Part {
     /// Lateness and memory with `command` jobs, and how many start a second
     Commands,
-    /// No-op handlers every second, at rising loads
-    Load,
-    /// The same on ElasticJob
+    /// Lateness of runs that do nothing, every second, beside the peers
+    Lateness,
+    /// The most of such runs a second, and what happens at twice that
+    Most,
+    /// 10,000 such runs that are due at once
+    Burst,
+    /// Such runs on ElasticJob, at rising loads
     Elasticjob,
     /// Saturn's published maximum, in one namespace
     Saturn,
@@ -58,6 +71,18 @@ impl Options {
     /// A tenth of the size and then all of it, so that a cost that grows faster than the work shows.
     fn sizes(&self, full: u32) -> Vec<u32> {
         if self.smoke { vec![(full / 400).max(3)] } else { vec![full / 10, full] }
+    }
+
+    fn rounds(&self) -> u32 {
+        if self.smoke { 1 } else { self.rounds }
+    }
+
+    fn contenders(&self) -> Vec<Contender> {
+        match &self.only[..] {
+            [] if self.smoke => vec![Contender::Sqlite, Contender::Postgres],
+            [] => Contender::value_variants().into(),
+            only => only.into(),
+        }
     }
 
     fn seconds(&self, full: i64) -> i64 {
@@ -90,13 +115,16 @@ fn main() -> Result<()> {
 
 async fn measure(options: &Options) -> Result<()> {
     let is_wanted = |part: &Part| {
-        options.parts.contains(part) || (options.parts.is_empty() && !(options.smoke && *part == Part::Elasticjob))
+        let is_long = matches!(part, Part::Elasticjob | Part::Most | Part::Burst);
+        options.parts.contains(part) || (options.parts.is_empty() && !(options.smoke && is_long))
     };
     let mut curves = Vec::new();
     for part in Part::value_variants().iter().copied().filter(is_wanted) {
         match part {
             Part::Commands => commands::measure(options).await?,
-            Part::Load => curves.push(("Daphnis".into(), load::measure(options).await?)),
+            Part::Lateness => curves.extend(compare::lateness(options).await?),
+            Part::Most => compare::most(options).await?,
+            Part::Burst => compare::burst(options).await?,
             Part::Elasticjob => curves.push(elasticjob::measure().await?),
             Part::Saturn => scale::saturn(options).await?,
             Part::Crash => scale::crash(options).await?,

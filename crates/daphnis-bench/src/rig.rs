@@ -10,14 +10,14 @@ use crate::{Options, witness};
 
 pub const EXECUTORS: [&str; 3] = ["a", "b", "c"];
 /// Enough that no shard waits for one.
-pub const MANY_SLOTS: [&str; 4] = ["--slots", "20000", "--failover-slots", "20000"];
+pub const MANY_SLOTS: [&str; 4] = ["--slots", "50000", "--failover-slots", "50000"];
 
 pub struct Rig {
     pub fleet: Fleet,
     pub zookeeper: Ensemble,
 }
 
-/// The same for both schedulers: one server, default timing, fsync on.
+/// The same for Daphnis and ElasticJob: one server, default timing, fsync on.
 pub async fn zookeeper() -> Result<Ensemble> {
     Ensemble::start_with(1, 2000, &["-Xmx2g"]).await
 }
@@ -49,6 +49,11 @@ pub fn processor_time(pids: impl IntoIterator<Item = u32>) -> Duration {
     Duration::from_millis(pids.into_iter().filter_map(ticks).sum::<u64>() * 10)
 }
 
+pub fn with_children(pid: u32) -> Vec<u32> {
+    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    children.split_whitespace().filter_map(|child| child.parse().ok()).chain([pid]).collect()
+}
+
 pub fn mebibytes(pids: impl IntoIterator<Item = u32>) -> f64 {
     pids.into_iter().map(process::memory).sum::<u64>() as f64 / 1024.0
 }
@@ -74,9 +79,15 @@ pub async fn timed<T>(work: impl Future<Output = Result<T>>) -> Result<Duration>
 
 impl Rig {
     pub async fn start(options: &Options, flags: &[&str]) -> Result<Self> {
+        Self::start_on(options, None, flags).await
+    }
+
+    /// With no `database`, history is in SQLite.
+    pub async fn start_on(options: &Options, database: Option<String>, flags: &[&str]) -> Result<Self> {
         let zookeeper = zookeeper().await?;
         let mut fleet = Fleet::new(&options.daphnis.canonicalize()?, &zookeeper.hosts(), Secret::generate()?.reveal())?;
         fleet.has_links = false;
+        fleet.server_flags.extend(database.into_iter().flat_map(|url| ["--database".into(), url]));
         fleet.start_server().await?;
         for name in EXECUTORS {
             fleet.start_executor(name, flags).await?;
@@ -116,6 +127,10 @@ impl Rig {
             processor_time(self.fleet.server_pid()),
             processor_time(self.zookeeper.pid(0)),
         ]
+    }
+
+    pub fn lapsed_leases(&self) -> usize {
+        EXECUTORS.into_iter().filter(|name| self.fleet.log(name).contains("the lease has lapsed")).count()
     }
 
     pub async fn await_placement(&self, shards: u32) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Each run writes `JOB SHARD SCHEDULED STARTED` to a file `witness.*`. ElasticJob's driver writes the same.
+//! Each run writes `JOB SHARD SCHEDULED STARTED` to a file `witness.*`. The drivers of the peers write the same.
 
 use std::{
     collections::HashSet,
@@ -87,16 +87,24 @@ pub struct Window {
     pub missed: i64,
     pub p50: Millis,
     pub p99: Millis,
+    pub worst: Millis,
+    /// This many runs started in these seconds, whenever they were due.
+    pub started: i64,
+    pub history_lag: Millis,
 }
 
 impl Window {
     /// Waits out `seconds` of fires from the next whole second, and the last one's stragglers.
     pub async fn watch(folder: &Path, due: i64, seconds: i64) -> Result<Self> {
         let from = now().floor(SECOND) + SECOND;
-        let until = from + seconds * SECOND;
-        tokio::time::sleep(Span(until + SECOND - now()).duration() + FLUSH).await;
+        tokio::time::sleep(Span(from + (seconds + 1) * SECOND - now()).duration() + FLUSH).await;
+        Self::of(folder, from, due, seconds)
+    }
+
+    pub fn of(folder: &Path, from: WallTime, due: i64, seconds: i64) -> Result<Self> {
+        let (starts, times) = (read(folder)?, from..from + seconds * SECOND);
         let (mut seen, mut lateness) = (HashSet::new(), Vec::new());
-        for start in read(folder)?.into_iter().filter(|start| (from..until).contains(&start.scheduled)) {
+        for start in starts.iter().filter(|start| times.contains(&start.scheduled)) {
             anyhow::ensure!(
                 seen.insert((start.job, start.shard, start.scheduled)),
                 "shard {} of job {} ran a fire twice",
@@ -114,16 +122,20 @@ impl Window {
             missed: due - lateness.len() as i64,
             p50: percentile(50),
             p99: percentile(99),
+            worst: lateness.last().copied().unwrap_or(seconds * SECOND),
+            started: starts.iter().filter(|start| times.contains(&start.started)).count() as i64,
+            history_lag: 0,
         })
     }
 
     pub fn is_held(&self) -> bool {
-        self.missed == 0 && self.p99 < SECOND
+        self.missed == 0 && self.p99 < SECOND && self.history_lag < 5 * SECOND
     }
 }
 
 impl fmt::Display for Window {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} missed in {} s; lateness p50 {} ms, p99 {} ms", self.missed, self.seconds, self.p50, self.p99)
+        let Self { missed, seconds, p50, p99, worst, .. } = self;
+        write!(f, "{missed} missed in {seconds} s; lateness p50 {p50} ms, p99 {p99} ms, worst {worst} ms")
     }
 }

@@ -18,11 +18,13 @@ mod history {
     pub mod activity;
     mod attempts;
     pub mod fleet;
+    mod ids;
     mod ingest;
     mod jobs;
     mod logs;
     pub mod retention;
     pub mod runs;
+    mod shard_rows;
     pub mod successes;
     pub mod summaries;
 }

@@ -9,7 +9,7 @@ use daphnis_model::{
     layout::NodeKey,
     record::Waiting,
     run::Source,
-    time::WallTime,
+    time::{Millis, SECOND, WallTime},
     txn::{Op, Txn},
 };
 
@@ -21,7 +21,7 @@ use crate::{
     edit::Edit,
     eligibility::Fleet,
     fixed_delay, service,
-    shard::{self, Fate, ListingView, Room, Situation, Stored},
+    shard::{self, Fate, LONGEST_LEAD, ListingView, Room, Situation, Stored},
     snapshot::Snapshot,
     takeover,
     takeover::{Countdown, Takeover},
@@ -51,7 +51,12 @@ pub(crate) fn has_orders(job: &Job) -> bool {
 /// the job has room for more runs of a backfill.
 pub fn reconcile(job: &Job, snapshot: &Snapshot, may_release: bool, now: WallTime) -> Option<Txn> {
     let mut edit = Edit::of(job, now);
-    if job.control.barrier().is_some() {
+    if let Some(barrier) = job.control.barrier() {
+        // A holder takes its early claim back as soon as it sees the order. The order then applies to that fire too.
+        let has_early_claim = snapshot.records.iter().any(|(record, _)| record.early_claim().is_some());
+        if has_early_claim && (now - barrier).abs() < LONGEST_LEAD {
+            return None;
+        }
         settle(&mut edit, snapshot);
         return Some(edit.into_txn());
     }
@@ -67,6 +72,16 @@ pub fn reconcile(job: &Job, snapshot: &Snapshot, may_release: bool, now: WallTim
     }
     let control = &job.control;
     (control.deleted && control.extent == 0 && control.revisions().len() == 1).then(|| remove_job(job, snapshot))
+}
+
+/// Returns how long a command has yet to wait before it returns, or `None` while the job's orders are unsettled.
+///
+/// An early claim that was not taken back puts off an order until after its fire. The command returns only then, so
+/// that no fire which falls due afterwards starts under the old state.
+pub fn time_until_in_force(job: &Job, now: WallTime) -> Option<Millis> {
+    let control = &job.control;
+    let from = control.stops.iter().map(|stop| stop.through).fold(control.current.from, WallTime::max);
+    control.barrier().is_none().then(|| (from.floor(SECOND) - now).clamp(0, LONGEST_LEAD))
 }
 
 /// Returns the next writes by which a server does the leader's work on the job.
@@ -114,6 +129,7 @@ fn step_without_executor(
         now: now.wall,
         owned_since: None,
         claimer: None,
+        may_claim_early: false,
         room: Room::default(),
         fate: Fate::Vanished,
         session_timeout: None,

@@ -7,6 +7,7 @@ use daphnis_model::{
     layout::NodeKey,
     name::Uid,
     record::Record,
+    time::WallTime,
     txn::Found,
 };
 
@@ -31,6 +32,16 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn all(&self) -> impl Iterator<Item = (u32, &Stored)> {
         (0..).zip(&self.records).chain(self.keys.iter().map(|(index, stored)| (*index, stored)))
+    }
+
+    /// Leaves out the early claims that are due after `time`. To users, those runs have not begun.
+    pub fn without_claims_after(mut self, time: WallTime) -> Self {
+        let is_later = |record: &Record| record.early_claim().is_some_and(|claim| claim.started_at > time);
+        self.records
+            .iter_mut()
+            .filter(|(record, _)| is_later(record))
+            .for_each(|(record, _)| record.withdraw_early_claim());
+        self
     }
 
     pub fn backlogs<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = Backlog<'a>> {

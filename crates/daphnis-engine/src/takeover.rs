@@ -65,17 +65,8 @@ mod tests {
     use super::*;
 
     fn attempt(lease_extension: Millis) -> Attempt {
-        Attempt {
-            holder: MemberId { sequence: 1, name: Name::default_namespace(), incarnation: Uid(1) },
-            fence: 1,
-            started_at: WallTime(0),
-            hook_only: false,
-            stopping: false,
-            lease_extension,
-            unkillable: false,
-            wait: None,
-            ending: None,
-        }
+        let holder = MemberId { sequence: 1, name: Name::default_namespace(), incarnation: Uid(1) };
+        Attempt { lease_extension, ..Attempt::new(holder, 1, WallTime(0)) }
     }
 
     /// Acts as one owner from `start` until `end`. Returns the time at which that owner took over, if it did.

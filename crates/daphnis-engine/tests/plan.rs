@@ -113,6 +113,7 @@ fn edit(job: &Job, now: WallTime, change: impl FnOnce(&mut Edit)) -> Job {
 /// Steps a shard that has no attempt. With `me`, an executor owns it.
 fn step(job: &Job, record_index: u32, record: &Record, now: WallTime, me: Option<&MemberId>) -> shard::Step {
     let situation = Situation {
+        may_claim_early: false,
         job,
         record_index,
         now,

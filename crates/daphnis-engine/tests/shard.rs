@@ -61,6 +61,7 @@ impl Shard {
         let step = step(
             &self.record,
             &Situation {
+                may_claim_early: false,
                 job: &self.job,
                 record_index: 0,
                 now,
@@ -221,6 +222,7 @@ fn a_deleted_job_does_not_wait_for_ever_for_an_executor_to_run_its_hook() {
         step(
             record,
             &Situation {
+                may_claim_early: false,
                 job: edit.job(),
                 record_index: 0,
                 now: START + second * SECOND,

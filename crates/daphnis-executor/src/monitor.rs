@@ -98,7 +98,7 @@ impl Monitor {
             lease_margin: registered(to, "lease_margin_seconds", "Time left without ZooKeeper", Gauge::default()),
             attempts: registered(to, "attempts", "Attempts that have ended", Family::default()),
             failovers: registered(to, "failovers", "Lost attempts that were made again", Counter::default()),
-            lateness: registered(to, "start_lateness_seconds", "From due to claimed", Histogram::new(LATENESS_BUCKETS)),
+            lateness: registered(to, "start_lateness_seconds", "From due to started", Histogram::new(LATENESS_BUCKETS)),
             registry,
             is_served: listener.is_some(),
             tokens: Mutex::new(secret.map(|secret| secret.metrics_tokens()).unwrap_or_default()),

@@ -174,6 +174,12 @@ pub struct Transition {
 }
 
 impl Transition {
+    /// Returns a transition that has nothing but its state.
+    pub fn bare(run: RunFacts, shard: u32, state: State) -> Self {
+        let (cause, stretch, stage, checkpoint, output, attempt, key) = Default::default();
+        Self { run, shard, seq: 0, state, cause, stretch, stage, checkpoint, output, attempt, key }
+    }
+
     /// Returns the number of runs in which the shard has reached its outcome.
     pub fn outcomes(&self) -> u64 {
         if self.state.is_final() { self.stretch.map_or(1, |stretch| stretch.count) } else { 0 }
@@ -209,7 +215,7 @@ pub struct AttemptFacts {
     pub executor: Name,
     pub state: State,
     pub started_at: WallTime,
-    /// The attempt started this long after it was due. Only the claim of a fire's first attempt has this value.
+    /// The attempt started this long after it was due. Only the first event of a fire's first attempt has this value.
     #[serde(default, skip_serializing_if = "is_default")]
     pub late: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]

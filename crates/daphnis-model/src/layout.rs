@@ -94,13 +94,24 @@ impl NodeKey {
         match self {
             Self::Batch(.., bytes) => *bytes as usize,
             Self::Record(..) | Self::NameHold(_) | Self::Server(_) | Self::Placement(_) => 16 << 10,
-            Self::Definition(..) | Self::Member(_) | Self::Page(..) | Self::Tally(_) => JOB_BYTES,
+            // Only version 0.1.0 wrote pages this large.
+            Self::Page(..) => 64 << 10,
+            Self::Definition(..) | Self::Member(_) | Self::Tally(_) => JOB_BYTES,
             Self::Receipt(_) => 32 << 10,
             Self::Outputs(..) | Self::ListPage(..) => JOB_BYTES,
             Self::Ticket(_) | Self::Marker(..) => 2 << 10,
             Self::Control(_) => CONTROL_BYTES,
             _ => WRITE_BYTES,
         }
+    }
+
+    /// Returns how many of the first `keys` can be read within `bytes`. That is at least one, unless there is none.
+    pub fn fitting(keys: &[Self], bytes: usize) -> usize {
+        let totals = keys.iter().scan(0, |total, key| {
+            *total += key.most_bytes();
+            Some(*total)
+        });
+        totals.take_while(|total| *total <= bytes).count().max(1).min(keys.len())
     }
 
     /// Returns whether this node is a folder. Reading a folder lists its children, and a watch covers all that is below

@@ -22,6 +22,8 @@ impl Level {
     pub const CHAINS: Self = Self(2);
     /// Shards from data, seats, services, `@delay`, memory limits and reserved executors. They came in that release too.
     pub const LIMITS: Self = Self(2);
+    /// Attempts that are claimed before their fire is due. They came in that release too.
+    pub const EARLY_CLAIMS: Self = Self(2);
     /// What this build understands.
     pub const OWN: Self = Self::LIMITS;
 }

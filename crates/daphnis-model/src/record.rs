@@ -60,6 +60,18 @@ impl Record {
     pub fn is_busy(&self) -> bool {
         self.work.is_some() || !self.waiting.is_empty()
     }
+
+    /// Returns the attempt if it was claimed before its time, and its start has not been stored.
+    pub fn early_claim(&self) -> Option<&Attempt> {
+        self.attempt().filter(|attempt| attempt.is_early)
+    }
+
+    /// Takes back an early claim, so that its fire is unconsumed again. The attempt must never start.
+    pub fn withdraw_early_claim(&mut self) {
+        if let Some(work) = self.work.take_if(|work| work.attempt.as_ref().is_some_and(|attempt| attempt.is_early)) {
+            self.fire = work.run.at - 1;
+        }
+    }
 }
 
 /// These consecutive runs are waiting for their turn. They belong to one trigger, or are fires of one period.
@@ -190,6 +202,9 @@ pub struct Attempt {
     pub holder: MemberId,
     pub fence: u64,
     pub started_at: WallTime,
+    /// The attempt was claimed before its time, which is `started_at`. The holder may have started it since then.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_early: bool,
     /// The attempt runs `post_force_stop` and nothing else.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hook_only: bool,
@@ -211,6 +226,11 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    pub fn new(holder: MemberId, fence: u64, started_at: WallTime) -> Self {
+        let (is_early, hook_only, stopping, lease_extension, unkillable, wait, ending) = Default::default();
+        Self { holder, fence, started_at, is_early, hook_only, stopping, lease_extension, unkillable, wait, ending }
+    }
+
     /// Returns whether the attempt may still be running although its holder's session has ended.
     pub fn may_outlive_holder(&self) -> bool {
         self.ending.is_none() && (self.lease_extension > 0 || self.unkillable)

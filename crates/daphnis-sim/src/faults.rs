@@ -39,6 +39,7 @@ impl World {
             4 | 5 => self.cut(host, length),
             6 => (0..self.hosts.len()).for_each(|host| self.cut(host, length)),
             7 | 8 => self.hosts[host].frozen_until = self.hosts[host].frozen_until.max(self.now + length),
+            9 if self.checker.punctuality.has_exact_clocks => self.cut(host, length),
             9 => {
                 self.hosts[host].skew =
                     [-300 * SECOND, -3 * SECOND, 0, 3 * SECOND, 10 * SECOND, 30 * DAY][self.rng.usize(..6)]

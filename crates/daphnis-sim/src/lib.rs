@@ -42,6 +42,8 @@ pub enum Sabotage {
     GrantedSeats,
     /// A listing looks at the unfinished keys when it ends, and not when it begins.
     EarlyLook,
+    /// A command returns as soon as it is stored, and does not wait for early claims.
+    EarlyReturn,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,6 +75,8 @@ pub struct Totals {
     /// Keys that finished during a listing that had them.
     pub raced_keys: u64,
     pub service_starts: u64,
+    /// Attempts that were claimed before their time, and then started or were lost.
+    pub early_claims: u64,
 }
 
 pub fn simulate(seed: u64, settings: Settings) -> Result<Totals, Violation> {
@@ -122,6 +126,7 @@ impl Totals {
             keys: self.keys + other.keys,
             raced_keys: self.raced_keys + other.raced_keys,
             service_starts: self.service_starts + other.service_starts,
+            early_claims: self.early_claims + other.early_claims,
         }
     }
 }

@@ -101,8 +101,10 @@ impl World {
                 self.stop(&job, run, &shards)?;
             }
             8 | 9 => self.edit(&job, |edit| apply::switch(edit, !job.control.current.enabled, &[])),
-            10 if self.mix != Mix::Chain => self
-                .apply(Apply::default(), &if shards == [0] { Deletion::All } else { Deletion::Named(vec![job.name]) }),
+            10 if self.mix != Mix::Chain => self.apply(
+                Apply::default(),
+                &if shards == [0] { Deletion::All } else { Deletion::Named([job.name].into()) },
+            ),
             10 | 11 => self.backfill(&job)?,
             12 => {
                 let (fleet, snapshot, last_run) =

@@ -40,7 +40,7 @@ impl World {
             id,
             Process { has_hook, lease_extension, unfinished_keys: launch.unfinished_keys.clone(), halt: None },
         );
-        self.checker.on_start(&launch, self.now);
+        self.checker.on_start(&launch, &self.hosts[host].name, self.now);
         self.checker.check_upstream(&launch, |key| self.store.now(key));
         if let Some(cause) = launch.stopped {
             return self.halt_process(host, id, Halt::Ladder(cause));

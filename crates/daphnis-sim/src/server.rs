@@ -17,6 +17,7 @@ use daphnis_engine::{
     },
     reconcile,
     reconcile::Countdowns,
+    shard::LONGEST_LEAD,
     snapshot::{Reader, Snapshot},
 };
 use daphnis_model::{
@@ -33,7 +34,7 @@ use daphnis_model::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    shapes,
+    Sabotage, shapes,
     world::{Mix, World},
 };
 
@@ -83,7 +84,8 @@ impl World {
 
     /// Servers have clocks of their own.
     pub fn server_time(&mut self) -> WallTime {
-        self.now + self.pick(&[0, 0, -2 * SECOND, 2 * SECOND])
+        let skew = self.pick(&[0, 0, -2 * SECOND, 2 * SECOND]);
+        self.now + if self.checker.punctuality.has_exact_clocks { 0 } else { skew }
     }
 
     pub fn level(&self) -> Level {
@@ -144,7 +146,7 @@ impl World {
     /// Sends the edit. The write takes a while, and may then be in conflict. The server may die before it has settled
     /// the edit.
     fn send(&mut self, edit: Edit, then: impl FnOnce(&mut Self, bool) + 'static) {
-        let (name, txn) = (edit.job().name.clone(), edit.into_txn());
+        let (job, txn) = (edit.job().clone(), edit.into_txn());
         self.within(30, move |world| {
             if !world.is_troubled {
                 return;
@@ -152,9 +154,26 @@ impl World {
             let is_stored = world.commit("server", &txn).is_ok();
             if is_stored && world.rng.bool() {
                 world.last_disturbance = world.now;
-                world.within(10, move |world| world.job(&name).iter().for_each(|job| world.reconcile(job)));
+                let deadline = world.now + LONGEST_LEAD;
+                world.within(10, move |world| world.await_effect(job, deadline));
             }
             then(world, is_stored);
+        });
+    }
+
+    /// Settles the edit that made `edited`, and tells the checker when the command returns.
+    fn await_effect(&mut self, edited: Job, deadline: WallTime) {
+        let Some(job) = self.job(&edited.name) else { return };
+        self.reconcile(&job);
+        let returns_at = match reconcile::time_until_in_force(&job, self.now) {
+            _ if self.settings.sabotage == Some(Sabotage::EarlyReturn) => self.now,
+            None if self.now < deadline => {
+                return self.at(self.now + 40, move |world| world.await_effect(edited, deadline));
+            }
+            wait => deadline.min(self.now + wait.unwrap_or(0)),
+        };
+        self.at(returns_at, move |world| {
+            world.checker.on_returned(edited.control.uid, edited.control.current, world.now)
         });
     }
 

@@ -133,6 +133,9 @@ impl World {
         life.processes.into_keys().for_each(|id| self.checker.on_exit(id, None));
         let mut kept = std::mem::take(&mut self.hosts[host].kept);
         kept.add(Note::Joining(life.me.incarnation));
+        if has_supervisor {
+            kept.confirm_death(self.monotonic());
+        }
         if has_supervisor || self.rng.u8(..3) > 0 {
             self.hosts[host].inherited.push(kept);
         } else {

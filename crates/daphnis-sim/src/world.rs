@@ -176,7 +176,11 @@ impl World {
     pub fn run(mut self) -> Result<Totals, Violation> {
         let is_mixed = self.rng.u8(..4) == 0 && self.mix != Mix::Shapes;
         (self.totals.mixed_fleets, self.checker.has_old_executors) = (is_mixed.into(), is_mixed);
+        self.checker.punctuality.has_exact_clocks = self.rng.u8(..3) == 0;
         for host in 0..self.hosts.len() {
+            if self.checker.punctuality.has_exact_clocks {
+                self.hosts[host].skew = 0;
+            }
             if is_mixed && (host == 0 || self.rng.bool()) {
                 self.hosts[host].member.level = Level::FIRST;
             }
@@ -222,6 +226,7 @@ impl World {
             keys,
             raced_keys,
             service_starts,
+            early_claims: self.checker.punctuality.early_claims,
             ..self.totals
         })
     }

@@ -8,7 +8,7 @@ fn every_promise_holds_for_thousands_of_seeds() {
     assert!(totals.faults > 10_000 && totals.attempts > 100_000 && totals.timed_failovers > 50, "{totals:?}");
     assert!(totals.attempts_kept > 50 && totals.mixed_fleets > 100 && totals.downstream_runs > 500, "{totals:?}");
     assert!(totals.paired_runs > 2000 && totals.last_seats > 2000 && totals.service_starts > 1000, "{totals:?}");
-    assert!(totals.keys > 5000 && totals.raced_keys > 10, "{totals:?}");
+    assert!(totals.keys > 5000 && totals.raced_keys > 10 && totals.early_claims > 5000, "{totals:?}");
 }
 
 #[test]
@@ -36,6 +36,7 @@ fn the_checker_notices_each_safeguard_that_is_switched_off() {
         (Sabotage::LevelCheck, Promise::NeverTwice),
         (Sabotage::GrantedSeats, Promise::NeverTwice),
         (Sabotage::EarlyLook, Promise::StaysFinished),
+        (Sabotage::EarlyReturn, Promise::OnTime),
     ] {
         let settings = Settings { sabotage: Some(sabotage), trace: false };
         let mut violations = (0..3000).filter_map(|seed| simulate(seed, settings).err());

@@ -8,6 +8,7 @@ mod embedded;
 mod generation;
 mod jobs;
 mod namespace;
+mod reads;
 mod secret;
 mod zookeeper;
 

@@ -13,7 +13,9 @@ use daphnis_model::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::{Error, FIRST_GENERATION, Read, Secret, Store, Watch, WriteError, Written, batch::Batcher, generation};
+use crate::{
+    Error, FIRST_GENERATION, Read, Secret, Store, Watch, WriteError, Written, batch::Batcher, generation, reads::Reader,
+};
 
 const READ_RETRY: Duration = Duration::from_millis(100);
 /// ZooKeeper needs about this much memory for each node, in addition to the node's data.
@@ -37,6 +39,7 @@ pub struct Namespace {
     pub store: Arc<dyn Store>,
     root: Arc<str>,
     batcher: Batcher,
+    reader: Reader,
 }
 
 impl Namespace {
@@ -53,7 +56,7 @@ impl Namespace {
         };
         check_format(&data)?;
         let batcher = Batcher::start(store.clone(), root.clone());
-        Ok(Some(Self { name: name.clone(), store: store.clone(), root, batcher }))
+        Ok(Some(Self { name: name.clone(), store: store.clone(), root, batcher, reader: Reader::start(store.clone()) }))
     }
 
     /// Returns the namespace, and creates it first if it is missing.
@@ -149,12 +152,7 @@ impl Namespace {
     pub async fn read(&self, mut keys: &[NodeKey]) -> Result<Vec<Found>, Error> {
         let mut found = Vec::with_capacity(keys.len());
         while !keys.is_empty() {
-            let mut bytes = 0;
-            let fitting = keys.iter().take_while(|key| {
-                bytes += key.most_bytes();
-                bytes <= READ_BYTES
-            });
-            let (some, rest) = keys.split_at(fitting.count().max(1));
+            let (some, rest) = keys.split_at(NodeKey::fitting(keys, READ_BYTES));
             found.extend(self.read_at_once(some).await?);
             keys = rest;
         }
@@ -164,9 +162,9 @@ impl Namespace {
     async fn read_at_once(&self, keys: &[NodeKey]) -> Result<Vec<Found>, Error> {
         let read =
             |key: &NodeKey| if key.is_folder() { Read::Children(self.path(key)) } else { Read::Data(self.path(key)) };
-        let reads: Vec<Read> = keys.iter().map(read).collect();
+        let bytes = keys.iter().map(NodeKey::most_bytes).sum();
         let answers = loop {
-            match self.store.read(&reads).await {
+            match self.reader.read(keys.iter().map(read).collect(), bytes).await {
                 Err(Error::Unavailable(_)) => tokio::time::sleep(READ_RETRY).await,
                 answers => break answers?,
             }

@@ -16,6 +16,7 @@ pub struct Postgres {
     address: SocketAddr,
     process: Option<Process>,
     folder: TempDir,
+    settings: &'static [&'static str],
 }
 
 fn program(name: &str) -> Command {
@@ -35,7 +36,12 @@ fn owner() -> Option<User> {
 }
 
 impl Postgres {
+    /// Starts a small server that does not wait for its disk.
     pub async fn start() -> Self {
+        Self::start_with(&["-F", "-B", "16MB"]).await
+    }
+
+    pub async fn start_with(settings: &'static [&'static str]) -> Self {
         let folder = tempfile::Builder::new().prefix("daphnis-postgres-").tempdir_in("/tmp").unwrap();
         std::os::unix::fs::chown(folder.path(), owner().map(|user| user.uid.as_raw()), None).unwrap();
         std::fs::write(folder.path().join("password"), PASSWORD).unwrap();
@@ -46,9 +52,13 @@ impl Postgres {
         create.arg(folder.path().join("data"));
         let output = Output::of(create).await.unwrap();
         assert_eq!(output.code, Some(0), "{output:?}");
-        let mut postgres = Self { address: free_address().unwrap(), process: None, folder };
+        let mut postgres = Self { address: free_address().unwrap(), process: None, folder, settings };
         postgres.launch().await;
         postgres
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.process.as_ref().map(Process::pid)
     }
 
     pub fn url(&self) -> String {
@@ -57,7 +67,7 @@ impl Postgres {
 
     pub async fn launch(&mut self) {
         let mut command = program("postgres");
-        command.arg("-D").arg(self.folder.path().join("data")).args(["-F", "-B", "16MB", "-k", ""]);
+        command.arg("-D").arg(self.folder.path().join("data")).args(self.settings).args(["-k", ""]);
         command.args(["-h", &self.address.ip().to_string(), "-p", &self.address.port().to_string()]);
         self.process = Some(Process::start(&mut command, &self.folder.path().join("log")).unwrap());
         wait_for("PostgreSQL", async || self.try_ask("SELECT 1").await).await.unwrap();

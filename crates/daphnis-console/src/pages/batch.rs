@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::{http::StatusCode, response::Response};
 use daphnis_http::{Error, Result};
 use daphnis_model::{
-    api::{Apply, StopRequest, TriggerRequest},
+    api::{Apply, StopRequest, Switched, TriggerRequest},
     job::{JobSpec, LabelValues},
     name::Name,
 };
@@ -118,14 +118,18 @@ async fn carry_out(
         let job = name.clone();
         let operation = match action {
             Action::Trigger => Operation::Trigger { job, request: trigger.clone() },
-            Action::ForceStop => Operation::ForceStop { job, request: StopRequest::default() },
-            _ => Operation::SetEnabled { job, enabled: action == Action::Enable },
+            _ => Operation::ForceStop { job, request: StopRequest::default() },
         };
         ns.execute::<()>(operation).await.err().map(|error| (name, error.into()))
     };
     match action {
         Action::Label | Action::Prefer => {
             edit_all(ns, action, names, fields.get("value")).await.map(|()| BTreeMap::new())
+        }
+        Action::Enable | Action::Disable => {
+            let switch = Operation::SetAllEnabled { jobs: names.into(), enabled: action == Action::Enable };
+            let refused = ns.execute::<Switched>(switch).await?.refused;
+            Ok(refused.into_iter().map(|(name, problem)| (name, Error::conflict(problem))).collect())
         }
         Action::Delete => {
             let seen = fields.some("revisions").map(serde_json::from_str).transpose();

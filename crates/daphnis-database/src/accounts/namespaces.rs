@@ -7,18 +7,17 @@ use serde::Deserialize;
 use crate::{database::Database, sql::statement::params};
 
 /// The audit trail is not among these, because the admins of the cluster still need it.
-const PURGES: [&str; 21] = [
+const PURGES: [&str; 20] = [
     "DELETE FROM revisions WHERE namespace = ?1",
     "DELETE FROM switches WHERE namespace = ?1",
-    "DELETE FROM runs WHERE namespace = ?1",
-    "DELETE FROM shards WHERE namespace = ?1",
-    "DELETE FROM stretches WHERE namespace = ?1",
-    "DELETE FROM attempts WHERE namespace = ?1",
-    "DELETE FROM outputs WHERE namespace = ?1",
-    "DELETE FROM inputs WHERE namespace = ?1",
+    "DELETE FROM runs WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
+    "DELETE FROM shard_rows WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
+    "DELETE FROM stretches WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
+    "DELETE FROM outputs WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
+    "DELETE FROM inputs WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
+    "DELETE FROM shard_keys WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
+    "DELETE FROM jobs WHERE namespace = ?1",
     "DELETE FROM pairings WHERE namespace = ?1",
-    "DELETE FROM shard_keys WHERE namespace = ?1",
-    "DELETE FROM resources WHERE namespace = ?1",
     "DELETE FROM logs WHERE namespace = ?1",
     "DELETE FROM forgotten WHERE namespace = ?1",
     "DELETE FROM activity WHERE namespace = ?1",

@@ -15,22 +15,24 @@ use serde::Deserialize;
 
 use crate::{
     database::Database,
+    history::ids::{JOB_OF_RUN, NAME, OF_OUTER_RUN, OF_RUN, USING_RUN, filter_runs, of_run, run_id, seconds, series},
     page::{Page, Paging},
-    sql::{filter::Filter, statement::params},
+    sql::statement::params,
 };
 
-/// These columns of an attempt are in tables of their own.
-const EXTRAS: &str = "
-    (SELECT shard_key FROM shard_keys
-        WHERE (namespace, run, uid, shard) = (attempts.namespace, attempts.run, attempts.uid, attempts.shard)) AS shard_key,
-    (SELECT peak_memory FROM resources WHERE (namespace, run, uid, shard, fence) =
-        (attempts.namespace, attempts.run, attempts.uid, attempts.shard, attempts.fence)) AS peak_memory,
-    (SELECT cpu_ms FROM resources WHERE (namespace, run, uid, shard, fence) =
-        (attempts.namespace, attempts.run, attempts.uid, attempts.shard, attempts.fence)) AS cpu_ms";
+/// A query on `runs` and their attempts needs these columns for a [`Row`].
+fn columns() -> String {
+    format!(
+        "attempts.*, begun_at, {JOB_OF_RUN},
+        (SELECT shard_key FROM shard_keys WHERE {OF_OUTER_RUN} AND shard = attempts.shard) AS shard_key"
+    )
+}
 
 #[derive(Deserialize)]
 struct Row {
     uid: Uid,
+    job_id: i64,
+    #[serde(flatten, deserialize_with = "run_id")]
     run: RunId,
     shard: u32,
     fence: u64,
@@ -50,8 +52,7 @@ struct Row {
     shard_key: Option<String>,
     peak_memory: Option<u64>,
     cpu_ms: Option<Millis>,
-    /// This is when the attempt's run began. Only listings fill it in.
-    #[serde(default)]
+    /// This is when the attempt's run began.
     begun_at: WallTime,
 }
 
@@ -59,6 +60,7 @@ struct Row {
 #[derive(Deserialize)]
 pub struct Busy {
     pub job: Name,
+    #[serde(flatten, deserialize_with = "run_id")]
     pub run: RunId,
     pub since: WallTime,
 }
@@ -100,30 +102,27 @@ impl Database {
         uid: Option<Uid>,
         paging: &Paging,
     ) -> Result<Page<AttemptRow>> {
-        const ORDER: &[&str] = &["begun_at", "started_at", "-shard", "fence", "uid"];
-        let key = paging.key::<(WallTime, WallTime, i64, u64, Uid)>()?;
+        const ORDER: &[&str] = &["begun_at", "started_at", "-shard", "fence", "job_id"];
+        let key = paging.key::<(WallTime, WallTime, i64, u64, i64)>()?;
         let is_unfinished = query.state.is_some_and(|state| !state.is_final());
-        let mut filter = Filter::default()
-            .and("namespace =", Some(namespace))
-            .and("runs.job =", query.job.as_ref())
-            .and("uid =", uid)
-            .and("run =", query.run)
+        let filter = filter_runs(namespace, query.job.as_ref(), uid)
+            .and("seconds =", query.run.map(|run| seconds(run.at)))
+            .and("series =", query.run.map(series))
             .and("shard =", query.shard.as_ref().and_then(ShardName::number))
             .and("number =", query.attempt)
             .and("state =", query.state)
             .and("started_at <", query.older_than.map(|age| daphnis_clock::wall() - age.0));
-        filter.conditions.extend(is_unfinished.then(|| "ended_at IS NULL".into()));
         // Runs are indexed by time and by job, but attempts are indexed only while they are unfinished. A cross join
         // fixes which table is read first.
         let tables = match query.run {
-            _ if is_unfinished => "attempts INDEXED BY attempts_unfinished CROSS JOIN runs".into(),
+            _ if is_unfinished => "unfinished_attempts AS attempts CROSS JOIN runs".into(),
             Some(_) => "attempts CROSS JOIN runs".into(),
             None => format!("{} CROSS JOIN attempts", crate::history::runs::in_order(query.job.as_ref())),
         };
-        let select = format!("SELECT attempts.*, begun_at, {EXTRAS} FROM {tables} USING (namespace, run, uid)");
-        let key = key.map(|(begun, started, shard, fence, uid)| params![begun, started, shard, fence, uid]);
+        let select = format!("SELECT {} FROM {tables} {USING_RUN}", columns());
+        let key = key.map(|(begun, started, shard, fence, job)| params![begun, started, shard, fence, job]);
         let (sql, values) = filter.below(ORDER, key).finish(&select, ORDER, paging);
-        let key = |row: &Row| (row.begun_at, row.started_at, -i64::from(row.shard), row.fence, row.uid);
+        let key = |row: &Row| (row.begun_at, row.started_at, -i64::from(row.shard), row.fence, row.job_id);
         Ok(paging.page(self.sql.query(sql, values).await?, key).map(Into::into))
     }
 
@@ -135,9 +134,11 @@ impl Database {
             ended: u64,
             errors: u64,
         }
-        let sql = "SELECT count(*) AS ended, count(*) FILTER (WHERE state <> 'succeeded') AS errors
-            FROM runs INDEXED BY runs_by_job CROSS JOIN attempts USING (namespace, run, uid)
-            WHERE namespace = ?1 AND runs.job = ?2 AND begun_at >= ?3 AND ended_at IS NOT NULL";
+        let sql = format!(
+            "SELECT count(*) AS ended, count(*) FILTER (WHERE state <> 'succeeded') AS errors
+            FROM runs INDEXED BY runs_by_job CROSS JOIN attempts {USING_RUN}
+            WHERE name_id = {NAME} AND begun_at >= ?3 AND ended_at IS NOT NULL"
+        );
         let counts = self.sql.query::<Counts>(sql, params![namespace, job, since]).await?.pop();
         Ok(counts.map_or((0, 0), |counts| (counts.ended, counts.errors)))
     }
@@ -145,19 +146,21 @@ impl Database {
     /// Returns the running shards, and when each began its run. Earlier stages and retries count towards that time, but
     /// attempts from before a rerun do not.
     pub async fn busy_shards(&self, namespace: &Name) -> Result<Vec<Busy>> {
-        let sql = "SELECT runs.job, runs.run, coalesce((SELECT min(started_at) FROM attempts AS earlier
-                WHERE (namespace, run, uid, shard) = (runs.namespace, runs.run, runs.uid, attempts.shard)
-                AND started_at >= begun_at), started_at) AS since
-            FROM attempts INDEXED BY attempts_unfinished CROSS JOIN runs USING (namespace, run, uid)
-            WHERE namespace = ?1 AND ended_at IS NULL";
+        let sql = format!(
+            "SELECT job, seconds, series, coalesce((SELECT min(started_at) FROM attempts
+                WHERE {OF_OUTER_RUN} AND shard = busy.shard AND started_at >= begun_at), started_at) AS since
+            FROM unfinished_attempts AS busy CROSS JOIN runs {USING_RUN} CROSS JOIN jobs USING (job_id)
+            WHERE namespace = ?1"
+        );
         self.sql.query(sql, params![namespace]).await
     }
 
     pub(crate) async fn attempts_of_run(&self, namespace: &Name, uid: Uid, run: RunId) -> Result<Vec<AttemptRow>> {
         let sql = format!(
-            "SELECT *, {EXTRAS} FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3 ORDER BY shard, fence"
+            "SELECT {} FROM runs CROSS JOIN attempts {USING_RUN} WHERE {OF_RUN} ORDER BY shard, fence",
+            columns()
         );
-        Ok(self.sql.query::<Row>(sql, params![namespace, uid, run]).await?.into_iter().map(Into::into).collect())
+        Ok(self.sql.query::<Row>(sql, of_run(namespace, uid, run)).await?.into_iter().map(Into::into).collect())
     }
 
     pub async fn running_by_executor(&self, namespace: &Name) -> Result<BTreeMap<Name, u32>> {
@@ -166,8 +169,8 @@ impl Database {
             executor: Name,
             running: u32,
         }
-        let sql = "SELECT executor, count(*) AS running FROM attempts INDEXED BY attempts_unfinished
-            WHERE namespace = ?1 AND ended_at IS NULL GROUP BY executor";
+        let sql = "SELECT executor, count(*) AS running FROM unfinished_attempts CROSS JOIN jobs USING (job_id)
+            WHERE namespace = ?1 GROUP BY executor";
         let counts: Vec<Count> = self.sql.query(sql, params![namespace]).await?;
         Ok(counts.into_iter().map(|count| (count.executor, count.running)).collect())
     }

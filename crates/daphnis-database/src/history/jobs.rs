@@ -8,12 +8,19 @@ use daphnis_model::{
     cause::{Cause, Reason},
     job::JobSpec,
     name::{Name, Uid},
-    run::RunId,
+    run::State,
     time::WallTime,
 };
 use serde::Deserialize;
 
-use crate::{database::Database, sql::statement::params};
+use crate::{
+    database::Database,
+    history::{
+        ids::{NAME, USING_RUN, of_run},
+        shard_rows::state_code,
+    },
+    sql::statement::params,
+};
 
 /// A job as history last saw it.
 pub struct Remembered {
@@ -59,21 +66,26 @@ impl Database {
             ord: Option<u64>,
             begun_at: Option<WallTime>,
         }
-        const OF_JOB: &str = "FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
-            WHERE namespace = ?1 AND job = ?2 AND uid = ?3";
-        const SHARDS: &str = "UPDATE shards SET state = 'lost', at = ?4, cause = ?5
-            WHERE namespace = ?1 AND run = ?2 AND uid = ?3 AND state IN ('queued', 'running', 'stopping')";
-        const ATTEMPTS: &str = "UPDATE attempts SET state = 'lost', ended_at = ?4, message = ?5
-            WHERE namespace = ?1 AND run = ?2 AND uid = ?3 AND ended_at IS NULL";
+        /// The states from 2 to 4 are those that are not final.
+        const SHARDS: &str = "UPDATE shard_rows SET state = ?7, changed = ?5, cause = ?6
+            WHERE seconds = ?3 AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?2) AND series = ?4
+                AND state BETWEEN 2 AND 4";
+        const ATTEMPTS: &str = "UPDATE shard_rows SET attempt_state = ?7, ended = ?5, message = ?6
+            WHERE seconds = ?3 AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?2) AND series = ?4
+                AND fence IS NOT NULL AND ended IS NULL";
+        let of_job = format!(
+            "FROM runs INDEXED BY runs_by_job CROSS JOIN shards {USING_RUN}
+            WHERE name_id = {NAME} AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?3)"
+        );
         let keys = || params![namespace, job.name, job.uid];
-        let sql = format!("SELECT DISTINCT run AS value {OF_JOB} AND state IN ('queued', 'running', 'stopping')");
-        let unfinished: Vec<RunId> = self.sql.values(&sql, keys()).await?;
-        let cause = Cause::from(Reason::StoreLost);
-        let updates = unfinished
-            .iter()
-            .flat_map(|run| [SHARDS, ATTEMPTS].map(|sql| (sql, params![namespace, run, job.uid, at, cause])));
-        self.sql.write(updates.collect()).await?;
-        let sql = format!("SELECT max(ord) AS ord, max(begun_at) AS begun_at {OF_JOB}");
+        let sql = format!("SELECT DISTINCT seconds, series {of_job} AND state IN ('queued', 'running', 'stopping')");
+        let (cause, lost) = (Cause::from(Reason::StoreLost), state_code(State::Lost));
+        let row = |run| [of_run(namespace, job.uid, run), params![at - run.at, cause, lost]].concat();
+        let unfinished = self.run_ids(sql, keys()).await?;
+        self.sql
+            .write(unfinished.into_iter().flat_map(|run| [SHARDS, ATTEMPTS].map(|sql| (sql, row(run)))).collect())
+            .await?;
+        let sql = format!("SELECT max(ord) AS ord, max(begun_at) AS begun_at {of_job}");
         let last = self.sql.query::<Last>(sql, keys()).await?.pop();
         Ok(last.map_or((0, WallTime(0)), |last| (last.ord.unwrap_or(0), last.begun_at.unwrap_or_default())))
     }

@@ -7,13 +7,18 @@ use std::{
 
 use anyhow::Result;
 use daphnis_model::{
+    encode_text,
     name::{Name, Uid},
     run::RunId,
     time::{DAY, HOUR, Millis, SECOND, Span, WallTime},
 };
 use serde::Deserialize;
 
-use crate::{database::Database, sql::statement::params};
+use crate::{
+    database::Database,
+    history::ids::{JOB_OF_RUN, NAMESPACE, OF_OUTER_RUN, USING_RUN, run_id, seconds, series},
+    sql::statement::params,
+};
 
 /// Each write is small, so that the journal is never kept waiting for long.
 const ROWS_PER_WRITE: u32 = 200;
@@ -22,17 +27,29 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Counting the rows of a large database is expensive, so the pause is at least this many times as long as measuring.
 const PAUSE_PER_MEASURE: u32 = 50;
 
-const RUN_DELETES: [&str; 9] = [
-    "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2
-        AND (slot, fence) IN (SELECT slot, fence FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3)",
-    "DELETE FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
-    "DELETE FROM stretches INDEXED BY stretches_by_run WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
-    "DELETE FROM outputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
-    "DELETE FROM shard_keys WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
-    "DELETE FROM resources WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
-    "DELETE FROM inputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
-    "DELETE FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
-    "DELETE FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = ?3",
+/// Expands to a statement that ends with the runs in `?1`, which is a JSON list of their keys.
+macro_rules! of_runs {
+    ($before:literal, $after:literal) => {
+        concat!(
+            $before,
+            " WHERE (seconds, job_id, series) IN (SELECT CAST(value ->> 0 AS BIGINT), CAST(value ->> 1 AS BIGINT),
+                CAST(value ->> 2 AS BIGINT) FROM json_each(?1))",
+            $after
+        )
+    };
+}
+const RUN_DELETES: [&str; 7] = [
+    of_runs!(
+        "DELETE FROM logs WHERE (namespace, uid, slot, fence) IN
+            (SELECT namespace, uid, slot, fence FROM attempts CROSS JOIN jobs USING (job_id)",
+        " AND coalesce(log_bytes, 1) > 0)"
+    ),
+    of_runs!("DELETE FROM shard_rows", ""),
+    of_runs!("DELETE FROM stretches", ""),
+    of_runs!("DELETE FROM outputs", ""),
+    of_runs!("DELETE FROM shard_keys", ""),
+    of_runs!("DELETE FROM inputs", ""),
+    of_runs!("DELETE FROM runs", ""),
 ];
 const FORGOTTEN: &str = "INSERT INTO forgotten VALUES (?1, ?2, ?3, ?4) ON CONFLICT (namespace, job) DO UPDATE SET
     first_at = CASE WHEN ?3 < forgotten.first_at THEN ?3 ELSE forgotten.first_at END,
@@ -45,7 +62,9 @@ const AGED: [&str; 5] = [
     "DELETE FROM incarnations WHERE namespace = ?1 AND at < ?2 AND state <> 'joined'",
 ];
 /// These statements remove what is left of a deleted job once its runs have been removed.
-const JOB_DELETES: [&str; 2] = [
+const JOB_DELETES: [&str; 3] = [
+    "DELETE FROM jobs WHERE namespace = ?1 AND uid = ?2
+        AND NOT EXISTS (SELECT 1 FROM runs INDEXED BY runs_by_job WHERE (name_id, job_id) = (jobs.name_id, jobs.job_id))",
     "DELETE FROM revisions WHERE namespace = ?1 AND uid = ?2",
     "DELETE FROM switches WHERE namespace = ?1 AND uid = ?2",
 ];
@@ -102,11 +121,13 @@ impl Database {
     }
 
     async fn span_of_runs(&self, namespaces: &[Name], from: WallTime) -> Result<Option<(WallTime, WallTime)>> {
-        let sql = "SELECT min(begun_at) AS value FROM runs WHERE namespace = ?1 AND begun_at >= ?2
-            UNION ALL SELECT max(begun_at) FROM runs WHERE namespace = ?1 AND begun_at >= ?2";
+        let sql = format!(
+            "SELECT min(begun_at) AS value FROM runs WHERE namespace_id = {NAMESPACE} AND begun_at >= ?2
+            UNION ALL SELECT max(begun_at) FROM runs WHERE namespace_id = {NAMESPACE} AND begun_at >= ?2"
+        );
         let mut times: Vec<WallTime> = Vec::new();
         for namespace in namespaces {
-            times.extend(self.sql.values::<WallTime>(sql, params![namespace, from]).await?);
+            times.extend(self.sql.values::<WallTime>(&sql, params![namespace, from]).await?);
         }
         // Runs that begin during this pass are left for the next pass.
         let oldest = times.iter().min().copied().filter(|oldest| *oldest < daphnis_clock::wall() - SECOND);
@@ -119,23 +140,27 @@ impl Database {
         #[derive(Deserialize)]
         struct Old {
             job: Name,
-            uid: Uid,
+            job_id: i64,
+            #[serde(flatten, deserialize_with = "run_id")]
             run: RunId,
             begun_at: WallTime,
             through: Option<WallTime>,
         }
-        let sql = "SELECT job, uid, run, begun_at, (SELECT max(last_at) FROM stretches INDEXED BY stretches_by_run
-                WHERE (namespace, uid, run) = (runs.namespace, runs.uid, runs.run)) AS through
-            FROM runs INDEXED BY runs_by_time WHERE namespace = ?1 AND begun_at < ?2 AND begun_at >= ?3
-            AND NOT EXISTS (SELECT 1 FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid)
+        let sql = format!(
+            "SELECT seconds, job_id, series, begun_at, {JOB_OF_RUN},
+                (SELECT 1000 * max(last_seconds) FROM stretches INDEXED BY stretches_by_run WHERE {OF_OUTER_RUN}) AS through
+            FROM runs INDEXED BY runs_by_time WHERE namespace_id = {NAMESPACE} AND begun_at < ?2 AND begun_at >= ?3
+            AND NOT EXISTS (SELECT 1 FROM shards WHERE {OF_OUTER_RUN}
                 AND (at >= ?2 OR state IN ('queued', 'running', 'stopping')))
             AND (EXISTS (SELECT 1 FROM runs AS later INDEXED BY runs_by_job
-                    WHERE (namespace, job) = (runs.namespace, runs.job) AND begun_at > runs.begun_at)
-                OR EXISTS (SELECT 1 FROM switches WHERE (namespace, uid) = (runs.namespace, runs.uid) AND state = 'deleted'))
-            ORDER BY begun_at LIMIT ?4";
+                    WHERE name_id = runs.name_id AND begun_at > runs.begun_at)
+                OR EXISTS (SELECT 1 FROM jobs CROSS JOIN switches USING (namespace, uid)
+                    WHERE job_id = runs.job_id AND state = 'deleted'))
+            ORDER BY begun_at LIMIT ?4"
+        );
         let mut from = WallTime::MIN;
         loop {
-            let old: Vec<Old> = self.sql.query(sql, params![namespace, cutoff, from, ROWS_PER_WRITE]).await?;
+            let old: Vec<Old> = self.sql.query(&sql, params![namespace, cutoff, from, ROWS_PER_WRITE]).await?;
             let Some(last) = old.last() else { return self.forget_stray_logs(namespace, cutoff).await };
             from = last.begun_at;
             let mut spans: BTreeMap<&Name, (WallTime, WallTime)> = BTreeMap::new();
@@ -143,7 +168,8 @@ impl Database {
                 let (first, last) = spans.entry(&old.job).or_insert((old.run.at, old.run.at));
                 (*first, *last) = (old.run.at.min(*first), old.through.unwrap_or(old.run.at).max(*last));
             }
-            let deletes = old.iter().flat_map(|old| RUN_DELETES.map(|sql| (sql, params![namespace, old.uid, old.run])));
+            let keys: Vec<_> = old.iter().map(|old| (seconds(old.run.at), old.job_id, series(old.run))).collect();
+            let deletes = RUN_DELETES.into_iter().map(|sql| (sql, params![encode_text(&keys)]));
             let spans = spans.into_iter().map(|(job, (first, last))| (FORGOTTEN, params![namespace, job, first, last]));
             self.sql.write(deletes.chain(spans).collect()).await?;
         }
@@ -158,9 +184,11 @@ impl Database {
             record_index: u32,
             fence: u64,
         }
-        let sql = "SELECT uid, slot, fence FROM logs INDEXED BY logs_by_time WHERE namespace = ?1 AND at < ?2 EXCEPT
-            SELECT uid, slot, fence FROM runs INDEXED BY runs_by_time CROSS JOIN attempts USING (namespace, run, uid)
-            WHERE namespace = ?1 AND begun_at < ?3";
+        let sql = format!(
+            "SELECT uid, slot, fence FROM logs INDEXED BY logs_by_time WHERE namespace = ?1 AND at < ?2 EXCEPT
+            SELECT uid, slot, fence FROM runs INDEXED BY runs_by_time CROSS JOIN attempts {USING_RUN}
+            CROSS JOIN jobs USING (job_id) WHERE runs.namespace_id = {NAMESPACE} AND begun_at < ?3"
+        );
         let delete = "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4";
         // The margin is needed because a log can arrive just before its attempt, or be dated by a clock that is behind.
         let strays: Vec<Stray> = self.sql.query(sql, params![namespace, cutoff - 10 * SECOND, cutoff]).await?;

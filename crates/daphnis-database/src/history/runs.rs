@@ -12,19 +12,24 @@ use daphnis_model::{
     keys::{self, LISTING},
     name::{Name, Uid},
     run::{RunId, Source, State},
-    time::{SECOND, WallTime, timestamp},
+    time::{WallTime, timestamp},
 };
 use serde::Deserialize;
 
 use crate::{
     database::Database,
+    history::ids::{
+        JOB, JOB_OF_RUN, NAME, OF_OUTER_RUN, OF_RUN, USING_RUN, filter_runs, of_run, run_id, seconds, series,
+    },
     page::{Page, Paging},
-    sql::{filter::Filter, statement::params},
+    sql::statement::params,
 };
 
 #[derive(Deserialize)]
 struct Run {
     uid: Uid,
+    job_id: i64,
+    #[serde(flatten, deserialize_with = "run_id")]
     run: RunId,
     job: Name,
     begun_at: WallTime,
@@ -81,11 +86,12 @@ impl Database {
         uid: Option<Uid>,
         paging: &Paging,
     ) -> Result<Page<RunRow>> {
-        const ORDER: &[&str] = &["begun_at", "run", "uid"];
-        let key = paging.key::<(WallTime, RunId, Uid)>()?.map(|(at, run, uid)| params![at, run, uid]);
-        let filter = Filter::default().and("namespace =", Some(namespace)).and("job =", job).and("uid =", uid);
-        let (sql, values) = filter.below(ORDER, key).finish(&format!("SELECT * FROM {}", in_order(job)), ORDER, paging);
-        let page = paging.page(self.sql.query::<Run>(sql, values).await?, |run| (run.begun_at, run.run, run.uid));
+        const ORDER: &[&str] = &["begun_at", "seconds", "job_id", "series"];
+        let key = paging.key::<(WallTime, RunId, i64)>()?;
+        let key = key.map(|(at, run, job_id)| params![at, seconds(run.at), job_id, series(run)]);
+        let select = format!("SELECT *, {JOB_OF_RUN} FROM {}", in_order(job));
+        let (sql, values) = filter_runs(namespace, job, uid).below(ORDER, key).finish(&select, ORDER, paging);
+        let page = paging.page(self.sql.query::<Run>(sql, values).await?, |run| (run.begun_at, run.run, run.job_id));
         let mut rows = Vec::new();
         for run in &page.rows {
             rows.push(self.summarise(namespace, run).await?);
@@ -102,14 +108,17 @@ impl Database {
         (run, at): (Option<RunId>, WallTime),
         needs_keys: bool,
     ) -> Result<bool> {
-        let sql = "SELECT run AS value FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND participants IS NULL
-            AND runs.shards > ?5
-            AND begun_at >= coalesce((SELECT min(begun_at + 0) FROM runs WHERE namespace = ?1 AND run = ?3 AND job || '' = ?2), 0)
-            AND runs.shards = (SELECT count(*) FROM shards
-                WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid) AND state = 'succeeded')
-            AND ?4 <= (SELECT max(at) FROM shards WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid))
-            ORDER BY begun_at DESC LIMIT 1";
-        Ok(!self.sql.values::<RunId>(sql, params![namespace, job, run, at, u32::from(needs_keys)]).await?.is_empty())
+        let sql = format!(
+            "SELECT seconds, series FROM runs INDEXED BY runs_by_job
+            WHERE name_id = {NAME} AND participants IS NULL AND runs.shards > ?6
+            AND begun_at >= coalesce((SELECT min(begun_at + 0) FROM jobs CROSS JOIN runs USING (job_id)
+                WHERE namespace = ?1 AND job = ?2 AND seconds = ?3 AND series = ?4), 0)
+            AND runs.shards = (SELECT count(*) FROM shards WHERE {OF_OUTER_RUN} AND state = 'succeeded')
+            AND ?5 <= (SELECT max(at) FROM shards WHERE {OF_OUTER_RUN})
+            ORDER BY begun_at DESC LIMIT 1"
+        );
+        let values = params![namespace, job, run.map(|run| seconds(run.at)), run.map(series), at, needs_keys];
+        Ok(!self.run_ids(sql, values).await?.is_empty())
     }
 
     /// Returns when the first backfill that may cover a fire in the range was ordered.
@@ -120,20 +129,25 @@ impl Database {
         from: WallTime,
         to: WallTime,
     ) -> Result<Option<WallTime>> {
-        let sql = "SELECT begun_at AS value FROM runs INDEXED BY runs_by_job
-            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run < ?4 AND run LIKE '%-b%' ORDER BY begun_at LIMIT 1";
-        Ok(self.sql.values(sql, params![namespace, job, from, RunId::fire(to + SECOND)]).await?.pop())
+        let sql = format!(
+            "SELECT begun_at AS value FROM runs INDEXED BY runs_by_job
+            WHERE name_id = {NAME} AND begun_at >= ?3 AND seconds <= ?4 AND series % 4 = 3 ORDER BY begun_at LIMIT 1"
+        );
+        Ok(self.sql.values(&sql, params![namespace, job, from, seconds(to)]).await?.pop())
     }
 
     pub async fn newest_run_with_key(&self, namespace: &Name, uid: Uid, key: &str) -> Result<Option<RunId>> {
-        let sql = "SELECT run AS value FROM shard_keys INDEXED BY shard_keys_by_hash CROSS JOIN runs USING (namespace, run, uid)
-            WHERE namespace = ?1 AND uid = ?2 AND hash = ?3 ORDER BY begun_at DESC, run DESC LIMIT 1";
-        Ok(self.sql.values(sql, params![namespace, uid, keys::hash(key)]).await?.pop())
+        let sql = format!(
+            "SELECT seconds, series FROM shard_keys INDEXED BY shard_keys_by_hash CROSS JOIN runs {USING_RUN}
+            WHERE job_id = {JOB} AND hash = ?3 ORDER BY begun_at DESC, seconds DESC, series DESC LIMIT 1"
+        );
+        Ok(self.run_ids(sql, params![namespace, uid, keys::hash(key)]).await?.pop())
     }
 
     pub async fn queued_shards(&self, namespace: &Name) -> Result<u64> {
-        let sql =
-            "SELECT count(*) AS value FROM shards INDEXED BY shards_queued WHERE namespace = ?1 AND state = 'queued'";
+        // The index can be used only with the code of `queued` written out.
+        let sql = "SELECT count(*) AS value FROM shard_rows INDEXED BY shards_queued CROSS JOIN jobs USING (job_id)
+            WHERE namespace = ?1 AND state = 2";
         Ok(self.sql.values(sql, params![namespace]).await?.pop().unwrap_or(0))
     }
 
@@ -144,26 +158,29 @@ impl Database {
         uid: Uid,
         time: WallTime,
     ) -> Result<Option<RunId>> {
-        let sql = "SELECT * FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND uid = ?3 AND begun_at <= ?4
-            ORDER BY begun_at DESC LIMIT 1";
-        Ok(self.sql.query::<Run>(sql, params![namespace, job, uid, time]).await?.pop().map(|run| run.run))
+        let filter = filter_runs(namespace, Some(job), Some(uid)).and("begun_at <=", Some(time));
+        let select = "SELECT seconds, series FROM runs INDEXED BY runs_by_job";
+        let (sql, values) = filter.finish(select, &["begun_at"], &Paging::first(1));
+        Ok(self.run_ids(sql, values).await?.first().copied())
     }
 
     /// Returns one run, even if history knows the run only as part of a stretch.
     pub async fn run(&self, namespace: &Name, uid: Uid, id: RunId) -> Result<Option<StoredRun>> {
-        let sql = "SELECT * FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = coalesce(
-            (SELECT run FROM runs WHERE namespace = ?1 AND uid = ?2 AND run = ?3),
-            (SELECT run FROM stretches WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at <= ?5 LIMIT 1))";
-        let Some(run) = self.sql.query::<Run>(sql, params![namespace, uid, id, id.number, id.at]).await?.pop() else {
-            return Ok(None);
-        };
+        let keys = || of_run(namespace, uid, id);
+        let sql = format!(
+            "SELECT *, {JOB_OF_RUN} FROM runs WHERE job_id = {JOB} AND series = ?4 AND seconds = coalesce(
+                (SELECT seconds FROM runs WHERE {OF_RUN}), (SELECT seconds FROM {} LIMIT 1))",
+            covering_stretches()
+        );
+        let Some(run) = self.sql.query::<Run>(sql, keys()).await?.pop() else { return Ok(None) };
         let run = Run { run: id, ..run };
         let sql = format!(
-            "SELECT *, (SELECT output FROM outputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = shards.shard) AS output,
-                (SELECT shard_key FROM shard_keys WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = shards.shard) AS shard_key
-            FROM ({SHARDS_OF_RUN}) AS shards"
+            "SELECT *, (SELECT output FROM outputs WHERE {OF_RUN} AND shard = known.shard) AS output,
+                (SELECT shard_key FROM shard_keys WHERE {OF_RUN} AND shard = known.shard) AS shard_key
+            FROM ({}) AS known",
+            shards_of_run()
         );
-        let known: Vec<StoredShard> = self.sql.query(sql, params![namespace, uid, id, id.number, id.at]).await?;
+        let known: Vec<StoredShard> = self.sql.query(sql, keys()).await?;
         let mut shards: BTreeMap<u32, StoredShard> = known.into_iter().map(|shard| (shard.shard, shard)).collect();
         let numbered = run.shards - u32::from(shards.contains_key(&LISTING));
         for shard in (0..numbered).filter(|_| run.participants.is_none()) {
@@ -192,8 +209,8 @@ impl Database {
         });
         set_states(&mut summary, &run, &groups.collect::<Vec<_>>());
         let attempts = self.attempts_of_run(namespace, uid, id).await?;
-        let sql = "SELECT upstream AS value FROM inputs WHERE namespace = ?1 AND uid = ?2 AND run = ?3";
-        let upstream = self.sql.values::<String>(sql, params![namespace, uid, id]).await?.pop();
+        let sql = format!("SELECT upstream AS value FROM inputs WHERE {OF_RUN}");
+        let upstream = self.sql.values::<String>(&sql, keys()).await?.pop();
         let upstream = upstream.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
         Ok(Some(StoredRun {
             summary,
@@ -212,14 +229,17 @@ impl Database {
             fires: Option<u64>,
             through: Option<WallTime>,
         }
-        let keys = || params![namespace, run.uid, run.run, run.run.number, run.run.at];
+        let keys = || of_run(namespace, run.uid, run.run);
         let sql = format!(
-            "SELECT state, count(*) AS shards, max(shard) AS last, min(cause) AS cause, max(at) AS at FROM ({SHARDS_OF_RUN}) AS shards GROUP BY state"
+            "SELECT state, count(*) AS shards, max(shard) AS last, min(cause) AS cause, max(at) AS at FROM ({}) AS known GROUP BY state",
+            shards_of_run()
         );
         let groups: Vec<Group> = self.sql.query(sql, keys()).await?;
-        let sql = "SELECT (SELECT min(started_at) FROM attempts WHERE namespace = ?1 AND uid = ?2 AND run = ?3) AS started_at,
-                count(*) AS stretched, min(fires) AS fires, min(last_at) AS through
-            FROM stretches WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at = ?5";
+        let sql = format!(
+            "SELECT (SELECT min(started_at) FROM attempts WHERE {OF_RUN}) AS started_at,
+                count(*) AS stretched, min(fires) AS fires, 1000 * min(last_seconds) AS through
+            FROM stretches INDEXED BY stretches_by_run WHERE {OF_RUN}"
+        );
         let extra = self.sql.query::<Extra>(sql, keys()).await?.pop();
         let started_at = extra.as_ref().and_then(|extra| extra.started_at);
         let stretch =
@@ -252,13 +272,20 @@ pub(crate) fn in_order(job: Option<&Name>) -> &'static str {
     if job.is_some() { "runs INDEXED BY runs_by_job" } else { "runs INDEXED BY runs_by_time" }
 }
 
+fn covering_stretches() -> String {
+    format!("stretches WHERE job_id = {JOB} AND series = ?4 AND last_seconds >= ?3 AND seconds <= ?3")
+}
+
 /// This query takes each shard's own row. For a shard without one, it takes the stretch that covers the run.
-pub(crate) const SHARDS_OF_RUN: &str = "
-    SELECT shard, state, cause, stage, checkpoint, ord, at FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3
-    UNION ALL
-    SELECT shard, state, cause, NULL, NULL, series, at FROM stretches
-    WHERE namespace = ?1 AND uid = ?2 AND series = ?4 AND last_at >= ?5 AND first_at <= ?5 AND NOT EXISTS (
-        SELECT 1 FROM shards WHERE namespace = ?1 AND uid = ?2 AND run = ?3 AND shard = stretches.shard)";
+pub(crate) fn shards_of_run() -> String {
+    format!(
+        "SELECT shard, state, cause, stage, checkpoint, ord, at FROM shards WHERE {OF_RUN}
+        UNION ALL
+        SELECT shard, state, cause, NULL, NULL, series / 4, at FROM {}
+            AND NOT EXISTS (SELECT 1 FROM shards WHERE {OF_RUN} AND shard = stretches.shard)",
+        covering_stretches()
+    )
+}
 
 fn set_states(row: &mut RunRow, run: &Run, groups: &[Group]) {
     row.shards.clear();

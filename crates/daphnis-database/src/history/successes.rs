@@ -8,11 +8,15 @@ use daphnis_model::{
     chain::Pairings,
     name::{Name, Uid},
     run::RunId,
-    time::{HOUR, Millis, SECOND, WallTime},
+    time::{HOUR, Millis, WallTime},
 };
 use serde::Deserialize;
 
-use crate::{database::Database, sql::statement::params};
+use crate::{
+    database::Database,
+    history::ids::{JOB, NAME, OF_OUTER_RUN, USING_RUN, run_id, seconds},
+    sql::statement::params,
+};
 
 /// A run begins after its scheduled time, but by a clock that may be behind.
 const CLOCK_MARGIN: Millis = HOUR;
@@ -20,6 +24,7 @@ const CLOCK_MARGIN: Millis = HOUR;
 /// How far one run has come.
 #[derive(Deserialize)]
 pub struct RunCounts {
+    #[serde(flatten, deserialize_with = "run_id")]
     pub run: RunId,
     /// This is more than 1 if the run stands for a stretch of runs that did not start.
     pub runs: u64,
@@ -35,18 +40,19 @@ impl Database {
     pub async fn successes(&self, namespace: &Name, job: &Name, from: WallTime, to: WallTime) -> Result<Successes> {
         #[derive(Deserialize)]
         struct Row {
+            #[serde(flatten, deserialize_with = "run_id")]
             run: RunId,
             succeeded: String,
             shards: u32,
         }
-        let sql = "SELECT run, string_agg(CAST(shard AS TEXT), ',') AS succeeded, max(runs.shards) AS shards
-            FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
-            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run >= ?4 AND run < ?5
-                AND state = 'succeeded' GROUP BY begun_at, run, uid";
-        let rows: Vec<Row> = self
-            .sql
-            .query(sql, params![namespace, job, from - CLOCK_MARGIN, RunId::fire(from), RunId::fire(to + SECOND)])
-            .await?;
+        let sql = format!(
+            "SELECT seconds, series, string_agg(CAST(shard AS TEXT), ',') AS succeeded, max(runs.shards) AS shards
+            FROM runs INDEXED BY runs_by_job CROSS JOIN shards {USING_RUN}
+            WHERE name_id = {NAME} AND begun_at >= ?3 AND seconds BETWEEN ?4 AND ?5 AND state = 'succeeded'
+            GROUP BY begun_at, seconds, job_id, series"
+        );
+        let rows: Vec<Row> =
+            self.sql.query(sql, params![namespace, job, from - CLOCK_MARGIN, seconds(from), seconds(to)]).await?;
         let mut successes: BTreeMap<_, BTreeSet<u32>> = BTreeMap::new();
         for row in rows {
             let shards = row.succeeded.split(',').filter_map(|shard| shard.parse::<u32>().ok());
@@ -57,19 +63,18 @@ impl Database {
 
     /// Returns the time of the newest run up to `through` that has succeeded on every shard.
     pub async fn newest_success(&self, namespace: &Name, job: &Name, through: WallTime) -> Result<Option<WallTime>> {
-        let sql = "SELECT run AS value FROM runs INDEXED BY runs_by_job WHERE namespace = ?1 AND job = ?2 AND run < ?3
-            AND runs.shards = (SELECT count(*) FROM shards
-                WHERE (namespace, run, uid) = (runs.namespace, runs.run, runs.uid) AND state = 'succeeded')
-            ORDER BY begun_at DESC LIMIT 1";
-        let newest = self.sql.values::<RunId>(sql, params![namespace, job, RunId::fire(through + SECOND)]).await?.pop();
-        Ok(newest.map(|run| run.at))
+        let sql = format!(
+            "SELECT seconds, series FROM runs INDEXED BY runs_by_job WHERE name_id = {NAME} AND seconds <= ?3
+            AND runs.shards = (SELECT count(*) FROM shards WHERE {OF_OUTER_RUN} AND state = 'succeeded')
+            ORDER BY begun_at DESC LIMIT 1"
+        );
+        Ok(self.run_ids(sql, params![namespace, job, seconds(through)]).await?.pop().map(|run| run.at))
     }
 
     /// Returns the job's runs of this scheduled time, except the fire itself.
     pub async fn ordered_runs_at(&self, namespace: &Name, uid: Uid, at: WallTime) -> Result<Vec<RunId>> {
-        // The id of each of these runs is the id of the fire with a suffix.
-        let sql = "SELECT run AS value FROM runs WHERE namespace = ?1 AND run > ?2 AND run < ?3 AND uid = ?4";
-        self.sql.values(sql, params![namespace, RunId::fire(at), RunId::fire(at + SECOND), uid]).await
+        let sql = format!("SELECT seconds, series FROM runs WHERE seconds = ?3 AND job_id = {JOB} AND series > 0");
+        self.run_ids(sql, params![namespace, uid, seconds(at)]).await
     }
 
     /// Returns how the times of a job with `after` from `from` to `through` were paired when they first had a run.
@@ -93,13 +98,15 @@ impl Database {
         since: WallTime,
         (from, through): (WallTime, WallTime),
     ) -> Result<Vec<RunCounts>> {
-        let sql = "SELECT run, max(coalesce(participants, runs.shards)) AS expected,
+        let sql = format!(
+            "SELECT runs.seconds, runs.series, max(coalesce(participants, runs.shards)) AS expected,
                 count(*) FILTER (WHERE state NOT IN ('queued', 'running', 'stopping')) AS ended,
                 count(*) FILTER (WHERE state = 'succeeded') AS succeeded,
-                coalesce((SELECT min(fires) FROM stretches INDEXED BY stretches_by_run
-                    WHERE stretches.namespace = ?1 AND stretches.run = runs.run AND stretches.uid = runs.uid), 1) AS runs
-            FROM runs INDEXED BY runs_by_job CROSS JOIN shards USING (namespace, run, uid)
-            WHERE namespace = ?1 AND job = ?2 AND begun_at >= ?3 AND run >= ?4 AND run < ?5 GROUP BY begun_at, runs.run, runs.uid";
-        self.sql.query(sql, params![namespace, job, since, RunId::fire(from), RunId::fire(through + SECOND)]).await
+                coalesce((SELECT min(fires) FROM stretches INDEXED BY stretches_by_run WHERE {OF_OUTER_RUN}), 1) AS runs
+            FROM runs INDEXED BY runs_by_job CROSS JOIN shards {USING_RUN}
+            WHERE name_id = {NAME} AND begun_at >= ?3 AND seconds BETWEEN ?4 AND ?5
+            GROUP BY begun_at, runs.seconds, runs.job_id, runs.series"
+        );
+        self.sql.query(sql, params![namespace, job, since, seconds(from), seconds(through)]).await
     }
 }

@@ -14,7 +14,11 @@ use serde::Deserialize;
 
 use crate::{
     database::Database,
-    history::{activity::Activity, runs::SHARDS_OF_RUN},
+    history::{
+        activity::Activity,
+        ids::{NAME, USING_RUN, of_run, run_id},
+        runs::shards_of_run,
+    },
     sql::statement::params,
 };
 
@@ -24,6 +28,7 @@ const MOST_INCIDENTS: u32 = 5000;
 #[derive(Deserialize)]
 pub struct UnfinishedAttempt {
     pub job: Name,
+    #[serde(flatten, deserialize_with = "run_id")]
     pub run: RunId,
     pub shard: u32,
     pub stage: Option<Name>,
@@ -64,16 +69,21 @@ impl Database {
     pub async fn outcomes(&self, namespace: &Name, job: &Name, uid: Uid, limit: u32) -> Result<Vec<(RunId, State)>> {
         #[derive(Deserialize)]
         struct Row {
+            #[serde(flatten, deserialize_with = "run_id")]
             run: RunId,
             expected: u32,
             state: Option<State>,
             heard: u32,
         }
-        let sql = "SELECT last.run, expected, state, count(state) AS heard
-            FROM (SELECT run, begun_at, coalesce(participants, shards) AS expected FROM runs INDEXED BY runs_by_job
-                WHERE namespace = ?1 AND job = ?2 AND uid = ?3 ORDER BY begun_at DESC LIMIT ?4) AS last
-            LEFT JOIN shards ON namespace = ?1 AND shards.run = last.run AND uid = ?3
-            GROUP BY begun_at, last.run, expected, state ORDER BY begun_at, last.run";
+        let sql = format!(
+            "SELECT seconds, series, expected, state, count(state) AS heard
+            FROM (SELECT seconds, job_id, series, begun_at, coalesce(participants, shards) AS expected
+                FROM runs INDEXED BY runs_by_job
+                WHERE name_id = {NAME} AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?3)
+                ORDER BY begun_at DESC LIMIT ?4) AS last
+            LEFT JOIN shards {USING_RUN}
+            GROUP BY begun_at, seconds, series, expected, state ORDER BY begun_at, seconds, series"
+        );
         let rows: Vec<Row> = self.sql.query(sql, params![namespace, job, uid, limit]).await?;
         let mut outcomes = Vec::new();
         for groups in rows.chunk_by(|a, b| a.run == b.run) {
@@ -98,9 +108,10 @@ impl Database {
         }
         let sql = format!(
             "SELECT state, string_agg(CAST(shard AS TEXT), ',') AS numbers
-            FROM ({SHARDS_OF_RUN}) AS shards GROUP BY state"
+            FROM ({}) AS known GROUP BY state",
+            shards_of_run()
         );
-        let groups: Vec<Group> = self.sql.query(sql, params![namespace, uid, run, run.number, run.at]).await?;
+        let groups: Vec<Group> = self.sql.query(sql, of_run(namespace, uid, run)).await?;
         let shards = groups
             .iter()
             .flat_map(|group| group.numbers.split(',').filter_map(|number| Some((number.parse().ok()?, group.state))));
@@ -114,9 +125,9 @@ impl Database {
         executor: Option<&Name>,
         limit: u32,
     ) -> Result<Vec<UnfinishedAttempt>> {
-        let sql =
-            "SELECT job, run, shard, stage, executor, state, started_at FROM attempts INDEXED BY attempts_unfinished
-            WHERE namespace = ?1 AND ended_at IS NULL AND executor = coalesce(?2, executor)
+        let sql = "SELECT job, seconds, series, shard, stage, executor, state, started_at
+            FROM unfinished_attempts CROSS JOIN jobs USING (job_id)
+            WHERE namespace = ?1 AND executor = coalesce(?2, executor)
             ORDER BY started_at LIMIT ?3";
         self.sql.query(sql, params![namespace, executor, limit]).await
     }

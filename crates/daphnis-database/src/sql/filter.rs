@@ -33,7 +33,8 @@ impl Filter {
         self
     }
 
-    fn bind(&mut self, value: Value) -> String {
+    /// Adds a parameter, and returns how a condition names it.
+    pub fn bind(&mut self, value: Value) -> String {
         self.values.push(value);
         format!("?{}", self.values.len())
     }

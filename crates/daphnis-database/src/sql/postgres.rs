@@ -24,8 +24,7 @@ use crate::sql::{
 pub const BYTES: &str = "SELECT CAST(sum(pg_total_relation_size(oid)) AS BIGINT) AS value FROM pg_class
     WHERE relkind = 'r' AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())";
 /// Each factor is the approximate size in bytes of one row with its index entries.
-pub const USED_BYTES: &str = "SELECT 400 * (SELECT count(*) FROM runs) + 300 * (SELECT count(*) FROM shards)
-    + 350 * (SELECT count(*) FROM attempts)
+pub const USED_BYTES: &str = "SELECT 200 * (SELECT count(*) FROM runs) + 270 * (SELECT count(*) FROM shard_rows)
     + (SELECT CAST(coalesce(sum(250 + length(bytes)), 0) AS BIGINT) FROM logs) AS value";
 /// Writers take turns, as in SQLite, so that two servers that move the same batches cannot deadlock. If a server
 /// freezes during its turn, PostgreSQL ends its session.
@@ -74,7 +73,7 @@ impl Postgres {
             let steps = upgrade(transaction.query_one(VERSION, &[]).await?.try_get(0)?)?;
             // Ids sort by their bytes, whatever the database's locale.
             let steps = steps.replace(" TEXT", " TEXT COLLATE \"C\"").replace(" BLOB", " BYTEA");
-            transaction.batch_execute(&steps.replace(" WITHOUT ROWID", "")).await?;
+            transaction.batch_execute(&translate(&steps)).await?;
             anyhow::Ok(transaction.commit().await?)
         };
         migrate.await.context("cannot use the database")?;
@@ -98,7 +97,7 @@ impl Postgres {
     pub async fn query<T: DeserializeOwned>(&self, sql: &str, values: Vec<Value>) -> Result<Vec<T>> {
         let client = self.0.get().await.map_err(plain)?;
         let statement = client.prepare_cached(&translate(sql)).await?;
-        let values: Vec<Bound> = values.into_iter().map(Bound).collect();
+        let values: Vec<Bound> = values.into_iter().map(Bound::One).collect();
         let rows = client.query(&statement, &values.iter().map(|value| value as _).collect::<Vec<_>>()).await?;
         rows.iter().map(|row| Ok(serde_json::from_value(json(row)?)?)).collect()
     }
@@ -108,20 +107,40 @@ impl Postgres {
 async fn execute(transaction: &Transaction<'_>, statements: Vec<Statement>) -> Result<Vec<u64>> {
     let (mut prepared, mut calls) = (HashMap::new(), Vec::new());
     for (sql, values) in statements {
-        let statement = match prepared.get(sql) {
+        let mut statement = match prepared.get(sql) {
             Some(statement) => tokio_postgres::Statement::clone(statement),
             None => transaction.prepare_cached(&translate(sql)).await?,
         };
         prepared.insert(sql, statement.clone());
-        calls.push(async move { transaction.execute_raw(&statement, values.into_iter().map(Bound)).await });
+        let (width, values) = (statement.params().len(), values.into_iter().map(Bound::One));
+        let parameters: Vec<Bound> = if values.len() > width && width > 0 {
+            let mut columns: Vec<Vec<Bound>> = (0..width).map(|_| Vec::with_capacity(values.len() / width)).collect();
+            values.zip((0..width).cycle()).for_each(|(value, column)| columns[column].push(value));
+            statement = transaction.prepare_cached(&for_arrays(&translate(sql), statement.params())?).await?;
+            columns.into_iter().map(Bound::Many).collect()
+        } else {
+            values.collect()
+        };
+        calls.push(async move { transaction.execute_raw(&statement, parameters).await });
     }
     Ok(try_join_all(calls).await?)
+}
+
+/// Turns an `INSERT` of one row into one that takes an array for each column. A statement for each row would cost
+/// several times as much as the row itself.
+fn for_arrays(sql: &str, types: &[Type]) -> Result<String> {
+    let parts = sql.split_once("VALUES (").and_then(|(head, rest)| Some((head, rest.split_once(')')?.1)));
+    let (head, tail) = parts.context("only an INSERT can take many rows")?;
+    let arrays: Vec<String> = (1..).zip(types).map(|(number, kind)| format!("${number}::{}[]", kind.name())).collect();
+    Ok(format!("{head}SELECT * FROM unnest({}){tail}", arrays.join(", ")))
 }
 
 /// The statements give SQLite hints: a cross join fixes the join order, and some statements name an index. The
 /// translation removes these hints, because PostgreSQL makes both choices itself.
 fn translate(sql: &str) -> String {
-    let sql = sql.replace('?', "$").replace("CROSS JOIN", "JOIN");
+    let sql = sql.replace('?', "$").replace("CROSS JOIN", "JOIN").replace(" WITHOUT ROWID", "");
+    // A list is passed as JSON text, and is always the first parameter.
+    let sql = sql.replace("json_each($1)", "json_array_elements($1::text::json)");
     let mut parts = sql.split(" INDEXED BY ");
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |sql, part| sql + part.trim_start_matches(|c: char| c.is_ascii_lowercase() || c == '_'))
@@ -158,16 +177,20 @@ fn json(row: &Row) -> Result<serde_json::Value> {
 }
 
 #[derive(Debug)]
-struct Bound(Value);
+enum Bound {
+    One(Value),
+    Many(Vec<Bound>),
+}
 
 impl ToSql for Bound {
     fn to_sql(&self, kind: &Type, to: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
-        match &self.0 {
-            Value::Null => Ok(IsNull::Yes),
-            Value::Integer(number) => number.to_sql_checked(kind, to),
-            Value::Real(number) => number.to_sql_checked(kind, to),
-            Value::Text(text) => text.to_sql_checked(kind, to),
-            Value::Blob(bytes) => bytes.to_sql_checked(kind, to),
+        match self {
+            Self::One(Value::Null) => Ok(IsNull::Yes),
+            Self::One(Value::Integer(number)) => number.to_sql_checked(kind, to),
+            Self::One(Value::Real(number)) => number.to_sql_checked(kind, to),
+            Self::One(Value::Text(text)) => text.to_sql_checked(kind, to),
+            Self::One(Value::Blob(bytes)) => bytes.to_sql_checked(kind, to),
+            Self::Many(values) => values.to_sql_checked(kind, to),
         }
     }
 

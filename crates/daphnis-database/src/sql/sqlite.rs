@@ -61,7 +61,13 @@ impl Sqlite {
         let write = move || {
             let mut connection = writer.lock();
             let transaction = connection.transaction_with_behavior(Immediate)?;
-            let execute = |(sql, values): Statement| transaction.prepare_cached(sql)?.execute(params_from_iter(values));
+            let execute = |(sql, values): Statement| -> rusqlite::Result<usize> {
+                let mut statement = transaction.prepare_cached(sql)?;
+                match statement.parameter_count() {
+                    0 => statement.execute([]),
+                    width => values.chunks(width).map(|row| statement.execute(params_from_iter(row))).sum(),
+                }
+            };
             if guard.map(execute).transpose()? == Some(0) {
                 return Ok(false);
             }

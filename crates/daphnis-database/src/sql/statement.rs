@@ -13,6 +13,8 @@ use daphnis_model::{
 };
 pub use rusqlite::types::Value;
 
+/// An `INSERT` whose `VALUES` are its parameters, in order, may be given the values of many rows, one row after another.
+/// If it updates on a conflict, those rows must have different keys.
 pub type Statement = (&'static str, Vec<Value>);
 
 pub trait Param {
@@ -20,9 +22,12 @@ pub trait Param {
 }
 
 macro_rules! params {
-    ($($value:expr),* $(,)?) => { vec![$($crate::sql::statement::Param::value(&$value)),*] };
+    ($($value:expr),* $(,)?) => { Vec::from($crate::sql::statement::values![$($value),*]) };
 }
-pub(crate) use params;
+macro_rules! values {
+    ($($value:expr),* $(,)?) => { [$($crate::sql::statement::Param::value(&$value)),*] };
+}
+pub(crate) use {params, values};
 
 macro_rules! param_as {
     ($variant:ident, $convert:expr; $($type:ty),+) => {

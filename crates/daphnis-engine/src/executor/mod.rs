@@ -222,6 +222,7 @@ impl StateMachine {
             takes_work: self.is_drained == Some(false) && self.level.is_some() && self.leaving.is_none(),
             takeovers_from: self.takeovers_from,
             session_timeout: self.outlivable_session(),
+            may_claim_early: self.level >= Some(Level::EARLY_CLAIMS),
         };
         for job in self.agent.advance(&context, &mut self.io) {
             self.tell_workers(&job);

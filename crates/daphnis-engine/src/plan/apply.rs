@@ -31,7 +31,7 @@ type Graph<'a> = BTreeMap<&'a Name, &'a [Name]>;
 pub enum Deletion {
     /// The request's own `prune` decides.
     Pruned,
-    Named(Vec<Name>),
+    Named(BTreeSet<Name>),
     All,
 }
 

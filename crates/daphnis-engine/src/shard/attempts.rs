@@ -190,19 +190,14 @@ impl Pass<'_> {
         (work.hook_owed, work.failing_over, work.not_before) = (true, false, WallTime::default());
         work.failed_on = None;
         work.attempt = Some(Attempt {
-            holder: claimer.clone(),
-            fence: self.out.record.seq + 1,
-            started_at: self.at.now,
             hook_only,
             stopping: hook_only,
             lease_extension: if hook_only { 0 } else { lease_extension(self.spec(work), self.at.session_timeout) },
-            unkillable: false,
-            wait: None,
-            ending: None,
+            ..Attempt::new(claimer.clone(), self.out.record.seq + 1, self.at.now)
         });
         let state = if hook_only { State::Stopping } else { State::Running };
         let is_first = work.source == Source::Schedule && work.key.is_none() && was_unstarted && !hook_only;
-        let late = is_first.then(|| self.at.now - work.run.at - self.at.job.jitter(self.spec(work), work.run.at));
+        let late = is_first.then(|| self.lateness(work, self.at.now));
         self.report(work, state, None, self.attempt_facts(work, state).map(|facts| AttemptFacts { late, ..facts }));
         self.out.claimed = Some(kind);
         true

@@ -10,7 +10,7 @@ use daphnis_model::{
     time::Span,
 };
 
-use crate::shard::{Ending, Fate, Pass, Progress, Verdict, listing::listed};
+use crate::shard::{Ending, Fate, LONGEST_LEAD, Pass, Progress, Verdict, listing::listed};
 
 impl Pass<'_> {
     pub(super) fn follow_attempt(&mut self) {
@@ -18,8 +18,13 @@ impl Pass<'_> {
         let (progress, ending) = match self.at.fate {
             Fate::Alive(progress) => (progress, None),
             Fate::Ended(progress, ending) => (progress, Some(ending)),
-            Fate::Vanished => (&Progress::default(), None),
+            Fate::Vanished | Fate::Unstarted => (&Progress::default(), None),
         };
+        let early_claim = work.attempt.as_mut().filter(|attempt| attempt.is_early);
+        let is_unreported = early_claim.is_some();
+        if let Some((attempt, started_at)) = early_claim.zip(progress.started_at) {
+            attempt.started_at = started_at;
+        }
         if let Some(checkpoint) = &progress.checkpoint {
             work.set_checkpoint(checkpoint);
         }
@@ -35,7 +40,10 @@ impl Pass<'_> {
             attempt.stopping = true;
             let facts = self.attempt_facts(&work, State::Stopping);
             self.report(&work, State::Stopping, Some(stop_reason(cause, &work, self.spec(&work)).into()), facts);
+        } else if is_unreported {
+            self.report(&work, State::Running, None, self.attempt_facts(&work, State::Running));
         }
+        work.attempt.iter_mut().for_each(|attempt| attempt.is_early = false);
         self.out.record.work = Some(work);
     }
 
@@ -76,8 +84,12 @@ impl Pass<'_> {
             }),
             Some(_) => work.list.map(listed).or(message.map(Cause::from)),
         };
+        // An early claim can be lost before its time. The clock of its holder may have been far ahead.
+        let not_before = (attempt.is_early && ending.is_none() && self.at.now < attempt.started_at)
+            .then(|| attempt.started_at.min(self.at.now + LONGEST_LEAD));
+        work.not_before = not_before.unwrap_or(work.not_before);
         let mut facts = AttemptFacts {
-            ended_at: Some(ending.map_or(self.at.now, |ending| ending.at)),
+            ended_at: Some(ending.map_or(not_before.unwrap_or(self.at.now), |ending| ending.at)),
             exit_code: ending.and_then(|ending| ending.exit_code),
             log_bytes: ending.map(|ending| ending.log_bytes),
             usage: ending.and_then(|ending| ending.usage),

@@ -3,6 +3,7 @@
 
 mod attempts;
 mod delay;
+mod early;
 mod endings;
 mod intake;
 mod listing;
@@ -27,6 +28,7 @@ use daphnis_model::{
     time::{Millis, WallTime},
     txn::{Life, Op, Txn, Version},
 };
+pub use early::LONGEST_LEAD;
 pub use listing::{ListingNeed, ListingView, Phase, Unfinished, page_key, runs_alone};
 pub use stops::{is_covered, is_pending, stop_cause};
 
@@ -40,6 +42,8 @@ pub struct Situation<'a> {
     pub owned_since: Option<WallTime>,
     /// This member would hold a new attempt. It is `None` if nothing may start here.
     pub claimer: Option<&'a MemberId>,
+    /// The namespace's level allows early claims.
+    pub may_claim_early: bool,
     pub room: Room,
     /// What became of the record's attempt, if it has one.
     pub fate: Fate<'a>,
@@ -72,6 +76,8 @@ pub enum SlotKind {
 
 #[derive(Clone, Copy)]
 pub enum Fate<'a> {
+    /// The attempt is this executor's own early claim, and it has not started it.
+    Unstarted,
     Alive(&'a Progress),
     /// The ephemeral node of the attempt's holder is gone, and any wait for the attempt's processes is over.
     Vanished,
@@ -81,6 +87,8 @@ pub enum Fate<'a> {
 /// What a live attempt has reported.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Progress {
+    /// An early claim really started at this time.
+    pub started_at: Option<WallTime>,
     pub checkpoint: Option<Blob>,
     pub stopping: Option<StopCause>,
     pub unkillable: bool,
@@ -98,6 +106,8 @@ pub struct Step {
     pub listing_needs: Option<ListingNeed>,
     /// The record holds a new attempt, which may start once the record is stored.
     pub claimed: Option<SlotKind>,
+    /// The record's early claim is due, and may start now, in this kind of slot. There is nothing to store.
+    pub starts: Option<SlotKind>,
     pub waits_for: Option<SlotKind>,
     /// Another step is needed at this time, even if nothing else happens.
     pub wake: Option<WallTime>,
@@ -133,6 +143,7 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     let nothing_new = Progress::default();
     let fate = match (situation.fate, record.attempt().and_then(|attempt| attempt.ending.as_deref())) {
         (Fate::Vanished, Some(ending)) => Fate::Ended(&nothing_new, ending),
+        (Fate::Unstarted, _) => return early::review(record, situation),
         (fate, _) => fate,
     };
     let situation = &Situation { fate, ..*situation };
@@ -145,7 +156,7 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
         Fate::Alive(_) => pass.take_fires(situation.now),
         // Fires due while the attempt still ran overlapped it, however late its end is recorded.
         Fate::Ended(_, ending) => pass.take_fires(ending.at.min(situation.now)),
-        Fate::Vanished => {}
+        Fate::Vanished | Fate::Unstarted => {}
     }
     pass.mark_stop();
     pass.follow_attempt();
@@ -156,6 +167,7 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     pass.expire_waiting();
     pass.advance(record.work.as_ref().is_some_and(|work| work.stop.is_some()));
     pass.end_delay();
+    pass.claim_early();
     pass.delete_unused_tickets(record);
     pass.delete_finished_marker(record);
     check_invariants(record, &pass.out, situation);
@@ -173,7 +185,8 @@ fn check_invariants(before: &Record, step: &Step, situation: &Situation<'_>) {
         debug_assert_eq!(fence(after), fence(before), "a live attempt keeps its shard");
     }
     let new_attempt = after.attempt().filter(|_| fence(after) != fence(before));
-    debug_assert_eq!(new_attempt.is_some(), step.claimed.is_some(), "each claim takes a slot");
+    let is_due = new_attempt.is_some_and(|attempt| !attempt.is_early);
+    debug_assert_eq!(is_due, step.claimed.is_some(), "each claim that is due takes a slot");
     debug_assert!(
         new_attempt.is_none_or(|attempt| attempt.fence > before.seq && Some(&attempt.holder) == situation.claimer),
         "only the claimer starts an attempt, and its fence is higher than every earlier one"

@@ -4,10 +4,11 @@ use daphnis_model::{
     cause::{Cause, Reason},
     chain::{Receipt, ReceiptData, ShardResult},
     job::JobSpec,
-    journal::{AttemptFacts, RunFacts, Stretch, Transition, What},
+    journal::{AttemptFacts, Stretch, Transition, What},
     keys::LISTING,
     record::{Waiting, Work},
     run::{Source, State},
+    time::{Millis, WallTime},
 };
 
 use crate::shard::Pass;
@@ -29,7 +30,7 @@ impl<'a> Pass<'a> {
             executor: attempt.holder.name.clone(),
             state,
             started_at: attempt.started_at,
-            late: None,
+            late: attempt.is_early.then(|| self.lateness(work, attempt.started_at)),
             ended_at: None,
             hook_only: attempt.hook_only,
             exit_code: None,
@@ -38,6 +39,11 @@ impl<'a> Pass<'a> {
             usage: None,
             is_of_service: self.spec(work).service,
         })
+    }
+
+    /// Returns how long after its due time a fire has started.
+    pub(super) fn lateness(&self, work: &Work, started_at: WallTime) -> Millis {
+        started_at - work.run.at - self.at.job.jitter(self.spec(work), work.run.at)
     }
 
     pub(super) fn report(&mut self, work: &Work, state: State, cause: Option<Cause>, attempt: Option<AttemptFacts>) {
@@ -73,7 +79,7 @@ impl<'a> Pass<'a> {
             checkpoint: work.checkpoint.clone().filter(|_| state.is_final() && state != State::Succeeded),
             output: work.output.clone().filter(|_| state.is_final()),
             key: work.key.as_ref().filter(|_| state.is_final()).map(|key| key.text.clone()),
-            ..bare(run, self.at.job.shard_of(record_index, work), state)
+            ..Transition::bare(run, self.at.job.shard_of(record_index, work), state)
         }
     }
 
@@ -92,7 +98,7 @@ impl<'a> Pass<'a> {
                 stage: resume.and_then(|resume| origin.spec.task(resume.stage).stage_name().cloned()),
                 checkpoint: resume.and_then(|resume| resume.checkpoint.clone()),
                 output: resume.and_then(|resume| resume.output.clone()),
-                ..bare(origin.facts(runs.first.at(at)), origin.shard(self.at.record_index), state)
+                ..Transition::bare(origin.facts(runs.first.at(at)), origin.shard(self.at.record_index), state)
             };
             self.emit(self.at.record_index, transition);
         }
@@ -133,9 +139,4 @@ impl<'a> Pass<'a> {
             data,
         ))
     }
-}
-
-fn bare(run: RunFacts, shard: u32, state: State) -> Transition {
-    let (cause, stretch, stage, checkpoint, output, attempt, key) = Default::default();
-    Transition { run, shard, seq: 0, state, cause, stretch, stage, checkpoint, output, attempt, key }
 }

@@ -244,8 +244,10 @@ impl State {
         };
         let (shard, run) = ((event.uid, transition.shard), transition.run.id);
         let begun = self.begun.get(&shard).filter(|(begun, _)| *begun == run).map(|(_, place)| *place);
-        // Another executor recorded the start of an attempt that this one finds lost.
-        let is_inherited = transition.attempt.as_ref().is_some_and(|attempt| attempt.ended_at.is_some());
+        // Another executor recorded the start of an attempt that this one finds lost. An ending that tells the lateness
+        // is the attempt's only event.
+        let is_inherited =
+            transition.attempt.as_ref().is_some_and(|attempt| attempt.ended_at.is_some() && attempt.late.is_none());
         let place = match begun {
             Some(place) if place < now => place,
             None if is_inherited => Place::Journal,

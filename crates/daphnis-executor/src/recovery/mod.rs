@@ -23,7 +23,7 @@ pub use place::Place;
 use sweep::Sweep;
 use tokio::{task::spawn_blocking, time::sleep};
 
-use crate::{scratch, session::CurrentSession};
+use crate::{clock, scratch, session::CurrentSession};
 
 /// A killed process may take this long to die. After that its shard is held, and the other shards are released.
 pub const KILL_WAIT: Duration = Duration::from_secs(5);
@@ -53,14 +53,22 @@ impl Remains {
     pub async fn collect(folder: &Path, here: &Place) -> Vec<Self> {
         let mut all = Vec::new();
         for entry in folder.read_dir().into_iter().flatten().flatten() {
-            let remains = Self::read(Some(entry.path()), here);
+            let mut remains = Self::read(Some(entry.path()), here);
             // The process may still be alive: an executor whose folder was deleted loses its lock but keeps running.
             let is_alive = |header: &Header| remains.distance == Distance::Here && header.process.is_alive();
             if !remains.contents.header.as_ref().is_some_and(is_alive) {
+                remains.confirm_death();
                 all.extend(remains.kill_leftovers(KILL_WAIT).await);
             }
         }
         all
+    }
+
+    /// Notes that the process is dead by now. Only on the same boot does the clock say anything about its notes.
+    pub fn confirm_death(&mut self) {
+        if self.distance == Distance::Here {
+            self.contents.unreleased.confirm_death(clock::monotonic());
+        }
     }
 
     async fn kill_leftovers(mut self, patience: Duration) -> Option<Self> {

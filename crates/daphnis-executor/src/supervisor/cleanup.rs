@@ -32,6 +32,7 @@ impl Supervisor {
     /// Returns how many outcomes are left on the disk, for the next executor to store.
     pub(super) async fn clean_up(&mut self, ended: &Ended) -> usize {
         let mut remains = Remains::read(ended.recovery_file.clone(), &self.place);
+        remains.confirm_death();
         ended.incarnation.into_iter().for_each(|last| remains.contents.unreleased.add(Note::Joining(last)));
         let has_left_in_order = ended.status == Some(Change::Exited(0)) && remains.contents.header.is_none();
         let store_access = self.store_access.clone().filter(|_| ended.incarnation.is_some() && !has_left_in_order);

@@ -14,7 +14,7 @@ use daphnis_model::{
     api::{
         Accepted, AlertQuery, Apply, AttemptQuery, Backfill, BackfillId, BackfillRequest, Change, DeclareDeadRequest,
         DeclaredDead, DeleteQuery, JobQuery, LogQuery, RerunRequest, RestoreRequest, RollbackRequest, RunQuery,
-        StatusQuery, StopProgress, StopRequest, TriggerRequest, WhyQuery,
+        StatusQuery, StopProgress, StopRequest, SwitchRequest, Switched, TriggerRequest, WhyQuery,
     },
     limits::{JOB_FILE_BYTES, LIST_BYTES},
     logs::AttemptId,
@@ -101,6 +101,14 @@ fn of_namespace() -> ApiRouter<Service> {
         post_with "/restore" "restore" Admin "Put back the jobs that ZooKeeper has lost" =>
             async |In(ns): In, Optional(request): Optional<RestoreRequest>| {
                 json::<Vec<Change>>(ns.execute(Operation::Restore { dry_run: request.dry_run }).await)
+            };
+        post_with "/enable" "enableJobs" Operator "Let several jobs fire" =>
+            async |In(ns): In, Json(request): Json<SwitchRequest>| {
+                json::<Switched>(ns.execute(Operation::SetAllEnabled { jobs: request.jobs, enabled: true }).await)
+            };
+        post_with "/disable" "disableJobs" Operator "Keep several jobs from firing" =>
+            async |In(ns): In, Json(request): Json<SwitchRequest>| {
+                json::<Switched>(ns.execute(Operation::SetAllEnabled { jobs: request.jobs, enabled: false }).await)
             };
         get_with "/jobs" "listJobs" Viewer "List jobs" =>
             async |In(ns): In, Query(query): Query<JobQuery>| list(ns.jobs(&query).await);

@@ -89,6 +89,21 @@ pub struct Change {
     pub pool: bool,
 }
 
+/// Names the jobs to enable or to disable.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SwitchRequest {
+    pub jobs: Vec<Name>,
+}
+
+/// One job that is refused does not keep the others from being switched.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Switched {
+    pub changes: Vec<Change>,
+    /// These jobs were not switched, each for this reason.
+    pub refused: BTreeMap<Name, String>,
+}
+
 impl Change {
     /// Returns a change to a job, with no field listed.
     pub fn new(name: &Name, change: ChangeKind, revision: u32) -> Self {

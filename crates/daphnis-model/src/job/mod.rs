@@ -296,6 +296,16 @@ impl JobSpec {
         self.outage_tolerance.unwrap_or(Span(if is_pinned || !self.fails_over() { 15 * MINUTE } else { 0 }))
     }
 
+    /// Returns whether a shard may claim a fire before its time.
+    ///
+    /// If a host is lost, nobody knows whether such a claim has started. So the job has to be one that then runs again,
+    /// and at once. A claim that would hold a seat, or that reads keys, is made only when it is due.
+    pub fn is_claimed_early(&self) -> bool {
+        let runs_again = self.fails_over() && self.max_failovers() > 0 && self.outage_tolerance().0 == 0;
+        let is_limited = self.max_parallel.is_some() || self.task(0).pool().is_some();
+        runs_again && !is_limited && self.schedule.is_some() && self.delay().is_none() && self.listing().is_none()
+    }
+
     /// The newest feature that the definition spells out, and its level. An older process cannot read it at all.
     pub fn required_level(&self) -> Option<(String, Level)> {
         let events = self.alerts.events.iter().flatten().filter_map(|event| event.required_level());
@@ -322,7 +332,11 @@ impl JobSpec {
 
     /// The level at which all of the job's defaults are in force too.
     pub fn wanted_level(&self) -> Level {
-        let by_default = if self.outage_tolerance().0 > 0 { Level::OUTAGES } else { Level::FIRST };
+        let by_default = match self.outage_tolerance().0 {
+            1.. => Level::OUTAGES,
+            _ if self.is_claimed_early() => Level::EARLY_CLAIMS,
+            _ => Level::FIRST,
+        };
         self.required_level().map_or(by_default, |(_, level)| level.max(by_default))
     }
 

@@ -10,7 +10,6 @@ use daphnis_engine::{
         apply::{self, Context, Deletion, Plan},
         calendars, pools, shapes,
     },
-    service,
 };
 use daphnis_model::{
     api::{Apply, Change, ChangeKind, RollbackRequest},
@@ -35,7 +34,7 @@ use crate::{
     shared::Shared,
 };
 
-const JOBS_AT_ONCE: usize = 512;
+pub(super) const JOBS_AT_ONCE: usize = 512;
 /// A new job waits this long for a deleted job of the same name to be gone.
 const NAME_WAIT: Duration = Duration::from_secs(30);
 const NAME_POLL: Duration = Duration::from_millis(100);
@@ -57,7 +56,7 @@ impl NamespaceService {
     }
 
     pub(super) async fn delete(self: &Arc<Self>, name: &Name, if_revision: Option<u32>) -> Result<Change> {
-        match self.apply(expecting(name, if_revision), Deletion::Named(vec![name.clone()])).await?.pop() {
+        match self.apply(expecting(name, if_revision), Deletion::Named([name.clone()].into())).await?.pop() {
             Some(change) => Ok(change),
             None => Err(self.no_such_job(name).await),
         }
@@ -75,15 +74,6 @@ impl NamespaceService {
         };
         self.apply(Apply { jobs: [(name.clone(), old.spec)].into(), ..expecting(name, *if_revision) }, Deletion::Pruned)
             .await
-    }
-
-    pub(super) async fn set_enabled(&self, name: &Name, enabled: bool) -> Result<Change> {
-        let job = self.job(name).await?;
-        let stopped = match enabled && job.spec.service {
-            true => service::stopped_shards(&job, &self.store.snapshot(&job).await?),
-            false => Vec::new(),
-        };
-        self.edit(name, |edit| apply::switch(edit, enabled, &stopped)).await
     }
 
     /// Takes the lock and returns all jobs. It waits until no name in the request belongs to a job that is being
@@ -166,7 +156,7 @@ impl NamespaceService {
     async fn check_shapes(&self, request: &Apply, existing: &Existing) -> Result<()> {
         for (name, spec) in &request.jobs {
             if let Some(job) = existing.get(name).filter(|job| !job.control.deleted && shapes::needs_idle(job, spec)) {
-                shapes::check_idle(job, &self.store.snapshot(job).await?)?;
+                shapes::check_idle(job, &self.snapshot(job).await?)?;
             }
         }
         Ok(())

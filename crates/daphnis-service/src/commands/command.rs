@@ -54,6 +54,11 @@ pub enum Operation {
         job: Name,
         enabled: bool,
     },
+    /// The reply is a `Switched`.
+    SetAllEnabled {
+        jobs: Vec<Name>,
+        enabled: bool,
+    },
     /// The reply is an `Accepted`.
     Trigger {
         job: Name,

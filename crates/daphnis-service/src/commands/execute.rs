@@ -7,7 +7,7 @@ use daphnis_database::Database;
 use daphnis_engine::plan::apply::Deletion;
 use daphnis_model::{
     access::{AuditEntry, AuditResult, Role},
-    api::{Apply, ChangeKind},
+    api::{Apply, ChangeKind, Switched},
     journal::{Event, Subject, What},
     name::{Name, Uid},
     time::{MINUTE, WallTime},
@@ -87,12 +87,14 @@ async fn operate(namespace: &Arc<NamespaceService>, operation: Operation) -> Res
         Operation::Apply(request) => namespace.apply(request, Deletion::Pruned).await?.into(),
         Operation::Rollback { job, request } => namespace.rollback(&job, &request).await?.into(),
         Operation::DeleteJob { job, if_revision } => namespace.delete(&job, if_revision).await?.into(),
-        Operation::DeleteJobs { jobs, if_revision } => {
-            namespace.apply(Apply { if_revision, ..Apply::default() }, Deletion::Named(jobs)).await?.into()
-        }
+        Operation::DeleteJobs { jobs, if_revision } => namespace
+            .apply(Apply { if_revision, ..Apply::default() }, Deletion::Named(jobs.into_iter().collect()))
+            .await?
+            .into(),
         Operation::DeleteAllJobs => namespace.apply(Default::default(), Deletion::All).await?.into(),
         Operation::Restore { dry_run } => namespace.restore(dry_run).await?.into(),
         Operation::SetEnabled { job, enabled } => namespace.set_enabled(&job, enabled).await?.into(),
+        Operation::SetAllEnabled { jobs, enabled } => namespace.set_all_enabled(jobs, enabled).await?.into(),
         Operation::Trigger { job, request } => namespace.trigger(&job, &request).await?.into(),
         Operation::ForceStop { job, request } => namespace.force_stop(&job, &request).await?.into(),
         Operation::Rerun { job, request } => namespace.rerun(&job, &request).await?.into(),
@@ -146,7 +148,7 @@ impl Audit<'_> {
             Err(error) => (trail, AuditResult::Failed, error.message.clone()),
         };
         self.record(trail, self.entry(target, outcome, join(&self.policy.detail, &detail))).await;
-        if let (Ok(Reply::Changes(changes)), None) = (&result, target) {
+        if let (Ok(Reply::Changes(changes) | Reply::Switched(Switched { changes, .. })), None) = (&result, target) {
             // Each job that the command changed gets an entry of its own, so that a search by target finds it.
             let changed = changes.iter().filter(|change| change.change != ChangeKind::Unchanged);
             let entries =

@@ -16,3 +16,4 @@ pub mod reply;
 mod restore;
 mod runs;
 mod supply;
+mod switch;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use daphnis_model::{
     access::Role::{self, Admin, Editor, Operator},
-    api::{Apply, Change, ChangeKind, ShardName},
+    api::{Apply, Change, ChangeKind, ShardName, Switched},
     count,
     name::Name,
 };
@@ -63,6 +63,9 @@ impl Command {
                     SetEnabled { job, enabled } => {
                         Policy::new(Operator, if *enabled { "enable" } else { "disable" }, job)
                     }
+                    SetAllEnabled { jobs, enabled } => {
+                        Policy::new(Operator, if *enabled { "enable" } else { "disable" }, None).naming(jobs.iter())
+                    }
                     Trigger { job, request } => Policy::new(Operator, "trigger", job)
                         .shards(&request.shards)
                         .with("keys given", request.shards_from.as_ref().map(Vec::len))
@@ -116,13 +119,17 @@ impl Policy {
             && request.pools.is_empty()
             && request.prune.is_none();
         let target = request.jobs.keys().chain(request.channels.keys()).next().filter(|_| is_single);
-        // The entry names the jobs, because any of them may have changed if the apply stops half way.
-        let names: Vec<&str> = request.jobs.keys().take(NAMED_JOBS).map(|name| &**name).collect();
-        let more = if request.jobs.len() > NAMED_JOBS { " and more" } else { "" };
         Self::new(Editor, "apply", target)
             .with("prune", request.prune.as_ref().map(|labels| format!("{labels:?}")))
-            .with("jobs", (!is_single && !names.is_empty()).then(|| names.join(", ") + more))
+            .naming(request.jobs.keys().filter(|_| !is_single))
             .dry_run(request.dry_run)
+    }
+
+    /// The entry names the jobs, because any of them may have changed if the command stops half way.
+    fn naming<'a>(self, mut jobs: impl Iterator<Item = &'a Name>) -> Self {
+        let names: Vec<&str> = jobs.by_ref().take(NAMED_JOBS).map(|name| &**name).collect();
+        let more = if jobs.next().is_some() { " and more" } else { "" };
+        self.with("jobs", (!names.is_empty()).then(|| names.join(", ") + more))
     }
 
     fn dry_run(self, is_dry_run: bool) -> Self {
@@ -156,6 +163,13 @@ impl Reply {
                     "change",
                 ),
             },
+            Self::Switched(Switched { changes, refused }) => join(
+                &Self::Changes(changes.clone()).describe(),
+                &Some(refused.len())
+                    .filter(|count| *count > 0)
+                    .map(|count| format!("{count} refused"))
+                    .unwrap_or_default(),
+            ),
             Self::Accepted(accepted) => format!("run {}", accepted.run),
             Self::Stop(stop) => format!("reached {}", count(stop.reached.unwrap_or(0), "shard")),
             Self::Backfill(plan) => count(plan.stretches.iter().map(|stretch| stretch.fires).sum::<u64>(), "fire"),

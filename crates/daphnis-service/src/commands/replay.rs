@@ -95,7 +95,7 @@ impl NamespaceService {
         let timezone = chain.graph.zone(name);
         let range = Range::of(request, &timezone, now)?;
         self.add_pairings(&mut chain, &job, range.from, range.through).await?;
-        let fires = backfill::check(&job, &chain.graph, range, &self.store.snapshot(&job).await?, now)?;
+        let fires = backfill::check(&job, &chain.graph, range, &self.snapshot(&job).await?, now)?;
         let plan = self.plan_backfill(&job, &chain.graph, range, &fires.times, request.force).await?;
         let reach = match range.also_succeeded {
             _ if request.no_downstream || plan.stretches.is_empty() => Reach::NoDownstream,

@@ -2,7 +2,7 @@
 
 use daphnis_model::{
     access::{NamespaceRow, NewToken, TokenRow},
-    api::{Accepted, Backfill, Change, DeclaredDead, StopProgress},
+    api::{Accepted, Backfill, Change, DeclaredDead, StopProgress, Switched},
 };
 
 /// Each type that a command can reply with implements this trait. `()` accepts every reply.
@@ -34,6 +34,7 @@ macro_rules! replies {
 replies! {
     Change(Change),
     Changes(Vec<Change>),
+    Switched(Switched),
     Accepted(Accepted),
     Stop(StopProgress),
     Backfill(Backfill),

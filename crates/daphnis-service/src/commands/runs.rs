@@ -116,7 +116,7 @@ impl NamespaceService {
             None => None,
         };
         let target = stop::Target::of(&before, request, past.as_ref())?;
-        let reached = stop::reach(&before, &target, &self.store.snapshot(&before).await?, self.now().await?);
+        let reached = stop::reach(&before, &target, &self.snapshot(&before).await?, self.now().await?);
         // If the stop reached nothing, the run is looked up, so that a mistyped run does not look like a stopped run.
         if let Some(run) = request.run.filter(|_| reached == 0) {
             self.stored_run(&before, run).await?;

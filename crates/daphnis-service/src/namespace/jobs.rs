@@ -1,6 +1,9 @@
 //! Reads and writes one job at a time.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    time::Duration,
+};
 
 use daphnis_database::{Paging, StoredRun};
 use daphnis_engine::{
@@ -8,6 +11,7 @@ use daphnis_engine::{
     clock::Now,
     edit::{Edit, Floor},
     plan, reconcile,
+    shard::LONGEST_LEAD,
     snapshot::Snapshot,
 };
 use daphnis_model::{
@@ -18,11 +22,12 @@ use daphnis_model::{
     name::Name,
     run::RunId,
     suggest,
-    time::WallTime,
+    time::{Span, WallTime},
     txn::Rejection,
 };
 use daphnis_store::new_uid;
 use futures_util::future::join_all;
+use tokio::time::{Instant, sleep_until};
 
 use crate::{
     error::{Error, Result},
@@ -31,6 +36,8 @@ use crate::{
 
 /// This many rounds are enough to settle an order, stop the shards, prune, remove 10,000 records and remove the job.
 const RECONCILE_ROUNDS: usize = 12;
+/// An executor needs about this long to see an order and take back its early claims.
+const FIRST_SETTLE_PAUSE: Duration = Duration::from_millis(4);
 
 impl NamespaceService {
     /// Returns a job that exists and is not being deleted.
@@ -56,7 +63,16 @@ impl NamespaceService {
         name: &Name,
         change: impl Fn(&mut Edit) -> std::result::Result<T, Refusal>,
     ) -> Result<T> {
-        let job = self.job(name).await?;
+        self.edit_from(self.job(name).await?, change).await
+    }
+
+    /// Changes a job that has just been read.
+    pub async fn edit_from<T>(
+        &self,
+        job: Job,
+        change: impl Fn(&mut Edit) -> std::result::Result<T, Refusal>,
+    ) -> Result<T> {
+        let name = &job.name.clone();
         self.write(name, Some(job), Floor::default(), |job, _, now| {
             let job = job.filter(|job| !job.control.deleted).ok_or(Refusal::JustDeleted { job: name.clone() })?;
             let mut edit = Edit::of(job, now);
@@ -75,7 +91,7 @@ impl NamespaceService {
         change: impl Fn(Option<&Job>, Floor, WallTime) -> std::result::Result<(Edit, T), Refusal>,
     ) -> Result<T> {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(name) as usize;
-        let _turn = self.edit_locks[hash % self.edit_locks.len()].lock().await;
+        let turn = self.edit_locks[hash % self.edit_locks.len()].lock().await;
         // Each write leaves a mark in the control node. After a lost reply, the mark shows whether it was stored.
         let mut unconfirmed: Vec<(u32, T)> = Vec::new();
         let (value, is_unsettled) = loop {
@@ -85,10 +101,10 @@ impl NamespaceService {
             }
             let now = self.now().await?;
             let (mut edit, value) = change(job.as_ref(), floor, now)?;
-            if !edit.is_changed() {
-                return Ok(value);
-            }
             let (mark, is_unsettled) = (new_uid().0 as u32, edit.job().control.barrier().is_some());
+            if !edit.is_changed() {
+                break (value, is_unsettled);
+            }
             edit.mark(mark);
             let result = self.store.commit(edit.into_txn()).await;
             self.catalog.invalidate(name);
@@ -106,16 +122,40 @@ impl NamespaceService {
             })?;
         };
         if is_unsettled {
-            // The change is already stored. If reconciling fails here, the leader settles the change.
-            _ = self.reconcile(name).await;
+            drop(turn);
+            self.await_effect(name).await;
         }
         Ok(value)
     }
 
-    /// Does now what the leader would do soon. With no executor at all, it also carries out the job's stops.
-    pub async fn reconcile(&self, name: &Name) -> Result<()> {
+    /// Settles the job's orders, and returns once every fire that is yet to fall due is under them.
+    async fn await_effect(&self, name: &Name) {
+        // The change is already stored, so no early claim is older than this. If settling fails, the leader does it.
+        let (deadline, mut pause) = (Instant::now() + Span(LONGEST_LEAD).duration(), FIRST_SETTLE_PAUSE);
+        loop {
+            let wait = match (self.reconcile(name).await, self.now().await) {
+                (Ok(Some(job)), Ok(now)) => reconcile::time_until_in_force(&job, now),
+                (Ok(None), _) => Some(0),
+                _ => Some(LONGEST_LEAD),
+            };
+            match wait {
+                Some(0) => return,
+                Some(wait) => return sleep_until(deadline.min(Instant::now() + Span(wait).duration())).await,
+                None if Instant::now() >= deadline => return,
+                None => sleep_until(deadline.min(Instant::now() + pause)).await,
+            }
+            pause *= 2;
+        }
+    }
+
+    /// Does now what the leader would do soon. With no executor at all, it also carries out the job's stops. Returns
+    /// the job as it was last read.
+    pub async fn reconcile(&self, name: &Name) -> Result<Option<Job>> {
         for _ in 0..RECONCILE_ROUNDS {
-            let Some(job) = self.catalog.find_job(name).await?.filter(reconcile::is_needed) else { break };
+            let job = match self.catalog.find_job(name).await? {
+                Some(job) if reconcile::is_needed(&job) => job,
+                at_rest => return Ok(at_rest),
+            };
             let snapshot = self.store.snapshot(&job).await?;
             let is_alone = !job.control.stops.is_empty() && self.store.children(NodeKey::Members).await?.is_empty();
             let now = Now { wall: self.now().await?, monotonic: daphnis_clock::monotonic() };
@@ -127,12 +167,17 @@ impl NamespaceService {
                 writes
             };
             if writes.is_empty() {
-                break;
+                return Ok(Some(job));
             }
             // The results are ignored, because the next round reads what these writes have changed.
             join_all(writes.into_iter().map(|txn| self.store.commit(txn))).await;
         }
-        Ok(())
+        self.catalog.find_job(name).await
+    }
+
+    /// Returns the records of the job's shards, without the early claims that are not due yet.
+    pub async fn snapshot(&self, job: &Job) -> Result<Snapshot> {
+        Ok(self.store.snapshot(job).await?.without_claims_after(daphnis_clock::wall()))
     }
 
     pub async fn stop_progress(&self, name: &Name, stop: u64) -> Result<StopProgress> {

@@ -34,7 +34,9 @@ const STAND_BACK: Duration = Duration::from_secs(1);
 /// A reader waits at most this long. After a long outage, it gets what history has so far.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(2);
 const STUCK: Duration = Duration::from_secs(30);
-const BATCHES_PER_READ: usize = 64;
+/// One write to history takes about this much of the journal. That bounds the server's memory.
+const BYTES_PER_WRITE: usize = 4 << 20;
+const BATCHES_PER_WRITE: usize = 1000;
 
 /// The ingester moves the journal in the background, and stops when it is dropped.
 pub struct JournalIngester {
@@ -134,8 +136,11 @@ impl Task {
         batches.retain(|batch| !self.unreadable.contains(batch));
         batches.sort_unstable();
         let mut was_alone = true;
-        for keys in batches.chunks(BATCHES_PER_READ) {
-            was_alone &= self.move_some(keys).await?;
+        let mut rest = &batches[..];
+        while !rest.is_empty() {
+            let count = NodeKey::fitting(rest, BYTES_PER_WRITE).min(BATCHES_PER_WRITE);
+            was_alone &= self.move_some(&rest[..count]).await?;
+            rest = &rest[count..];
         }
         self.waiting_since.lock().take();
         Ok(was_alone)

@@ -23,7 +23,7 @@ use daphnis_model::{
     jobfile::JobFile,
     limits::JOBS_PER_NAMESPACE,
     name::Name,
-    time::timestamp,
+    time::{WallTime, timestamp},
 };
 
 use crate::{
@@ -63,13 +63,13 @@ impl NamespaceHandle {
 
     /// Returns the records of the job's shards. This needs no database.
     pub async fn snapshot(&self, job: &Job) -> Result<Snapshot> {
-        Ok(self.service.store.snapshot(job).await?)
+        self.service.snapshot(job).await
     }
 
     /// Returns whether any shard of the job has a run that is in progress or waiting.
     pub async fn is_busy(&self, name: &Name) -> Result<bool> {
         let job = self.service.job(name).await?;
-        Ok(self.service.store.snapshot(&job).await?.backlogs(&job).any(|backlog| backlog.runs().next().is_some()))
+        Ok(self.snapshot(&job).await?.backlogs(&job).any(|backlog| backlog.runs().next().is_some()))
     }
 
     pub async fn stop_progress(&self, name: &Name, stop: u64) -> Result<StopProgress> {
@@ -103,7 +103,8 @@ impl NamespaceHandle {
 
     pub async fn status(&self, name: &Name, query: &StatusQuery) -> Result<Status> {
         let job = self.service.job(name).await?;
-        let snapshot = self.service.store.snapshot(&job).await?;
+        // History has not been told of any early claim, even if it has just started.
+        let snapshot = self.service.store.snapshot(&job).await?.without_claims_after(WallTime::MIN);
         let waiting =
             snapshot.backlogs(&job).map(Backlog::count_queued).max().unwrap_or(0) + cycles::waiting(&job).len() as u64;
         // The run of a poller's listing is soon over, so a run with keys says more.

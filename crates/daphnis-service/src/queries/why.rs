@@ -47,8 +47,8 @@ impl NamespaceHandle {
     async fn why_now(&self, job: &Job, chain: &Chain) -> Result<Vec<why::Finding>> {
         let (service, wanted) = (&self.service, job.spec.wanted_level());
         let (fleet, snapshot) = (&service.fleet().await?, &self.snapshot(job).await?);
-        let old_processes =
-            if wanted > service.level().await? { service.processes_below(wanted, fleet).await? } else { None };
+        let lacks_tolerance = job.spec.outage_tolerance().0 > 0 && wanted > service.level().await?;
+        let old_processes = if lacks_tolerance { service.processes_below(wanted, fleet).await? } else { None };
         let is_idle = snapshot.backlogs(job).all(|backlog| backlog.runs().next().is_none());
         let last_run = self.outcome(job, if is_idle { service.newest_run(job).await? } else { None }).await?;
         let last_run = last_run.as_ref().map(|(run, repairer)| (run, *repairer));

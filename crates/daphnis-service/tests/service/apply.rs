@@ -1,6 +1,9 @@
 //! Creating, changing and deleting jobs.
 
-use daphnis_model::{api::Apply, time::HOUR};
+use daphnis_model::{
+    api::{Apply, Switched},
+    time::HOUR,
+};
 use daphnis_service::{ErrorKind, Operation};
 use serde_json::json;
 
@@ -72,4 +75,24 @@ async fn a_job_that_is_created_after_a_suspend_or_a_clock_step_owes_no_earlier_f
         let job = cluster.team().await.job(&name(job)).await.unwrap();
         assert!(job.next_fire(0, START).unwrap().0 > created, "{}", job.name);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_jobs_are_switched_by_one_command_and_a_wrong_name_holds_up_none() {
+    let cluster = Cluster::start().await;
+    let names: Vec<String> = (0..600).map(|number| format!("job{number}")).collect();
+    cluster.apply(names.iter().map(|job| (job.clone(), json!({"command": "x", "schedule": "@daily"}))).collect()).await;
+    let mut jobs: Vec<_> = names.iter().map(|job| name(job)).collect();
+    jobs.splice(1..1, [name("jobb7"), name("job0")]);
+    let switched: Switched = cluster.execute(Operation::SetAllEnabled { jobs, enabled: false }).await.unwrap();
+    assert_eq!(switched.changes.iter().map(|change| change.name.to_string()).collect::<Vec<_>>(), names);
+    assert!(
+        switched.refused.len() == 1 && switched.refused["jobb7"].contains("did you mean"),
+        "{:?}",
+        switched.refused
+    );
+    let stored = cluster.team().await.recent_jobs().await.unwrap();
+    assert!(
+        stored.len() == 600 && stored.values().all(|job| !job.control.current.enabled && job.control.past.is_empty())
+    );
 }

@@ -167,6 +167,7 @@ impl Executor {
             output: None,
         });
         let situation = Situation {
+            may_claim_early: false,
             job: &job,
             record_index,
             now,

@@ -124,6 +124,10 @@ impl Timeline {
         self.stops.iter().any(|stop| is_earlier(stop) && is_lasting(stop) && is_named(stop, run.id, shard, key))
     }
 
+    pub fn is_enabled_after(&self, time: WallTime) -> bool {
+        self.periods.iter().any(|period| period.enabled && period.from >= time)
+    }
+
     pub fn scheduled_shards(&self) -> Vec<u32> {
         let current =
             self.periods.last().filter(|period| period.enabled && self.revisions[&period.revision].schedule.is_some());

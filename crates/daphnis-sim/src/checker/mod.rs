@@ -6,6 +6,7 @@ mod downstream;
 mod dues;
 mod history;
 mod outages;
+pub mod punctuality;
 pub mod shapes;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -36,6 +37,8 @@ pub enum Promise {
     FailsOverAtOnce,
     StopMeansStopped,
     Heals,
+    /// Nothing starts before its time, or under a state that a command had replaced by that time.
+    OnTime,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +90,7 @@ pub struct Checker {
     pub downstream: downstream::Downstream,
     pub chain: Option<chain::Chain>,
     pub shapes: shapes::Shapes,
+    pub punctuality: punctuality::Punctuality,
     /// Old executors neither keep outcomes nor use the outcomes that others have kept.
     pub has_old_executors: bool,
     exposures: BTreeMap<AttemptId, outages::Exposure>,
@@ -103,8 +107,9 @@ impl Checker {
         self.violation.take().map_or(Ok(()), Err)
     }
 
-    pub fn on_start(&mut self, launch: &Launch, now: WallTime) {
-        self.exposures.entry(launch.id).and_modify(|exposure| exposure.started_at = now);
+    pub fn on_start(&mut self, launch: &Launch, executor: &Name, now: WallTime) {
+        self.expose(launch.id, executor, launch.spec.outage_tolerance().0).started_at = now;
+        self.check_time_of_start(launch, now);
         let (id, part) = (launch.id, (launch.id.job, launch.run, launch.shard));
         let stage = if launch.shard == LISTING { 0 } else { launch.stage };
         self.check_start(launch);
@@ -127,6 +132,7 @@ impl Checker {
         self.jobs.entry(id.job).and_modify(|job| job.hook_attempts.extend(launch.stopped.map(|_| id)));
 
         let account = self.accounts.entry(part).or_default();
+        account.shape = account.shape.max((launch.revision, 0));
         let (outcome, is_repeat) = (account.outcome, account.started.contains(&stage));
         let is_in_order = stage == account.stages_recorded;
         if launch.stopped.is_none() {
@@ -242,6 +248,7 @@ impl Checker {
         let is_cut_off = job.is_cut_off(run, *shard, account.key.as_deref());
         let is_given = job.triggers.get(&run.source).is_some_and(|trigger| trigger.list.is_some());
         self.check_keys(event.uid, transition, is_given, is_first);
+        self.check_early_claim(transition, self.processes.values().any(|(_, running, _)| *running == part));
         let account = self.accounts.entry(part).or_default();
         let (earlier, is_stopped) = (account.outcome, is_cut_off || account.stopped_at.is_some());
         (account.shape, account.source) = ((run.revision, run.shards), run.source);

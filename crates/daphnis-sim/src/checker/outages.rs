@@ -25,16 +25,21 @@ pub struct Exposure {
 }
 
 impl Checker {
+    /// An attempt is first heard of when its claim is recorded or, if it was claimed early, when it starts.
+    pub(super) fn expose(&mut self, id: AttemptId, executor: &Name, tolerance: Millis) -> &mut Exposure {
+        self.exposures.entry(id).or_insert(Exposure {
+            executor: executor.clone(),
+            tolerance,
+            started_at: self.now,
+            verdict: None,
+            is_kept: false,
+            forfeit_at: WallTime::MAX,
+        })
+    }
+
     pub(super) fn on_attempt_recorded(&mut self, id: AttemptId, attempt: &AttemptFacts, spec: &JobSpec) {
         if !attempt.state.is_final() {
-            self.exposures.entry(id).or_insert(Exposure {
-                executor: attempt.executor.clone(),
-                tolerance: if attempt.hook_only { 0 } else { spec.outage_tolerance().0 },
-                started_at: self.now,
-                verdict: None,
-                is_kept: false,
-                forfeit_at: WallTime::MAX,
-            });
+            self.expose(id, &attempt.executor, if attempt.hook_only { 0 } else { spec.outage_tolerance().0 });
         } else if let Some(exposure) = self.exposures.remove(&id) {
             let is_owed = exposure.is_kept && self.now < exposure.forfeit_at && !self.has_old_executors;
             let is_dropped = exposure.verdict == Some(Verdict::Succeeded) && attempt.state != State::Succeeded;

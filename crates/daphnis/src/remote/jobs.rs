@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use daphnis_model::{
     api::{
         Apply, CalendarRow, Change, ChangeKind, DeleteQuery, ExecutorRow, JobRow, PoolRow, RestoreRequest, RevisionRow,
-        RollbackRequest,
+        RollbackRequest, SwitchRequest, Switched,
     },
     job::{FieldChange, JobSpec},
     jobfile::JobFile,
@@ -101,19 +101,20 @@ impl Commands {
 
     /// `action` is `enable` or `disable`. One wrong name does not keep the other jobs from being switched.
     pub async fn switch(&self, jobs: &[Name], action: &str) -> Result<()> {
-        let (mut changes, mut problems) = (Vec::new(), Vec::new());
-        for job in jobs {
-            match self.client.post::<Change>(&job_path(job, &format!("/{action}")), &()).await {
-                Ok(change) => changes.push(change),
-                Err(error) => problems.push(format!("{error:#}")),
+        let Switched { changes, refused } = match jobs {
+            [job] => {
+                let change = self.client.post(&job_path(job, &format!("/{action}")), &()).await?;
+                Switched { changes: vec![change], ..Switched::default() }
             }
-        }
+            _ => self.client.post_bulk(&format!("/{action}"), &SwitchRequest { jobs: jobs.into() }).await?,
+        };
         self.show(&changes, |changes| {
             let already = |change: &Change| if change.change == ChangeKind::Unchanged { "was already" } else { "is" };
             changes
                 .iter()
                 .try_for_each(|change| output::print(format!("{} {} {action}d", change.name, already(change))))
         })?;
+        let mut problems: Vec<String> = refused.into_values().collect();
         problems.dedup();
         if problems.is_empty() { Ok(()) } else { Err(anyhow!(problems.join("\n"))) }
     }

@@ -22,7 +22,11 @@ const NEEDS: [(Role, &str); 4] = [
         "listNamespaces export listJobs listRuns listAttempts readLog listAlerts listChannels listExecutors getJob \
          listRevisions getStatus why getStop listCalendars getBackfill listPools",
     ),
-    (Role::Operator, "testChannel drain undrain restart rebalance enable disable trigger forceStop rerun backfill"),
+    (
+        Role::Operator,
+        "testChannel drain undrain restart rebalance enable disable trigger forceStop rerun backfill \
+         enableJobs disableJobs",
+    ),
     (Role::Editor, "apply deleteChannel deleteCalendar deletePool deleteJob rollback"),
     (Role::Admin, "createNamespace deleteNamespace* listTokens createToken* revokeToken listAudit restore declareDead"),
 ];
@@ -55,6 +59,7 @@ async fn every_route_is_tried_with_every_role(database: Database) {
             let line = format!("{} {}", method.to_uppercase(), path.replace("{id}", item));
             let body = match id {
                 "apply" => json!({"jobs": {"job": {"command": "true"}}}),
+                "enableJobs" | "disableJobs" => json!({"jobs": ["job"]}),
                 "rollback" => json!({"revision": 1}),
                 "rerun" => json!({"run": "20260101T000000Z"}),
                 "backfill" => json!({"from": "2026-01-01", "to": "2026-01-02"}),

@@ -16,6 +16,7 @@ mod console_shapes;
 mod database;
 mod dependencies;
 mod drill;
+mod early_claims;
 mod edits;
 mod elasticjob;
 mod failover;

@@ -2,6 +2,7 @@
 //!
 //! An event only marks a shard for a visit. The visit then decides from the current state of the shard.
 
+mod early;
 mod visit;
 mod waits;
 
@@ -16,6 +17,7 @@ use daphnis_model::{
     time::{Millis, Monotonic, SECOND, WallTime},
     txn::{Found, Rejection},
 };
+use early::UnreportedStarts;
 use waits::{ListingReads, SeatWatch};
 
 use crate::{
@@ -60,6 +62,7 @@ pub(super) struct Context<'a> {
     pub takeovers_from: Monotonic,
     /// This has the same meaning as in [`Situation`].
     pub session_timeout: Option<Millis>,
+    pub may_claim_early: bool,
 }
 
 impl Context<'_> {
@@ -81,6 +84,8 @@ struct Cell {
     reserved: Option<SlotKind>,
     /// This claim was noted on this host before it was sent.
     noted: Option<AttemptId>,
+    /// This early claim is in the record or on its way there. It may not start before this time.
+    early: Option<(AttemptId, Monotonic)>,
     attempt: Option<AttemptId>,
     countdown: Option<Countdown>,
     holder: Option<MemberId>,
@@ -90,6 +95,13 @@ struct Cell {
     seat: SeatWatch,
     listing: Option<Box<ListingReads>>,
     departure: Departure,
+}
+
+impl Cell {
+    /// Returns whether the record has, or may have, an attempt of this executor.
+    fn holds(&self) -> bool {
+        self.attempt.is_some() || self.reserved.is_some() || self.early.is_some()
+    }
 }
 
 /// Whether the leader has taken the shard away while an attempt of a service runs here.
@@ -118,6 +130,7 @@ pub(super) struct Agent {
     /// The waits for vanished holders end at these monotonic times. An entry that is no longer needed only costs a
     /// visit.
     takeovers: BTreeSet<(Monotonic, ShardId)>,
+    unreported: UnreportedStarts,
     holders: Holders,
     slots: Slots,
     slot_moves: SlotMoves,
@@ -133,6 +146,7 @@ impl Agent {
             due: BTreeSet::new(),
             timers: BTreeSet::new(),
             takeovers: BTreeSet::new(),
+            unreported: UnreportedStarts::default(),
             holders: Holders::default(),
             slots: Slots::new(member.slots, member.failover_slots),
             slot_moves: SlotMoves::default(),
@@ -196,12 +210,13 @@ impl Agent {
 
     /// Returns whether nothing runs, and no outcome or claim is waiting to be stored.
     pub fn is_at_rest(&self) -> bool {
-        self.registry.is_empty() && self.cells.values().all(|cell| cell.reserved.is_none())
+        self.registry.is_empty() && self.cells.values().all(|cell| !cell.holds())
     }
 
     /// Returns the time until the next timer is due.
     pub fn sleep_for(&self, now: Now) -> Option<Millis> {
         let monotonic = self.takeovers.first().map(|(at, _)| *at).into_iter().chain(self.slot_moves.next_check);
+        let monotonic = monotonic.chain(self.unreported.next_report());
         monotonic.map(|at| at - now.monotonic).chain(self.timers.first().map(|(at, _)| *at - now.wall)).min()
     }
 
@@ -306,6 +321,9 @@ impl Agent {
         while self.takeovers.first().is_some_and(|(at, _)| *at <= context.now.monotonic) {
             self.due.extend(self.takeovers.pop_first().map(|(_, key)| key));
         }
+        for id in self.unreported.take_due(context.now.monotonic) {
+            self.due.extend(self.registry.item(id).map(|item| item.shard.clone()));
+        }
         let mut released = Vec::new();
         let mut cells = std::mem::take(&mut self.cells);
         while let Some(key) = self.slots.next_served().or_else(|| self.due.pop_first()) {
@@ -319,6 +337,7 @@ impl Agent {
         }
         self.cells = cells;
         let now = context.now.monotonic;
+        self.unreported.end_burst(now);
         if let Some(fleet) = self.slot_moves.check(&self.slots, &mut self.profile, &mut self.peers, now, io) {
             self.slot_moves.offer(&self.slots, fleet, context.catalog, context.me, &mut self.profile);
         }

@@ -12,7 +12,7 @@ use daphnis_model::{
     name::{Name, Uid},
     record::{Attempt, Record},
     run::StopCause,
-    time::{Millis, WallTime},
+    time::{Millis, Monotonic, WallTime},
     txn::{Op, Txn},
 };
 
@@ -54,7 +54,7 @@ impl Agent {
                 ..Cell::default()
             };
         }
-        let is_engaged = cell.attempt.is_some() || cell.reserved.is_some() || matches!(cell.record, Sync::Writing(_));
+        let is_engaged = cell.holds() || matches!(cell.record, Sync::Writing(_));
         let Some(job) = job.filter(|_| is_engaged || is_owner || cell.tended > 0) else {
             self.watch_holder(key, cell, None, io);
             self.profile.set_move(key, None);
@@ -77,7 +77,7 @@ impl Agent {
         self.run_claimed(job, record_index, cell, &stored.0, context, io);
         self.move_service(job, key, cell, &stored.0, context, io);
         cell.seat.follow(job, record_index, &stored.0, io);
-        let is_concerned = cell.attempt.is_some() || cell.reserved.is_some();
+        let is_concerned = cell.holds();
         let foreign = stored.0.attempt().filter(|attempt| !context.is_me(&attempt.holder));
         let takeover = match self.watch_holder(key, cell, foreign, io).zip(foreign) {
             None => Takeover::Now,
@@ -180,6 +180,7 @@ impl Agent {
         if let Some(failed) = cell.noted.take().filter(|noted| Some(*noted) != id) {
             io.emit(Effect::Keep(Note::Released(failed)));
         }
+        cell.release_early_claim(id.filter(|_| record.early_claim().is_some()), io);
         let Some((id, work)) = id.zip(record.work.as_ref()) else {
             return self.unreserve(&job.name, cell);
         };
@@ -191,6 +192,10 @@ impl Agent {
                 self.registry.halt(id, Halt::Ladder(cause), io);
             }
             return;
+        }
+        if record.early_claim().is_some() {
+            cell.early.get_or_insert((id, Monotonic::MIN));
+            return self.unreserve(&job.name, cell);
         }
         // This also covers a claim whose reply was lost. An attempt that is in the record but not in the registry has
         // never started.
@@ -303,8 +308,12 @@ impl Agent {
             now: context.now.wall,
             owned_since: cell.owned_since,
             claimer: may_claim.then_some(context.me),
+            may_claim_early: context.may_claim_early,
             room: self.slots.room(key),
-            fate: cell.attempt.and_then(|id| self.registry.fate(id)).unwrap_or(Fate::Vanished),
+            fate: match cell.early {
+                Some(_) => Fate::Unstarted,
+                None => cell.attempt.and_then(|id| self.registry.fate(id)).unwrap_or(Fate::Vanished),
+            },
             session_timeout: context.session_timeout,
             is_unhealthy,
             fleet: self.peers.view(context.now.monotonic),
@@ -320,14 +329,21 @@ impl Agent {
         Self::set_timer(&mut self.timers, key, cell, step.wake.map(|wake| wake.max(context.now.wall + 1)));
         self.slots.leave_queue(&key.0, cell.ticket);
         cell.ticket = step.waits_for.map(|kind| self.slots.join_queue(key, kind, cell.ticket));
+        if let Some(kind) = step.starts {
+            self.start_early_claim((job, key), cell, record, kind, context, io);
+        }
         if step.record == *record {
             cell.follow_listing(job, record, step.listing_needs, io);
             return Sync::Known(stored);
         }
         cell.reserved = step.claimed.inspect(|kind| self.slots.take(&key.0, *kind));
-        if let Some(claim) = step.record.attempt().filter(|claim| step.claimed.is_some() && claim.lease_extension > 0) {
-            let id = *cell.noted.insert(AttemptId { job: job.control.uid, record_index: key.1, fence: claim.fence });
-            io.emit(Effect::Keep(Note::Claiming(id)));
+        let id_of = |claim: &Attempt| AttemptId { job: job.control.uid, record_index: key.1, fence: claim.fence };
+        if let Some(claim) = step.record.early_claim() {
+            cell.note_early_claim(id_of(claim), claim, context, io);
+        } else if let Some(claim) =
+            step.record.attempt().filter(|claim| step.claimed.is_some() && claim.lease_extension > 0)
+        {
+            io.emit(Effect::Keep(Note::Claiming(*cell.noted.insert(id_of(claim)))));
         }
         // The end of an attempt is true however the job has changed, and the attempt's record cannot have been removed.
         let only_ends = cell.attempt.is_some()
@@ -360,6 +376,7 @@ impl Agent {
         self.unreserve(&key.0, cell);
         self.profile.set_move(key, None);
         cell.stop_waiting(io);
+        cell.release_early_claim(None, io);
         if let Some(id) = cell.attempt.take() {
             self.forget_attempt(id, io);
         }

@@ -3,6 +3,7 @@
 
 mod assignment;
 mod key_indexes;
+mod pages;
 mod placer;
 mod receipts;
 mod reconciler;

@@ -1,10 +1,7 @@
 //! Keeps the stored placement in step with the fleet and the jobs. This is also the failover listener: when an
 //! executor vanishes, its shards get new owners in the very next write, while rebalancing is debounced.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    hash::Hasher,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
     encode,
@@ -25,6 +22,7 @@ use crate::{
             LeaderContext,
             assignment::{Assignment, Shape},
             key_indexes::KeyIndexes,
+            pages,
         },
     },
 };
@@ -33,8 +31,9 @@ use crate::{
 const CALM: Millis = 500;
 /// Rebalancing waits no longer than this, even if the changes go on.
 const LONGEST_WAIT: Millis = 5000;
-const PAGE_BYTES: usize = 64 << 10;
 const WRITE_BYTES: usize = 256 << 10;
+/// The path and the access list of a page take about this much of a write.
+const NODE_BYTES: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Placer {
@@ -232,35 +231,35 @@ impl Placer {
 
     /// Sends at most one write for each executor. What does not fit goes in the next round.
     fn write(&mut self, wanted: &mut Assignment, context: &mut LeaderContext<'_>) {
+        let nothing = Page::new();
         for id in std::mem::take(&mut wanted.changed) {
-            let pages = wanted.by_member.get(&id).map(paginate).unwrap_or_default();
-            let mut ops = Vec::new();
-            if pages.is_empty() {
-                let Some(stored) = self.stored.remove(&id) else { continue };
-                ops.extend(stored.into_keys().map(|number| Op::Delete(NodeKey::Page(id.clone(), number), None)));
-                ops.push(Op::Delete(NodeKey::Placement(id), None));
-            } else {
-                let stored = self.stored.entry(id.clone()).or_insert_with(|| {
-                    ops.push(Op::Create(NodeKey::Placement(id.clone()), Vec::new(), Life::Lasting));
-                    BTreeMap::new()
-                });
-                let spare = stored.extract_if(.., |number, _| !pages.contains_key(number));
-                ops.extend(spare.map(|(number, _)| Op::Delete(NodeKey::Page(id.clone(), number), None)));
-                let mut bytes = 0;
-                for (number, page) in pages {
-                    if stored.get(&number) == Some(&page) {
-                        continue;
-                    } else if bytes > WRITE_BYTES {
-                        wanted.changed.insert(id.clone());
-                        break;
-                    }
-                    let (key, data) = (NodeKey::Page(id.clone(), number), encode(&page));
-                    bytes += data.len();
-                    ops.push(match stored.insert(number, page) {
-                        Some(_) => Op::Set(key, data, None),
-                        None => Op::Create(key, data, Life::Lasting),
-                    });
+            let (owned, mut ops, mut bytes) = (wanted.by_member.get(&id), Vec::new(), 0);
+            if owned.is_none() && !self.stored.contains_key(&id) {
+                continue;
+            }
+            let stored = self.stored.entry(id.clone()).or_insert_with(|| {
+                ops.push(Op::Create(NodeKey::Placement(id.clone()), Vec::new(), Life::Lasting));
+                BTreeMap::new()
+            });
+            for (number, page) in pages::changes(owned.unwrap_or(&nothing), stored) {
+                if bytes > WRITE_BYTES {
+                    wanted.changed.insert(id.clone());
+                    break;
                 }
+                let (key, data) = (NodeKey::Page(id.clone(), number), encode(&page));
+                bytes += NODE_BYTES + data.len();
+                ops.push(if page.is_empty() {
+                    stored.remove(&number);
+                    Op::Delete(key, None)
+                } else if stored.insert(number, page).is_some() {
+                    Op::Set(key, data, None)
+                } else {
+                    Op::Create(key, data, Life::Lasting)
+                });
+            }
+            if owned.is_none() && stored.is_empty() {
+                self.stored.remove(&id);
+                ops.push(Op::Delete(NodeKey::Placement(id), None));
             }
             if !ops.is_empty() {
                 self.writes += 1;
@@ -268,17 +267,4 @@ impl Placer {
             }
         }
     }
-}
-
-/// Splits by a hash of the job's name, so that a change to one job rewrites one page.
-fn paginate(owned: &Page) -> BTreeMap<u32, Page> {
-    let bytes: usize = owned.iter().map(|(job, indexes)| job.len() + 6 + 5 * indexes.len()).sum();
-    let count = bytes.div_ceil(PAGE_BYTES).next_power_of_two() as u64;
-    let mut pages: BTreeMap<u32, Page> = BTreeMap::new();
-    for (job, indexes) in owned {
-        let mut hash = fnv::FnvHasher::default();
-        hash.write(job.as_bytes());
-        pages.entry((hash.finish() % count) as u32).or_default().insert(job.clone(), indexes.clone());
-    }
-    pages
 }

@@ -61,7 +61,8 @@ impl Reconciler {
         }
         let is_pinned = job.spec.shard_count().is_none();
         let lacks_fire = fixed_delay::delay_of(job).is_some() && job.control.current.due.is_none();
-        if job.control.barrier().is_some() || job.control.deleted || is_pinned || lacks_fire {
+        // A server settles its own orders. If the leader did that too, half of all those writes would be in conflict.
+        if job.control.deleted || is_pinned || lacks_fire {
             self.schedule(name.clone(), now.monotonic);
         } else if reconcile::is_needed(job) || cycles::next_deadline(job).is_some() {
             self.schedule(name.clone(), now.monotonic + FIRST_PAUSE);
@@ -196,7 +197,9 @@ impl Reconciler {
             return Some(if extent == 0 { 1 } else { FIRST_PAUSE });
         }
         // A backfill or a rollout stands still until it is released, so it is checked often, unless that is costly.
-        let is_held = pace::has_held_runs(job) || service::unfinished_rollout(job).is_some();
+        // So do the fires behind an unsettled order.
+        let is_held =
+            pace::has_held_runs(job) || service::unfinished_rollout(job).is_some() || job.control.barrier().is_some();
         let longest = if is_held { 2 * FIRST_PAUSE + extent as Millis } else { LONGEST_PAUSE };
         pending.wait = (pending.wait * 2).clamp(FIRST_PAUSE, longest);
         Some(cycles::next_deadline(job).map_or(pending.wait, |deadline| pending.wait.min(deadline - now)))

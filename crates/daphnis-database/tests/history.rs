@@ -1,0 +1,122 @@
+//! The rows of runs, shards and attempts, in both databases.
+#![cfg(test)]
+
+use daphnis_database::{Database, Paging};
+use daphnis_model::{
+    api::AttemptQuery,
+    journal::Event,
+    name::{Name, Uid},
+    run::{RunId, State},
+};
+use daphnis_testbed::postgres::Postgres;
+use serde_json::json;
+
+const JOB: Uid = Uid(0xab);
+
+/// Opens both databases, after running `sql` in them.
+async fn both(sql: &str) -> ([Database; 2], impl Sized) {
+    let (folder, postgres) = (tempfile::tempdir().unwrap(), Postgres::start().await);
+    let file = folder.path().join("history.db");
+    rusqlite::Connection::open(&file).unwrap().execute_batch(sql).unwrap();
+    postgres
+        .ask(&sql.replace(" TEXT", " TEXT COLLATE \"C\"").replace(" BLOB", " BYTEA").replace(" WITHOUT ROWID", ""))
+        .await;
+    let sqlite = Database::open(None, &file).await.unwrap();
+    ([sqlite, Database::open(Some(&postgres.url()), &file).await.unwrap()], (folder, postgres))
+}
+
+/// `attempt` has the fence, the number and the state of the event's attempt.
+fn event(run: RunId, order: u64, seq: u64, state: State, (fence, number, its_state): (u64, u32, State)) -> Event {
+    let (started_at, ended_at) = (run.at + fence as i64, its_state.is_final().then_some(run.at + seq as i64));
+    let attempt = json!({"slot": 0, "fence": fence, "number": number, "executor": "e", "state": its_state,
+        "started_at": started_at, "ended_at": ended_at});
+    let run_facts = json!({"id": run, "revision": 1, "shards": 1, "order": order});
+    let what = json!({"shard": {"run": run_facts, "shard": 0, "seq": seq, "state": state, "attempt": attempt}});
+    serde_json::from_value(json!({"job": "job", "uid": JOB, "at": run.at + seq as i64, "what": what})).unwrap()
+}
+
+/// Returns the state of the run, and the fence, the state and the two times of each attempt.
+async fn read(database: &Database, namespace: &Name, run: RunId) -> (State, Vec<(u64, State, i64, Option<i64>)>) {
+    let stored = database.run(namespace, JOB, run).await.unwrap().unwrap();
+    let attempts = stored.attempts.iter().map(|attempt| {
+        let ended = attempt.ended_at.map(|at| at.as_millisecond() - run.at.0);
+        (attempt.fence, attempt.state, attempt.started_at.as_millisecond() - run.at.0, ended)
+    });
+    (stored.summary.state, attempts.collect())
+}
+
+#[tokio::test]
+async fn events_give_the_same_rows_in_any_order_and_however_often_they_come() {
+    use State::*;
+    let run: RunId = "20270131T183000Z".parse().unwrap();
+    let events = [
+        event(run, 0, 1, Running, (1, 1, Running)),
+        event(run, 0, 2, Queued, (1, 1, Lost)),
+        event(run, 0, 3, Running, (3, 2, Running)),
+        event(run, 0, 4, Failed, (3, 2, Failed)),
+        event(run, 7, 5, Running, (5, 3, Running)),
+        event(run, 7, 6, Succeeded, (5, 3, Succeeded)),
+    ];
+    let (databases, _servers) = both("SELECT 1").await;
+    for (database, seed) in databases.iter().flat_map(|database| (0..20).map(move |seed| (database, seed))) {
+        let (mut rng, namespace) = (fastrand::Rng::with_seed(seed), format!("ns{seed}").parse().unwrap());
+        let mut shuffled = [&events[..], &events[..]].concat();
+        rng.shuffle(&mut shuffled);
+        for some in shuffled.chunks(rng.usize(1..=12)) {
+            database.ingest(&namespace, some, &|_, _| false).await.unwrap();
+        }
+        let attempts = vec![(1, Lost, 1, Some(2)), (3, Failed, 3, Some(4)), (5, Succeeded, 5, Some(6))];
+        assert_eq!(read(database, &namespace, run).await, (Succeeded, attempts), "seed {seed}");
+        assert_eq!(database.queued_shards(&namespace).await.unwrap(), 0);
+        assert!(database.busy_shards(&namespace).await.unwrap().is_empty());
+    }
+}
+
+#[tokio::test]
+async fn every_state_is_read_as_it_was_written() {
+    let ((databases, _servers), namespace) = (both("SELECT 1").await, Name::default_namespace());
+    for (database, (number, state)) in
+        databases.iter().flat_map(|database| (1..).zip(State::ALL).map(move |state| (database, state)))
+    {
+        let run: RunId = format!("20270131T183000Z-m{number}").parse().unwrap();
+        database.ingest(&namespace, &[event(run, number, 1, *state, (1, 1, *state))], &|_, _| false).await.unwrap();
+        assert_eq!(
+            read(database, &namespace, run).await,
+            (*state, vec![(1, *state, 1, state.is_final().then_some(1))])
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_first_format_keeps_its_ids_and_an_attempt_that_was_running_gets_its_end() {
+    let ids =
+        ["19991231T235959Z", "20240229T000000Z-b12", "20270101T000001Z-m3", "20270301T120000Z-u40", "21000301T000000Z"];
+    let runs = ids.map(|id| id.parse::<RunId>().unwrap());
+    let mut sql =
+        String::from("CREATE TABLE migrations (version BIGINT PRIMARY KEY); INSERT INTO migrations VALUES (1);\n");
+    sql += include_str!("../src/sql/migrations/1.sql");
+    for (RunId { at, number, .. }, run) in runs.iter().zip(ids) {
+        let (key, started) = (format!("'default', '{JOB}', '{run}'"), at.0 + 1);
+        sql += &format!(
+            "INSERT INTO runs VALUES ({key}, 'job', {started}, 1, 1, NULL, NULL);
+            INSERT INTO shards VALUES ({key}, 0, {number}, 1, {started}, 'running', NULL, NULL, NULL);
+            INSERT INTO attempts VALUES ({key}, 0, 1, 0, 'job', 1, 1, NULL, 'e', 'running', 0, NULL, NULL, {started}, NULL, NULL);"
+        );
+    }
+    let ((databases, _servers), namespace) = (both(&sql).await, Name::default_namespace());
+    for database in &databases {
+        let listed = database.runs(&namespace, None, None, &Paging::first(10)).await.unwrap().rows;
+        assert_eq!(listed.iter().rev().map(|row| row.run).collect::<Vec<_>>(), runs);
+        for run in runs {
+            assert_eq!(read(database, &namespace, run).await, (State::Running, vec![(1, State::Running, 1, None)]));
+            let end = event(run, run.number, 2, State::Succeeded, (1, 1, State::Succeeded));
+            database.ingest(&namespace, &[end], &|_, _| false).await.unwrap();
+            assert_eq!(
+                read(database, &namespace, run).await,
+                (State::Succeeded, vec![(1, State::Succeeded, 1, Some(2))])
+            );
+        }
+        let running = AttemptQuery { state: Some(State::Running), ..AttemptQuery::default() };
+        assert!(database.attempts(&namespace, &running, None, &Paging::first(10)).await.unwrap().rows.is_empty());
+    }
+}
