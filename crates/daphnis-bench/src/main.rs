@@ -16,6 +16,10 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use trial::Contender;
 
+// This binary is also the worker, and a busy worker would choose a quick allocator too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 #[command(name = "tests/bench", args_override_self = true)]
 pub struct Options {

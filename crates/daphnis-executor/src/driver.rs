@@ -1,6 +1,7 @@
 //! The executor's one loop: it tells the engine what happened, and carries out its effects.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use rustc_hash::FxHashMap;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use daphnis_engine::executor::{Config, Effect, Exit, Halt, Input, StateMachine};
@@ -66,8 +67,8 @@ struct Driver<'a> {
     /// These requests to the store are in flight. A request gives `None` if the session ended first, and an error if
     /// this process cannot go on.
     requests: FuturesUnordered<BoxFuture<'static, Result<Option<Input>>>>,
-    watches: HashMap<NodeKey, Watch>,
-    halts: HashMap<AttemptId, watch::Sender<Option<Halt>>>,
+    watches: FxHashMap<NodeKey, Watch>,
+    halts: FxHashMap<AttemptId, watch::Sender<Option<Halt>>>,
     lease: watch::Sender<Monotonic>,
 }
 
@@ -106,8 +107,8 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
         monitor,
         attempts,
         requests: FuturesUnordered::new(),
-        watches: HashMap::new(),
-        halts: HashMap::new(),
+        watches: FxHashMap::default(),
+        halts: FxHashMap::default(),
         lease,
     };
     driver.begin_session(joined);
@@ -130,7 +131,7 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
             _ = inbox.recv_many(&mut batch, usize::MAX) => {}
             Some(answer) = driver.requests.next() => batch.extend(answer?),
             shutdown = link.next_shutdown() => batch.push(announce(shutdown, driver.halts.len(), machine.is_at_rest())),
-            () = tokio::time::sleep(sleep) => {}
+            () = pause(sleep) => {}
             Some(()) = OptionFuture::from(driver.session_end.as_mut()) => driver.end_session(&machine),
             Some(joined) = OptionFuture::from(driver.rejoining.as_mut()) => {
                 let joined = joined?;
@@ -174,6 +175,11 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
     tokio::join!(workers.shut_down(), spool.flush());
     scratch::remove_folders_of(id);
     Ok(exit)
+}
+
+async fn pause(length: Duration) {
+    // A sleep of no length would still wait for the timer's next millisecond.
+    if length.is_zero() { tokio::task::yield_now().await } else { tokio::time::sleep(length).await }
 }
 
 fn announce(shutdown: Shutdown, running: usize, is_at_rest: bool) -> Input {

@@ -133,7 +133,7 @@ impl Log {
 
     async fn send(&self, chunk: Vec<u8>) {
         if !chunk.is_empty() {
-            self.spool.push(self.attempt.job, chunk).await;
+            Box::pin(self.spool.push(self.attempt.job, chunk)).await;
         }
     }
 }

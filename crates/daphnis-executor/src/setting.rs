@@ -46,7 +46,7 @@ impl Setting {
             (setting.account, setting.env) = (account, env);
         }
         for (name, value) in task.env() {
-            let value = setting.resolve(value).await.with_context(|| format!("env {name}"))?;
+            let value = Box::pin(setting.resolve(value)).await.with_context(|| format!("env {name}"))?;
             setting.env.insert(name.clone(), value);
         }
         if task.job.convention == Some(Convention::Cron)
@@ -60,7 +60,7 @@ impl Setting {
             workdir.map_or(start_folder.into(), |workdir| start_folder.join(workdir)).display().to_string();
         if let Some(Action::Http(request)) = task.actions().next() {
             for (name, value) in &request.headers {
-                let value = setting.resolve(value).await.with_context(|| format!("header {name}"))?;
+                let value = Box::pin(setting.resolve(value)).await.with_context(|| format!("header {name}"))?;
                 setting.headers.push((name.clone(), value));
             }
         }

@@ -147,8 +147,13 @@ impl NodeKey {
 
     /// Returns the path below the namespace's node, with a leading slash.
     pub fn path(&self) -> String {
+        self.path_below("")
+    }
+
+    /// Returns the path of the node in the namespace whose node is at `root`.
+    pub fn path_below(&self, root: &str) -> String {
         let name = match self {
-            Self::Format => return String::new(),
+            Self::Format => return root.into(),
             Self::Control(name) | Self::NameHold(name) => escape(name),
             Self::Definition(job, number) | Self::Record(job, number) | Self::Outputs(job, number) => {
                 format!("{job}.{number}")
@@ -170,7 +175,7 @@ impl NodeKey {
             Self::ApplyLock => "apply-lock".into(),
             folder => folders().find(|(key, _)| key == folder).map_or("", |(_, name)| name).into(),
         };
-        format!("{}/{name}", self.parent().map(|parent| parent.path()).unwrap_or_default())
+        [self.parent().map(|parent| parent.path_below(root)).as_deref().unwrap_or(root), "/", &name].concat()
     }
 
     pub fn from_path(path: &str) -> Option<Self> {

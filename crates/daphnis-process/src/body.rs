@@ -1,12 +1,13 @@
 //! A body is whatever an attempt or a hook runs. The stop ladder can ask a body to end, kill it and wait for it.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use daphnis_model::{
     cause::Reason,
     record::{Usage, Verdict},
 };
-use tokio::sync::{Notify, mpsc, watch};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 #[derive(Clone, Debug)]
 pub struct Outcome {
@@ -42,7 +43,6 @@ pub enum Signal {
     Kill,
 }
 
-#[derive(Clone)]
 enum Phase {
     /// The body is waiting for its worker.
     Starting,
@@ -52,18 +52,39 @@ enum Phase {
     Gone(Outcome),
 }
 
-pub struct Body {
-    signals: mpsc::UnboundedSender<Signal>,
-    phase: watch::Receiver<Phase>,
-    unkillable: Arc<Notify>,
+/// Every attempt has a body, so its two ends share one small allocation in place of several channels.
+struct Shared {
+    state: Mutex<State>,
+    changed: Notify,
 }
 
-/// The task that runs a [`Body`] holds this other end of it.
-pub struct Remote {
-    signals: mpsc::UnboundedReceiver<Signal>,
-    phase: watch::Sender<Phase>,
-    unkillable: Arc<Notify>,
+struct State {
+    phase: Phase,
+    signals: VecDeque<Signal>,
+    is_unkillable: bool,
 }
+
+impl Shared {
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_waiters();
+    }
+
+    async fn until<T>(&self, find: impl Fn(&mut State) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = find(&mut self.state.lock()) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+}
+
+pub struct Body(Arc<Shared>);
+
+/// The task that runs a [`Body`] holds this other end of it.
+pub struct Remote(Arc<Shared>);
 
 impl Body {
     /// The future must not return until nothing of the body is left.
@@ -77,48 +98,47 @@ impl Body {
     }
 
     fn start_in<F: Future<Output = Outcome> + Send + 'static>(phase: Phase, run: impl FnOnce(Remote) -> F) -> Self {
-        let (signals, received) = mpsc::unbounded_channel();
-        let (sender, phase) = watch::channel(phase);
-        let unkillable = Arc::new(Notify::new());
-        let running = run(Remote { signals: received, phase: sender.clone(), unkillable: unkillable.clone() });
-        tokio::spawn(async move { sender.send_replace(Phase::Gone(running.await)) });
-        Self { signals, phase, unkillable }
+        let state = Mutex::new(State { phase, signals: VecDeque::new(), is_unkillable: false });
+        let shared = Arc::new(Shared { state, changed: Notify::new() });
+        let (running, end) = (Box::pin(run(Remote(shared.clone()))), shared.clone());
+        tokio::spawn(async move {
+            let outcome = running.await;
+            end.change(|state| state.phase = Phase::Gone(outcome));
+        });
+        Self(shared)
     }
 
     pub fn signal(&self, signal: Signal) {
-        // A body that is gone needs no signal.
-        _ = self.signals.send(signal);
+        if !self.is_gone() {
+            self.0.change(|state| state.signals.push_back(signal));
+        }
     }
 
     pub fn is_gone(&self) -> bool {
-        matches!(*self.phase.borrow(), Phase::Gone(_))
+        matches!(self.0.state.lock().phase, Phase::Gone(_))
     }
 
     pub async fn begun(&self) {
-        _ = self.phase.clone().wait_for(|phase| !matches!(phase, Phase::Starting)).await;
+        self.0.until(|state| (!matches!(state.phase, Phase::Starting)).then_some(())).await;
     }
 
     /// Waits until the main process has ended.
     pub async fn exited(&self) -> Outcome {
-        self.wait(|phase| !matches!(phase, Phase::Starting | Phase::Running)).await
+        let outcome = |state: &mut State| match &state.phase {
+            Phase::Lingering(outcome) | Phase::Gone(outcome) => Some(outcome.clone()),
+            Phase::Starting | Phase::Running => None,
+        };
+        self.0.until(outcome).await
     }
 
     /// Waits until nothing of the body is left.
     pub async fn gone(&self) -> Outcome {
-        self.wait(|phase| matches!(phase, Phase::Gone(_))).await
+        self.0.until(|state| if let Phase::Gone(outcome) = &state.phase { Some(outcome.clone()) } else { None }).await
     }
 
     /// Waits until a kill has met a process that may not be signalled.
     pub async fn unkillable(&self) {
-        self.unkillable.notified().await;
-    }
-
-    async fn wait(&self, reached: fn(&Phase) -> bool) -> Outcome {
-        match self.phase.clone().wait_for(reached).await.map(|phase| phase.clone()) {
-            Ok(Phase::Lingering(outcome) | Phase::Gone(outcome)) => outcome,
-            // The runtime is shutting down.
-            _ => std::future::pending().await,
-        }
+        self.0.until(|state| std::mem::take(&mut state.is_unkillable).then_some(())).await;
     }
 }
 
@@ -130,21 +150,18 @@ impl Drop for Body {
 
 impl Remote {
     pub async fn signal(&mut self) -> Signal {
-        match self.signals.recv().await {
-            Some(signal) => signal,
-            None => std::future::pending().await,
-        }
+        self.0.until(|state| state.signals.pop_front()).await
     }
 
     pub fn begin(&self) {
-        self.phase.send_replace(Phase::Running);
+        self.0.change(|state| state.phase = Phase::Running);
     }
 
     pub fn report_unkillable(&self) {
-        self.unkillable.notify_one();
+        self.0.change(|state| state.is_unkillable = true);
     }
 
     pub fn linger(&self, outcome: Outcome) {
-        self.phase.send_replace(Phase::Lingering(outcome));
+        self.0.change(|state| state.phase = Phase::Lingering(outcome));
     }
 }

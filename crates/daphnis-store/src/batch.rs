@@ -1,11 +1,9 @@
 //! Group commit puts all transactions that are ready into one `multi`, with one journal node for all of their events.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+use rustc_hash::FxHashMap;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use daphnis_model::{
@@ -32,7 +30,7 @@ pub(crate) struct Batcher {
 
 struct Pending {
     ops: Vec<Op<String>>,
-    /// This holds the events as JSON, separated by commas.
+    /// This holds the events as a JSON array without its closing bracket, or nothing if there are none.
     events: Vec<u8>,
     bytes: usize,
     reply: oneshot::Sender<Result<(), Rejection>>,
@@ -54,8 +52,9 @@ impl Batcher {
     }
 
     pub fn commit(&self, txn: Txn) -> impl Future<Output = Result<(), Rejection>> + Send + use<> {
-        let ops: Vec<_> = txn.ops.into_iter().map(|op| op.map(|key| format!("{}{}", self.root, key.path()))).collect();
-        let events = txn.events.iter().map(encode).collect::<Vec<_>>().join(&b',');
+        let ops: Vec<_> = txn.ops.into_iter().map(|op| op.map(|key| key.path_below(&self.root))).collect();
+        let mut events = if txn.events.is_empty() { Vec::new() } else { encode(&txn.events) };
+        events.pop();
         let bytes = ops.iter().map(op_bytes).sum::<usize>() + events.len() + 1;
         let (reply, answer) = oneshot::channel();
         // If the writer is gone, `reply` is dropped here, and the answer then says that the store is closed.
@@ -117,7 +116,7 @@ impl Writer {
     /// Returns the operations of a batch without repeated checks, and the transaction that each operation came from.
     fn merge(&self, batch: &[Pending]) -> (Vec<Op<String>>, Vec<usize>) {
         let (mut ops, mut owners) = (Vec::new(), Vec::new());
-        let mut checked = HashMap::new();
+        let mut checked = FxHashMap::default();
         for (owner, pending) in batch.iter().enumerate() {
             for op in &pending.ops {
                 match op {
@@ -129,12 +128,11 @@ impl Writer {
                 owners.push(owner);
             }
         }
-        let events: Vec<&[u8]> =
-            batch.iter().map(|pending| &pending.events[..]).filter(|events| !events.is_empty()).collect();
+        let events: Vec<&[u8]> = batch.iter().filter_map(|pending| pending.events.get(1..)).collect();
         if !events.is_empty() {
             let data = [b"[", &events.join(&b',')[..], b"]"].concat();
             let key = NodeKey::Batch(self.uid, self.batches.fetch_add(1, Relaxed), data.len() as u32);
-            ops.push(Op::Create(format!("{}{}", self.root, key.path()), data, Life::Lasting));
+            ops.push(Op::Create(key.path_below(&self.root), data, Life::Lasting));
         }
         (ops, owners)
     }

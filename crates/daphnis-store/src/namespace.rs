@@ -144,7 +144,7 @@ impl Namespace {
     }
 
     pub fn path(&self, key: &NodeKey) -> String {
-        format!("{}{}", self.root, key.path())
+        key.path_below(&self.root)
     }
 
     /// Reads `keys`, in groups that are small enough that no reply can be too large. If the connection is lost, the

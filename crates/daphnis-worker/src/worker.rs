@@ -22,6 +22,8 @@ use crate::{
 
 /// When this many messages wait for the executor, a handler that logs waits too.
 const UNSENT_MESSAGES: usize = 1024;
+/// One read can empty a pipe of the usual size.
+const PIPE_BYTES: usize = 64 << 10;
 /// Above any executor's slots, so that a blocking handler never waits for a thread.
 const THREADS: usize = 100_000;
 
@@ -66,7 +68,7 @@ impl Worker {
             let advice = "this is a Daphnis worker; name it in a job's `handler`, and an executor will start it";
             std::env::var_os(variable).ok_or_else(|| io::Error::other(advice))
         };
-        let input = BufReader::new(File::open(path("DAPHNIS_WORKER_IN")?)?);
+        let input = BufReader::with_capacity(PIPE_BYTES, File::open(path("DAPHNIS_WORKER_IN")?)?);
         let output = OpenOptions::new().write(true).open(path("DAPHNIS_WORKER_OUT")?)?;
         let (outbox, unsent) = sync_channel(UNSENT_MESSAGES);
         std::thread::spawn(move || write_all(&unsent, BufWriter::new(output)));

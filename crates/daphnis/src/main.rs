@@ -64,6 +64,10 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
     } else {
         tokio::runtime::Builder::new_current_thread()
     };
+    if !is_server {
+        // An executor's loop runs again after this many tasks. The attempts of its last turn should have begun by then.
+        builder.event_interval(512);
+    }
     let runtime = builder.enable_all().build()?;
     let result = runtime.block_on(async {
         match command {

@@ -1,7 +1,5 @@
 //! The numbers that stand for jobs and runs in the large tables, and the SQL that looks them up.
 
-use std::collections::HashMap;
-
 use anyhow::Result;
 use daphnis_model::{
     encode_text,
@@ -9,6 +7,7 @@ use daphnis_model::{
     run::{RunId, RunKind},
     time::{SECOND, WallTime},
 };
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Deserializer};
 
 use crate::{
@@ -94,7 +93,11 @@ impl Database {
     /// Returns the numbers of these jobs, and first gives numbers to those that have none.
     ///
     /// They are read each time, because a database that was put back from a backup may have given them out again.
-    pub(crate) async fn job_ids(&self, namespace: &Name, jobs: &HashMap<Uid, &Name>) -> Result<HashMap<Uid, JobIds>> {
+    pub(crate) async fn job_ids(
+        &self,
+        namespace: &Name,
+        jobs: &FxHashMap<Uid, &Name>,
+    ) -> Result<FxHashMap<Uid, JobIds>> {
         const RESERVE: &str = "UPDATE job_ids SET last = last + ?1";
         const ADD: &str = "INSERT INTO jobs SELECT last - ?4, ?1, ?2, ?3,
                 coalesce((SELECT name_id FROM jobs WHERE namespace = ?1 AND job = ?3 LIMIT 1), last - ?4),
@@ -112,9 +115,9 @@ impl Database {
         Ok(known)
     }
 
-    async fn known_job_ids(&self, namespace: &Name, uids: Vec<&Uid>) -> Result<HashMap<Uid, JobIds>> {
+    async fn known_job_ids(&self, namespace: &Name, uids: Vec<&Uid>) -> Result<FxHashMap<Uid, JobIds>> {
         if uids.is_empty() {
-            return Ok(HashMap::new());
+            return Ok(FxHashMap::default());
         }
         let sql = "SELECT uid, job_id, name_id, namespace_id FROM json_each(?1)
             CROSS JOIN jobs ON namespace = ?2 AND uid = value ->> 0";

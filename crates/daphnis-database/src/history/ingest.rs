@@ -1,6 +1,7 @@
 //! Writes journal events into history. Each statement gives the same rows however often and late it runs.
 
-use std::collections::{BTreeMap, HashMap};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use daphnis_engine::{alerts::Signal, service::CRASH_LOOP};
@@ -64,7 +65,7 @@ impl Database {
     /// whether a job has asked.
     pub async fn ingest(&self, namespace: &Name, events: &[Event], wants: Wants<'_>) -> Result<()> {
         let of_runs = events.iter().filter(|event| matches!(event.what, What::Shard(_) | What::Accepted { .. }));
-        let jobs: HashMap<_, _> = of_runs.map(|event| (event.uid, event.subject.name())).collect();
+        let jobs: FxHashMap<_, _> = of_runs.map(|event| (event.uid, event.subject.name())).collect();
         let job_ids = self.job_ids(namespace, &jobs).await?;
         let accepted: Vec<Vec<Transition>> = events.iter().map(accepted_shards).collect();
         let (mut writes, mut shards, mut runs) = (Writes::default(), ShardRows::default(), BTreeMap::new());

@@ -1,21 +1,20 @@
 //! The catalog holds the jobs that an executor follows. A job changes only as a whole, once its definitions have been
 //! read.
 
-use std::collections::BTreeMap;
-
 use daphnis_model::{
     control::Control,
     layout::NodeKey,
     name::{Name, Uid},
     txn::Found,
 };
+use rustc_hash::FxHashMap;
 
 use crate::{Job, executor::io::Io, loader::Loader};
 
 #[derive(Default)]
 pub(super) struct Catalog {
-    followed: BTreeMap<Name, Entry>,
-    names: BTreeMap<Uid, Name>,
+    followed: FxHashMap<Name, Entry>,
+    names: FxHashMap<Uid, Name>,
 }
 
 #[derive(Default)]

@@ -1,5 +1,6 @@
 //! Defines the inputs that an executor receives and the effects that it asks for.
 
+use rustc_hash::FxHashMap;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -188,7 +189,7 @@ pub(super) struct Io {
     effects: Vec<Effect>,
     wanted: BTreeSet<NodeKey>,
     reading: BTreeSet<NodeKey>,
-    writers: BTreeMap<u64, Writer>,
+    writers: FxHashMap<u64, Writer>,
     last_write: u64,
     watchers: BTreeMap<NodeKey, u32>,
     unset_watches: BTreeSet<NodeKey>,

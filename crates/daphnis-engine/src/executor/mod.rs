@@ -210,7 +210,8 @@ impl StateMachine {
                 self.agent.set_duty(shard, Duty::Tended, tended);
             }
         }
-        for job in self.agent.jobs_due() {
+        let turn = self.agent.take_turn(now);
+        for (job, _) in &turn {
             self.catalog.follow(job, &mut self.io);
         }
         let context = Context {
@@ -224,7 +225,7 @@ impl StateMachine {
             session_timeout: self.outlivable_session(),
             may_claim_early: self.level >= Some(Level::EARLY_CLAIMS),
         };
-        for job in self.agent.advance(&context, &mut self.io) {
+        for job in self.agent.advance(turn, &context, &mut self.io) {
             self.tell_workers(&job);
             if !self.agent.has_shards_of(&job)
                 && (self.leader.is_none() || self.catalog.job(&job).is_none())

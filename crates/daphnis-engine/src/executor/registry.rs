@@ -2,10 +2,8 @@
 //!
 //! An entry stays until the record no longer shows its attempt, that is, until its outcome is stored.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use rustc_hash::FxHashMap;
+use std::{collections::BTreeSet, sync::Arc};
 
 use daphnis_model::{logs::AttemptId, name::Uid, record::Record, time::Millis};
 
@@ -29,7 +27,7 @@ pub(super) struct Item {
 }
 
 #[derive(Default)]
-pub(super) struct Registry(BTreeMap<AttemptId, Item>);
+pub(super) struct Registry(FxHashMap<AttemptId, Item>);
 
 impl Registry {
     /// Starts an attempt whose claim is known to be stored.

@@ -3,6 +3,7 @@
 //! Failed-over shards go first. After them, a free slot goes to the job that has the fewest slots here, and jobs with
 //! equally many take turns. The shards of one job are served in the order of their arrival.
 
+use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::name::Name;
@@ -21,7 +22,8 @@ pub(super) struct Slots {
     free_ordinary: i64,
     free_failover: i64,
     failovers: BTreeMap<u64, ShardId>,
-    shares: BTreeMap<Name, Share>,
+    shares: FxHashMap<Name, Share>,
+    queued_in_shares: usize,
     /// These jobs have a shard that waits. The first is served next.
     turns: BTreeSet<(Rank, Name)>,
     /// This shard has just been taken out of its queue, to claim a free slot.
@@ -53,7 +55,7 @@ impl Slots {
     }
 
     pub fn queued(&self) -> usize {
-        self.failovers.len() + self.shares.values().map(|share| share.waiting.len()).sum::<usize>()
+        self.failovers.len() + self.queued_in_shares
     }
 
     pub fn is_full(&self) -> bool {
@@ -99,7 +101,9 @@ impl Slots {
         if let Some(rank) = share.rank() {
             self.turns.remove(&(rank, job.clone()));
         }
+        self.queued_in_shares -= share.waiting.len();
         let result = change(share);
+        self.queued_in_shares += share.waiting.len();
         match share.rank() {
             Some(rank) => _ = self.turns.insert((rank, job.clone())),
             None if share.in_use == 0 => _ = self.shares.remove(job),

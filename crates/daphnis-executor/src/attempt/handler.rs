@@ -120,7 +120,7 @@ impl Calls {
     pub async fn finish(self) -> (bool, Option<Usage>) {
         let (worker, mut usage) = (self.0.state().worker.take(), None);
         if let Some((worker, _)) = worker.filter(|_| self.0.recipe.is_exclusive()) {
-            usage = worker.shut_down().await.usage;
+            usage = Box::pin(worker.shut_down()).await.usage;
         }
         (self.0.state().has_lost_worker && (self.0.own_worker.is_some() || !self.0.recipe.is_exclusive()), usage)
     }
@@ -221,7 +221,7 @@ impl Shared {
                 },
                 signal = remote.signal() => match signal {
                     Signal::Terminate => is_cancelled = worker.cancel(id),
-                    Signal::Kill => return self.kill(&worker, &remote, "the handler did not end in time").await,
+                    Signal::Kill => return Box::pin(self.kill(&worker, &remote, "the handler did not end in time")).await,
                 },
                 () = worker.unkillable(), if !is_stuck => {
                     is_stuck = true;
@@ -238,9 +238,10 @@ impl Shared {
         // The worker may have answered before it saw the cancel. Such an answer does not show that the handler's
         // threads have ended.
         if (is_cancelled && !cancelled)
-            || (must_be_clean && timeout(grace, await_strays(&worker, started, &mut remote)).await != Ok(true))
+            || (must_be_clean
+                && Box::pin(timeout(grace, await_strays(&worker, started, &mut remote))).await != Ok(true))
         {
-            self.kill(&worker, &remote, "the handler may have left threads or processes running").await;
+            Box::pin(self.kill(&worker, &remote, "the handler may have left threads or processes running")).await;
         }
         let verdict = match (ok, unavailable) {
             (true, _) => Verdict::Succeeded,

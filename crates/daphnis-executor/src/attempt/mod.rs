@@ -144,7 +144,7 @@ pub async fn run(services: Arc<Services>, mut launch: Box<Launch>, halts: watch:
     let log_bytes = log.finish(verdict, Span(started.elapsed().as_millis() as i64)).await;
     match verdict {
         // The engine has to know whether the fault is about this job or about the whole host.
-        Verdict::NotStarted => services.health.check().await,
+        Verdict::NotStarted => Box::pin(services.health.check()).await,
         Verdict::Failed => services.health.check_soon(),
         _ => {}
     }
@@ -227,11 +227,11 @@ impl Attempt<'_> {
             (_, Some(handler)) => handler.run(),
             _ => return Outcome::failure("there is nothing to run"),
         };
-        let (keys, log) = (self.keys.clone().unwrap_or_default(), self.log.clone());
         let Some(stdout) = stdout else { return self.watch(&body, result_file).await };
+        let (keys, log) = (self.keys.clone().unwrap_or_default(), self.log.clone());
         // The pipe is read until the tree is gone, so that a full pipe never keeps a process from ending.
         let copy = async {
-            stdout.copy(&keys, &log).await;
+            Box::pin(stdout.copy(&keys, &log)).await;
             body.signal(Signal::Kill);
             std::future::pending().await
         };
@@ -239,7 +239,7 @@ impl Attempt<'_> {
             outcome = Box::pin(self.watch(&body, None)) => outcome,
             never = copy => never,
         };
-        stdout.copy_rest(&keys, &log).await;
+        Box::pin(stdout.copy_rest(&keys, &log)).await;
         match outcome.verdict {
             Verdict::Failed if keys.is_too_large() => Outcome { message: Some(Reason::ListTooLarge), ..outcome },
             _ => outcome,

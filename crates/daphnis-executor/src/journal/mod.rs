@@ -4,8 +4,8 @@
 mod backlog;
 mod ranges;
 
+use rustc_hash::FxHashMap;
 use std::{
-    collections::HashMap,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -51,7 +51,7 @@ struct State {
     unmeasured: u64,
     /// For each shard, this holds the current run and where its start event went. The end event follows the start, so
     /// that no run is left without an end.
-    begun: HashMap<(Uid, u32), (RunId, Place)>,
+    begun: FxHashMap<(Uid, u32), (RunId, Place)>,
     /// This counts the writes whose events go to the backlog once the write is stored.
     diverting: u32,
     backlog: Backlog,
@@ -75,7 +75,7 @@ impl Journal {
     pub fn open(folder: PathBuf, session: CurrentSession, options: &Options, size: Gauge) -> Result<Self> {
         let backlog = Backlog::open(folder, options.backlog_limit, size)?;
         let is_full = backlog.gap().is_some();
-        let state = Mutex::new(State { is_full, unmeasured: 0, begun: HashMap::new(), diverting: 0, backlog });
+        let state = Mutex::new(State { is_full, unmeasured: 0, begun: FxHashMap::default(), diverting: 0, backlog });
         let shared = Shared { session, limit: options.journal_limit, state, wake: Notify::new() };
         let journal = Self(Arc::new(shared));
         tokio::spawn(journal.clone().tend());

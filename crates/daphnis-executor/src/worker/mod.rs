@@ -5,7 +5,8 @@ mod process;
 mod schedule;
 mod wire;
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use rustc_hash::FxHashMap;
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use daphnis_engine::{executor::HandlerJob, shard::Verdict};
 use daphnis_model::{
@@ -118,9 +119,9 @@ struct Pool {
 
 #[derive(Default)]
 struct State {
-    posts: HashMap<WorkerKind, Post>,
+    posts: FxHashMap<WorkerKind, Post>,
     /// Each job is stored with the tasks that keep its resident workers running.
-    jobs: HashMap<Name, (HandlerJob, JoinSet<()>)>,
+    jobs: FxHashMap<Name, (HandlerJob, JoinSet<()>)>,
 }
 
 #[derive(Default)]

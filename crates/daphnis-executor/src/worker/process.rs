@@ -1,16 +1,16 @@
 //! One worker process, from its start to its death.
 
+use rustc_hash::FxHashMap;
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::VecDeque,
     ops::Deref,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use anyhow::{Result, bail, ensure};
-use bytes::BytesMut;
 use daphnis_engine::shard::Verdict;
-use daphnis_model::{Blob, cause::Reason, encode, limits::CHECKPOINT_BYTES, name::Name, time::Monotonic};
+use daphnis_model::{Blob, cause::Reason, limits::CHECKPOINT_BYTES, name::Name, time::Monotonic};
 use daphnis_process::{Body, Outcome, Output, Signal, Terms, tree, tree::ProcessId};
 use nix::{sys::signal, unistd::Pid};
 use parking_lot::{Mutex, MutexGuard};
@@ -86,11 +86,11 @@ enum Demand {
 struct State {
     demand: Demand,
     users: u32,
-    calls: HashMap<u64, Call>,
+    calls: FxHashMap<u64, Call>,
     last_call: u64,
     has_worked: bool,
-    outbox: BytesMut,
-    announced: HashMap<(Name, String), bool>,
+    outbox: Vec<u8>,
+    announced: FxHashMap<(Name, String), bool>,
     /// The worker already had these processes when it said hello.
     own_processes: Vec<ProcessId>,
     mask: Option<Mask>,
@@ -265,10 +265,10 @@ impl Worker {
     }
 
     pub fn send(&self, message: &ToWorker<'_>) {
-        let line = encode(message);
-        let mut state = self.state();
-        state.outbox.extend(line);
-        state.outbox.extend(b"\n");
+        let outbox = &mut self.state().outbox;
+        // Writing to memory cannot fail.
+        _ = serde_json::to_writer(&mut *outbox, message);
+        outbox.push(b'\n');
         self.has_mail.notify_one();
     }
 

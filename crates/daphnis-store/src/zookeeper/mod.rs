@@ -191,7 +191,7 @@ impl Store for ZooKeeper {
         }
         let mut writer = connection.client.new_multi_writer();
         for op in ops {
-            let path = format!("{ROOT}{}", op.node());
+            let path = [ROOT, op.node()].concat();
             match op {
                 Op::Check(_, version) => writer.add_check_version(&path, version.unwrap_or(-1)),
                 Op::Set(_, data, version) => writer.add_set_data(&path, data, *version),

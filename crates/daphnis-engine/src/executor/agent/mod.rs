@@ -2,12 +2,14 @@
 //!
 //! An event only marks a shard for a visit. The visit then decides from the current state of the shard.
 
+mod agenda;
 mod early;
 mod visit;
 mod waits;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use agenda::Agenda;
 use daphnis_model::{
     cause::Reason,
     fleet::{Member, MemberId},
@@ -18,6 +20,7 @@ use daphnis_model::{
     txn::{Found, Rejection},
 };
 use early::UnreportedStarts;
+use rustc_hash::FxHashMap;
 use waits::{ListingReads, SeatWatch};
 
 use crate::{
@@ -124,9 +127,10 @@ enum Sync {
 }
 
 pub(super) struct Agent {
-    cells: BTreeMap<ShardId, Cell>,
-    due: BTreeSet<ShardId>,
-    timers: BTreeSet<(WallTime, ShardId)>,
+    cells: FxHashMap<ShardId, Cell>,
+    /// This has the record indexes of the cells of each job.
+    indexes: FxHashMap<Name, BTreeSet<u32>>,
+    agenda: Agenda,
     /// The waits for vanished holders end at these monotonic times. An entry that is no longer needed only costs a
     /// visit.
     takeovers: BTreeSet<(Monotonic, ShardId)>,
@@ -142,9 +146,9 @@ pub(super) struct Agent {
 impl Agent {
     pub fn new(member: Member) -> Self {
         Self {
-            cells: BTreeMap::new(),
-            due: BTreeSet::new(),
-            timers: BTreeSet::new(),
+            cells: FxHashMap::default(),
+            indexes: FxHashMap::default(),
+            agenda: Agenda::default(),
             takeovers: BTreeSet::new(),
             unreported: UnreportedStarts::default(),
             holders: Holders::default(),
@@ -157,6 +161,7 @@ impl Agent {
     }
 
     pub fn set_duty(&mut self, key: ShardId, duty: Duty, on: bool) {
+        self.indexes.entry(key.0.clone()).or_default().insert(key.1);
         let cell = self.cells.entry(key.clone()).or_default();
         let count = match duty {
             Duty::Placed => &mut cell.placed,
@@ -170,7 +175,7 @@ impl Agent {
         if on && matches!(cell.record, Sync::Known(_)) && cell.attempt.is_none() {
             cell.record = Sync::Unread;
         }
-        self.due.insert(key);
+        self.agenda.mark(key);
     }
 
     /// Forgets the placement, because shards are placed with one session and a new session starts with none. Running
@@ -181,27 +186,27 @@ impl Agent {
         self.revisit_all();
     }
 
-    fn keys_of(&self, job: &Name) -> impl Iterator<Item = &ShardId> {
-        self.cells.range((job.clone(), 0)..=(job.clone(), u32::MAX)).map(|(key, _)| key)
+    fn keys_of(&self, job: &Name) -> impl Iterator<Item = ShardId> {
+        self.indexes.get(job).into_iter().flatten().map(|record_index| (job.clone(), *record_index))
     }
 
     pub fn has_shards_of(&self, job: &Name) -> bool {
-        self.keys_of(job).next().is_some()
+        self.indexes.contains_key(job)
     }
 
     /// Returns whether a shard of `job` is placed or has an attempt here. A tended shard runs nothing, so it does not
     /// count.
     pub fn runs_shards_of(&self, job: &Name) -> bool {
-        self.keys_of(job).filter_map(|key| self.cells.get(key)).any(|cell| cell.placed > 0 || cell.attempt.is_some())
+        self.keys_of(job).filter_map(|key| self.cells.get(&key)).any(|cell| cell.placed > 0 || cell.attempt.is_some())
     }
 
     pub fn revisit_job(&mut self, job: &Name) {
-        let keys: Vec<_> = self.keys_of(job).cloned().collect();
-        self.due.extend(keys);
+        let keys: Vec<_> = self.keys_of(job).collect();
+        self.agenda.mark_all(keys);
     }
 
     pub fn revisit_all(&mut self) {
-        self.due.extend(self.cells.keys().cloned());
+        self.agenda.mark_all(self.cells.keys().cloned());
     }
 
     pub fn queued(&self) -> usize {
@@ -217,15 +222,15 @@ impl Agent {
     pub fn sleep_for(&self, now: Now) -> Option<Millis> {
         let monotonic = self.takeovers.first().map(|(at, _)| *at).into_iter().chain(self.slot_moves.next_check);
         let monotonic = monotonic.chain(self.unreported.next_report());
-        monotonic.map(|at| at - now.monotonic).chain(self.timers.first().map(|(at, _)| *at - now.wall)).min()
+        monotonic.map(|at| at - now.monotonic).chain(self.agenda.next_visit().map(|at| at - now.wall)).min()
     }
 
     pub fn on_fleet_read(&mut self, key: &NodeKey, found: &Found, now: Now, io: &mut Io) {
-        self.due.extend(self.peers.on_read(key, found, now.monotonic, io));
+        self.agenda.mark_all(self.peers.on_read(key, found, now.monotonic, io));
     }
 
     pub fn on_member(&mut self, member: &MemberId, exists: bool) {
-        self.due.extend(self.holders.learn(member, exists));
+        self.agenda.mark_all(self.holders.learn(member, exists));
     }
 
     pub fn on_record_changed(&mut self, key: ShardId) {
@@ -233,7 +238,7 @@ impl Agent {
             && !matches!(cell.record, Sync::Writing(_))
         {
             cell.record = Sync::Unread;
-            self.due.insert(key);
+            self.agenda.mark(key);
         }
     }
 
@@ -244,7 +249,7 @@ impl Agent {
         {
             // An unwritten record starts from the job's floor as of each visit.
             cell.record = Sync::Known(Box::new(record.unwrap_or_default()));
-            self.due.insert(key);
+            self.agenda.mark(key);
         }
     }
 
@@ -261,7 +266,7 @@ impl Agent {
         if cell.seat.on_read(node, found, io)
             || cell.listing.as_mut().is_some_and(|reads| reads.on_read(node, found, io))
         {
-            self.due.insert(key);
+            self.agenda.mark(key);
         }
     }
 
@@ -274,15 +279,15 @@ impl Agent {
                 io.read(NodeKey::Control(key.0.clone()))
             }
             Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}
-            Err(Rejection::Refused(_)) => return Self::set_timer(&mut self.timers, &key, cell, Some(now + SECOND)),
+            Err(Rejection::Refused(_)) => return self.agenda.set_timer(&key, &mut cell.timer, Some(now + SECOND)),
         }
-        self.due.insert(key);
+        self.agenda.mark(key);
     }
 
     pub fn on_progress(&mut self, id: AttemptId, update: impl FnOnce(&mut shard::Progress)) {
         if let Some(item) = self.registry.item(id) {
             update(&mut item.progress);
-            self.due.insert(item.shard.clone());
+            self.agenda.mark(item.shard.clone());
         }
     }
 
@@ -303,41 +308,41 @@ impl Agent {
         }
         item.ending = Some(ending);
         self.slots.release(&item.shard.0, item.slot_kind);
-        self.due.insert(item.shard.clone());
+        self.agenda.mark(item.shard.clone());
     }
 
-    /// Returns the jobs of the shards that are due for a visit.
-    pub fn jobs_due(&self) -> impl Iterator<Item = &Name> {
-        self.due.iter().map(|(job, _)| job)
+    /// Returns the shards to visit in this turn.
+    pub fn take_turn(&mut self, now: Now) -> Vec<ShardId> {
+        while self.takeovers.first().is_some_and(|(at, _)| *at <= now.monotonic) {
+            self.agenda.mark_all(self.takeovers.pop_first().map(|(_, key)| key));
+        }
+        for id in self.unreported.take_due(now.monotonic) {
+            self.agenda.mark_all(self.registry.item(id).map(|item| item.shard.clone()));
+        }
+        self.agenda.take_turn(now.wall)
     }
 
     /// Returns the jobs of the shards that this executor has let go of.
-    pub fn advance(&mut self, context: &Context<'_>, io: &mut Io) -> Vec<Name> {
-        while self.timers.first().is_some_and(|(at, _)| *at <= context.now.wall) {
-            let Some((_, key)) = self.timers.pop_first() else { break };
-            self.cells.entry(key.clone()).and_modify(|cell| cell.timer = None);
-            self.due.insert(key);
-        }
-        while self.takeovers.first().is_some_and(|(at, _)| *at <= context.now.monotonic) {
-            self.due.extend(self.takeovers.pop_first().map(|(_, key)| key));
-        }
-        for id in self.unreported.take_due(context.now.monotonic) {
-            self.due.extend(self.registry.item(id).map(|item| item.shard.clone()));
-        }
-        let mut released = Vec::new();
+    pub fn advance(&mut self, turn: Vec<ShardId>, context: &Context<'_>, io: &mut Io) -> Vec<Name> {
+        let (mut turn, mut released) = (turn.into_iter(), Vec::new());
         let mut cells = std::mem::take(&mut self.cells);
-        while let Some(key) = self.slots.next_served().or_else(|| self.due.pop_first()) {
+        while let Some(key) = self.slots.next_served().or_else(|| turn.next()) {
             if let Some(cell) = cells.get_mut(&key)
                 && !self.visit(&key, cell, context, io)
             {
                 self.let_go(&key, cell, io);
                 cells.remove(&key);
+                if self.indexes.get_mut(&key.0).is_some_and(|indexes| indexes.remove(&key.1) && indexes.is_empty()) {
+                    self.indexes.remove(&key.0);
+                }
                 released.push(key.0);
             }
         }
         self.cells = cells;
         let now = context.now.monotonic;
-        self.unreported.end_burst(now);
+        if self.agenda.next_timer().is_none_or(|at| at > context.now.wall) {
+            self.unreported.end_burst(now);
+        }
         if let Some(fleet) = self.slot_moves.check(&self.slots, &mut self.profile, &mut self.peers, now, io) {
             self.slot_moves.offer(&self.slots, fleet, context.catalog, context.me, &mut self.profile);
         }

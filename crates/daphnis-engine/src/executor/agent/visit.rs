@@ -1,7 +1,5 @@
 //! One visit to a shard: it starts what has been claimed, waits for other holders, and stores the next step.
 
-use std::collections::BTreeSet;
-
 use daphnis_model::{
     alert::AlertEvent,
     encode,
@@ -12,7 +10,7 @@ use daphnis_model::{
     name::{Name, Uid},
     record::{Attempt, Record},
     run::StopCause,
-    time::{Millis, Monotonic, WallTime},
+    time::{Millis, Monotonic},
     txn::{Op, Txn},
 };
 
@@ -326,7 +324,7 @@ impl Agent {
             return Sync::Known(stored);
         }
         self.profile.set_move(key, step.moves_to.take());
-        Self::set_timer(&mut self.timers, key, cell, step.wake.map(|wake| wake.max(context.now.wall + 1)));
+        self.agenda.set_timer(key, &mut cell.timer, step.wake.map(|wake| wake.max(context.now.wall + 1)));
         self.slots.leave_queue(&key.0, cell.ticket);
         cell.ticket = step.waits_for.map(|kind| self.slots.join_queue(key, kind, cell.ticket));
         if let Some(kind) = step.starts {
@@ -355,22 +353,8 @@ impl Agent {
         Self::write(key, txn, (step.record, *version), context, io)
     }
 
-    pub(super) fn set_timer(
-        timers: &mut BTreeSet<(WallTime, ShardId)>,
-        key: &ShardId,
-        cell: &mut Cell,
-        wake: Option<WallTime>,
-    ) {
-        if cell.timer == wake {
-            return;
-        } else if let Some(old) = std::mem::replace(&mut cell.timer, wake) {
-            timers.remove(&(old, key.clone()));
-        }
-        timers.extend(wake.map(|wake| (wake, key.clone())));
-    }
-
     pub(super) fn let_go(&mut self, key: &ShardId, cell: &mut Cell, io: &mut Io) {
-        Self::set_timer(&mut self.timers, key, cell, None);
+        self.agenda.set_timer(key, &mut cell.timer, None);
         self.slots.leave_queue(&key.0, cell.ticket);
         self.watch_holder(key, cell, None, io);
         self.unreserve(&key.0, cell);
