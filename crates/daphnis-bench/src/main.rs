@@ -1,5 +1,6 @@
 //! The benchmark. Counts and lateness come from the jobs' own witness. `tests/bench` builds and runs it.
 
+mod bulk;
 mod chart;
 mod commands;
 mod compare;
@@ -34,7 +35,8 @@ pub struct Options {
     /// How often each comparison is made. The median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// In runs a second: the loads of `lateness` or, for each contender in turn, the first load of `most`
+    /// In runs a second: the loads of `lateness` or, for each contender in turn, the first load of `most`. For `bulk`,
+    /// the numbers of jobs
     #[arg(long, value_delimiter = ',')]
     loads: Vec<u32>,
     /// Where lateness against load is drawn
@@ -59,6 +61,8 @@ enum Part {
     Elasticjob,
     /// Saturn's published maximum, in one namespace
     Saturn,
+    /// Commands on thousands of jobs, and long backfills
+    Bulk,
     /// The crash of an executor with many running shards
     Crash,
     /// The cost of jobs that are not due
@@ -131,6 +135,7 @@ async fn measure(options: &Options) -> Result<()> {
             Part::Burst => compare::burst(options).await?,
             Part::Elasticjob => curves.push(elasticjob::measure().await?),
             Part::Saturn => scale::saturn(options).await?,
+            Part::Bulk => bulk::measure(options).await?,
             Part::Crash => scale::crash(options).await?,
             Part::Idle => scale::idle(options).await?,
             Part::Wide => scale::wide(options).await?,

@@ -55,13 +55,14 @@ async fn a_stop_beats_a_claim_that_is_already_on_its_way() {
     lab.set_links("a", LinkState::Cut);
     let cut = now();
     // By then the executor has sent its claim of a fire, which the link holds back.
-    lab.until("fires to pass", async || (now() > cut + 2200).then_some(())).await;
+    lab.until("fires to pass", async || (now() > cut + 3200).then_some(())).await;
     let ordered = now();
     lab.cli("force-stop job").await;
     lab.set_links("a", LinkState::Open);
     lab.until("the schedule to go on", async || lab.notes("job", "start").pop().filter(|start| start.run.at > ordered))
         .await;
-    assert!(lab.notes("job", "start").iter().all(|start| start.run.at <= cut || start.run.at > ordered));
+    // The first fire after the cut may have been claimed early, and then started long before the stop.
+    assert!(lab.notes("job", "start").iter().all(|start| start.run.at <= cut + 1000 || start.run.at > ordered));
 }
 
 #[tokio::test]
