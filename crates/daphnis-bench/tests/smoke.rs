@@ -18,7 +18,9 @@ fn every_part_runs_and_prints_its_figures() {
     assert!(output.status.success(), "{table}{}", String::from_utf8_lossy(&output.stderr));
     for row in [
         "command jobs",
-        "90 shard runs a second",
+        "p99 lateness at 90 a second, in ms: Daphnis on PostgreSQL",
+        "`disable` of all",
+        "A backfill of",
         "znodes a shard",
         "all running again",
         "idle jobs",

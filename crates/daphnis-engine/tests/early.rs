@@ -124,6 +124,18 @@ fn a_job_that_would_not_run_again_at_once_or_needs_a_seat_is_never_claimed_early
 }
 
 #[test]
+fn a_claim_that_the_store_was_slow_with_starts_but_one_that_slept_gives_way_to_the_latest_fire() {
+    let mut shard = Shard::claimed();
+    let claimed = shard.record.clone();
+    let step = shard.step(MINUTE + 5, Fate::StoredLate);
+    assert!(step.starts.is_some() && step.wake.is_none() && shard.record == claimed);
+
+    let mut shard = Shard::claimed();
+    assert!(shard.step(MINUTE + 5, Fate::Unstarted).starts.is_none());
+    assert_eq!(shard.record.work.map(|work| work.run.at), Some(FIRE + MINUTE));
+}
+
+#[test]
 fn a_claim_that_finds_no_slot_waits_like_any_other_fire() {
     let mut shard = Shard::claimed();
     shard.has_slot = false;

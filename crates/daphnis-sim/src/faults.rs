@@ -1,10 +1,11 @@
 //! Injects faults into the simulation.
 
-use daphnis_engine::executor::Input;
+use daphnis_engine::{executor::Input, plan::apply};
 use daphnis_model::{
     fleet::{FleetOrders, Member, MemberId},
     layout::NodeKey,
     level::Level,
+    name::Uid,
     record::Record,
     time::{DAY, Millis, SECOND},
 };
@@ -61,6 +62,31 @@ impl World {
         }
         self.trace(|| format!("fault {fault} on host{host}, for {length} ms; its skew is {}", self.hosts[host].skew));
         self.within(8 * SECOND, Self::next_fault);
+    }
+
+    /// Aims a fault at the time between an early claim and its start, which random faults seldom hit.
+    pub fn race_early_claim(&mut self, host: usize, uid: Uid) {
+        if self.mix == Mix::Chain || !self.checker.punctuality.has_exact_clocks || self.rng.u8(..8) > 0 {
+            return;
+        }
+        self.within(600, move |world| {
+            let job = world.jobs().into_iter().find(|job| job.control.uid == uid);
+            let Some(job) = job.filter(|_| world.is_troubled) else { return };
+            world.totals.faults += 1;
+            world.last_disturbance = world.now;
+            world.trace(|| format!("a fault races an early claim of {} on host{host}", job.name));
+            match world.rng.u8(..4) {
+                0 => world.kill(host, true),
+                1 => {
+                    world.cut(host, 2 * SECOND);
+                    world.stop(&job, None, &[]);
+                }
+                _ => {
+                    world.cut(host, 2 * SECOND);
+                    world.edit(&job, |edit| apply::switch(edit, false, &[]));
+                }
+            }
+        });
     }
 
     fn set_unhealthy(&mut self, host: usize, is_unhealthy: bool) {

@@ -65,6 +65,9 @@ impl World {
             if let Note::Ended(id, ..) = &note {
                 self.checker.on_kept(*id);
             }
+            if let Note::ClaimingEarly(id, _) = &note {
+                self.race_early_claim(host, id.job);
+            }
             if self.settings.sabotage != Some(Sabotage::KeptOutcomes) || !matches!(note, Note::Ended(..)) {
                 self.hosts[host].kept.add(note);
             }

@@ -13,7 +13,7 @@ fn every_promise_holds_for_thousands_of_seeds() {
 
 #[test]
 fn seeds_that_once_broke_a_promise_keep_it() {
-    for seed in [4464, 13_992, 24_155] {
+    for seed in [1781, 4464, 13_992, 24_155] {
         simulate(seed, Settings::default()).unwrap();
     }
 }

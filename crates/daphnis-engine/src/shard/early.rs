@@ -47,12 +47,23 @@ impl Pass<'_> {
 pub(super) fn review(record: &Record, situation: &Situation<'_>) -> Step {
     let mut without = record.clone();
     without.withdraw_early_claim();
-    let anew = step(&without, &Situation { fate: Fate::Vanished, ..*situation });
+    let step_at = |now| step(&without, &Situation { fate: Fate::Vanished, now, ..*situation });
     let claim = |record: &Record| {
         let (work, attempt) = (record.work.as_ref()?, record.attempt()?);
         Some((work.run, work.source, attempt.holder.incarnation, record.last_trigger, record.waiting.len()))
     };
-    if claim(&anew.record) == claim(record) && anew.record.seq == record.seq + 1 {
+    let is_same = |anew: &Step| claim(&anew.record) == claim(record) && anew.record.seq == record.seq + 1;
+    // An ordinary claim starts however long its write takes. If an early one were replaced instead, a slow store would
+    // get ever more writes. The fires that have fallen due meanwhile are taken when the start is stored.
+    if let (Fate::StoredLate, Some(attempt)) = (situation.fate, record.early_claim()) {
+        let on_time = step_at(attempt.started_at.min(situation.now));
+        if is_same(&on_time) {
+            let wake = on_time.wake.filter(|wake| *wake > situation.now);
+            return Step { record: record.clone(), starts: on_time.claimed, wake, ..Step::default() };
+        }
+    }
+    let anew = step_at(situation.now);
+    if is_same(&anew) {
         Step { record: record.clone(), starts: anew.claimed, wake: anew.wake, ..Step::default() }
     } else {
         anew

@@ -18,7 +18,7 @@ impl Pass<'_> {
         let (progress, ending) = match self.at.fate {
             Fate::Alive(progress) => (progress, None),
             Fate::Ended(progress, ending) => (progress, Some(ending)),
-            Fate::Vanished | Fate::Unstarted => (&Progress::default(), None),
+            Fate::Vanished | Fate::Unstarted | Fate::StoredLate => (&Progress::default(), None),
         };
         let early_claim = work.attempt.as_mut().filter(|attempt| attempt.is_early);
         let is_unreported = early_claim.is_some();

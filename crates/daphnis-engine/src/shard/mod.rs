@@ -78,6 +78,8 @@ pub enum SlotKind {
 pub enum Fate<'a> {
     /// The attempt is this executor's own early claim, and it has not started it.
     Unstarted,
+    /// The same, but the write of the claim has only now been acknowledged, after the claim's time.
+    StoredLate,
     Alive(&'a Progress),
     /// The ephemeral node of the attempt's holder is gone, and any wait for the attempt's processes is over.
     Vanished,
@@ -143,7 +145,7 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
     let nothing_new = Progress::default();
     let fate = match (situation.fate, record.attempt().and_then(|attempt| attempt.ending.as_deref())) {
         (Fate::Vanished, Some(ending)) => Fate::Ended(&nothing_new, ending),
-        (Fate::Unstarted, _) => return early::review(record, situation),
+        (Fate::Unstarted | Fate::StoredLate, _) => return early::review(record, situation),
         (fate, _) => fate,
     };
     let situation = &Situation { fate, ..*situation };
@@ -156,7 +158,7 @@ pub fn step(record: &Record, situation: &Situation<'_>) -> Step {
         Fate::Alive(_) => pass.take_fires(situation.now),
         // Fires due while the attempt still ran overlapped it, however late its end is recorded.
         Fate::Ended(_, ending) => pass.take_fires(ending.at.min(situation.now)),
-        Fate::Vanished | Fate::Unstarted => {}
+        Fate::Vanished | Fate::Unstarted | Fate::StoredLate => {}
     }
     pass.mark_stop();
     pass.follow_attempt();

@@ -24,7 +24,7 @@ const REPORT_DELAY: Millis = 50;
 const STARTS_PER_MILLI: usize = 10;
 const LONGEST_REPORT_DELAY: Millis = SECOND;
 
-/// Attempts that have started on an early claim, and whose records do not say so yet.
+/// Attempts that have just started, and whose shards put off their next write in case they end soon.
 #[derive(Default)]
 pub(super) struct UnreportedStarts {
     burst: Vec<AttemptId>,
@@ -32,6 +32,10 @@ pub(super) struct UnreportedStarts {
 }
 
 impl UnreportedStarts {
+    pub fn add(&mut self, id: AttemptId) {
+        self.burst.push(id);
+    }
+
     pub fn end_burst(&mut self, now: Monotonic) {
         if !self.burst.is_empty() {
             let at = now + LONGEST_REPORT_DELAY.min(REPORT_DELAY + (self.burst.len() / STARTS_PER_MILLI) as Millis);
@@ -88,6 +92,6 @@ impl Agent {
             item.progress.started_at = Some(context.now.wall);
         }
         (cell.attempt, cell.early) = (Some(id), None);
-        self.unreported.burst.push(id);
+        self.unreported.add(id);
     }
 }

@@ -89,6 +89,8 @@ struct Cell {
     noted: Option<AttemptId>,
     /// This early claim is in the record or on its way there. It may not start before this time.
     early: Option<(AttemptId, Monotonic)>,
+    /// The last write stored an early claim, and was acknowledged only after the claim's time.
+    is_claim_late: bool,
     attempt: Option<AttemptId>,
     countdown: Option<Countdown>,
     holder: Option<MemberId>,
@@ -274,7 +276,10 @@ impl Agent {
         let Some(cell) = self.cells.get_mut(&key) else { return };
         let Sync::Writing(written) = std::mem::take(&mut cell.record) else { return };
         match result {
-            Ok(()) => cell.record = Sync::Known(written),
+            Ok(()) => {
+                cell.is_claim_late = written.0.early_claim().is_some_and(|claim| claim.started_at < now);
+                cell.record = Sync::Known(written);
+            }
             Err(Rejection::Conflict(NodeKey::Control(_) | NodeKey::Definition(..))) => {
                 io.read(NodeKey::Control(key.0.clone()))
             }

@@ -72,7 +72,12 @@ impl Agent {
             }
         };
         let stored = if stored.1.is_some() { stored } else { Box::new(shard::unwritten(job)) };
+        let earlier_attempt = cell.attempt;
         self.run_claimed(job, record_index, cell, &stored.0, context, io);
+        // A fire that fell due while the claim was being stored can share a write with the end of a short attempt.
+        let is_behind = job.control.stops.is_empty() && cell.timer.is_some_and(|timer| timer <= context.now.wall);
+        let put_off = cell.attempt.filter(|id| is_behind && earlier_attempt != Some(*id));
+        put_off.into_iter().for_each(|id| self.unreported.add(id));
         self.move_service(job, key, cell, &stored.0, context, io);
         cell.seat.follow(job, record_index, &stored.0, io);
         let is_concerned = cell.holds();
@@ -91,7 +96,7 @@ impl Agent {
         // An attempt that has ended needs no adoption, as the write of its outcome removes it from the record.
         let is_adopted = stored.0.attempt().is_some_and(|attempt| context.former.contains(&attempt.holder))
             && !matches!(cell.attempt.and_then(|id| self.registry.fate(id)), Some(Fate::Ended(..)));
-        let is_ready = cell.reserved.is_none() && !context.catalog.is_loading(name, io);
+        let is_ready = cell.reserved.is_none() && put_off.is_none() && !context.catalog.is_loading(name, io);
         cell.record = match takeover {
             Takeover::Now if is_adopted => Self::amend(job, key, *stored, context, io, |attempt| {
                 (attempt.holder, attempt.wait) = (context.me.clone(), None);
@@ -300,6 +305,7 @@ impl Agent {
         // The shard of an `each_executor` job has nowhere else to go, so it is tried, and its failure is recorded.
         let is_fit = !is_unhealthy || job.spec.shard_count().is_none();
         let may_claim = cell.placed > 0 && context.takes_work && context.has_lease && is_fit;
+        let is_claim_late = std::mem::take(&mut cell.is_claim_late);
         let situation = Situation {
             job,
             record_index: key.1,
@@ -309,6 +315,7 @@ impl Agent {
             may_claim_early: context.may_claim_early,
             room: self.slots.room(key),
             fate: match cell.early {
+                Some(_) if is_claim_late => Fate::StoredLate,
                 Some(_) => Fate::Unstarted,
                 None => cell.attempt.and_then(|id| self.registry.fate(id)).unwrap_or(Fate::Vanished),
             },
@@ -344,7 +351,9 @@ impl Agent {
             io.emit(Effect::Keep(Note::Claiming(*cell.noted.insert(id_of(claim)))));
         }
         // The end of an attempt is true however the job has changed, and the attempt's record cannot have been removed.
+        // But an early claim has not seen the job as of its start, when it may have had a new dependant.
         let only_ends = cell.attempt.is_some()
+            && record.early_claim().is_none()
             && !step.record.is_busy()
             && record.waiting.is_empty()
             && (step.record.fire, step.record.last_trigger) == (record.fire, record.last_trigger);
