@@ -120,3 +120,20 @@ async fn the_first_format_keeps_its_ids_and_an_attempt_that_was_running_gets_its
         assert!(database.attempts(&namespace, &running, None, &Paging::first(10)).await.unwrap().rows.is_empty());
     }
 }
+
+#[tokio::test]
+async fn a_run_stands_for_a_stretch_although_its_shards_began_theirs_at_different_runs() {
+    let first: RunId = "20270131T183000Z".parse().unwrap();
+    let stretch = |shard: i64| {
+        let run = json!({"id": first.at(first.at + 1000 * shard), "revision": 1, "shards": 2});
+        let stretch = json!({"last": first.at + 5000, "count": 6 - shard});
+        let what = json!({"shard": {"run": run, "shard": shard, "seq": 1, "state": "missed", "stretch": stretch}});
+        serde_json::from_value::<Event>(json!({"job": "job", "uid": JOB, "at": first.at, "what": what})).unwrap()
+    };
+    let ((databases, _servers), namespace) = (both("SELECT 1").await, Name::default_namespace());
+    for database in &databases {
+        database.ingest(&namespace, &[stretch(0), stretch(1)], &|_, _| false).await.unwrap();
+        let listed = database.runs(&namespace, None, None, &Paging::first(10)).await.unwrap().rows;
+        assert_eq!(listed.iter().map(|row| row.fires).collect::<Vec<_>>(), [5, 1]);
+    }
+}

@@ -235,10 +235,13 @@ impl Database {
             shards_of_run()
         );
         let groups: Vec<Group> = self.sql.query(sql, keys()).await?;
+        // The stretches of different shards need not begin at the same run.
         let sql = format!(
             "SELECT (SELECT min(started_at) FROM attempts WHERE {OF_RUN}) AS started_at,
-                count(*) AS stretched, min(fires) AS fires, 1000 * min(last_seconds) AS through
-            FROM stretches INDEXED BY stretches_by_run WHERE {OF_RUN}"
+                CASE WHEN count(*) = 0 THEN 0 ELSE (SELECT count(*) FROM {}) END AS stretched,
+                min(fires) AS fires, 1000 * min(last_seconds) AS through
+            FROM stretches INDEXED BY stretches_by_run WHERE {OF_RUN}",
+            covering_stretches()
         );
         let extra = self.sql.query::<Extra>(sql, keys()).await?.pop();
         let started_at = extra.as_ref().and_then(|extra| extra.started_at);
