@@ -134,6 +134,7 @@ fn step_without_executor(
         fate: Fate::Vanished,
         session_timeout: None,
         is_unhealthy: false,
+        is_overloaded: false,
         fleet: Some(&Fleet::default()),
         granted: None,
         listing: Some(listing),

@@ -60,6 +60,7 @@ impl Shard {
             fate,
             session_timeout: None,
             is_unhealthy: false,
+            is_overloaded: false,
             fleet: Some(&Fleet::default()),
             granted: None,
             listing: None,

@@ -123,6 +123,7 @@ fn step(job: &Job, record_index: u32, record: &Record, now: WallTime, me: Option
         fate: Fate::Vanished,
         session_timeout: None,
         is_unhealthy: false,
+        is_overloaded: false,
         fleet: Some(&Fleet::default()),
         granted: None,
         listing: None,

@@ -28,6 +28,7 @@ struct Shard {
     record: Record,
     owned_since: WallTime,
     has_slot: bool,
+    is_overloaded: bool,
 }
 
 impl Shard {
@@ -36,7 +37,7 @@ impl Shard {
             Edit::create("job".parse().unwrap(), Uid(1), &serde_json::from_value(spec).unwrap(), &[], (0, 0), START)
                 .job()
                 .clone();
-        Self { job, record: Record::default(), owned_since: START, has_slot: true }
+        Self { job, record: Record::default(), owned_since: START, has_slot: true, is_overloaded: false }
     }
 
     /// `verdict` ends the attempt, if there is one.
@@ -71,6 +72,7 @@ impl Shard {
                 fate,
                 session_timeout: None,
                 is_unhealthy: false,
+                is_overloaded: self.is_overloaded,
                 fleet: Some(&Fleet::default()),
                 granted: None,
                 listing: None,
@@ -117,6 +119,16 @@ fn a_backfill_lets_live_fires_go_first_and_costs_none() {
     // A job that is too slow by itself skips fires again, or it would stay behind for ever.
     let outcomes = fires_beside(backfill(), |kind| if kind == RunKind::Backfill { 150 } else { 170 });
     assert_eq!(outcomes[..3], [(200, State::Missed), (300, State::Skipped), (100, State::Succeeded)]);
+}
+
+#[test]
+fn an_overloaded_executor_records_skipped_fires_as_one_stretch() {
+    for (is_overloaded, outcomes) in [(false, vec![1, 1, 1, 1]), (true, vec![3, 1])] {
+        let mut shard = Shard { is_overloaded, ..Shard::new(json!({"schedule": "@every 1s"})) };
+        _ = shard.step(START + SECOND, None);
+        let step = shard.step(START + 4 * SECOND, Some(Verdict::Succeeded));
+        assert_eq!(transitions(&step).iter().map(|transition| transition.outcomes()).collect::<Vec<_>>(), outcomes);
+    }
 }
 
 #[test]
@@ -232,6 +244,7 @@ fn a_deleted_job_does_not_wait_for_ever_for_an_executor_to_run_its_hook() {
                 fate,
                 session_timeout: None,
                 is_unhealthy: false,
+                is_overloaded: false,
                 fleet: None,
                 granted: None,
                 listing: None,

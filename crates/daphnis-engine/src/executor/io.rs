@@ -229,6 +229,10 @@ impl Io {
         self.emit(Effect::Commit(self.last_write, txn));
     }
 
+    pub fn unanswered_writes(&self) -> usize {
+        self.writers.len()
+    }
+
     pub fn take_writer(&mut self, id: u64) -> Option<Writer> {
         self.writers.remove(&id)
     }

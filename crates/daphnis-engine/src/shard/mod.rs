@@ -51,6 +51,8 @@ pub struct Situation<'a> {
     pub session_timeout: Option<Millis>,
     /// This executor can start nothing.
     pub is_unhealthy: bool,
+    /// This executor has more to store than it can keep up with.
+    pub is_overloaded: bool,
     /// This is a recent view of the fleet. Few steps need one, and those set `needs_fleet`.
     pub fleet: Option<&'a Fleet>,
     /// The leader has granted the record's ticket with this number.

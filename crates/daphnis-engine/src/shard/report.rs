@@ -87,8 +87,10 @@ impl<'a> Pass<'a> {
     pub(super) fn close(&mut self, runs: Waiting, state: State, reason: Reason) {
         let origin = self.at.job.origin(runs.first, runs.source);
         let count = if runs.first.at == runs.last { 1 } else { origin.times().count(runs.first.at, runs.last) };
+        // An event costs nearly as much as a run. An executor that has no time for its runs has none for those either.
+        let most_listed = if self.at.is_overloaded { 1 } else { LISTED_RUNS };
         let (stretch, events) =
-            if count > LISTED_RUNS { (Some(Stretch { last: runs.last, count }), 1) } else { (None, count) };
+            if count > most_listed { (Some(Stretch { last: runs.last, count }), 1) } else { (None, count) };
         // A rerun that never starts leaves the shard where it was, for the next rerun.
         let resume = origin.trigger.and_then(|trigger| trigger.resume.get(&origin.shard(self.at.record_index)));
         for at in std::iter::successors(Some(runs.first.at), |at| origin.times().next(*at)).take(events as usize) {

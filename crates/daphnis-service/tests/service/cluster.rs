@@ -177,6 +177,7 @@ impl Executor {
             fate: ending.as_ref().map_or(Fate::Alive(&progress), |ending| Fate::Ended(&progress, ending)),
             session_timeout: None,
             is_unhealthy: false,
+            is_overloaded: false,
             fleet: Some(&Fleet::default()),
             granted: None,
             listing: None,

@@ -30,6 +30,10 @@ impl Agenda {
         keys.into_iter().for_each(|key| self.mark(key));
     }
 
+    pub fn waiting(&self) -> usize {
+        self.marked.len()
+    }
+
     /// `timer` is the shard's own note of its timer.
     pub fn set_timer(&mut self, key: &ShardId, timer: &mut Option<WallTime>, wake: Option<WallTime>) {
         if let Some(old) = std::mem::replace(timer, wake).filter(|old| Some(*old) != wake)

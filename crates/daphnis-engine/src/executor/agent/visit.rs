@@ -31,6 +31,8 @@ use crate::{
 
 /// A shard can be missing from its executor's pages for a moment, while they are rewritten.
 const PAGE_WAIT: Millis = 500;
+/// An executor is overloaded while more shards than this wait for a visit or for the store.
+const OVERLOAD: usize = 500;
 
 impl Agent {
     /// Returns whether the shard is still this executor's concern.
@@ -321,6 +323,7 @@ impl Agent {
             },
             session_timeout: context.session_timeout,
             is_unhealthy,
+            is_overloaded: io.unanswered_writes() + self.agenda.waiting() > OVERLOAD,
             fleet: self.peers.view(context.now.monotonic),
             granted: cell.seat.granted(),
             listing: cell.listing.as_ref().map(|reads| &reads.view),
