@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeMap,
-    ffi::{CString, OsStr, OsString},
+    ffi::{CString, NulError, OsStr, OsString},
     fs::File,
     io::{self, Read, Seek, Write},
     os::{
@@ -16,6 +16,7 @@ use std::{
         },
     },
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -34,6 +35,13 @@ use crate::wire::{Account, Spawn};
 
 /// Programs are looked for in these folders when there is no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+/// A keeper's environment never changes, so it is prepared once for all its trees.
+static INHERITED: LazyLock<BTreeMap<OsString, CString>> = LazyLock::new(|| {
+    let prepare =
+        |(name, value): (OsString, OsString)| Some((name.clone(), variable(name.as_bytes(), value.as_bytes()).ok()?));
+    std::env::vars_os().filter_map(prepare).collect()
+});
 
 pub struct Started {
     pub main: Pid,
@@ -78,10 +86,10 @@ fn as_account<T>(account: &Account, work: impl FnOnce() -> Result<T>) -> Result<
 }
 
 fn start_here(spawn: &Spawn, input: &File, stdout: &OwnedFd, output: &OwnedFd) -> Result<Started> {
-    let mut env: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
-    env.insert("PWD".into(), spawn.workdir.clone().into());
-    env.extend(spawn.env.iter().map(|(name, value)| (name.into(), value.into())));
-    let search_path = env.get(OsStr::new("PATH")).map_or(OsStr::new(DEFAULT_PATH), OsString::as_os_str);
+    let added = spawn.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let added: BTreeMap<&str, &str> = [("PWD", spawn.workdir.as_str())].into_iter().chain(added).collect();
+    let search_path = added.get("PATH").map(OsString::from).or_else(|| std::env::var_os("PATH"));
+    let search_path = search_path.as_deref().unwrap_or(OsStr::new(DEFAULT_PATH));
     let find = |program: &String| find(program, search_path).with_context(|| format!("cannot start {program}"));
     let program_missing = spawn.script_program.as_ref().and_then(|program| {
         let find_interpreters = |file: PathBuf| interpreters(&file).iter().try_for_each(|name| find(name).map(drop));
@@ -100,8 +108,10 @@ fn start_here(spawn: &Spawn, input: &File, stdout: &OwnedFd, output: &OwnedFd) -
         .set_flags(new_session | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK)?;
     attributes.set_sigdefault(&SigSet::all())?;
     attributes.set_sigmask(&SigSet::empty())?;
-    let env = env.iter().map(|(name, value)| CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()));
-    let env = env.collect::<Result<Vec<_>, _>>().context("a variable holds a NUL character")?;
+    let own = added.iter().map(|(name, value)| variable(name.as_bytes(), value.as_bytes()));
+    let own = own.collect::<Result<Vec<_>, _>>().context("a variable holds a NUL character")?;
+    let inherited = INHERITED.iter().filter(|(name, _)| !name.to_str().is_some_and(|name| added.contains_key(name)));
+    let env: Vec<&CString> = inherited.map(|(_, variable)| variable).chain(&own).collect();
     let mut argv = spawn.argv.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>()?;
 
     let mut main = posix_spawn(&file, &actions, &attributes, &argv, &env);
@@ -112,6 +122,12 @@ fn start_here(spawn: &Spawn, input: &File, stdout: &OwnedFd, output: &OwnedFd) -
     }
     let main = main.map_err(io::Error::from).with_context(|| format!("cannot start {program}"))?;
     Ok(Started { main, program_missing: program_missing.map(|error| format!("{error:#}")) })
+}
+
+fn variable(name: &[u8], value: &[u8]) -> Result<CString, NulError> {
+    let mut bytes = Vec::with_capacity(name.len() + value.len() + b"=\0".len());
+    [name, b"=", value].iter().for_each(|part| bytes.extend(*part));
+    CString::new(bytes)
 }
 
 /// Returns the program in a script's `#!` line. If that is `env`, also returns the program that `env` runs.
