@@ -6,8 +6,10 @@ mod commands;
 mod compare;
 mod elasticjob;
 mod history;
+mod interfaces;
 mod rig;
 mod scale;
+mod sdks;
 mod trial;
 mod witness;
 
@@ -63,6 +65,10 @@ enum Part {
     Saturn,
     /// Commands on thousands of jobs, and long backfills
     Bulk,
+    /// Each feature through the command line, the API and the console
+    Interfaces,
+    /// The same handlers in Rust, Java and Python
+    Sdks,
     /// The crash of an executor with many running shards
     Crash,
     /// The cost of jobs that are not due
@@ -123,7 +129,7 @@ fn main() -> Result<()> {
 
 async fn measure(options: &Options) -> Result<()> {
     let is_wanted = |part: &Part| {
-        let is_long = matches!(part, Part::Elasticjob | Part::Most | Part::Burst);
+        let is_long = matches!(part, Part::Elasticjob | Part::Most | Part::Burst | Part::Sdks);
         options.parts.contains(part) || (options.parts.is_empty() && !(options.smoke && is_long))
     };
     let mut curves = Vec::new();
@@ -136,6 +142,8 @@ async fn measure(options: &Options) -> Result<()> {
             Part::Elasticjob => curves.push(elasticjob::measure().await?),
             Part::Saturn => scale::saturn(options).await?,
             Part::Bulk => bulk::measure(options).await?,
+            Part::Interfaces => interfaces::measure(options).await?,
+            Part::Sdks => sdks::measure(options).await?,
             Part::Crash => scale::crash(options).await?,
             Part::Idle => scale::idle(options).await?,
             Part::Wide => scale::wide(options).await?,

@@ -77,6 +77,12 @@ pub async fn timed<T>(work: impl Future<Output = Result<T>>) -> Result<Duration>
     work.await.map(|_| started.elapsed())
 }
 
+pub async fn median_time(work: impl AsyncFn() -> Result<()>) -> Result<Duration> {
+    let mut times = [timed(work()).await?, timed(work()).await?, timed(work()).await?];
+    times.sort_unstable();
+    Ok(times[1])
+}
+
 impl Rig {
     pub async fn start(options: &Options, flags: &[&str]) -> Result<Self> {
         Self::start_on(options, None, flags).await

@@ -21,6 +21,7 @@ fn every_part_runs_and_prints_its_figures() {
         "p99 lateness at 90 a second, in ms: Daphnis on PostgreSQL",
         "`disable` of all",
         "A backfill of",
+        "status waiters",
         "znodes a shard",
         "all running again",
         "idle jobs",
