@@ -6,6 +6,84 @@ const all = (selector, within = document) => [...within.querySelectorAll(selecto
 const parse = (text) => new DOMParser().parseFromString(text, "text/html");
 // A form's own `id` may be hidden by a field of that name.
 const keyOf = (node) => node.getAttribute?.("id") ?? "";
+const inLanguage = (english, chinese) => (document.documentElement.lang === "en" ? english : chinese);
+
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+/** Keeps `value` for the later pages of this tab, or forgets it if it is null. Returns false if the browser refuses. */
+function remember(key, value) {
+  try {
+    if (value === null) sessionStorage.removeItem(key);
+    else sessionStorage.setItem(key, JSON.stringify(value));
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+function recall(key) {
+  try {
+    return JSON.parse(sessionStorage.getItem(key));
+  } catch {
+    return null;
+  }
+}
+
+/** Says what a control does. An update may reuse its element for another row, so the element itself says nothing. */
+function purposeOf(control) {
+  // The address of the next page moves with the list.
+  if (control.closest(".pager")) return control.textContent;
+  const attributes = ["id", "href", "formaction", "name"].map((name) => control.getAttribute(name));
+  const value = control.matches("button, [type=checkbox]") ? control.value : "";
+  return [control.nodeName, control.classList[0], value, ...attributes].join(" ");
+}
+
+/** Describes a control so that it can be found after an update, or on the next page. */
+function spotOf(control) {
+  const regions = [];
+  for (let node = control.parentNode; node; node = node.parentNode) if (keyOf(node)) regions.push(keyOf(node));
+  return { purpose: purposeOf(control), regions };
+}
+
+/** Focuses the control at `spot`. If it is gone, the focus goes to a place nearby where Enter gives no order. */
+function focusOn(spot, options) {
+  const isShown = (element) => element?.getClientRects().length > 0;
+  const regions = spot.regions.map((id) => document.getElementById(id)).filter(isShown);
+  for (const region of regions) {
+    const same = all("a, button, input, select, textarea, summary, [tabindex]", region)
+      .filter((control) => purposeOf(control) === spot.purpose)
+      .map((control) => control.closest("details:not([open])")?.firstElementChild ?? control)
+      .find(isShown);
+    if (same) return same.focus(options);
+  }
+  const region = regions[0] ?? one("main");
+  const near = one(region.matches("tr") ? "a.name" : "h1, h2", region) ?? region;
+  if (!near.matches("a")) near.tabIndex = -1;
+  near.focus({ preventScroll: true });
+}
+
+// These are the logs that somebody is reading, each with the newest version that had to be held back, if any.
+const readLogs = new Map();
+
+function isBeingRead(log) {
+  const selection = getSelection();
+  const isSelected = !selection.isCollapsed && selection.getRangeAt(0).intersectsNode(log);
+  return isSelected || log.scrollHeight - log.scrollTop - log.clientHeight >= 24;
+}
+
+function catchUp() {
+  for (const [log, fresh] of readLogs) {
+    if (isBeingRead(log)) continue;
+    readLogs.delete(log);
+    if (!fresh) continue;
+    morph(log, fresh);
+    log.scrollTop = log.scrollHeight;
+  }
+}
 
 /** Changes `shown` into `fresh` in place, so that focus, selection, ticks and scrolling stay. */
 function morph(shown, fresh) {
@@ -14,10 +92,18 @@ function morph(shown, fresh) {
     else shown.data = fresh.data;
     return;
   }
+  if (readLogs.has(shown)) {
+    // The server sends only the end of a long log. A version that starts later would move the text under the reader.
+    const hasMoved = !one("pre", fresh)?.textContent.startsWith(one("pre", shown).textContent);
+    readLogs.set(shown, hasMoved ? fresh : null);
+    if (hasMoved) return;
+  }
   if (shown.hasAttribute("data-keep") || shown.isEqualNode(fresh)) return;
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (name === "open" || value === shown.getAttribute(name)) continue;
+    // A heading that was given the focus would lose it with its `tabindex`.
+    if (name === "tabindex" && shown === document.activeElement) continue;
     if (value === null) shown.removeAttribute(name);
     else shown.setAttribute(name, value);
   }
@@ -41,11 +127,15 @@ function morph(shown, fresh) {
 }
 
 function show(page) {
-  const isAtEnd = (log) => log.scrollHeight - log.scrollTop - log.clientHeight < 24;
-  const read = all(".log").filter((log) => !isAtEnd(log));
+  const focused = document.activeElement;
+  const spot = focused?.matches("body *") && spotOf(focused);
+  readLogs.clear();
+  all(".log").filter(isBeingRead).forEach((log) => readLogs.set(log, null));
   morph(document.body, page.body);
-  all(".log").filter((log) => !read.includes(log)).forEach((log) => (log.scrollTop = log.scrollHeight));
-  countTicks();
+  all(".log").filter((log) => !readLogs.has(log)).forEach((log) => (log.scrollTop = log.scrollHeight));
+  showTicks();
+  const hasMoved = spot && (document.activeElement !== focused || purposeOf(focused) !== spot.purpose);
+  if (hasMoved) focusOn(spot, { preventScroll: true });
 }
 
 const pulse = one("#pulse");
@@ -81,7 +171,11 @@ function listen() {
   stream.onerror = () => (stream.close(), report("lost"), retry(2000));
 }
 
-async function ask(url, options) {
+// This is the spot of the button that opened the dialog.
+let askedFrom;
+
+async function ask(asker, url, options) {
+  askedFrom = spotOf(asker);
   const answer = await fetch(url, options).catch(() => null);
   const confirmation = answer && one(".confirmation", parse(await answer.text()));
   if (!confirmation) return false;
@@ -91,9 +185,65 @@ async function ask(url, options) {
   return true;
 }
 
-function countTicks() {
-  const ticked = one("#ticked");
-  if (ticked) ticked.value = one("[name=all]:checked") ? "" : all("[name=job]:checked").length;
+/** Puts the focus back after an order, which has loaded a new page. */
+function returnFromOrder() {
+  // An order that was refused, or has a second step, is still being asked about.
+  if (one("main .confirmation")) return;
+  const spot = recall("asked-from");
+  remember("asked-from", null);
+  if (spot && one("#main")) focusOn(spot);
+}
+
+// The ticks belong to one filter of the list of jobs, and are kept across its pages.
+const NO_TICKS = { list: "", jobs: [], isAll: false };
+let ticks = NO_TICKS;
+const untick = make("button", { id: "untick", type: "button", className: "button small" }, inLanguage("Clear", "清除"));
+
+function setTicks(changes) {
+  ticks = { ...ticks, ...changes, isSent: changes.isSent };
+  remember("ticks", ticks);
+}
+
+function loadTicks() {
+  ticks = recall("ticks") ?? ticks;
+  // If the dialog has come back, the batch was refused as a whole, and its ticks are still wanted.
+  if (ticks.isSent) setTicks(one("main #confirm") ? {} : NO_TICKS);
+  showTicks();
+}
+
+function ticksElsewhere() {
+  const here = all("#batch [name=job]").map((box) => box.value);
+  return ticks.jobs.filter((job) => !here.includes(job));
+}
+
+function showTicks() {
+  if (!one("#batch")) return;
+  const filter = [...new URLSearchParams(location.search)].filter(([key, value]) => key !== "page" && value);
+  const list = `${location.pathname}?${new URLSearchParams(filter.sort())}`;
+  if (list !== ticks.list) setTicks({ ...NO_TICKS, list });
+  const [boxes, every, ticked] = [all("#batch [name=job]"), one("#batch [name=all]"), one("#ticked")];
+  const isTicked = (box) => ticks.isAll || ticks.jobs.includes(box.value);
+  // The list has only this page, so a job that is not on it was deleted or no longer matches.
+  if (!every) setTicks({ jobs: boxes.filter(isTicked).map((box) => box.value), isAll: false });
+  if (!ticked) return;
+  boxes.forEach((box) => (box.checked = isTicked(box)));
+  if (every) every.checked = ticks.isAll;
+  one("#tick-all").checked = boxes.every(isTicked);
+  one("#tick-all").indeterminate = boxes.some(isTicked) && !boxes.every(isTicked);
+  ticked.value = ticks.isAll ? "" : ticks.jobs.length;
+  ticked.toggleAttribute("data-elsewhere", ticksElsewhere().length > 0);
+  if (!untick.isConnected) ticked.parentNode.after(untick);
+}
+
+function numberLines() {
+  const source = one(".source textarea");
+  if (!source) return;
+  one(".source pre").textContent = source.value.split("\n").map((_, index) => index + 1).join("\n") + "\n\n\n";
+  one(".source pre").scrollTop = source.scrollTop;
+}
+
+function showNotice(text) {
+  if (text) one("#notice")?.replaceChildren(make("p", {}, text));
 }
 
 document.addEventListener("click", async (event) => {
@@ -104,6 +254,11 @@ document.addEventListener("click", async (event) => {
   if (target === pulse) {
     isPaused = !isPaused;
     listen();
+  } else if (target === untick) {
+    const spot = spotOf(untick);
+    setTicks({ jobs: [], isAll: false });
+    showTicks();
+    focusOn(spot);
   } else if (leaver?.closest("dialog")) {
     event.preventDefault();
     one("#dialog").close();
@@ -113,21 +268,38 @@ document.addEventListener("click", async (event) => {
   } else if (asker?.form) {
     event.preventDefault();
     const body = new URLSearchParams(new FormData(asker.form));
-    if (!(await ask(asker.formAction, { method: "POST", body }))) asker.form.requestSubmit(asker);
+    if (!(await ask(asker, asker.formAction, { method: "POST", body }))) asker.form.requestSubmit(asker);
   } else if (asker) {
     event.preventDefault();
     const url = asker.href;
-    if (!(await ask(url))) location.href = url;
+    if (!(await ask(asker, url))) location.href = url;
   }
 });
 
+one("#dialog")?.addEventListener("close", () => focusOn(askedFrom));
+
 document.addEventListener("change", ({ target }) => {
-  if (target.id === "tick-all") all("[name=job]").forEach((box) => (box.checked = target.checked));
-  // Whoever unticks a job does not mean all of them.
-  if (target.matches("[name=job], #tick-all")) all("[name=all]").forEach((box) => (box.checked = false));
-  if (target.name === "all") all("[name=job], #tick-all").forEach((box) => (box.checked = target.checked));
   if (target.matches(".filters select")) target.form.requestSubmit();
-  countTicks();
+  if (!target.closest("#batch")) return;
+  if (target.id === "tick-all") all("#batch [name=job]").forEach((box) => (box.checked = target.checked));
+  const here = all("#batch [name=job]:checked").map((box) => box.value);
+  if (target.name === "all") setTicks({ jobs: [], isAll: target.checked });
+  // Whoever unticks a job does not mean all of them.
+  else setTicks({ jobs: [...ticksElsewhere(), ...here], isAll: false });
+  showTicks();
+});
+
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (keyOf(target) === "batch") ticksElsewhere().forEach((job) => formData.append("job", job));
+});
+
+document.addEventListener("submit", ({ target }) => {
+  if (target.closest("dialog")) remember("asked-from", askedFrom);
+  if (target.matches(".confirmation") && /^\/ns\/[^/]+\/batch\//.test(target.getAttribute("action"))) {
+    setTicks({ isSent: true });
+  }
+  // The next person at this tab must find no drafts and no ticks.
+  if (target.matches("[action='/sign-out']") && remember("ticks", null)) sessionStorage.clear();
 });
 
 // An impatient second click would send the order again.
@@ -157,15 +329,10 @@ document.addEventListener("keydown", (event) => {
   next.focus();
 });
 
-const source = one(".source textarea");
-if (source) {
-  const number = () => {
-    one(".source pre").textContent = source.value.split("\n").map((_, index) => index + 1).join("\n") + "\n\n\n";
-    one(".source pre").scrollTop = source.scrollTop;
-  };
-  ["input", "scroll"].forEach((name) => source.addEventListener(name, number));
-  number();
+for (const name of ["input", "scroll"]) {
+  document.addEventListener(name, ({ target }) => target.matches?.(".source textarea") && numberLines(), true);
 }
+for (const name of ["scroll", "selectionchange"]) document.addEventListener(name, catchUp, true);
 
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 if (zone && zone !== document.documentElement.dataset.zone) {
@@ -174,8 +341,13 @@ if (zone && zone !== document.documentElement.dataset.zone) {
 
 all(".log").forEach((log) => (log.scrollTop = log.scrollHeight));
 all(".from-end").forEach((box) => (box.scrollLeft = box.scrollWidth));
+numberLines();
+loadTicks();
+returnFromOrder();
 one("[aria-invalid]")?.focus();
+showNotice(recall("notice"));
+remember("notice", null);
 setTimeout(() => one("#notice")?.replaceChildren(), 8000);
 document.addEventListener("visibilitychange", listen);
 addEventListener("pagehide", () => (stream?.close(), clearTimeout(watchdog)));
-addEventListener("pageshow", () => (countTicks(), listen()));
+addEventListener("pageshow", () => (loadTicks(), listen()));
