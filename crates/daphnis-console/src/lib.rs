@@ -18,6 +18,7 @@ mod components {
     pub mod graph;
     pub mod grid;
     pub mod layout;
+    pub mod needs_attention;
     pub mod parts;
     pub mod timeline;
     pub mod timetable;
@@ -31,16 +32,21 @@ mod pages {
     pub mod backfill;
     pub mod batch;
     pub mod calendars;
+    pub mod deleted;
     pub mod editor;
     pub mod executors;
     pub mod job;
     pub mod jobs;
     pub mod log;
+    pub mod log_search;
     pub mod overview;
+    pub mod pause;
     pub mod pools;
     pub mod revisions;
     pub mod run;
+    pub mod runs;
     pub mod sign_in;
+    pub mod silences;
     pub mod upload;
 }
 mod request {
@@ -51,7 +57,8 @@ mod request {
 }
 mod router;
 mod translations {
-    pub mod chinese;
+    mod actions;
+    mod messages;
     pub mod preferences;
     pub mod schedule;
 }

@@ -12,15 +12,18 @@ mod alerts {
     mod channels;
     pub mod deliveries;
     pub mod incidents;
+    mod silences;
 }
 mod database;
 mod history {
     pub mod activity;
-    mod attempts;
+    pub mod attempts;
+    pub mod failures;
     pub mod fleet;
     mod ids;
     mod ingest;
     mod jobs;
+    pub mod log_search;
     mod logs;
     pub mod retention;
     pub mod runs;
@@ -35,6 +38,13 @@ pub use accounts::sessions::SignIn;
 pub use alerts::{deliveries::Delivery, incidents::AlertChanges};
 pub use database::Database;
 pub use history::{
-    activity::Activity, retention::Retention, runs::StoredRun, successes::RunCounts, summaries::UnfinishedAttempt,
+    activity::Activity,
+    attempts::Busy,
+    failures::Failures,
+    log_search::Search,
+    retention::Retention,
+    runs::{RunFilter, StoredRun},
+    successes::RunCounts,
+    summaries::UnfinishedAttempt,
 };
 pub use page::{Page, Paging, PagingError};

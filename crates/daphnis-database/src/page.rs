@@ -50,9 +50,13 @@ impl Paging {
     pub fn page<T, K: Serialize>(&self, mut rows: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
         let has_more = rows.len() > self.limit as usize;
         rows.truncate(self.limit as usize);
-        let next = rows.last().filter(|_| has_more).map(|last| daphnis_model::encode(&key(last)));
-        Page { rows, next: next.map(|key| BASE64_URL_SAFE_NO_PAD.encode(key)) }
+        let next = rows.last().filter(|_| has_more).map(|last| cursor(&key(last)));
+        Page { rows, next }
     }
+}
+
+pub(crate) fn cursor(key: &impl Serialize) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(daphnis_model::encode(key))
 }
 
 impl<T> Page<T> {

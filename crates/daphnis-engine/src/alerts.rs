@@ -2,7 +2,7 @@
 //! needs a message. It does no I/O and reads no clock.
 
 use daphnis_model::{
-    alert::AlertEvent,
+    alert::{AlertEvent, Closure},
     api::AlertRow,
     explanation::AlertDetail,
     logs::AttemptId,
@@ -19,6 +19,8 @@ const LONGEST_GATHERING: Millis = 15 * SECOND;
 /// This interval is short enough that a job which runs every minute has each run's output sent, as cron does.
 const REMARK_REPEAT: Millis = 50 * SECOND;
 const DETAIL_BYTES: usize = 4000;
+/// The shards of this many runs may fail in between each other, and each run is still counted once.
+const REMEMBERED_RUNS: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -59,6 +61,13 @@ pub struct Incident {
     pub first_at: WallTime,
     pub last_at: WallTime,
     pub resolved_at: Option<WallTime>,
+    #[serde(default)]
+    pub closure: Option<Closure>,
+    /// This counts the runs that it has hit. Version 0.1.0 did not count them.
+    #[serde(default)]
+    pub runs: u64,
+    #[serde(default)]
+    recent_runs: Vec<RunId>,
     /// This is when the incident opened, ended, or reached another shard of its run, by the server's clock.
     changed_at: WallTime,
     /// A message about the incident has been due since this time.
@@ -99,6 +108,9 @@ impl Incident {
             first_at: *at,
             last_at: *at,
             resolved_at: None,
+            closure: None,
+            runs: run.map_or(0, |_| *times),
+            recent_runs: Vec::from_iter(*run),
             changed_at: now,
             due_at: None,
             flaps: false,
@@ -112,8 +124,13 @@ impl Incident {
     }
 
     pub fn add(&mut self, signal: &Signal, now: WallTime) {
+        if let Some(run) = signal.run.filter(|run| !self.recent_runs.contains(run)) {
+            self.runs += signal.times;
+            self.recent_runs.insert(0, run);
+            self.recent_runs.truncate(REMEMBERED_RUNS);
+        }
         if self.resolved_at.take().is_some() {
-            (self.flaps, self.changed_at) = (true, now);
+            (self.flaps, self.changed_at) = (self.closure.take().is_none(), now);
         } else if signal.run == self.run {
             self.changed_at = now;
         }
@@ -140,10 +157,31 @@ impl Incident {
     }
 
     /// If the incident has been sent, this ends it without a message of recovery.
-    pub fn abandon(&mut self, now: WallTime) {
-        if let Some(told) = &mut self.told {
-            told.is_over = true;
-            self.resolved_at.get_or_insert(now);
+    pub fn abandon(&mut self, closure: Closure, now: WallTime) {
+        if self.told.is_some() {
+            self.close(closure, now);
+        }
+    }
+
+    /// Ends the incident with no further message.
+    pub fn close(&mut self, closure: Closure, now: WallTime) {
+        if self.resolved_at.is_none() {
+            (self.resolved_at, self.closure) = (Some(now), Some(closure));
+        }
+        let at = self.told.map_or(now, |told| told.at);
+        (self.told, self.due_at) = (Some(Told { at, times: self.times, run: self.run, is_over: true }), None);
+    }
+
+    /// Returns whether the last message said that the trouble goes on.
+    pub fn is_believed(&self) -> bool {
+        self.told.is_some_and(|told| !told.is_over)
+    }
+
+    /// Keeps news of trouble from being sent. Trouble that outlasts the silence is sent then, and other trouble never.
+    pub fn silence(&mut self, now: WallTime) {
+        self.due_at = None;
+        if self.is_remark() || self.resolved_at.is_some() {
+            self.close(Closure::Expired, now);
         }
     }
 
@@ -162,7 +200,7 @@ impl Incident {
                 let counts_times = self.is_remark() || self.event == AlertEvent::Overdue;
                 let has_more = if counts_times { told.times < self.times } else { told.run != self.run };
                 if self.is_remark() && !has_more && now - told.at >= repeat {
-                    self.abandon(now);
+                    self.abandon(Closure::Expired, now);
                 }
                 (has_more && now - told.at >= repeat).then_some(News::Firing)
             }
@@ -212,6 +250,8 @@ impl Incident {
             first_at: timestamp(self.first_at),
             last_at: timestamp(self.last_at),
             resolved_at: self.resolved_at.map(timestamp),
+            closed_because: self.closure,
+            silenced: false,
             timezone: Default::default(),
         }
     }
@@ -273,6 +313,23 @@ mod tests {
         assert_eq!(told(AlertEvent::Missed, 2000, |second| second == 0), [(3, News::Passed)]);
         assert_eq!(told(AlertEvent::Unplaced, 2000, |second| second < 20), []);
         assert_eq!(told(AlertEvent::Unplaced, 2000, |second| second < 40), [(30, News::Firing), (42, News::Resolved)]);
+    }
+
+    #[test]
+    fn a_run_counts_once_however_many_of_its_shards_fail() {
+        let signal = |second| Signal {
+            run: Some(RunId::fire(WallTime(second * SECOND))),
+            ..Signal::new(
+                String::new(),
+                AlertEvent::Failed,
+                &Name::default_namespace(),
+                String::new().into(),
+                WallTime(0),
+            )
+        };
+        let mut incident = Incident::open(Uid(0), &signal(1), WallTime(0));
+        [1, 2, 1, 2].into_iter().for_each(|second| incident.add(&signal(second), WallTime(0)));
+        assert_eq!((incident.runs, incident.times), (2, 5));
     }
 
     #[test]

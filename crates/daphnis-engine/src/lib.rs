@@ -16,6 +16,7 @@ pub mod edit;
 pub mod eligibility;
 pub mod executor;
 pub mod fixed_delay;
+pub mod health;
 mod job;
 pub mod lease;
 pub mod loader;

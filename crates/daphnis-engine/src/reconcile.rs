@@ -135,6 +135,7 @@ fn step_without_executor(
         session_timeout: None,
         is_unhealthy: false,
         is_overloaded: false,
+        is_paused: false,
         fleet: Some(&Fleet::default()),
         granted: None,
         listing: Some(listing),

@@ -61,6 +61,7 @@ impl Shard {
             session_timeout: None,
             is_unhealthy: false,
             is_overloaded: false,
+            is_paused: false,
             fleet: Some(&Fleet::default()),
             granted: None,
             listing: None,

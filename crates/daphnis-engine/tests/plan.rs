@@ -124,6 +124,7 @@ fn step(job: &Job, record_index: u32, record: &Record, now: WallTime, me: Option
         session_timeout: None,
         is_unhealthy: false,
         is_overloaded: false,
+        is_paused: false,
         fleet: Some(&Fleet::default()),
         granted: None,
         listing: None,

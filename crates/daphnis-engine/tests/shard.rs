@@ -29,6 +29,7 @@ struct Shard {
     owned_since: WallTime,
     has_slot: bool,
     is_overloaded: bool,
+    is_paused: bool,
 }
 
 impl Shard {
@@ -37,7 +38,14 @@ impl Shard {
             Edit::create("job".parse().unwrap(), Uid(1), &serde_json::from_value(spec).unwrap(), &[], (0, 0), START)
                 .job()
                 .clone();
-        Self { job, record: Record::default(), owned_since: START, has_slot: true, is_overloaded: false }
+        Self {
+            job,
+            record: Record::default(),
+            owned_since: START,
+            has_slot: true,
+            is_overloaded: false,
+            is_paused: false,
+        }
     }
 
     /// `verdict` ends the attempt, if there is one.
@@ -73,6 +81,7 @@ impl Shard {
                 session_timeout: None,
                 is_unhealthy: false,
                 is_overloaded: self.is_overloaded,
+                is_paused: self.is_paused,
                 fleet: Some(&Fleet::default()),
                 granted: None,
                 listing: None,
@@ -128,6 +137,28 @@ fn an_overloaded_executor_records_skipped_fires_as_one_stretch() {
         _ = shard.step(START + SECOND, None);
         let step = shard.step(START + 4 * SECOND, Some(Verdict::Succeeded));
         assert_eq!(transitions(&step).iter().map(|transition| transition.outcomes()).collect::<Vec<_>>(), outcomes);
+    }
+}
+
+#[test]
+fn a_pause_holds_fires_and_each_job_catches_up_by_its_own_rules() {
+    use State::*;
+    let cases = [
+        (json!({"overlap": "replace"}), vec![(20, Skipped), (10, Succeeded)], vec![(30, Running)]),
+        (json!({"catch_up": "all"}), vec![(10, Succeeded)], vec![(20, Running)]),
+        (json!({"max_lateness": "2s"}), vec![(20, Missed), (10, Succeeded), (30, Missed)], vec![]),
+    ];
+    for (mut spec, during, after) in cases {
+        spec["schedule"] = json!("@every 10s");
+        let mut shard = Shard::new(spec);
+        _ = shard.step(START + 10 * SECOND, None);
+        shard.is_paused = true;
+        let mut seen = Vec::new();
+        for (second, verdict) in [(20, None), (25, None), (30, None), (35, Some(Verdict::Succeeded))] {
+            seen.extend(states(&shard.step(START + second * SECOND, verdict)));
+        }
+        shard.is_paused = false;
+        assert_eq!((seen, states(&shard.step(START + 36 * SECOND, None))), (during, after));
     }
 }
 
@@ -245,6 +276,7 @@ fn a_deleted_job_does_not_wait_for_ever_for_an_executor_to_run_its_hook() {
                 session_timeout: None,
                 is_unhealthy: false,
                 is_overloaded: false,
+                is_paused: false,
                 fleet: None,
                 granted: None,
                 listing: None,

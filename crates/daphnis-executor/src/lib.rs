@@ -105,6 +105,7 @@ pub async fn run(mut options: Options) -> Result<Exit> {
 
 fn describe(options: &Options, unhealthy: Option<String>) -> Member {
     Member {
+        drain_timeout: Some(daphnis_model::time::Limit(options.drain_timeout)),
         labels: options.labels.clone(),
         slots: options.slots,
         failover_slots: options.failover_slots,

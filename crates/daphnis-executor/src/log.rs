@@ -1,7 +1,7 @@
-//! An attempt's log keeps the start of the output as it arrives, and then the end. The output in between is only
-//! counted. A service never ends, so its log takes more every second, and history keeps only the latest part.
+//! An attempt's log passes on the start of the output as it arrives. After that it passes on only the newest output, once
+//! a second, and the offsets show what is left out. A service never ends, so its log may take more every second.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use daphnis_engine::{executor::Launch, shard::Verdict};
 use daphnis_model::{
@@ -22,6 +22,7 @@ use crate::{
 
 /// A service that writes more than this in a second, for long, has the excess left out.
 const SERVICE_BYTES_PER_SECOND: u64 = 1 << 20;
+const TAIL_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Log {
     attempt: AttemptId,
@@ -33,12 +34,12 @@ pub struct Log {
 struct State {
     mask: Option<Mask>,
     echo: Option<Lines>,
-    /// This many bytes have been given to the spool.
+    /// The next bytes for the spool have this offset, unless some have been left out.
     length: u64,
     /// This many more bytes may be given to it as they arrive.
     allowance: u64,
-    /// A service's allowance was last raised at this time.
-    raised_at: Option<Instant>,
+    is_of_service: bool,
+    caught_up_at: Instant,
     tail: VecDeque<u8>,
     left_out: u64,
     is_mid_line: bool,
@@ -57,7 +58,8 @@ impl Log {
             echo: echo.map(|echo| echo.lines(format!("{}[{}]", launch.job, shard))),
             length: 0,
             allowance: LOG_HEAD_BYTES,
-            raised_at: launch.spec.service.then(Instant::now),
+            is_of_service: launch.spec.service,
+            caught_up_at: Instant::now(),
             tail: VecDeque::new(),
             left_out: 0,
             is_mid_line: false,
@@ -96,12 +98,14 @@ impl Log {
     pub async fn catch_up(&self) {
         let chunk = {
             let mut state = self.state();
-            let Some(waited) = state.raised_at.as_mut().map(|at| std::mem::replace(at, Instant::now()).elapsed())
-            else {
+            let waited = state.caught_up_at.elapsed();
+            if state.is_of_service {
+                let earned = waited.as_millis() as u64 * SERVICE_BYTES_PER_SECOND / 1000;
+                state.allowance = (state.allowance + earned).min(LOG_HEAD_BYTES);
+            } else if waited < TAIL_PAUSE {
                 return;
-            };
-            let earned = waited.as_millis() as u64 * SERVICE_BYTES_PER_SECOND / 1000;
-            state.allowance = (state.allowance + earned).min(LOG_HEAD_BYTES);
+            }
+            state.caught_up_at = Instant::now();
             let held = state.take_tail();
             state.chunk(self.attempt, &held)
         };
@@ -173,11 +177,8 @@ impl State {
     }
 
     fn take_tail(&mut self) -> Vec<u8> {
-        let gap = match std::mem::take(&mut self.left_out) {
-            0 => String::new(),
-            bytes => format!("\n[daphnis] truncated: {bytes} bytes of output are left out here\n"),
-        };
-        gap.bytes().chain(std::mem::take(&mut self.tail)).collect()
+        self.length += std::mem::take(&mut self.left_out);
+        std::mem::take(&mut self.tail).into()
     }
 
     fn chunk(&mut self, attempt: AttemptId, bytes: &[u8]) -> Vec<u8> {

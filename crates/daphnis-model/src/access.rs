@@ -65,6 +65,9 @@ pub struct NamespaceRow {
     /// 1 at first, and one more each time that a namespace of this name is created again. Its secret depends on this.
     #[serde(default)]
     pub generation: u32,
+    /// The command that this row answers has just created it.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub created: bool,
 }
 
 words! {
@@ -74,6 +77,44 @@ words! {
         Done = "done",
         Failed = "failed",
         Denied = "denied",
+    }
+}
+
+words! {
+    /// What an entry of the audit trail can record.
+    Action {
+        Acknowledge = "acknowledge",
+        Apply = "apply",
+        Backfill = "backfill",
+        CreateNamespace = "create-namespace",
+        CreateToken = "create-token",
+        DeclareDead = "declare-dead",
+        Delete = "delete",
+        DeleteCalendar = "delete-calendar",
+        DeleteChannel = "delete-channel",
+        DeleteNamespace = "delete-namespace",
+        DeletePool = "delete-pool",
+        Disable = "disable",
+        Drain = "drain",
+        Enable = "enable",
+        EndSilence = "end-silence",
+        ForceStop = "force-stop",
+        OpenNamespace = "open-namespace",
+        Pause = "pause",
+        RaiseAlarm = "raise-alarm",
+        Rebalance = "rebalance",
+        Rerun = "rerun",
+        Restart = "restart",
+        Restore = "restore",
+        Resume = "resume",
+        RevokeToken = "revoke-token",
+        Rollback = "rollback",
+        SearchLogs = "search-logs",
+        SetSchedule = "set-schedule",
+        Silence = "silence",
+        TestChannel = "test-channel",
+        Trigger = "trigger",
+        Undrain = "undrain",
     }
 }
 
@@ -105,6 +146,9 @@ pub struct AuditQuery {
     pub actor: Option<String>,
     pub action: Option<String>,
     pub target: Option<String>,
+    /// `actor` and `target` then match any part of a name, in any letter case.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub partial: bool,
     pub limit: Option<u32>,
     /// From the `Link` header of the page before.
     pub cursor: Option<String>,

@@ -7,6 +7,7 @@ pub use crate::job::values::{Recipients, Webhook};
 use crate::{
     is_default,
     level::Level,
+    limits::ALERT_LOG_LINES,
     name::Name,
     time::{Span, TimeOfDay},
 };
@@ -21,7 +22,7 @@ words! {
         Skipped = "skipped",
         /// An attempt wrote something, as cron mails it.
         Output = "output",
-        /// A shard has run for longer than `slower_than`.
+        /// A shard has run for longer than `slower_than` or, with no such setting, seems to hang.
         Slow = "slow",
         /// The run that is due has not succeeded by `done_by`.
         Overdue = "overdue",
@@ -46,6 +47,10 @@ impl AlertEvent {
     /// It is everyday for most jobs, so it is noticed only for those that ask.
     pub fn is_opt_in(self) -> bool {
         matches!(self, Self::Output | Self::Skipped)
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::TimedOut | Self::Lost)
     }
 
     pub fn is_about_executor(self) -> bool {
@@ -75,7 +80,7 @@ pub struct Alerts {
     /// executor_unhealthy and crash_loop are always sent.
     #[serde(skip_serializing_if = "is_default")]
     pub events: Option<Vec<AlertEvent>>,
-    /// A shard that runs for longer raises `slow`, and goes on.
+    /// A shard that runs for longer raises `slow`, and goes on. By default, only a run that seems to hang does.
     #[serde(skip_serializing_if = "is_default")]
     pub slower_than: Option<Span>,
     /// A time of day in the job's zone. If the run that is due has not succeeded by then, `overdue` is raised.
@@ -98,10 +103,34 @@ words! {
         Slack = "slack",
         DingTalk = "dingtalk",
         WeCom = "wecom",
+        Feishu = "feishu",
+        PagerDuty = "pagerduty",
     }
 }
 
-/// Where alerts go. One of `webhook` and `email` is required.
+words! {
+    Language {
+        English = "en",
+        Chinese = "zh",
+    }
+}
+
+words! {
+    /// Why an alert was closed although its trouble is not known to be over.
+    Closure {
+        Disabled = "disabled",
+        Deleted = "deleted",
+        Acknowledged = "acknowledged",
+        /// The service has been stopped.
+        Stopped = "stopped",
+        /// The executor is gone.
+        Gone = "gone",
+        /// It was a remark, or other trouble has taken its place.
+        Expired = "expired",
+    }
+}
+
+/// Where alerts go. One of `webhook` and `email` is required, except with `format: pagerduty`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Channel {
@@ -110,9 +139,18 @@ pub struct Channel {
     /// Default: json.
     #[serde(skip_serializing_if = "is_default")]
     pub format: Option<Format>,
-    /// The secret with which a DingTalk robot's messages are signed.
+    /// The secret with which a DingTalk or Feishu robot's messages are signed.
     #[serde(skip_serializing_if = "is_default")]
     pub sign: Option<SecretName>,
+    /// The integration key of a PagerDuty service.
+    #[serde(skip_serializing_if = "is_default")]
+    pub routing_key: Option<SecretName>,
+    /// Default: en.
+    #[serde(skip_serializing_if = "is_default")]
+    pub language: Option<Language>,
+    /// A message has this many of the last lines of the log of an attempt that went wrong. Default: none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log_lines: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub email: Option<Recipients>,
     /// Sent here for the whole namespace, whatever its jobs' `alerts` say.
@@ -128,16 +166,26 @@ pub struct SecretName {
 }
 
 impl Channel {
+    pub fn is_pagerduty(&self) -> bool {
+        self.format == Some(Format::PagerDuty)
+    }
+
     pub fn fault(&self) -> Option<String> {
         let is_address = |text: &&String| {
             text.split_once('@').is_some_and(|(user, host)| !user.is_empty() && !host.is_empty())
                 && !text.contains(|c: char| c.is_whitespace() || c.is_control() || ",;<>".contains(c))
         };
         let fault = match (&self.webhook, &self.email) {
-            (None, None) => "add `webhook` or `email`",
+            (None, None) if !self.is_pagerduty() => "add `webhook` or `email`",
             (Some(_), Some(_)) => "keep only one of `webhook` and `email`",
             (None, Some(_)) if self.format.is_some() => "`format` goes with `webhook`; remove it",
-            _ if self.sign.is_some() && self.format != Some(Format::DingTalk) => "`sign` goes with `format: dingtalk`",
+            _ if self.sign.is_some() && !matches!(self.format, Some(Format::DingTalk | Format::Feishu)) => {
+                "`sign` goes with `format: dingtalk` or `format: feishu`"
+            }
+            _ if self.routing_key.is_some() != self.is_pagerduty() => {
+                "`routing_key` and `format: pagerduty` go together"
+            }
+            _ if self.log_lines > Some(ALERT_LOG_LINES) => "`log_lines` is over the limit of 100",
             _ if self.events.iter().any(|event| event.is_opt_in()) => {
                 "`output` and `skipped` are not for a whole namespace; put them in a job's `alerts`"
             }
@@ -145,7 +193,7 @@ impl Channel {
             (None, Some(Recipients(to))) => {
                 return to.iter().find(|text| !is_address(text)).map(|text| format!("{text:?} is not a mail address"));
             }
-            (Some(_), None) => return None,
+            (_, None) => return None,
         };
         Some(fault.into())
     }

@@ -61,6 +61,7 @@ pub enum Reason {
     },
 
     Blackout,
+    Paused,
     ShardBusy,
     TooManyWaiting,
     NoEligibleExecutor,

@@ -11,11 +11,14 @@ use crate::{
     chain::Awaited,
     count,
     explanation::{
-        Activity, AlertDetail, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses, WhichRun,
+        Activity, AlertDetail, Delay, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses,
+        OldRevision, WhichRun,
     },
+    health::Unrepaired,
     keys::LISTING,
     limits::{KEYS_PER_JOB, WAITING_TRIGGERS},
     name::Name,
+    pause::Pause,
     sentence,
     sentence::Sentence,
     time::Zone,
@@ -134,6 +137,7 @@ impl English for Reason {
             Self::Replaced => sentence!["a later fire replaced it"],
             Self::TimedOut { timeout } => sentence!["it ran past its timeout of ", timeout],
             Self::Stalled { stall_timeout } => sentence!["it stalled: no sign of life for ", stall_timeout],
+            Self::Paused => sentence!["the job was paused"],
             Self::Blackout => sentence!["it fell in a blackout"],
             Self::ShardBusy => sentence!["the shard was busy with another run"],
             Self::TooManyWaiting => sentence!["too many runs were already waiting"],
@@ -252,6 +256,21 @@ impl English for Fact {
     fn english(&self) -> Sentence {
         match self {
             Self::Disabled => sentence!["It is disabled."],
+            Self::Paused(pause) => sentence!["It starts nothing new, because ", pause.english(), "."],
+            Self::Health(health) => sentence!["Its health is `", health.as_str(), "`."],
+            Self::Unrepaired(runs) => sentence!["It has ", runs.english(), "."],
+            Self::OldRevision(old) => sentence!["It has been edited, but ", old.english(), "."],
+            Self::FireWaits { fire } => sentence!["The fire of ", fire, " is still waiting."],
+            Self::InTheWay { run } => sentence!["Run ", run, " was in the way."],
+            Self::Late { by, cause } => {
+                let cause = match cause {
+                    Delay::Run(run) => sentence!["it waited for run ", run, " to end"],
+                    Delay::Pause => sentence!["the job was paused"],
+                    Delay::Executor(executor) => sentence!["it waited for an executor, until ", executor, " joined"],
+                    Delay::Other => sentence!["it waited for a slot, a seat or an executor that was in service"],
+                };
+                sentence!["It started ", by, " late, because ", cause, "."]
+            }
             Self::NoExecutor(why) => sentence!["No executor can run it (", why.english(), ")."],
             Self::ExecutorUnhealthy { executor, problem } => {
                 sentence!["Executor ", executor, " is unhealthy, and takes no work: ", problem, "."]
@@ -276,7 +295,8 @@ impl English for Fact {
                     WhichRun::BeforeAsked => "The run before",
                 };
                 let started = started_at.map(|at| sentence![" It started at ", at, "."]);
-                sentence![which, ", ", run, ", is `", state.as_str(), "`.", started]
+                let verb = if state.is_final() { "ended as" } else { "is" };
+                sentence![which, ", ", run, ", ", verb, " `", state.as_str(), "`.", started]
             }
             Self::ClockWasAhead { until } => {
                 sentence!["A clock that was far ahead used up its fires until ", until, ", and none is repeated."]
@@ -362,7 +382,11 @@ impl English for Fact {
             }
             Self::HadNoHosts => sentence!["It runs on each eligible executor, and has had none."],
             Self::NoRecord { fire } => {
-                sentence!["The fire of ", fire, " has no record: it is still waiting, or older than history is kept."]
+                sentence![
+                    "The fire of ",
+                    fire,
+                    " has no record: it is older than history is kept, or has not reached it."
+                ]
             }
             Self::HistoryGap(gap) => sentence!["Mind that ", gap.english(), "."],
         }
@@ -387,6 +411,7 @@ impl English for Activity {
                 sentence!["waiting until ", at, " for restart ", restarts, " of run ", run]
             }
             Self::Queued { runs } => sentence!["with ", count(*runs, "run"), " waiting for an executor"],
+            Self::Paused { runs } => sentence!["with ", count(*runs, "run"), " waiting for the pause to end"],
             Self::InState { state, cause } => {
                 sentence![state.as_str(), cause.as_ref().map(|cause| sentence![": ", cause.english()])]
             }
@@ -434,6 +459,14 @@ impl English for NextStep {
                     "start an executor without --reserved, or give the job a `placement.require` that a reserved one meets"
                 ]
             }
+            Self::Resume(selector) if selector.is_empty() => sentence!["daphnis resume"],
+            Self::Resume(selector) => {
+                sentence!["daphnis resume --selector '", selector.to_string().replace('\'', r"'\''"), "'"]
+            }
+            Self::StopRun { job, run } => sentence![command("force-stop", job), " --run ", run],
+            Self::RepairOrAcknowledge { job } => {
+                sentence!["rerun or backfill each or, if its work is not needed: ", command("acknowledge", job), " RUN"]
+            }
             Self::RepairExecutor => sentence!["repair an unhealthy executor"],
             Self::UndrainExecutor => {
                 sentence!["undrain an executor (daphnis undrain NAME), or start one that the job's `placement` allows"]
@@ -480,6 +513,8 @@ impl English for Note {
                 let more = (more > 0).then(|| sentence![" and ", more, " more"]);
                 sentence!["the later run ", run.to_string(), " has shard ", first, more]
             }
+            Self::Paused(pause) => sentence!["nothing new starts, because ", pause.english()],
+            Self::OldRevision(old) => sentence![old.english(), "; to end it: ", old.next_step().english()],
             Self::KeysLeftOut { keys } => {
                 sentence!["it leaves out ", count(*keys, "key"), " that other runs have not finished"]
             }
@@ -487,6 +522,29 @@ impl English for Note {
                 sentence!["it starts with no upstream results, because there is no success of ", awaited(jobs)]
             }
         }
+    }
+}
+
+impl English for Pause {
+    fn english(&self) -> Sentence {
+        let scope =
+            if self.selector.is_empty() { "all jobs".into() } else { format!("the jobs with {}", self.selector) };
+        sentence![self.by, " paused ", scope, " at ", self.at, " (", self.reason, ")"]
+    }
+}
+
+impl English for Unrepaired {
+    fn english(&self) -> Sentence {
+        let more = self.count.saturating_sub(self.newest.len() as u64);
+        let more = (more > 0).then(|| sentence![" and ", more, " more"]);
+        sentence![count(self.count, "unrepaired run"), ": ", Sentence::join(&self.newest, ", "), more]
+    }
+}
+
+impl English for OldRevision {
+    fn english(&self) -> Sentence {
+        let Self { job, run, revision, shards } = self;
+        sentence!["run ", run, " of revision ", revision, " still holds ", count(*shards, "shard"), " of ", job]
     }
 }
 
@@ -547,6 +605,11 @@ impl English for AlertDetail {
                 ]
             }
             Self::Slow { shards, limit } => sentence![count(*shards, "shard"), " running for more than ", limit],
+            Self::Hung { shards, usual } => {
+                let usual = usual.map(|usual| sentence!["; recent runs took at most ", usual]);
+                sentence![count(*shards, "shard"), " still running after the next fire was due", usual]
+            }
+            Self::StillFailed => sentence!["it is enabled again, and no run has succeeded since"],
             Self::Overdue { at, deadline, state } => {
                 let run = at.map_or_else(|| sentence!["no run had"], |at| sentence!["the run for ", at, " had not"]);
                 let state =

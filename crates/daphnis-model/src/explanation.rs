@@ -6,8 +6,11 @@ use crate::{
     api::SeatHolder,
     cause::{Cause, Reason},
     chain::Awaited,
+    health::{Health, Unrepaired},
     name::Name,
+    pause::Pause,
     run::{RunId, State},
+    selector::Selector,
     time::{Date, Span, WallTime},
 };
 
@@ -15,6 +18,10 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact {
     Disabled,
+    Paused(Pause),
+    Health(Health),
+    Unrepaired(Unrepaired),
+    OldRevision(OldRevision),
     NoExecutor(Ineligibility),
     ExecutorUnhealthy {
         executor: Name,
@@ -131,7 +138,43 @@ pub enum Fact {
     NoRecord {
         fire: WallTime,
     },
+    FireWaits {
+        fire: WallTime,
+    },
+    /// The fire was skipped because of this run.
+    InTheWay {
+        run: RunId,
+    },
+    Late {
+        by: Span,
+        cause: Delay,
+    },
     HistoryGap(Gap),
+}
+
+/// What a late run has waited for, judged by what ended just before it started.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Delay {
+    Run(RunId),
+    Pause,
+    /// This executor joined.
+    Executor(Name),
+    Other,
+}
+
+/// A run that began before an edit keeps its definition, and the new one waits for its shards.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OldRevision {
+    pub job: Name,
+    pub run: RunId,
+    pub revision: u32,
+    pub shards: u32,
+}
+
+impl OldRevision {
+    pub fn next_step(&self) -> NextStep {
+        NextStep::StopRun { job: self.job.clone(), run: self.run }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -186,6 +229,9 @@ pub enum Activity {
     Queued {
         runs: u64,
     },
+    Paused {
+        runs: u64,
+    },
     InState {
         state: State,
         cause: Option<Cause>,
@@ -211,6 +257,9 @@ pub enum NextStep {
     ReadLogs { job: Name, run: RunId },
     FollowOrStop { job: Name },
     StartExecutor { namespace: Name },
+    Resume(Selector),
+    StopRun { job: Name, run: RunId },
+    RepairOrAcknowledge { job: Name },
     RepairExecutor,
     UndrainExecutor,
     AddLabels,
@@ -241,6 +290,8 @@ impl Obstacle {
 pub enum Note {
     NoExecutor(Ineligibility),
     Held(Obstacle),
+    Paused(Pause),
+    OldRevision(OldRevision),
     /// A person has started the run although these upstream jobs have not succeeded.
     StartsWithout(Vec<Awaited>),
     /// These shards of a service have started since its oldest run did.
@@ -318,6 +369,13 @@ pub enum AlertDetail {
         shards: u32,
         limit: Span,
     },
+    /// The job has no `slower_than`. `usual` is the longest of its recent durations.
+    Hung {
+        shards: u32,
+        usual: Option<Span>,
+    },
+    /// The alert was closed when the job was disabled.
+    StillFailed,
     Overdue {
         /// This is the scheduled time of the run that is due. A job with no schedule has none.
         at: Option<WallTime>,

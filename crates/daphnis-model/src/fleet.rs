@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     is_default,
+    job::JobSpec,
     level::Level,
     name::{Name, Uid, escape, unescape},
-    time::{Millis, WallTime},
+    pause::Pause,
+    time::{Limit, Millis, WallTime},
 };
 
 /// This id names one incarnation of an executor, which lasts as long as its session with the store. The living executor
@@ -70,6 +72,9 @@ pub struct Member {
     pub level: Level,
     pub started_at: WallTime,
     pub session_timeout: Millis,
+    /// A restart waits this long for running attempts. Version 0.1.0 did not say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain_timeout: Option<Limit>,
     /// The executor takes only jobs whose `require` it meets, and none that require nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reserved: bool,
@@ -126,6 +131,18 @@ pub struct FleetOrders {
     pub restart: BTreeSet<MemberId>,
     /// Counts the requests to rebalance.
     pub rebalances: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pauses: Vec<Pause>,
+}
+
+impl FleetOrders {
+    pub fn pauses_of<'a>(&'a self, job: &'a Name, spec: &'a JobSpec) -> impl Iterator<Item = &'a Pause> {
+        self.pauses.iter().filter(|pause| pause.holds(job, spec))
+    }
+
+    pub fn is_paused(&self, job: &Name, spec: &JobSpec) -> bool {
+        self.pauses_of(job, spec).next().is_some()
+    }
 }
 
 /// A page lists a part of what one executor owns, as record indexes for each job.

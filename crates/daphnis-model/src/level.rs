@@ -24,6 +24,8 @@ impl Level {
     pub const LIMITS: Self = Self(2);
     /// Attempts that are claimed before their fire is due. They came in that release too.
     pub const EARLY_CLAIMS: Self = Self(2);
+    /// Pauses. They came in that release too.
+    pub const PAUSES: Self = Self(2);
     /// What this build understands.
     pub const OWN: Self = Self::LIMITS;
 }

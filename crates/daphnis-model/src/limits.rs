@@ -57,3 +57,12 @@ pub const SEATS_PER_POOL: u32 = 1_000_000;
 pub const SERVICE_LOG_BYTES: u64 = 4 << 20;
 /// History keeps this many attempts of each shard in one run of a service.
 pub const SERVICE_ATTEMPTS: u32 = 20;
+pub const PAUSES_PER_NAMESPACE: usize = 100;
+/// Edits may take the labels of a pause from this many jobs while it lasts.
+pub const KEPT_PAUSED_JOBS: usize = 1000;
+pub const SILENCES_PER_NAMESPACE: usize = 1000;
+/// The reason and the selector of a pause or a silence may each be this long.
+pub const REASON_CHARS: usize = 500;
+/// A message may have this many of the last lines of each alert's log.
+pub const ALERT_LOG_LINES: u32 = 100;
+pub const LONGEST_SILENCE: crate::time::Millis = 366 * crate::time::DAY;

@@ -1,6 +1,6 @@
 //! Joins the pieces of a log, and marks where a piece is missing.
 
-use crate::api::LogPiece;
+use crate::{api::LogPiece, limits::LOG_HEAD_BYTES};
 
 #[derive(Default)]
 pub struct LogReader {
@@ -19,7 +19,11 @@ impl LogReader {
         if bytes.0.is_empty() {
             return false;
         } else if offset > self.offset {
-            self.text.extend(format!("\n[daphnis] {} bytes are missing here\n", offset - self.offset).bytes());
+            let gap = match offset - self.offset {
+                bytes if self.offset < LOG_HEAD_BYTES => format!("\n[daphnis] {bytes} bytes are missing here\n"),
+                bytes => format!("\n[daphnis] truncated: {bytes} bytes of output are left out here\n"),
+            };
+            self.text.extend(gap.bytes());
         }
         self.offset = offset + bytes.0.len() as u64;
         self.text.extend_from_slice(&bytes.0);

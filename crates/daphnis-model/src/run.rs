@@ -36,6 +36,11 @@ impl State {
         !matches!(self, Self::Queued | Self::Running | Self::Stopping)
     }
 
+    /// Returns whether work has gone wrong. A stop or a skip is what somebody has asked for.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::TimedOut | Self::Lost)
+    }
+
     /// The state of a run whose shards are in these states: the one that most needs attention.
     pub fn of_run(shards: impl IntoIterator<Item = Self>) -> Self {
         use State::*;

@@ -104,6 +104,12 @@ pub fn parse_end(text: &str, zone: &Zone) -> Result<WallTime, String> {
     parse_date(text).map_or_else(|| parse_instant(text, zone), |date| Ok(zone.end_of(date).floor(SECOND)))
 }
 
+/// Reads a time, or a duration that says how long before `now` it was.
+pub fn parse_since(text: &str, zone: &Zone, now: WallTime) -> Result<WallTime, String> {
+    let time = text.parse().map(|Span(age)| now - age).or_else(|_| parse_instant(text, zone));
+    time.map_err(|_| format!("`{text:.200}` is neither a duration like 7d nor a time like 2027-01-31 02:30"))
+}
+
 /// Reads a time as users type it. A time without an offset is taken to be in `zone`.
 pub fn parse_instant(text: &str, zone: &Zone) -> Result<WallTime, String> {
     if let Ok(exact) = text.parse::<Timestamp>() {

@@ -249,17 +249,22 @@ impl Cluster {
         Ok(daphnis_store::raise_generation(&*session.store, name, generation).await?)
     }
 
+    async fn within_patience<T>(check: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::time::timeout(PATIENCE, check).await.map_err(|_| Error::unavailable("the store does not answer"))?
+    }
+
+    pub async fn check_store(&self) -> Result<()> {
+        let session = self.session.borrow().clone().map_err(Error::unavailable)?;
+        Self::within_patience(async { Ok(Namespace::list(&*session.store).await.map(drop)?) }).await
+    }
+
     /// Succeeds if the store answers now, and events in the store are reaching history.
     pub async fn check(&self) -> Result<()> {
-        let session = self.session.borrow().clone().map_err(Error::unavailable)?;
-        let check = async {
-            Namespace::list(&*session.store).await?;
-            match session.namespaces.lock().await.values().any(|open| open.service.journal.is_stuck()) {
-                true => Err(Error::unavailable("the journal cannot be moved into history")),
-                false => Ok(()),
-            }
-        };
-        tokio::time::timeout(PATIENCE, check).await.map_err(|_| Error::unavailable("the store does not answer"))?
+        self.check_store().await?;
+        match Self::within_patience(self.namespaces()).await?.iter().any(|open| open.journal.is_stuck()) {
+            true => Err(Error::unavailable("the journal cannot be moved into history")),
+            false => Ok(()),
+        }
     }
 
     /// Moves what the journals still hold into history, and then ends the session.

@@ -14,8 +14,10 @@ mod auth {
 mod background {
     pub mod alert_evaluator;
     pub mod delivery;
+    mod messages;
     mod overdue;
     pub mod reconciler;
+    mod slow;
 }
 mod cluster;
 mod commands;
@@ -27,6 +29,7 @@ mod queries {
     mod backfill;
     mod fleet;
     pub mod handle;
+    mod health;
     mod history;
     mod jobs;
     mod rows;

@@ -117,6 +117,11 @@ impl Service {
         self.cluster.check().await
     }
 
+    /// Returns whether the store answers now.
+    pub async fn has_store(&self) -> bool {
+        self.cluster.check_store().await.is_ok()
+    }
+
     pub fn count_response(&self, status: u16) {
         self.shared.metrics.count_request(status);
     }

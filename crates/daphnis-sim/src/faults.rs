@@ -103,7 +103,7 @@ impl World {
     pub fn heal(&mut self) {
         (self.is_troubled, self.lost_replies) = (false, 0);
         self.hosts.iter_mut().for_each(|host| (host.skew, host.lacks) = (0, None));
-        self.order_fleet(|orders| orders.drained.clear());
+        self.order_fleet(|orders| (orders.drained, orders.pauses) = Default::default());
     }
 
     /// Returns whether some executor is free to take over, and none has been in trouble lately.

@@ -1,7 +1,7 @@
 //! Operators, who define random jobs and give random orders.
 
 use daphnis_engine::plan::{apply, apply::Deletion, why, why::Present};
-use daphnis_model::{api::Apply, job::JobSpec, name::Name, time::SECOND};
+use daphnis_model::{api::Apply, job::JobSpec, level::Level, name::Name, pause::Pause, time::SECOND};
 use serde_json::{Value, json};
 
 use crate::{
@@ -131,6 +131,17 @@ impl World {
         Some(())
     }
 
+    /// Half of the pauses are of one job, and the others of all.
+    fn toggle_pause(&mut self) {
+        let job = Some(self.pick(&JOBS)).filter(|_| self.rng.bool()).and_then(|name| name.parse::<Name>().ok());
+        let selector = job.as_ref().and_then(|_| "no=job".parse().ok()).unwrap_or_default();
+        let pause =
+            Pause { selector, kept: job.into_iter().collect(), reason: String::new(), by: String::new(), at: self.now };
+        if self.raise_level(Level::PAUSES) {
+            self.order_fleet(|orders| orders.pauses = Vec::from_iter(orders.pauses.is_empty().then_some(pause)));
+        }
+    }
+
     pub fn next_order(&mut self) {
         if !self.is_troubled {
             return;
@@ -147,6 +158,7 @@ impl World {
             }),
             5 => self.order_fleet(|orders| orders.restart.extend(member.map(|(member, _)| member))),
             6 => self.order_fleet(|orders| orders.rebalances += 1),
+            7 if self.mix != Mix::Chain => self.toggle_pause(),
             _ => _ = self.order_job(),
         }
         self.within(if self.mix == Mix::Chain { SECOND } else { 3 * SECOND }, Self::next_order);

@@ -59,7 +59,7 @@ impl Hook {
         let refusal = self.refusals.lock().unwrap().pop();
         let post = Post { path, body: serde_json::from_slice(&body).unwrap(), is_accepted: refusal.is_none() };
         self.posts.lock().unwrap().push(post);
-        let (status, body) = refusal.unwrap_or(("200 OK", r#"{"errcode":0,"errmsg":"ok"}"#));
+        let (status, body) = refusal.unwrap_or(("200 OK", r#"{"errcode":0,"errmsg":"ok","code":0}"#));
         let answer = format!("HTTP/1.1 {status}\r\ncontent-length: {}\r\nconnection: close\r\n\r\n{body}", body.len());
         stream.write_all(answer.as_bytes()).await.ok()
     }
@@ -108,6 +108,7 @@ impl Mailbox {
                 }
                 (true, _) => continue,
                 (false, _) if line.contains("TO:<gone@") => "550 no such user\r\n",
+                (false, _) if line.contains("TO:<full@") => "452 the mailbox is full\r\n",
                 (false, _) => "250 ok\r\n",
             };
             is_in_data = answer.starts_with("354");

@@ -35,7 +35,7 @@ impl Dialog {
         let content = html! {
             form.confirmation method="post" action=(v.uri.path()) {
                 h1 #confirmation-title { (self.title) }
-                @if let Some(problem) = &problem { (parts::problem(&problem.message)) }
+                @if let Some(problem) = &problem { (parts::problem(v, &v.refusal(&problem.message))) }
                 (self.body)
                 footer {
                     a.button href=(self.back) data-cancel autofocus[self.is_destructive] {

@@ -10,6 +10,7 @@ use daphnis_model::{
 use maud::{Markup, html};
 use serde::Deserialize;
 use serde_json::Value;
+use std::collections::BTreeSet;
 
 use crate::{components::parts, request::fields::Fields, translations::preferences::Preferences};
 
@@ -25,6 +26,8 @@ enum Kind {
     List,
     /// The field holds one `KEY=VALUE` on each line.
     Pairs,
+    /// The field holds pairs whose values have no comma, because that would look like a choice of values.
+    Required,
     Shards,
 }
 
@@ -103,7 +106,13 @@ const GROUPS: &[Group] = &[
             field("memory", Kind::Line, "Memory of each", "单分片内存上限", "2GiB"),
             field("placement.prefer.name", Kind::List, "Preferred executors", "优先执行器", ""),
             field("placement.load", Kind::Line, "Load of each", "单分片负载", "1"),
-            field("placement.require", Kind::Pairs, "Labels that executors must have", "执行器须具备的标签", "zone=a"),
+            field(
+                "placement.require",
+                Kind::Required,
+                "Labels that executors must have",
+                "执行器须具备的标签",
+                "zone=a",
+            ),
         ],
     },
     Group {
@@ -166,10 +175,16 @@ impl Kind {
                 (items.len() > 1 || (items.len() == 1 && matches!(self, Self::List))).then_some(text)
             }
             (Self::List, _) => item(value),
-            (Self::Pairs, Value::Object(pairs)) => {
+            (Self::Pairs | Self::Required, Value::Object(pairs)) => {
                 let lines = pairs.iter().map(|(key, value)| {
                     let key = Some(key.as_str()).filter(plain).filter(|key| !key.contains('='))?;
-                    Some(format!("{key}={}", value.as_str().filter(plain)?))
+                    Some(format!(
+                        "{key}={}",
+                        value
+                            .as_str()
+                            .filter(plain)
+                            .filter(|text| matches!(self, Self::Pairs) || !text.contains(','))?
+                    ))
                 });
                 Some(lines.collect::<Option<Vec<_>>>()?.join("\n"))
             }
@@ -183,13 +198,22 @@ impl Kind {
         Ok(match self {
             Self::Text => Tree::Text(typed.into()),
             Self::Shards if !typed.contains([',', '，']) => text(typed),
-            Self::List | Self::Shards => {
-                let items = typed.split([',', '，']).filter(|item| !item.trim().is_empty());
-                Tree::List(items.map(|item| element(text(item))).collect())
+            Self::Shards if has_thousands(typed.trim()) => {
+                return Err("write a count without commas, or put a space after each comma of a list".into());
             }
-            Self::Pairs => {
+            Self::List | Self::Shards if typed.split([',', '，']).any(|item| item.trim().is_empty()) => {
+                return Err("an item is empty; remove the extra comma".into());
+            }
+            Self::List | Self::Shards => Tree::List(typed.split([',', '，']).map(|item| element(text(item))).collect()),
+            Self::Pairs | Self::Required => {
+                let mut keys = BTreeSet::new();
                 let pairs = typed.lines().filter(|line| !line.trim().is_empty()).map(|line| {
                     let (key, value) = line.split_once('=').ok_or_else(|| format!("write `{line}` as KEY=VALUE"))?;
+                    if !keys.insert(key.trim()) {
+                        return Err(format!("`{}` is given twice", key.trim()));
+                    } else if matches!(self, Self::Required) && value.contains(',') {
+                        return Err("give one value; for a choice of values, write a list under More settings".into());
+                    }
                     Ok(entry(key.trim(), text(value)))
                 });
                 Tree::Map(pairs.collect::<Result<_, String>>()?)
@@ -197,6 +221,11 @@ impl Kind {
             Self::Line | Self::Choice(_) => text(typed),
         })
     }
+}
+
+/// Returns whether `text` looks like 1,000.
+fn has_thousands(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_digit() || c == ',') && text.split(',').skip(1).all(|digits| digits.len() == 3)
 }
 
 fn element(value: Tree) -> Element {
@@ -293,12 +322,20 @@ pub fn place(form: &Fields, path: &str, message: &str) -> Mistake {
     }
 }
 
-pub fn mistakes_at(mistakes: &[Mistake], name: &str) -> Markup {
+pub fn mistakes_at(prefs: &Preferences, mistakes: &[Mistake], name: &str) -> Markup {
     html! {
         @for mistake in mistakes.iter().filter(|mistake| mistake.field == name) {
-            small.mistake role="alert" { (parts::prose(&mistake.message)) }
+            small.mistake role="alert" { (parts::prose(&prefs.message(&mistake.message))) }
         }
     }
+}
+
+fn has_path(document: &Element, path: &str) -> bool {
+    let inner = path.split('.').try_fold(document, |element, key| match &element.value {
+        Tree::Map(entries) => entries.iter().find(|entry| &*entry.key == key).map(|entry| &entry.element),
+        _ => None,
+    });
+    inner.is_some()
 }
 
 fn choice_name<'a>(prefs: &Preferences, choice: &'a str) -> &'a str {
@@ -315,6 +352,7 @@ fn choice_name<'a>(prefs: &Preferences, choice: &'a str) -> &'a str {
 pub fn draw(prefs: &Preferences, form: &Fields, mistakes: &[Mistake]) -> Markup {
     let words = |(english, chinese): Words| prefs.t(english, chinese);
     let invalid = |name: &str| mistakes.iter().any(|mistake| mistake.field == name).then_some("true");
+    let more = tree::parse(form.raw(MORE)).unwrap_or_default();
     // A browser drops the first line end in a text area.
     let area = |name: &str, example: &str| {
         html! {
@@ -328,10 +366,10 @@ pub fn draw(prefs: &Preferences, form: &Fields, mistakes: &[Mistake]) -> Markup 
                 header { h2 { (words(group.title)) } p { (parts::prose(words(group.hint))) } }
                 div {
                     @for Field { path, kind, label, example } in group.fields {
-                        label.field.whole[matches!(kind, Kind::Text | Kind::Pairs | Kind::Shards)] {
+                        label.field.whole[matches!(kind, Kind::Text | Kind::Pairs | Kind::Required | Kind::Shards)] {
                             span title=(path) { (words(*label)) }
                             @match kind {
-                                Kind::Text | Kind::Pairs => (area(path, example)),
+                                Kind::Text | Kind::Pairs | Kind::Required => (area(path, example)),
                                 Kind::Choice(choices) => select name=(path) {
                                     option value="" {
                                         @if *path == "enabled" && form.has("revision") {
@@ -347,7 +385,10 @@ pub fn draw(prefs: &Preferences, form: &Fields, mistakes: &[Mistake]) -> Markup 
                                 _ => input name=(path) value=(form.raw(path)) placeholder=(example) spellcheck="false"
                                     aria-invalid=[invalid(path)];,
                             }
-                            (mistakes_at(mistakes, path))
+                            (mistakes_at(prefs, mistakes, path))
+                            @if !form.has(path) && more.iter().any(|document| has_path(document, path)) {
+                                small { (prefs.t("Its value is below, under “More settings”.", "其值在下方的“更多设置”中。")) }
+                            }
                         }
                     }
                 }
@@ -358,7 +399,7 @@ pub fn draw(prefs: &Preferences, form: &Fields, mistakes: &[Mistake]) -> Markup 
                 h2 { (prefs.t("More settings", "更多设置")) }
                 p { (prefs.t("Any other key of a job file.", "作业文件支持的其他任意配置项。")) }
             }
-            div { label.field.whole { span { "YAML" } (area(MORE, "jitter: 30s")) (mistakes_at(mistakes, MORE)) } }
+            div { label.field.whole { span { "YAML" } (area(MORE, "jitter: 30s")) (mistakes_at(prefs, mistakes, MORE)) } }
         }
     }
 }
@@ -368,6 +409,21 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn text_that_could_mean_two_things_is_refused_at_its_field() {
+        let typed = [
+            ("shards", "1,000"),
+            ("shards", "a,,b"),
+            ("env", "A=1\nA=2"),
+            ("placement.require", "zone=a,b"),
+            ("placement.prefer.name", "vm, "),
+        ];
+        for (path, text) in typed {
+            let form = Fields(vec![("command".into(), "true".into()), (path.into(), text.into())]);
+            assert_eq!(read(&form).map_err(|mistake| mistake.field), Err(path), "{text}");
+        }
+    }
 
     #[test]
     fn a_job_comes_back_from_the_form_as_it_went_in() {

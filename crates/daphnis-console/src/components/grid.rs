@@ -51,7 +51,7 @@ impl<'a> Grid<'a> {
             job: Some(job.name.clone()),
             limit: Some(RUNS),
             cursor: v.query.optional("cursor")?,
-            local_times: false,
+            ..RunQuery::default()
         };
         let (page, mut runs) = (ns.runs(&query).await?, Vec::new());
         for run in page.rows.into_iter().rev() {
@@ -115,7 +115,7 @@ impl<'a> Grid<'a> {
                     tr.runs {
                         th scope="row" { (v.t("Run", "整体")) }
                         @for (run, _) in runs {
-                            @let (time, took) = (v.full_time(run.run.at), parts::took(v, run.started_at, run.ended_at));
+                            @let (time, took) = (v.full_time(run.run.at), parts::took(v, run.start_without_idle_time(), run.ended_at));
                             @let label = format!("{} · {time} · {} · {took}", self.state(run, run.state), v.kind(run.kind));
                             th scope="col" {
                                 a class=(class(run, run.state)) href=(v.run_url(&job.name, run.run)) title=(label) {

@@ -8,7 +8,7 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 use daphnis_http::Error;
-use daphnis_model::access::Role;
+use daphnis_model::{access::Role, api::PauseRow, time::WallTime};
 use daphnis_service::hash;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -16,7 +16,7 @@ use crate::{
     components::{parts, parts::icon},
     request::{
         live::{Live, Trouble},
-        view::View,
+        view::{View, way_back, with_query},
     },
     translations::preferences::{Clock, Preferences},
 };
@@ -26,7 +26,7 @@ pub const STYLE: &str = concat!(
     include_str!("../assets/parts.css"),
     include_str!("../assets/figures.css")
 );
-pub const SCRIPT: &str = include_str!("../assets/console.js");
+pub const SCRIPT: &str = concat!(include_str!("../assets/console.js"), include_str!("../assets/drafts.js"));
 /// This hash is part of the URL of each asset. A changed asset gets a new URL, so browsers may cache assets.
 static EDITION: LazyLock<String> = LazyLock::new(|| hash(&[STYLE, SCRIPT].concat())[..8].into());
 
@@ -113,8 +113,8 @@ fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup
             }
             @if is_live {
                 button #pulse type="button" data-keep hidden data-live=(v.t("Live", "实时更新"))
-                    data-paused=(v.t("Paused", "已暂停")) data-lost=(v.t("Disconnected", "连接已断开"))
-                    title=(v.t("Pause or resume updates", "暂停或恢复更新")) {}
+                    data-paused=(v.t("Not updating", "已停止更新")) data-lost=(v.t("Disconnected", "连接已断开"))
+                    title=(v.t("Stop or start updates", "停止或开始更新")) {}
             }
             details #account .menu {
                 summary {
@@ -122,7 +122,7 @@ fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup
                     span { b { (v.principal.name) } small { (v.role(v.principal.role)) " · " (v.reader_zone()) } }
                 }
                 div {
-                    (preferences(v, if v.is_post { "/" } else { v.here() }))
+                    (preferences(v, way_back(&v.uri, v.is_post)))
                     form method="post" action="/sign-out" { button.button { (v.t("Sign out", "退出登录")) } }
                 }
             }
@@ -137,12 +137,28 @@ fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup
                     )) {}
                 }
             }
+            div #pauses hidden[v.pauses.is_empty()] { @for row in &v.pauses { (pause_banner(v, row)) } }
             (content)
         }
         div #notice role="status" data-keep { @if let Some(notice) = &v.notice { p { (parts::prose(&notice.0)) } } }
         dialog #dialog data-keep aria-labelledby="confirmation-title" {}
     };
     document(v, &format!("{title} · {}", v.namespace), body)
+}
+
+fn pause_banner(v: &View, PauseRow { selector, reason, by, since, jobs }: &PauseRow) -> Markup {
+    let (jobs, selector) = (v.jobs(*jobs), selector.as_ref().map(ToString::to_string).unwrap_or_default());
+    html! {
+        p.callout.warning {
+            b { @if selector.is_empty() {
+                (v.t("All jobs are paused. ", "所有作业已暂停。"))
+            } @else { (say!(v, "Paused: {jobs} with {selector}. ", "带有 {selector} 的 {jobs}已暂停。")) } }
+            (reason) " · " (by) " · " (v.time(WallTime::from(*since)))
+            @if v.may(Role::Operator) {
+                (parts::ask(&with_query(&v.url("/resume"), &[("selector", &selector)]), "small", "", v.t("Resume", "结束暂停")))
+            }
+        }
+    }
 }
 
 pub fn preferences(prefs: &Preferences, back: &str) -> Markup {
@@ -172,7 +188,7 @@ pub fn preferences(prefs: &Preferences, back: &str) -> Markup {
     }
 }
 
-fn explain(prefs: &Preferences, error: &Error) -> (&'static str, Markup) {
+fn explain(prefs: &Preferences, error: &Error, has_store: bool) -> (&'static str, Markup) {
     let title = match error.status {
         StatusCode::NOT_FOUND => prefs.t("Not found", "未找到"),
         StatusCode::FORBIDDEN => prefs.t("Not allowed", "没有权限"),
@@ -183,25 +199,37 @@ fn explain(prefs: &Preferences, error: &Error) -> (&'static str, Markup) {
     let body = html! {
         section.dialog {
             h1 #confirmation-title { (title) }
-            (parts::problem(&error.message))
-            @if error.status.is_server_error() {
+            (parts::problem(prefs, &error.message))
+            @if !has_store {
+                p { (parts::prose(prefs.t(
+                    "The server cannot reach ZooKeeper. An executor that cannot reach it either starts nothing, and ends each \
+                     running attempt once its job's `outage_tolerance` has passed.",
+                    "服务器无法连接 ZooKeeper。同样无法连接的执行器不会启动新任务，并会在作业的 `outage_tolerance` 过后终止运行中的任务。",
+                ))) }
+            } @else if error.status.is_server_error() {
                 p { (prefs.t("Executors go on running jobs without the server.", "即使服务器不可用，执行器仍会继续运行作业。")) }
             }
-            footer { a.button href="/" data-back { (prefs.t("Go back", "返回")) } }
+            footer.actions {
+                a.button href="/" data-back { (prefs.t("Go back", "返回")) }
+                a.button href="/" { (prefs.t("Overview", "概览")) }
+            }
         }
     };
     (title, body)
 }
 
-pub fn problem(v: &View, error: Error) -> Response {
-    let (title, body) = explain(v, &error);
+pub async fn problem(v: &View, error: Error) -> Response {
+    let has_store = !error.status.is_server_error() || v.service.has_store().await;
+    let (title, body) = explain(v, &error, has_store);
     // After a server error the page keeps updating itself, so that it comes back when the fault is over.
     let page = frame(v, Section::None, title, error.status.is_server_error() && !v.is_post, body);
-    (error.status, Extension(Trouble(error.message)), page).into_response()
+    // A live page whose subject is gone is loaded again, so that it says so.
+    let trouble = (error.status != StatusCode::NOT_FOUND).then(|| Extension(Trouble(v.message(&error.message))));
+    (error.status, trouble, page).into_response()
 }
 
 /// Renders the error page for a request that admission has refused.
 pub fn refusal(prefs: &Preferences, error: Error) -> Response {
-    let (title, body) = explain(prefs, &error);
-    (error.status, Extension(Trouble(error.message)), bare(prefs, title, body)).into_response()
+    let (title, body) = explain(prefs, &error, true);
+    (error.status, Extension(Trouble(prefs.message(&error.message))), bare(prefs, title, body)).into_response()
 }

@@ -50,8 +50,8 @@ pub fn prose(text: &str) -> Markup {
     }
 }
 
-pub fn problem(message: &str) -> Markup {
-    html! { p.callout.problem role="alert" { (prose(message)) } }
+pub fn problem(prefs: &Preferences, message: &str) -> Markup {
+    html! { p.callout.problem role="alert" { (prose(&prefs.message(message))) } }
 }
 
 pub fn no_history(prefs: &Preferences) -> Markup {
@@ -186,6 +186,11 @@ pub fn took(prefs: &Preferences, started: Option<Timestamp>, ended: Option<Times
     )
 }
 
+/// Formats a number that history may be unable to give.
+pub fn or_unknown(number: Option<u32>) -> String {
+    number.map_or("?".into(), |number| grouped(number.into()))
+}
+
 pub fn run_note(prefs: &Preferences, run: &RunRow) -> String {
     let stretch = run.through.map(|through| {
         let (fires, through) = (run.fires, prefs.full_time(WallTime::from(through)));
@@ -194,12 +199,14 @@ pub fn run_note(prefs: &Preferences, run: &RunRow) -> String {
     stretch.unwrap_or_default() + &prefs.phrase(&run.cause)
 }
 
-/// Links to the later run that has done the work of this one, if there is such a run.
+/// Says what has become of a run that did not succeed, with a link to any later run that has done its work.
 pub fn repaired_by(v: &View, run: &RunRow) -> Markup {
     html! {
         @if let Some(by) = run.repaired_by {
             (v.t("Repaired by ", "已修复，见 ")) a href=(v.run_url(&run.job, by)) { (by) }
-        }
+        } @else if let Some(by) = &run.acknowledged_by {
+            (say!(v, "Acknowledged by {by}", "已由 {by} 确认"))
+        } @else if run.unrepaired { (v.t("Unrepaired", "未修复")) }
     }
 }
 

@@ -23,6 +23,7 @@ pub struct Timeline<'a> {
     /// These long idle stretches, such as the hours before a rerun, are drawn shorter than they were.
     folds: Vec<(WallTime, WallTime)>,
     fold_length: Millis,
+    session_timeout: Millis,
 }
 
 /// Returns the label of an attempt, like "download, attempt 2".
@@ -59,7 +60,7 @@ impl<'a> Timeline<'a> {
         let busy = reached - due - idle.iter().map(|(from, to)| *to - *from).sum::<Millis>();
         let fold_length = (busy / 3).max(IDLE_ROOM);
         idle.retain(|(from, to)| *to - *from > 2 * fold_length);
-        Self { prefs, due, end: reached.max(due + 1), folds: idle, fold_length }
+        Self { prefs, due, end: reached.max(due + 1), folds: idle, fold_length, session_timeout: run.session_timeout }
     }
 
     /// Returns the position of `at` on the timeline, from 0 at the left to 1 at the right.
@@ -79,6 +80,12 @@ impl<'a> Timeline<'a> {
             span {
                 svg.lane aria-hidden="true" { line.wait x2="100%" y1="50%" y2="50%" {} }
                 (prefs.t("Waiting", "等待"))
+            }
+            @if self.session_timeout > 0 {
+                span {
+                    svg.lane aria-hidden="true" { a.s-lost { rect width="100%" height="100%" {} rect.undetected width="100%" height="100%" {} } }
+                    (prefs.t("Until the loss was noticed", "发现失联所用的时间"))
+                }
             }
             @if !self.folds.is_empty() {
                 span {
@@ -100,6 +107,7 @@ impl<'a> Timeline<'a> {
         };
         let format = match self.end - self.due {
             length if length > DAY => "%m-%d %H:%M",
+            length if length < SECOND => "%H:%M:%S%.3f",
             length if length < MINUTE / 10 => "%H:%M:%S%.1f",
             _ => "%H:%M:%S",
         };
@@ -157,14 +165,25 @@ impl<'a> Timeline<'a> {
         let hook = attempt.hook_only.then(|| prefs.t("hook", "钩子").to_owned());
         let host = has_moved.then(|| attempt.executor.to_string());
         let words = [attempt.stage.as_ref().map(Name::to_string), hook.or(number), host, Some(length.clone())];
+        // Nobody reported the end of such an attempt. It counts as ended only when its executor's session expired.
+        let undetected = if attempt.state == State::Lost && attempt.log_bytes.is_none() {
+            self.session_timeout.min(end - start)
+        } else {
+            0
+        };
+        let detection = prefs.length(undetected);
         html! {
             a class={ "s-" (attempt.state) } href={ (log) "#attempt-" (attempt.fence) } tabindex="-1" {
                 title {
                     (name) " · " (attempt.executor) "\n" (prefs.state(attempt.state)) " · " (length)
                     @if let Some(message) = &attempt.message { "\n" (prefs.phrase(message)) }
+                    @if undetected > 0 { "\n" (say!(prefs, "Noticing the loss took up to {detection} of this", "其中最多 {detection}用于发现执行器失联")) }
                 }
                 svg x=(percent(left)) width=(percent(width)) {
                     rect width="100%" height="100%" rx="4" {}
+                    @if undetected > 0 {
+                        rect.undetected x=(percent(1.0 - undetected as f64 / (end - start) as f64)) width="100%" height="100%" {}
+                    }
                     use.icon href={ "#i-" (attempt.state) } x="5" y="5" width="14" height="14" {}
                     foreignObject x="23" width="100%" height="100%" {
                         p { @for word in words.into_iter().flatten() { span { (word) } } }

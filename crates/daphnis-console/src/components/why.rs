@@ -3,14 +3,14 @@
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
-    api::{Why, WhyQuery},
+    api::{Backfill, BackfillRequest, Why, WhyQuery},
     english::Rendered,
     explanation::NextStep,
     name::Name,
     sentence::{Piece, Sentence},
     time::Zone,
 };
-use daphnis_service::NamespaceHandle;
+use daphnis_service::{NamespaceHandle, Operation};
 use maud::{Markup, html};
 
 use crate::{
@@ -24,17 +24,26 @@ pub async fn explain(v: &View, ns: &NamespaceHandle, job: &Name, zone: &Zone) ->
     let query = WhyQuery { at: v.query.some("at").map(Into::into), local_times: false };
     let answer = ns.why(job, &query).await.map_err(Error::from);
     let answer = match answer {
-        Ok(Why { reasons, .. }) => html! {
-            ul.why {
-                @for reason in reasons {
-                    li {
-                        (with_links(v, job, v.sentence(&reason.fact)))
-                        @if let Some(step) = reason.next_step.as_ref().and_then(Rendered::value) { (next_step(v, job, zone, step)) }
+        Ok(Why { mut reasons, .. }) => {
+            for reason in &mut reasons {
+                if let Some(NextStep::Backfill { fire, .. }) = reason.next_step.as_ref().and_then(Rendered::value)
+                    && !would_run(ns, job, &zone.show(*fire)).await
+                {
+                    reason.next_step = None;
+                }
+            }
+            html! {
+                ul.why {
+                    @for reason in reasons {
+                        li {
+                            (with_links(v, job, v.sentence(&reason.fact)))
+                            @if let Some(step) = reason.next_step.as_ref().and_then(Rendered::value) { (next_step(v, job, zone, step)) }
+                        }
                     }
                 }
             }
-        },
-        Err(error) if error.status.is_client_error() => html! { div.padded { (parts::problem(&error.message)) } },
+        }
+        Err(error) if error.status.is_client_error() => html! { div.padded { (parts::problem(v, &error.message)) } },
         Err(error) => return Err(error),
     };
     let (title, now) = match v.query.has("at") {
@@ -51,6 +60,13 @@ pub async fn explain(v: &View, ns: &NamespaceHandle, job: &Name, zone: &Zone) ->
         }
     };
     Ok(card(title, html! { @if let Some(now) = now { a href=(now) { (v.t("Back to now", "返回当前")) } } }, body))
+}
+
+/// Returns whether the user can backfill this fire. It may be in a blackout, or no longer on the schedule.
+async fn would_run(ns: &NamespaceHandle, job: &Name, fire: &str) -> bool {
+    let request = BackfillRequest { from: fire.into(), to: fire.into(), dry_run: true, ..BackfillRequest::default() };
+    let plan = ns.execute::<Backfill>(Operation::Backfill { job: job.clone(), request });
+    ns.may(Role::Operator) && plan.await.is_ok_and(|plan| !plan.stretches.is_empty())
 }
 
 fn with_links(v: &View, job: &Name, Sentence(pieces): Sentence) -> Markup {
@@ -74,6 +90,12 @@ fn next_step(v: &View, job: &Name, zone: &Zone, step: &NextStep) -> Markup {
         NextStep::Enable { .. } => button("/enable", v.t("Enable", "启用"), &[]),
         NextStep::Trigger { .. } => button("/trigger", v.t("Trigger", "立即执行"), &[]),
         NextStep::Rerun { run, .. } => button("/rerun", v.t("Rerun", "重跑"), &[("run", &run.to_string())]),
+        NextStep::StopRun { run, .. } => {
+            button("/force-stop", v.t("Force-stop", "强制停止"), &[("run", &run.to_string())])
+        }
+        NextStep::RepairOrAcknowledge { .. } => html! {
+            a.button.small href=(v.job_url(job, "/runs?state=unrepaired")) { (v.t("List them", "查看列表")) }
+        },
         NextStep::Backfill { fire, .. } => {
             let fire = zone.show(*fire);
             button("/backfill", v.t("Backfill", "补跑"), &[("from", &fire), ("to", &fire)])
@@ -93,6 +115,8 @@ fn next_step(v: &View, job: &Name, zone: &Zone, step: &NextStep) -> Markup {
         },
         // These steps need no link here. The fact already links to the run, and the graph links to the other jobs.
         NextStep::ReadLogs { .. } | NextStep::FollowOrStop { .. } | NextStep::AskWhy { .. } => html! {},
+        // Every page has the button that ends a pause.
+        NextStep::Resume(_) => html! {},
         _ => html! { small { (parts::prose(&v.phrase(step))) } },
     }
 }

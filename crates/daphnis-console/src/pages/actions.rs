@@ -147,6 +147,13 @@ pub async fn trigger(v: View, fields: Fields) -> Result<Response> {
                 }
             } @else {
                 (input("shards", v.t("Shards", "分片"), fields.get("shards"), &shards_hint))
+                @if job.spec.shard_param(0).is_some() {
+                    p #shard-names {
+                        @for (number, param) in (0..HITS as u32).map_while(|number| Some((number, job.spec.shard_param(number)?))) {
+                            span.chip { (number) " " (param) }
+                        }
+                    }
+                }
             }
             (input("at", v.t("As of", "计划时间"), fields.get("at"), &at_hint))
             @if let Some(label) = force { (tick("force", label, fields.has("force"))) }
@@ -407,13 +414,22 @@ pub async fn switch(v: View) -> Result<Response> {
 pub async fn delete(v: View, fields: Fields) -> Result<Response> {
     let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
     let dialog = async {
-        let job = ns.job(&name).await?;
+        let (job, jobs, title) =
+            (ns.job(&name).await?, ns.recent_jobs().await?, say!(v, "Delete {name}?", "删除 {name}？"));
+        let follows = |other: &Job| other.spec.after.as_ref().is_some_and(|after| after.jobs.contains(&name));
+        let dependants: Vec<Name> =
+            jobs.values().filter(|other| follows(other)).map(|other| other.name.clone()).collect();
+        if !dependants.is_empty() {
+            let text =
+                v.t("These jobs run after it, so change or delete them first: ", "以下作业依赖它，请先修改或删除：");
+            let body = html! { p.callout.warning { (text) (parts::job_links(&v, &dependants)) } };
+            return Ok(Dialog { verb: None, ..Dialog::new(title, "", &v.job_url(&name, ""), body) });
+        }
         let body = html! {
             (hits(&v, &job, &ns.snapshot(&job).await?, &StopRequest::default()))
             p { (Action::Delete.effect(&v)) }
             (hidden("if_revision", &job.control.current.revision.to_string()))
         };
-        let title = say!(v, "Delete {name}?", "删除 {name}？");
         Ok(Dialog::new(title, Action::Delete.verb(&v), &v.job_url(&name, ""), body).destructive())
     };
     let command = async {

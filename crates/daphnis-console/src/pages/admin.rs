@@ -4,7 +4,7 @@ use axum::response::Response;
 use daphnis_clock::wall as now;
 use daphnis_http::Result;
 use daphnis_model::{
-    access::{AuditQuery, AuditResult, AuditRow, NamespaceRow, NewToken, Role, TokenRequest},
+    access::{Action, AuditQuery, AuditResult, AuditRow, NamespaceRow, NewToken, Role, TokenRequest},
     name::{Name, escape},
     run::State,
     time::WallTime,
@@ -34,6 +34,7 @@ pub async fn audit(v: View) -> Result<Response> {
         actor: v.query.optional("actor")?,
         action: v.query.optional("action")?,
         target: v.query.optional("target")?,
+        partial: true,
         limit: Some(PAGE),
         cursor: v.query.optional("cursor")?,
     };
@@ -56,7 +57,9 @@ pub async fn audit(v: View) -> Result<Response> {
                         " " small.inline { (address) }
                     }
                 }
-                td { code { (narrow("action", &entry.action)) } }
+                td { a.plain href=(v.here_with(&[("action", &entry.action)])) {
+                    (entry.action.parse().map_or(&*entry.action, |action| v.action(action)))
+                } }
                 td { @if let Some(target) = &entry.target { (narrow("target", target)) } }
                 td.quiet { @if let Some(namespace) = namespace { (narrow("namespace", namespace)) } }
                 td { @match entry.result {
@@ -65,21 +68,26 @@ pub async fn audit(v: View) -> Result<Response> {
                     AuditResult::Denied => (parts::badge(State::Missed, v.t("Denied", "被拒绝"))),
                     AuditResult::Unknown => (parts::badge(State::Lost, v.t("Unknown", "未知"))),
                 } }
-                td.wide.detail { (entry.detail) }
+                td.wide.detail { (v.message(&entry.detail)) }
             }
         }
     };
-    let title = v.t("Audit trail", "审计日志");
+    let (title, mut actions) = (v.t("Audit trail", "审计日志"), vec![("", v.t("Any action", "全部操作"))]);
+    actions.extend(Action::ALL.iter().map(|action| (action.as_str(), v.action(*action))));
     let content = html! {
         (parts::heading(&[], html! { (title) }, html! {}))
         form #filters .filters role="search" {
-            @for (key, label) in filters {
+            @for (key, label) in filters.into_iter().filter(|(key, _)| *key != "action") {
                 input.wide type="search" name=(key) value=(v.query.get(key)) placeholder=(label) aria-label=(label);
             }
+            (parts::select("action", action, v.query.get("action"), &actions))
             button.button { (v.t("Filter", "筛选")) }
         }
         section.card {
-            @if entries.rows.is_empty() {
+            @if entries.rows.is_empty() && filters.iter().any(|(key, _)| v.query.has(key)) {
+                @let advice = v.t("Other entries may exist. Try fewer filters.", "可能还有其他记录，请减少筛选条件。");
+                (parts::empty(v.t("No entry matches the filters", "没有符合筛选条件的记录"), advice))
+            } @else if entries.rows.is_empty() {
                 @let advice = v.t(
                     "Every change and order is recorded here, also a refused one.", "所有更改和指令（包括被拒绝的）都会记录在这里。"
                 );
@@ -103,7 +111,7 @@ pub async fn tokens(v: View) -> Result<Response> {
     ];
     let rows = html! {
         @for token in &tokens {
-            tr {
+            tr id={ "token-" (escape(token.namespace.as_deref().unwrap_or_default())) "/" (escape(&token.name)) } {
                 td.wide { b { (token.name) } }
                 td { (v.role(token.role)) }
                 td { (token.namespace.as_deref().unwrap_or(v.t("All", "全部"))) }
@@ -219,7 +227,7 @@ pub async fn namespaces(v: View) -> Result<Response> {
     let columns = [v.t("Namespace", "命名空间"), v.t("Jobs", "作业"), v.t("Executors", "执行器"), ""];
     let rows = html! {
         @for row in &namespaces {
-            tr {
+            tr id={ "namespace-" (escape(&row.name)) } {
                 td.wide {
                     a.name href={ "/ns/" (escape(&row.name)) } { (row.name) } " "
                     @if row.generation > 1 {
@@ -227,8 +235,8 @@ pub async fn namespaces(v: View) -> Result<Response> {
                     }
                     @if row.name == v.namespace { span.chip.accent { (v.t("Current", "当前")) } }
                 }
-                td.number { (grouped(row.jobs.into())) }
-                td.number { (row.executors) }
+                td.number data-label=(columns[1]) { (grouped(row.jobs.into())) }
+                td.number data-label=(columns[2]) { (row.executors) }
                 td {
                     @if manages && row.jobs + row.executors == 0 && row.name != Name::default_namespace() {
                         (ask(
@@ -260,8 +268,12 @@ pub async fn create_namespace(v: View, fields: Fields) -> Result<Response> {
     let dialog =
         Dialog::new(v.t("New namespace", "新建命名空间").into(), v.t("Create", "创建"), &v.url("/namespaces"), body);
     let command = async {
-        let name = v.execute::<NamespaceRow>(Command::CreateNamespace(fields.required("name")?)).await?.name;
-        Ok(v.done(&format!("/ns/{}", escape(&name)), say!(v, "This is {name}.", "已进入 {name}。")))
+        let NamespaceRow { name, created, .. } = v.execute(Command::CreateNamespace(fields.required("name")?)).await?;
+        let notice = match created {
+            true => say!(v, "{name} is created.", "{name} 已创建。"),
+            false => say!(v, "{name} exists already, so nothing has changed.", "{name} 已存在，没有任何更改。"),
+        };
+        Ok(v.done(&format!("/ns/{}", escape(&name)), notice))
     };
     v.ask(Role::Admin, async { Ok(dialog) }, command).await
 }

@@ -4,7 +4,7 @@ use axum::response::Response;
 use daphnis_http::Result;
 use daphnis_model::{
     access::Role,
-    alert::{AlertEvent, Channel, Webhook},
+    alert::{AlertEvent, Channel, Closure, Webhook},
     api::{AlertQuery, ChannelRow},
     name::{Name, escape},
     run::{RunId, State},
@@ -20,6 +20,7 @@ use crate::{
         parts,
         parts::{ask, card},
     },
+    pages::silences,
     request::view::View,
     translations::preferences::grouped,
 };
@@ -37,10 +38,11 @@ pub fn subject(v: &View, event: AlertEvent, name: &Name, run: Option<RunId>) -> 
 }
 
 pub async fn page(v: View) -> Result<Response> {
-    let (ns, subject_asked) = (v.open().await?, v.query.optional("subject")?);
+    let ns = v.open().await?;
     let query = AlertQuery {
         local_times: false,
-        subject: subject_asked,
+        subject: v.query.optional("subject")?,
+        search: v.query.optional("search")?,
         open: v.query.has("open"),
         limit: Some(PAGE),
         cursor: v.query.optional("cursor")?,
@@ -65,17 +67,20 @@ pub async fn page(v: View) -> Result<Response> {
                 td.number { "×" (grouped(alert.count)) }
                 td.quiet { (prefs.time(WallTime::from(alert.first_at))) }
                 @match alert.resolved_at {
-                    Some(at) => td.quiet { (v.t("Ended ", "恢复于 ")) (prefs.ago(WallTime::from(at))) },
-                    None => td { b { (v.t("Open", "未恢复")) } },
+                    Some(at) => td.quiet { (ending(&v, alert.closed_because)) " " (prefs.ago(WallTime::from(at))) },
+                    None => td { b { (v.t("Open", "未恢复")) } @if alert.silenced { small { (v.t("Silenced", "已静默")) } } },
                 }
             }
         }
     };
     let (title, search) = (v.t("Alerts", "告警"), v.t("The name of a job or an executor", "作业或执行器名称"));
     let content = html! {
-        (parts::heading(&[], html! { (title) }, html! {}))
+        (parts::heading(&[], html! { (title) @if let Some(subject) = &query.subject { small { (subject) } } }, html! {
+            @if v.may(Role::Operator) { (ask(&v.url("/silence"), "", "", v.t("Silence", "静默"))) }
+        }))
+        (silences::draw(&v, &ns.silences().await?))
         form #filters .filters role="search" {
-            input.wide type="search" name="subject" value=(v.query.get("subject")) placeholder=(search) aria-label=(search);
+            input.wide type="search" name="search" value=(v.query.some("search").unwrap_or(v.query.get("subject"))) placeholder=(search) aria-label=(search);
             (parts::select("open", v.t("State", "状态"), v.query.get("open"), &[
                 ("", v.t("Open or ended", "全部")),
                 ("yes", v.t("Open", "未恢复")),
@@ -83,7 +88,9 @@ pub async fn page(v: View) -> Result<Response> {
             button.button { (v.t("Filter", "筛选")) }
         }
         section.card {
-            @if alerts.rows.is_empty() {
+            @if alerts.rows.is_empty() && (query.search.is_some() || query.subject.is_some() || query.open) {
+                (parts::empty(v.t("No alert matches the filters", "没有符合筛选条件的告警"), ""))
+            } @else if alerts.rows.is_empty() {
                 (parts::empty(v.t("No alerts", "没有告警"), v.t(
                     "One opens when a job fails, hangs, misses a fire or is overdue, or an executor is lost. It closes by itself.",
                     "作业失败、卡住、错过触发、逾期未完成或执行器失联时会产生告警，恢复后自动关闭。",
@@ -91,16 +98,33 @@ pub async fn page(v: View) -> Result<Response> {
             } @else { (parts::table(&columns, rows)) }
             (parts::older(&v, alerts.next.as_deref()))
         }
-        (channel_card(&v, &channels))
+        div #channels { (channel_card(&v, &channels)) }
     };
     Ok(v.live_page(Section::Alerts, title, content))
 }
 
-fn destination(channel: &Channel) -> String {
+fn ending(v: &View, closure: Option<Closure>) -> &'static str {
+    match closure {
+        None => v.t("Recovered", "已恢复"),
+        Some(Closure::Disabled) => v.t("Closed: the job was disabled", "已关闭：作业被禁用"),
+        Some(Closure::Deleted) => v.t("Closed: the job was deleted", "已关闭：作业被删除"),
+        Some(Closure::Acknowledged) => v.t("Closed: acknowledged", "已关闭：已确认"),
+        Some(Closure::Stopped) => v.t("Closed: the service was stopped", "已关闭：服务被停止"),
+        Some(Closure::Gone) => v.t("Closed: the executor is gone", "已关闭：执行器已不存在"),
+        Some(Closure::Expired) => v.t("Closed", "已关闭"),
+    }
+}
+
+/// Counts the messages that the channel has not taken.
+pub fn backlog(v: &View, ChannelRow { pending, dropped, .. }: &ChannelRow) -> String {
+    say!(v, "{pending} waiting, {dropped} dropped", "{pending} 条待发送，{dropped} 条已丢弃")
+}
+
+fn destination(v: &View, channel: &Channel) -> String {
     match channel.redacted() {
         Channel { email: Some(to), .. } => to.0.join(", "),
         Channel { webhook: Some(Webhook::Hidden { hidden }), .. } => hidden,
-        Channel { webhook: Some(Webhook::Secret { secret }), .. } => format!("secret: {secret}"),
+        Channel { webhook: Some(Webhook::Secret { secret }), .. } => say!(v, "secret: {secret}", "密钥：{secret}"),
         _ => String::new(),
     }
 }
@@ -108,17 +132,23 @@ fn destination(channel: &Channel) -> String {
 fn channel_card(v: &View, channels: &[ChannelRow]) -> Markup {
     let columns = [v.t("Channel", "渠道"), v.t("Goes to", "发送到"), v.t("Delivery", "投递情况"), ""];
     let rows = html! {
-        @for ChannelRow { name, channel, pending, last_sent_at, error } in channels {
+        @for row @ ChannelRow { name, channel, pending, last_sent_at, error, dropped, last_dropped } in channels {
             @let url = v.url(&format!("/channels/{}", escape(name)));
-            tr {
+            tr id={ "channel-" (escape(name)) } {
                 td { b { (name) } }
-                td { (destination(channel)) " " @if let Some(format) = channel.format { span.chip { (format) } } }
+                td { (destination(v, channel)) " " @if let Some(format) = channel.format { span.chip { (format) } } }
                 td.wide {
                     @if let Some(error) = error {
-                        (parts::badge(State::Failed, &say!(v, "{pending} waiting", "{pending} 条待发送"))) " " (error)
+                        (parts::badge(State::Failed, v.t("Failing", "故障"))) " " (v.message(error))
                     } @else if let Some(at) = last_sent_at {
                         (v.t("Last sent ", "上次发送于 ")) (v.ago(WallTime::from(*at)))
                     } @else { span.quiet { (v.t("Nothing sent yet", "尚未发送")) } }
+                    @if pending + dropped > 0 { small { (backlog(v, row)) } }
+                    @for message in last_dropped {
+                        small {
+                            (v.t("Dropped: ", "已丢弃：")) (v.time(WallTime::from(message.at))) " · " (message.title) " · " (v.message(&message.error))
+                        }
+                    }
                 }
                 td { div.actions {
                     @if v.may(Role::Operator) { (ask(&format!("{url}/test"), "small", "", v.t("Test", "测试"))) }

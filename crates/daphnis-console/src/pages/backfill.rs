@@ -5,10 +5,11 @@ use daphnis_http::Result;
 use daphnis_model::{
     access::Role,
     api::{Backfill, BackfillId, BackfillRequest, JobProgress},
+    encode_text,
     name::Name,
     run::State,
 };
-use daphnis_service::Operation;
+use daphnis_service::{Operation, hash};
 use maud::{Markup, html};
 
 use crate::{
@@ -30,7 +31,7 @@ use crate::{
 
 const STRETCHES: usize = 50;
 
-/// The first post shows the plan. A second post with the same range and ticks carries out the backfill.
+/// The first post shows the plan. A second post carries it out, unless the plan has changed since.
 pub async fn order(v: View, fields: Fields) -> Result<Response> {
     let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
     // The range goes to the service as it was typed, because only a bare date in `to` means the end of that day.
@@ -38,11 +39,13 @@ pub async fn order(v: View, fields: Fields) -> Result<Response> {
     let [also_succeeded, also_excluded, although_disabled, no_downstream] =
         ["also_succeeded", "also_excluded", "although_disabled", NO_DOWNSTREAM].map(|name| fields.has(name));
     // `although_disabled` does not change the plan, so ticking it needs no second look.
-    let asked = format!("{from}|{to}|{also_succeeded}|{also_excluded}|{no_downstream}");
+    let digest = |plan: &Backfill| {
+        hash(&encode_text(&(from, to, also_succeeded, also_excluded, no_downstream, &plan.stretches)))
+    };
     let request = BackfillRequest {
         from: from.into(),
         to: to.into(),
-        dry_run: fields.get("planned") != asked,
+        dry_run: true,
         also_succeeded,
         also_excluded,
         although_disabled,
@@ -65,18 +68,28 @@ pub async fn order(v: View, fields: Fields) -> Result<Response> {
             (tick("also_succeeded", v.t("Also run what has succeeded", "已成功的也重新运行"), also_succeeded))
             (tick("also_excluded", excluded, also_excluded))
             @if !job.control.current.enabled {
+                p.callout.warning { (v.t("The job is disabled, so it runs only with this tick.", "作业已禁用，须勾选下面一项才会运行。")) }
                 (tick("although_disabled", v.t("Run it although it is disabled", "即使已禁用也运行"), although_disabled))
             }
             (followers::choice(&v, &graph, &name, &fields))
             @if let Some(plan) = plan { (describe(&v, plan)) }
-            @if is_ready { (hidden("planned", &asked)) }
+            @if let Some(plan) = plan.filter(|_| is_ready) { (hidden("planned", &digest(plan))) }
         };
         let verb = if is_ready { v.t("Backfill", "补跑") } else { v.t("Show what would run", "预览") };
         Ok(Dialog::new(say!(v, "Backfill {name}", "补跑 {name}"), verb, &v.job_url(&name, ""), body))
     };
     let command = async {
-        let plan: Backfill = ns.execute(Operation::Backfill { job: name.clone(), request: request.clone() }).await?;
-        // With no id nothing was placed, either because this was the first post or because nothing is left to run.
+        let order = |dry_run| {
+            ns.execute(Operation::Backfill {
+                job: name.clone(),
+                request: BackfillRequest { dry_run, ..request.clone() },
+            })
+        };
+        let mut plan: Backfill = order(true).await?;
+        if fields.get("planned") == digest(&plan) {
+            plan = order(false).await?;
+        }
+        // With no id nothing was placed, because the user has not seen this plan, or because nothing is left to run.
         let Some(id) = &plan.id else { return Ok(dialog(Some(&plan)).await?.show(&v, None)) };
         let (path, fires) = (v.job_url(&name, &format!("/backfills/{id}")), count_fires(&v, &plan));
         let url = with_query(&path, &[(NO_DOWNSTREAM, if no_downstream { "yes" } else { "" })]);

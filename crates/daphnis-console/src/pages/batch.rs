@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::{http::StatusCode, response::Response};
 use daphnis_http::{Error, Result};
 use daphnis_model::{
-    api::{Apply, StopRequest, Switched, TriggerRequest},
+    api::{Apply, JobChoice, StopRequest, Switched, TriggerRequest},
     job::{JobSpec, LabelValues},
     name::Name,
 };
@@ -80,7 +80,7 @@ pub async fn act(v: View, fields: Fields) -> Result<Response> {
         "{done} 个已完成，以下 {left} 个未完成："
     ));
     let body = html! {
-        ul.hits { @for (name, error) in &refused { li { b { (name) } small { (parts::prose(&error.message)) } } } }
+        ul.hits { @for (name, error) in &refused { li { b { (name) } small { (parts::prose(&v.refusal(&error.message))) } } } }
     };
     Ok(Dialog { title, body, verb: None, is_destructive: false, back }.show(&v, Some(problem)))
 }
@@ -127,7 +127,10 @@ async fn carry_out(
             edit_all(ns, action, names, fields.get("value")).await.map(|()| BTreeMap::new())
         }
         Action::Enable | Action::Disable => {
-            let switch = Operation::SetAllEnabled { jobs: names.into(), enabled: action == Action::Enable };
+            let switch = Operation::SetAllEnabled {
+                jobs: JobChoice { jobs: names.into(), selector: None },
+                enabled: action == Action::Enable,
+            };
             let refused = ns.execute::<Switched>(switch).await?.refused;
             Ok(refused.into_iter().map(|(name, problem)| (name, Error::conflict(problem))).collect())
         }
@@ -157,6 +160,9 @@ async fn edit_all(ns: &NamespaceHandle, action: Action, names: &[Name], value: &
             (Action::Label, Some((key, ""))) => _ = spec.labels.remove(key),
             (Action::Label, Some((key, value))) => _ = spec.labels.insert(key.into(), value.into()),
             _ if value.is_empty() => _ = spec.placement.prefer.remove("name"),
+            _ if executors.iter().any(String::is_empty) => {
+                return Err(Error::invalid("an item is empty; remove the extra comma"));
+            }
             _ => _ = spec.placement.prefer.insert("name".into(), LabelValues(executors)),
         }
         request.if_revision.insert(name.clone(), job.control.current.revision);

@@ -12,10 +12,11 @@ use daphnis_model::{
     access::Role,
     api::{Apply, Change, ChangeKind},
     calendar::Calendars,
-    job::{Command, JobSpec},
+    job::{Command, FieldChange, JobSpec, diff_jobs},
     jobfile::{JobFile, Reader},
     name::Name,
     run::State,
+    time::WallTime,
 };
 use daphnis_service::ErrorKind;
 use maud::{Markup, html};
@@ -23,7 +24,10 @@ use maud::{Markup, html};
 use crate::{
     components::{form, form::Mistake, layout::Section, parts, parts::hidden, timetable},
     pages::{revisions, run},
-    request::{fields::Fields, view::View},
+    request::{
+        fields::Fields,
+        view::{View, if_in_time},
+    },
     translations::schedule,
 };
 
@@ -37,10 +41,12 @@ struct Editor {
     /// This is the job that is being edited, or `None` for a new job.
     job: Option<Name>,
     form: Fields,
+    /// Somebody else has made these changes since the editor was opened.
+    conflict: Vec<FieldChange>,
 }
 
 pub async fn create(v: View, form: Fields) -> Result<Response> {
-    let mut editor = Editor { v, job: None, form };
+    let mut editor = Editor { v, job: None, form, conflict: Vec::new() };
     if editor.v.is_post {
         return editor.take().await;
     }
@@ -59,7 +65,7 @@ pub async fn create(v: View, form: Fields) -> Result<Response> {
 
 pub async fn edit(v: View, form: Fields) -> Result<Response> {
     let name: Name = v.part("job")?;
-    let mut editor = Editor { v, job: Some(name.clone()), form };
+    let mut editor = Editor { v, job: Some(name.clone()), form, conflict: Vec::new() };
     if editor.v.is_post {
         return editor.take().await;
     }
@@ -88,7 +94,7 @@ impl Editor {
         if spec == JobSpec::default() {
             spec.command = Some(Command::Shell("echo hello".into()));
         }
-        let name = name.parse().or_else(|_| "my-job".parse()).map_err(Error::invalid)?;
+        let name = Some(name).filter(|name| !name.is_empty()).unwrap_or("my-job").parse().map_err(Error::invalid)?;
         self.form.set(YAML, revisions::yaml(&name, &spec)?);
         Ok(())
     }
@@ -100,6 +106,16 @@ impl Editor {
             let name: Name = name.map_err(|message| mistake("name", message))?;
             let spec = form::read(&self.form).map_err(|mistake| vec![mistake])?;
             let faults = spec.faults(&name);
+            if faults.is_empty()
+                && spec.schedule.is_some()
+                && spec.delay().is_none()
+                && spec.next_fire(WallTime(0)).is_none()
+            {
+                return Err(mistake(
+                    "schedule",
+                    self.v.t("No date fits, so it would never fire.", "没有符合的日期，因此永远不会触发。"),
+                ));
+            }
             if !faults.is_empty() {
                 return Err(faults.iter().map(|fault| form::place(&self.form, fault.field, &fault.message)).collect());
             }
@@ -108,7 +124,7 @@ impl Editor {
         let (v, mut reader) = (&self.v, Reader::default());
         reader.read("", self.form.raw(YAML).as_bytes());
         let (file, _) = reader.finish().map_err(|problems| {
-            let told = problems.iter().map(|problem| (problem.origin.line, &problem.message));
+            let told = problems.iter().map(|problem| (problem.origin.line, v.message(&problem.message)));
             told.flat_map(|(line, text)| mistake(YAML, say!(v, "Line {line}: {text}", "第 {line} 行：{text}")))
                 .collect::<Vec<_>>()
         })?;
@@ -165,9 +181,24 @@ impl Editor {
             Ok(_) => Ok(v.done(&v.job_url(&name, ""), say!(v, "{name} is saved.", "{name} 已保存。"))),
             Err(error) if error.kind == ErrorKind::Forbidden => Err(error.into()),
             Err(error) => {
+                if error.kind == ErrorKind::Stale && self.job.is_some() {
+                    self.read_conflict(&name, revision).await;
+                }
                 let page = self.show(&self.locate(&name, &error));
                 Ok((Error::from(error).status, page).into_response())
             }
+        }
+    }
+
+    /// Reads what has changed since `revision`. The user has then seen it, so the next review starts from there.
+    async fn read_conflict(&mut self, name: &Name, revision: u32) {
+        let Some(revisions) = if_in_time(async { Result::Ok(self.v.open().await?.revisions(name).await?) }).await
+        else {
+            return;
+        };
+        if let Some((old, new)) = revisions.iter().find(|row| row.revision == revision).zip(revisions.first()) {
+            self.conflict = diff_jobs(&old.spec, &new.spec);
+            self.form.set("revision", new.revision.to_string());
         }
     }
 
@@ -177,6 +208,11 @@ impl Editor {
         }
         // The user can switch to YAML even if the form is not finished.
         let read = match to_yaml {
+            true if let Err(problem) = self.form.get("name").parse::<Name>()
+                && self.form.has("name") =>
+            {
+                Err(mistake("name", problem))
+            }
             true => {
                 form::read(&self.form).map(|spec| (self.form.get("name").to_owned(), spec)).map_err(|one| vec![one])
             }
@@ -206,10 +242,10 @@ impl Editor {
             Some(field) => vec![form::place(&self.form, field.path, &field.problem)],
             None if error.kind == ErrorKind::Stale && self.job.is_some() => {
                 let advice = self.v.t(
-                    "Your text is kept below. Open the editor again in another tab, and make your change there.",
-                    "你的内容保留在下方。请在新标签页重新打开编辑器，并在那里修改。",
+                    "Your text is kept below. Add the other change to it, or saving will undo that change.",
+                    "你的内容保留在下方。请把对方的更改加进去，否则保存时会撤销该更改。",
                 );
-                mistake("", format!("{}. {advice}", error.message))
+                mistake("", format!("{}\n{advice}", error.message))
             }
             None => mistake("", &error.message),
         }
@@ -244,12 +280,15 @@ impl Editor {
         let body = html! {
             @for key in ["mode", "revision"] { (hidden(key, form.get(key))) }
             @for mistake in mistakes.iter().filter(|mistake| mistake.field.is_empty()) {
-                (parts::problem(&mistake.message))
+                (parts::problem(v, &mistake.message))
+            }
+            @if !self.conflict.is_empty() {
+                div #conflict { (parts::card(v.t("Changed meanwhile", "期间的更改"), html! {}, revisions::changes(v, &self.conflict))) }
             }
             div.card {
                 @if self.is_yaml() {
                     div.padded.field {
-                        (form::mistakes_at(mistakes, YAML))
+                        (form::mistakes_at(v, mistakes, YAML))
                         div.source {
                             pre aria-hidden="true" {}
                             textarea name=(YAML) aria-label="YAML" spellcheck="false" wrap="off" aria-invalid=[invalid(YAML)]
@@ -262,7 +301,7 @@ impl Editor {
                         div { div.field.whole {
                             input name="name" value=(form.get("name")) aria-label=(v.t("Name", "名称")) spellcheck="false"
                                 readonly[self.job.is_some()] aria-invalid=[invalid("name")];
-                            (form::mistakes_at(mistakes, "name"))
+                            (form::mistakes_at(v, mistakes, "name"))
                         } }
                     }
                     (form::draw(v, form, mistakes))

@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 
 use axum::response::Response;
+use daphnis_engine::alerts::Incident;
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
+    alert::AlertEvent,
     api::{DeclaredDead, ExecutorRow, ExecutorState},
     fleet::Page,
     keys::LISTING,
-    name::Name,
+    name::{Name, escape},
     run::State,
-    time::{NOTABLE_SKEW, SECOND, WallTime},
+    time::{Limit, NOTABLE_SKEW, SECOND, WallTime},
 };
-use daphnis_service::{ErrorKind, Jobs, Operation, UnfinishedAttempt};
+use daphnis_service::{ErrorKind, Jobs, NamespaceHandle, Operation, UnfinishedAttempt};
 use maud::{Markup, html};
 
 use crate::{
@@ -44,6 +46,7 @@ pub fn state(v: &View, row: &ExecutorRow) -> Markup {
         ExecutorState::Draining => parts::badge(State::Stopping, v.t("Draining", "排空中")),
         ExecutorState::Drained => parts::badge(State::Stopped, v.t("Drained", "已排空")),
         ExecutorState::Leaving => parts::badge(State::Stopping, v.t("Leaving", "退出中")),
+        ExecutorState::Restarting => parts::badge(State::Stopping, v.t("Restarting", "重启中")),
         ExecutorState::Offline => parts::badge(State::Lost, v.t("Offline", "离线")),
     }
 }
@@ -57,7 +60,7 @@ fn load(page: Option<&Page>, jobs: &Jobs) -> u64 {
 fn orders(v: &View, row: &ExecutorRow, class: &str) -> Markup {
     let url = |order: &str| format!("{}/{order}", v.executor_url(&row.name));
     html! {
-        @if v.may(Role::Operator) && row.state != ExecutorState::Leaving {
+        @if v.may(Role::Operator) && !matches!(row.state, ExecutorState::Leaving | ExecutorState::Restarting) {
             @if row.state.is_in_service() {
                 (ask(&url("drain"), class, "", v.t("Drain", "排空")))
             } @else {
@@ -84,15 +87,29 @@ fn out_of_reach(v: &View, names: BTreeSet<&Name>) -> Markup {
     }
 }
 
+/// Lists the executors that were lost and have not come back.
+fn lost(v: &View, incidents: &[Incident]) -> Markup {
+    let lost = incidents
+        .iter()
+        .filter(|incident| incident.event == AlertEvent::ExecutorLost && incident.resolved_at.is_none());
+    html! {
+        @for Incident { subject, last_at, .. } in lost.take(PAGE) {
+            p.callout.s-lost id={ "lost-" (escape(subject)) } {
+                (say!(v, "{subject} was lost, and has not come back: ", "{subject} 已失联，尚未恢复连接：")) (v.time(*last_at))
+            }
+        }
+    }
+}
+
 /// Shows what the executor cannot start, and why.
 fn trouble(v: &View, row: &ExecutorRow) -> Markup {
     html! {
-        @if let Some(problem) = &row.unhealthy {
+        @if let Some(problem) = row.unhealthy.as_ref().map(|problem| v.message(problem)) {
             p.callout.warning { (say!(v, "It can start nothing: {problem}", "无法启动任何任务：{problem}")) }
         }
         @for (job, reason) in &row.cannot_start {
             p.callout.warning {
-                (v.t("It could not start ", "无法启动 ")) a href=(v.job_url(job, "")) { (job) } (v.t(": ", "：")) (reason)
+                (v.t("It could not start ", "无法启动 ")) a href=(v.job_url(job, "")) { (job) } (v.t(": ", "：")) (v.message(reason))
             }
         }
     }
@@ -129,7 +146,7 @@ pub async fn page(v: View) -> Result<Response> {
     let rows = html! {
         @for row in shown {
             @let load = load(placement.get(&row.name), &jobs);
-            tr {
+            tr id={ "executor-" (escape(&row.name)) } {
                 td {
                     a.name href=(v.executor_url(&row.name)) { (row.name) } " "
                     @if row.leader { span.chip.accent { (v.t("Leader", "主节点")) } }
@@ -146,7 +163,8 @@ pub async fn page(v: View) -> Result<Response> {
                 }
                 td.number { (parts::meter(load, heaviest)) " " (grouped(load)) small { (v.shards(row.shards)) } }
                 td.number {
-                    (parts::meter(row.running.into(), row.slots.into())) " " (row.running) " / " (row.slots)
+                    @if let Some(running) = row.running { (parts::meter(running.into(), row.slots.into())) " " }
+                    (parts::or_unknown(row.running)) " / " (row.slots)
                     @let spare = row.failover_slots;
                     small { (say!(v, "and {spare} for failover", "另有 {spare} 个用于故障转移")) }
                 }
@@ -165,6 +183,7 @@ pub async fn page(v: View) -> Result<Response> {
             p.callout.warning { (v.t("The executors are not all at one version.", "各执行器的版本不一致。")) }
         }
         (out_of_reach(&v, missing.collect()))
+        (lost(&v, if_in_time(ns.live_incidents()).await.as_deref().unwrap_or_default()))
         (absent_hosts::draw(&v, &absent_hosts::find(&jobs, &executors)))
         section.card {
             @if executors.is_empty() { (none_connected(&v)) } @else { (parts::table(&columns, rows)) (pager) }
@@ -224,11 +243,14 @@ pub async fn one(v: View) -> Result<Response> {
     let mut absent = absent_hosts::find(&jobs, &executors);
     absent.retain(|host, _| **host == name);
     let has_attempts = unfinished_attempts.iter().flatten().next().is_some();
+    let is_remembered = if_in_time(ns.executor_names()).await.is_some_and(|names| names.contains(&name));
     let row = match named(executors, &name) {
-        Err(_) if has_attempts || !absent.is_empty() => {
+        Err(_) if has_attempts || is_remembered || !absent.is_empty() => {
             let content = html! {
                 (parts::heading(&[(v.t("Executors", "执行器"), v.url("/executors"))], html! { (name) }, html! {}))
-                @if has_attempts { (out_of_reach(&v, [&name].into())) }
+                @if has_attempts { (out_of_reach(&v, [&name].into())) } @else {
+                    p.callout.s-lost { (v.t("It is not connected.", "该执行器未连接。")) }
+                }
                 (absent_hosts::draw(&v, &absent))
                 (attempts(&v, &jobs, unfinished_attempts.as_deref()))
             };
@@ -265,7 +287,7 @@ pub async fn one(v: View) -> Result<Response> {
         dl.facts.card {
             div { dt { (v.t("Load", "负载")) } dd { (grouped(load(Some(&page), &jobs))) } }
             div {
-                dt { (v.t("Slots in use", "槽位占用")) } dd { (row.running) " / " (row.slots) " + " (row.failover_slots) }
+                dt { (v.t("Slots in use", "槽位占用")) } dd { (parts::or_unknown(row.running)) " / " (row.slots) " + " (row.failover_slots) }
             }
             @if let (Some(host), Some(pid)) = (&row.host, row.pid) {
                 div { dt { (v.t("Host and process", "主机与进程")) } dd { (host) " · " (pid) } }
@@ -300,8 +322,8 @@ pub async fn order(v: View) -> Result<Response> {
         "restart" => (
             v.t("Restart", "重启"),
             v.t(
-                "It takes no new work, waits for its attempts up to its drain timeout, and starts again.",
-                "不再接收新任务，等待运行中的任务结束（最长至排空超时）后重启。",
+                "It takes no new work, waits for its attempts, and starts again.",
+                "不再接收新任务，等待运行中的任务结束后重启。",
             ),
         ),
         _ => return Err(Error::not_found("there is no such order")),
@@ -323,10 +345,18 @@ pub async fn order(v: View) -> Result<Response> {
             job.control.current.enabled && fleet.eligible(&job.spec.placement).all(|(id, _)| id.name == name)
         });
         let stranded: Vec<&str> = stranded.map(|job| &*job.name).collect();
-        let (shards, running) = (v.shards(row.shards), v.count(row.running, "running attempt", "个运行中的任务"));
+        let (shards, running) =
+            (v.shards(row.shards), row.running.map(|count| v.count(count, "running attempt", "个运行中的任务")));
+        let running = running.unwrap_or(v.t("an unknown number of running attempts", "数量未知的运行中任务").into());
+        let risk = if order == "restart" {
+            restart_risk(&v, &ns, &row, &page, &jobs).await
+        } else {
+            html! {}
+        };
         let body = html! {
             ul.hits { li { (say!(v, "It has {shards} and {running}.", "现有 {shards}、{running}。")) } }
             p { (effect) }
+            (risk)
             @if !stranded.is_empty() && order != "undrain" {
                 @let (count, names) = (v.jobs(stranded.len()), parts::shorten(&stranded.join(", "), 200));
                 p.callout.warning {
@@ -347,6 +377,30 @@ pub async fn order(v: View) -> Result<Response> {
         Ok(v.done(&back, say!(v, "{verb}: {name} has the order.", "已向 {name} 下达{verb}指令。")))
     };
     v.ask(Role::Operator, dialog, command).await
+}
+
+/// Says when a restart ends running attempts, and which jobs would then not run again.
+async fn restart_risk(v: &View, ns: &NamespaceHandle, row: &ExecutorRow, owned: &Page, jobs: &Jobs) -> Markup {
+    let limit = match row.drain_timeout {
+        Some(Limit(None)) => return html! {},
+        Some(Limit(Some(limit))) => v.length(limit.0),
+        None => v.t("its drain timeout", "排空超时").into(),
+    };
+    // Without history, any job that has a shard there may be running.
+    let running = if_in_time(ns.unfinished_attempts(Some(&row.name), u32::MAX)).await;
+    let names: BTreeSet<Name> =
+        running.map_or_else(|| owned.keys().cloned().collect(), |all| all.into_iter().map(|one| one.job).collect());
+    let at_risk: Vec<Name> =
+        names.into_iter().filter(|name| jobs.get(name).is_some_and(|job| !job.spec.fails_over())).collect();
+    html! {
+        p.callout.warning {
+            (say!(v, "Attempts that still run after {limit} are killed. ", "{limit}后仍在运行的任务将被终止。"))
+            @if !at_risk.is_empty() {
+                (v.t("These jobs do not fail over, so they would not run again: ", "以下作业不进行故障转移，因此不会重新运行："))
+                (parts::job_links(v, &at_risk))
+            }
+        }
+    }
 }
 
 pub async fn declare_dead(v: View) -> Result<Response> {
@@ -397,7 +451,7 @@ pub async fn rebalance(v: View) -> Result<Response> {
     let back = v.url("/executors");
     let body = html! { p { (v.t(
         "The leader moves shards until the load is even. Running attempts stay where they are, except those of services.",
-        "主节点将迁移分片直至负载均衡，运行中的任务不受影响。",
+        "主节点将迁移分片直至负载均衡，除服务外，运行中的任务不受影响。",
     )) } };
     let dialog = Dialog::new(v.t("Rebalance?", "重新均衡？").into(), v.t("Rebalance", "重新均衡"), &back, body);
     let command = async {

@@ -55,6 +55,10 @@ pub fn heading(v: &View, job: &Job, chain: &Graph, tab: &str) -> Markup {
                 @if v.may(Role::Operator) && timetable::has_times(chain, job) {
                     a href=(url("/backfill")) data-ask { (v.t("Backfill", "补跑")) }
                 }
+                @if v.may(Role::Operator) {
+                    a href=(with_query(&v.url("/silence"), &[("job", &job.name)])) data-ask { (v.t("Silence", "静默")) }
+                }
+                a href=(with_query(&v.url("/search-logs"), &[("job", &job.name)])) { (v.t("Search logs", "搜索日志")) }
                 a href=(with_query(&v.url("/download"), &[("job", &job.name)])) { (v.t("Download", "下载")) }
                 @if v.may(Role::Editor) {
                     a href=(with_query(&v.url("/new"), &[("copy", &job.name)])) { (v.t("Copy", "复制")) }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use axum::response::Response;
+use axum::{http::StatusCode, response::Response};
 use daphnis_clock::wall as now;
-use daphnis_engine::Job;
+use daphnis_engine::{Job, eligibility::Fleet};
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
@@ -12,6 +12,7 @@ use daphnis_model::{
     jobfile::JobFile,
     name::Name,
     run::{RunId, State},
+    selector::{Selector, has_value},
 };
 use daphnis_service::{Jobs, NamespaceHandle};
 use maud::{Markup, html};
@@ -51,20 +52,22 @@ async fn matching<'a>(ns: &NamespaceHandle, jobs: &'a Jobs, filter: &Fields) -> 
     let (state, wanted_kind) = (filter.get("state"), filter.some("kind"));
     let only: Option<BTreeSet<Name>> = match Concern::ALL.into_iter().find(|concern| concern.key() == state) {
         Some(concern) => {
-            let incidents = if concern < Concern::Unplaced { ns.live_incidents().await? } else { vec![] };
-            Some(Attention::new(jobs, &*ns.recent_fleet().await?, &incidents).jobs(concern).clone())
+            let unknown = || Error::new(StatusCode::SERVICE_UNAVAILABLE, "cannot read history");
+            Some(Attention::read(ns, jobs).await?.jobs(concern).ok_or_else(unknown)?.into_iter().cloned().collect())
         }
         None if state == "running" => Some(ns.running_jobs().await?),
         None if matches!(state, "" | "enabled" | "disabled") => None,
         None => return Err(Error::invalid(format!("`{state}` is not a state that jobs can be filtered by"))),
     };
     let words: Vec<String> = filter.get("q").split_whitespace().map(str::to_lowercase).collect();
+    // The filter is either a selector, or words that may each be a key or a value.
+    let selector = filter.get("label").parse::<Selector>().ok();
     let labels: Vec<&str> = filter.get("label").split(',').map(str::trim).filter(|label| !label.is_empty()).collect();
     let is_wanted = |job: &&Job| {
         let spec = &job.spec;
         let has_label = |label: &&str| match label.split_once('=') {
-            Some((key, value)) => spec.labels.get(key.trim()).is_some_and(|own| own == value.trim()),
-            None => spec.labels.iter().any(|(key, value)| key == label || value == label),
+            Some((key, value)) => spec.labels.get(key.trim()).is_some_and(|own| has_value(own, value)),
+            None => spec.labels.iter().any(|(key, value)| key == label || has_value(value, label)),
         };
         let has_words = || {
             let text = format!("{}\n{}", job.name, spec.description.as_deref().unwrap_or_default()).to_lowercase();
@@ -73,7 +76,7 @@ async fn matching<'a>(ns: &NamespaceHandle, jobs: &'a Jobs, filter: &Fields) -> 
         state != if job.control.current.enabled { "disabled" } else { "enabled" }
             && only.as_ref().is_none_or(|only| only.contains(&job.name))
             && wanted_kind.is_none_or(|wanted| wanted == kind(spec))
-            && labels.iter().all(has_label)
+            && selector.as_ref().map_or_else(|| labels.iter().all(has_label), |selector| selector.matches(&spec.labels))
             && (words.is_empty() || has_words())
     };
     Ok(jobs.values().map(|job| &**job).filter(is_wanted).collect())
@@ -134,7 +137,9 @@ pub async fn page(v: View) -> Result<Response> {
         Result::Ok(all)
     })
     .await;
-    let title = v.t("Jobs", "作业");
+    let on_page: Jobs = shown.iter().filter_map(|job| Some((job.name.clone(), jobs.get(&job.name)?.clone()))).collect();
+    let (fleet, title) = (ns.recent_fleet().await?, v.t("Jobs", "作业"));
+    let attention = if outcomes.is_some() { Some(Attention::read(&ns, &on_page).await?) } else { None };
     let actions = html! {
         @if !jobs.is_empty() { a.button href=(v.url("/download")) { (icon("download")) (v.t("Download all", "全部下载")) } }
         @if v.may(Role::Editor) {
@@ -165,7 +170,7 @@ pub async fn page(v: View) -> Result<Response> {
                         } }
                         tbody {
                             @for (index, job) in shown.iter().enumerate() {
-                                (row(&v, &jobs, job, outcomes.as_ref().map(|outcomes| &outcomes[index][..])))
+                                (row(&v, &jobs, job, flags(&v, job, attention.as_ref(), &fleet), outcomes.as_ref().map(|outcomes| &outcomes[index][..])))
                             }
                         }
                     } }
@@ -215,13 +220,25 @@ fn filters(v: &View, jobs: &Jobs) -> Markup {
     }
 }
 
-fn row(v: &View, jobs: &Jobs, job: &Job, outcomes: Option<&[(RunId, State)]>) -> Markup {
+/// Draws a badge for the worst thing that is wrong with the job, and for a pause.
+fn flags(v: &View, job: &Job, attention: Option<&Attention>, fleet: &Fleet) -> Markup {
+    let has = |concern: &Concern| {
+        *concern != Concern::NoFailover
+            && attention.and_then(|all| all.jobs(*concern)).is_some_and(|jobs| jobs.contains(&job.name))
+    };
+    html! {
+        @if let Some(concern) = Concern::ALL.into_iter().find(has) { (parts::badge(concern.sign(), concern.label(v))) " " }
+        @if fleet.orders.is_paused(&job.name, &job.spec) { (parts::badge(State::Stopping, v.t("Paused", "已暂停"))) " " }
+    }
+}
+
+fn row(v: &View, jobs: &Jobs, job: &Job, flags: Markup, outcomes: Option<&[(RunId, State)]>) -> Markup {
     let (spec, current, prefs) = (&job.spec, &job.control.current, v.for_row(jobs, &job.name));
     html! {
         tr id={ "job-" (job.control.uid) } {
             td { input type="checkbox" name="job" value=(job.name) aria-label=(job.name); }
             td.wide {
-                a.name href=(v.job_url(&job.name, "")) { (job.name) } " "
+                a.name href=(v.job_url(&job.name, "")) { (job.name) } " " (flags)
                 @for (key, value) in spec.labels.iter().take(3) {
                     @let label = format!("{key}={value}");
                     a.chip href=(v.here_with(&[("label", &label)])) tabindex="-1" { (label) }
@@ -246,7 +263,7 @@ fn row(v: &View, jobs: &Jobs, job: &Job, outcomes: Option<&[(RunId, State)]>) ->
             td.quiet {
                 @if !current.enabled {
                     (parts::badge(State::Skipped, v.t("Disabled", "已禁用")))
-                } @else if let Some(fire) = spec.next_fire(now()) { (prefs.ago(fire)) } @else { "–" }
+                } @else if let Some(fire) = job.upcoming_fire(now()).and_then(|fire| spec.first_allowed_fire(fire)) { (prefs.ago(fire)) } @else { "–" }
             }
         }
     }

@@ -157,7 +157,7 @@ async fn attempt_card(v: &View, ns: &NamespaceHandle, attempt: &AttemptRow, tail
 }
 
 /// Removes a terminal's colours and other controls.
-fn readable(text: &str) -> String {
+pub fn readable(text: &str) -> String {
     // Each line is stripped on its own, so an escape sequence that never ends hides no more than the rest of its line.
     let lines = text.split('\n').flat_map(|line| line.strip_suffix('\r').unwrap_or(line).split('\r'));
     lines.map(|line| anstream::adapter::strip_str(line).to_string()).collect::<Vec<_>>().join("\n")

@@ -1,20 +1,21 @@
 //! This is the front page of a namespace.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use axum::response::{IntoResponse, Redirect, Response};
 use daphnis_clock::wall as now;
-use daphnis_engine::{alerts::Incident, eligibility::Fleet};
+use daphnis_engine::alerts::Incident;
 use daphnis_http::Result;
 use daphnis_model::{
     access::Role,
-    alert::AlertEvent,
     api::{ExecutorRow, ExecutorState},
     name::Name,
-    run::State,
-    time::{DAY, HOUR, MINUTE, Millis, WallTime},
+    time::{DAY, HOUR, MINUTE, Millis, WallTime, timestamp},
 };
-use daphnis_service::Jobs;
+use daphnis_service::{Jobs, UnfinishedAttempt};
 use maud::{Markup, html};
 
 use crate::{
@@ -22,15 +23,18 @@ use crate::{
         attention::{Attention, Concern},
         charts::Chart,
         layout::Section,
+        needs_attention::NeedsAttention,
         parts,
         parts::{card, icon},
     },
-    pages::{alerts, executors},
+    pages::{executors, silences},
     request::view::{View, if_in_time},
     translations::preferences::grouped,
 };
 
 const ROWS: usize = 6;
+/// The longest runs are looked for among this many attempts, many of which may be of one run or of services.
+const OLDEST_ATTEMPTS: u32 = 2000;
 /// Each time range has its value in the query, its length, and the length of one bar.
 const RANGES: [(&str, Millis, Millis); 4] =
     [("", HOUR, MINUTE), ("6h", 6 * HOUR, 5 * MINUTE), ("24h", DAY, 20 * MINUTE), ("7d", 7 * DAY, 2 * HOUR)];
@@ -48,13 +52,18 @@ pub async fn page(v: View) -> Result<Response> {
     let (jobs, fleet) = (ns.recent_jobs().await?, ns.recent_fleet().await?);
     let (_, length, step) = RANGES.into_iter().find(|(key, ..)| *key == v.query.get("range")).unwrap_or(RANGES[0]);
     let from = now().floor(step) + step - length;
-    let (executors, incidents, activity, failures) = tokio::join!(
+    let (attention, executors, incidents, channels, silences, running, activity, failures) = tokio::join!(
+        Attention::read(&ns, &jobs),
         if_in_time(ns.executors()),
         if_in_time(ns.live_incidents()),
+        if_in_time(ns.channels()),
+        if_in_time(ns.silences()),
+        if_in_time(ns.unfinished_attempts(None, OLDEST_ATTEMPTS)),
         if_in_time(ns.activity(from, step)),
         if_in_time(ns.failures_since(from)),
     );
-    let attention = Attention::new(&jobs, &fleet, incidents.as_deref().unwrap_or_default());
+    let attention = attention?;
+    let known = incidents.as_deref().zip(channels.as_deref()).filter(|_| attention.has_history);
     let title = v.t("Overview", "概览");
     let enabled = grouped(jobs.values().filter(|job| job.control.current.enabled).count() as u64);
     let (all, members) = (v.jobs(jobs.len()), v.count(fleet.members.len(), "executor", "个执行器"));
@@ -66,22 +75,27 @@ pub async fn page(v: View) -> Result<Response> {
         ("7d", v.t("7d", "7 天")),
     ];
     let content = html! {
-        (parts::heading(&[], html! { (title) small { (summary) } }, parts::segments(&v, "range", &ranges)))
-        @if incidents.is_none() { (parts::no_history(&v)) }
+        (parts::heading(&[], html! { (title) small { (summary) } }, html! {
+            (parts::segments(&v, "range", &ranges))
+            @if v.may(Role::Operator) { (parts::ask(&v.url("/pause"), "", "", v.t("Pause", "暂停"))) }
+        }))
+        @if known.is_none() { (parts::no_history(&v)) }
         @if jobs.is_empty() { (first_steps(&v)) } @else {
             div.tiles {
                 @for concern in Concern::ALL {
-                    @let count = attention.jobs(concern).len() as u64;
-                    @let is_known = incidents.is_some() || concern >= Concern::Unplaced;
-                    a class={ "tile s-" (concern.sign()) @if count == 0 { " calm" } }
+                    @let count = attention.jobs(concern).map(|jobs| jobs.len() as u32);
+                    a class={ "tile s-" (concern.sign()) @if count.unwrap_or(0) == 0 { " calm" } }
                         href=(v.url(&format!("/jobs?state={}", concern.key()))) {
                         span { (icon(concern.sign().as_str())) (concern.label(&v)) }
-                        b { @if is_known { (grouped(count)) } @else { "?" } }
+                        b { (parts::or_unknown(count)) }
                         small { (concern.meaning(&v)) }
                     }
                 }
             }
-            @if let Some(incidents) = &incidents { (needs_attention(&v, incidents, &attention, &jobs, &fleet)) }
+            @if let Some((incidents, channels)) = known {
+                (NeedsAttention { v: &v, jobs: &jobs, fleet: &fleet, attention: &attention, incidents, channels }.draw())
+            }
+            (silences::draw(&v, silences.as_deref().unwrap_or_default()))
         }
         @if let Some(activity) = &activity {
             @let chart = Chart { prefs: &v, from, step, steps: length / step, activity };
@@ -89,6 +103,7 @@ pub async fn page(v: View) -> Result<Response> {
         }
         div.columns {
             @if let Some(executors) = &executors { (fleet_card(&v, executors)) }
+            @if let Some(running) = &running { (longest_running(&v, running, &jobs)) }
             (next_up(&v, &jobs))
             @if let Some(failures) = &failures { (most_failing(&v, failures, &jobs)) }
         }
@@ -114,53 +129,28 @@ pub fn first_steps(v: &View) -> Markup {
     }
 }
 
-fn needs_attention(v: &View, incidents: &[Incident], attention: &Attention, jobs: &Jobs, fleet: &Fleet) -> Markup {
-    // Alerts about unplaced jobs are left out, because the current state shows those jobs sooner than alerts do.
-    let is_shown = |incident: &&Incident| {
-        incident.resolved_at.is_none() && !incident.event.is_opt_in() && incident.event != AlertEvent::Unplaced
-    };
-    let mut open: Vec<&Incident> = incidents.iter().filter(is_shown).collect();
-    open.sort_by_key(|incident| Reverse((incident.first_at, incident.id)));
-    let unplaced = attention.jobs(Concern::Unplaced);
-    let untold = open.len().saturating_sub(ROWS) + unplaced.len().saturating_sub(ROWS / 2);
+/// Services are left out, because they are meant to run for ever.
+fn longest_running(v: &View, attempts: &[UnfinishedAttempt], jobs: &Jobs) -> Markup {
+    let mut seen = BTreeSet::new();
+    let is_shown = |attempt: &&UnfinishedAttempt| jobs.get(&attempt.job).is_none_or(|job| !job.spec.service);
+    let shown: Vec<_> = attempts
+        .iter()
+        .filter(is_shown)
+        .filter(|attempt| seen.insert((&attempt.job, attempt.run)))
+        .take(ROWS)
+        .collect();
     let body = html! {
-        @if open.is_empty() && unplaced.is_empty() {
-            p.fine { (parts::badge(State::Succeeded, v.t("Nothing needs attention", "一切正常"))) }
-        } @else {
-            div.scroll { table.attention.stacks { tbody {
-                @for incident in open.iter().take(ROWS) {
-                    @let (label, sign) = v.event(incident.event);
-                    @let prefs = match incident.event.is_about_executor() {
-                        true => v.prefs.clone(),
-                        false => v.for_row(jobs, &incident.subject),
-                    };
-                    @let detail = prefs.phrase(&incident.detail);
-                    tr {
-                        td { (parts::badge(sign, label)) }
-                        td { (alerts::subject(v, incident.event, &incident.subject, incident.run)) }
-                        td.wide { span.clip title=(detail) { (detail) } }
-                        td.quiet { (prefs.ago(incident.last_at)) }
-                    }
+        @if shown.is_empty() { p.fine.quiet { (v.t("No run is in progress.", "没有进行中的运行。")) } }
+        ul #longest .list {
+            @for attempt in shown {
+                li {
+                    span.wide { a.name href=(v.run_url(&attempt.job, attempt.run)) { (attempt.job) } }
+                    span.quiet { (parts::took(v, Some(timestamp(attempt.started_at)), None)) }
                 }
-                @for job in unplaced.iter().take(ROWS / 2).filter_map(|name| jobs.get(name)) {
-                    tr {
-                        td { (parts::badge(State::Missed, Concern::Unplaced.label(v))) }
-                        td { a.name href=(v.job_url(&job.name, "")) { (job.name) } }
-                        @let reason = fleet.why_none_is_eligible(&job.spec.placement);
-                        td.wide { span.clip { (v.phrase(&reason)) } }
-                        td.quiet { (v.t("now", "当前")) }
-                    }
-                }
-            } } }
+            }
         }
     };
-    let count = grouped(untold as u64);
-    let more = if untold > 0 {
-        say!(v, "{count} more", "另有 {count} 项")
-    } else {
-        v.t("All alerts", "全部告警").into()
-    };
-    card(v.t("Needs attention", "需要关注"), html! { a href=(v.url("/alerts")) { (more) } }, body)
+    card(v.t("Running longest", "运行最久"), html! {}, body)
 }
 
 fn fleet_card(v: &View, executors: &[ExecutorRow]) -> Markup {
@@ -176,7 +166,7 @@ fn fleet_card(v: &View, executors: &[ExecutorRow]) -> Markup {
                         @if row.leader { span.chip.accent { (v.t("Leader", "主节点")) } }
                         @if row.state != ExecutorState::Active { (executors::state(v, row)) }
                     }
-                    @let (running, shards) = (row.running, v.shards(row.shards));
+                    @let (running, shards) = (parts::or_unknown(row.running), v.shards(row.shards));
                     span.quiet { (say!(v, "{running} running · {shards}", "{running} 个运行中 · {shards}")) }
                 }
             }
@@ -189,7 +179,7 @@ fn fleet_card(v: &View, executors: &[ExecutorRow]) -> Markup {
 fn next_up(v: &View, jobs: &Jobs) -> Markup {
     let (now, mut fires) = (now(), Vec::<(WallTime, &Name)>::new());
     for job in jobs.values().filter(|job| job.control.current.enabled) {
-        let fire = job.spec.next_fire(now).filter(|fire| !job.spec.is_blacked_out(*fire));
+        let fire = job.upcoming_fire(now).and_then(|fire| job.spec.first_allowed_fire(fire));
         fires.extend(fire.map(|fire| (fire + job.jitter(&job.spec, fire), &job.name)));
     }
     if fires.len() > ROWS {

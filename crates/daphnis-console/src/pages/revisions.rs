@@ -4,7 +4,7 @@ use axum::response::Response;
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
-    api::RollbackRequest,
+    api::{Change, ChangeKind, RollbackRequest},
     job::{FieldChange, JobSpec, diff_jobs},
     jobfile::JobFile,
     name::Name,
@@ -117,25 +117,36 @@ pub async fn page(v: View) -> Result<Response> {
 pub async fn rollback(v: View, fields: Fields) -> Result<Response> {
     let (ns, name, revision) = (v.open().await?, v.part::<Name>("job")?, fields.required::<u32>("revision")?);
     let back = v.job_url(&name, "/revisions");
+    let unchanged = v
+        .t("That revision is the same as the current one, so nothing changes.", "该版本与当前版本相同，没有任何更改。");
     let dialog = async {
         let job = ns.job(&name).await?;
         let old = ns.revisions(&name).await?.into_iter().find(|row| row.revision == revision);
         let old = old.ok_or_else(|| Error::not_found(format!("job `{name}` has no revision {revision}")))?;
+        let (title, fields) = (
+            say!(v, "Roll {name} back to revision {revision}?", "将 {name} 回滚到版本 {revision}？"),
+            diff_jobs(&job.spec, &old.spec),
+        );
+        if fields.is_empty() {
+            return Ok(Dialog { verb: None, ..Dialog::new(title, "", &back, html! { p { (unchanged) } }) });
+        }
         let body = html! {
             p { (v.t(
                 "This makes a new revision, with these changes. Running attempts are not touched.",
                 "将生成包含以下更改的新版本，不影响正在运行的任务。",
             )) }
-            (changes(&v, &diff_jobs(&job.spec, &old.spec)))
+            (changes(&v, &fields))
             (hidden("revision", &revision.to_string()))
             (hidden("if_revision", &job.control.current.revision.to_string()))
         };
-        let title = say!(v, "Roll {name} back to revision {revision}?", "将 {name} 回滚到版本 {revision}？");
         Ok(Dialog::new(title, v.t("Roll back", "回滚"), &back, body).destructive())
     };
     let command = async {
         let request = RollbackRequest { revision, if_revision: Some(fields.required("if_revision")?) };
-        ns.execute::<()>(Operation::Rollback { job: name.clone(), request }).await?;
+        let changes: Vec<Change> = ns.execute(Operation::Rollback { job: name.clone(), request }).await?;
+        if changes.iter().all(|change| change.change == ChangeKind::Unchanged) {
+            return Ok(v.done(&back, unchanged.into()));
+        }
         Ok(v.done(&back, say!(v, "Rolled back to revision {revision}.", "已回滚到版本 {revision}。")))
     };
     v.ask(Role::Editor, dialog, command).await

@@ -1,4 +1,4 @@
-//! These pages show lists of runs, and single runs.
+//! This page shows one run.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,7 @@ use daphnis_engine::{Job, chain::cycles};
 use daphnis_http::Result;
 use daphnis_model::{
     access::Role,
-    api::{AttemptRow, RunQuery, ShardName},
+    api::{AttemptRow, ShardName},
     cause::Cause,
     chain::{Awaited, Cycle},
     keys::LISTING,
@@ -24,72 +24,13 @@ use crate::{
         parts::{ask, card},
         timeline::Timeline,
     },
-    pages::job,
+    pages::runs,
     request::view::{View, if_in_time, with_query},
 };
 
 const PAGE: usize = 50;
 /// This field of a form names one shard by its key, which may have commas and spaces.
 pub const SHARD_KEY: &str = "shard_key";
-
-/// Lists the runs of the job in the path. If the path names no job, lists the runs of the whole namespace.
-pub async fn list(v: View) -> Result<Response> {
-    let ns = v.open().await?;
-    let job = if v.path.contains_key("job") { Some(v.of_job(&ns).await?) } else { None };
-    let name = job.as_ref().map(|(_, job, _)| job.name.clone());
-    let runs = ns
-        .runs(&RunQuery {
-            job: name,
-            limit: Some(PAGE as u32),
-            cursor: v.query.optional("cursor")?,
-            local_times: false,
-        })
-        .await?;
-    let title = v.t("Runs", "运行记录");
-    let columns = [
-        v.t("State", "状态"),
-        if job.is_some() { v.t("Run", "运行") } else { v.t("Job", "作业") },
-        v.t("Due", "计划时间"),
-        v.t("Kind", "类型"),
-        v.t("Shards", "分片"),
-        v.t("Took", "耗时"),
-        v.t("Note", "说明"),
-    ];
-    let rows = html! {
-        @for run in &runs.rows {
-            @let prefs = v.in_zone(&run.timezone);
-            tr {
-                td { (parts::state(&v, run.state)) }
-                td {
-                    a.name href=(v.run_url(&run.job, run.run)) { @if job.is_some() { (run.run) } @else { (run.job) } }
-                }
-                td { (prefs.time(run.run.at)) }
-                td.quiet { (v.kind(run.kind)) }
-                td { (parts::tally(&v, &run.shards)) }
-                td.number { (parts::took(&v, run.started_at, run.ended_at)) }
-                @let note = parts::run_note(&prefs, run);
-                td.wide {
-                    span.clip title=(note) { (note) }
-                    @if run.repaired_by.is_some() { small { (parts::repaired_by(&v, run)) } }
-                }
-            }
-        }
-    };
-    let content = html! {
-        @match &job {
-            Some((v, job, chain)) => (job::heading(v, job, chain, "/runs")),
-            None => (parts::heading(&[], html! { (title) }, html! {})),
-        }
-        section.card {
-            @if runs.rows.is_empty() {
-                @let advice = v.t("A run shows here as soon as it fires or is triggered.", "作业触发后，运行记录会立即显示在这里。");
-                (parts::empty(v.t("No runs yet", "还没有运行记录"), advice))
-            } @else { (parts::table(&columns, rows)) }
-            (parts::older(&v, runs.next.as_deref()))
-        }
-    };
-    Ok(v.live_page(if job.is_some() { Section::Jobs } else { Section::Runs }, title, content))
-}
 
 /// This type holds everything that the pages of one run show.
 pub struct Run {
@@ -201,7 +142,14 @@ pub async fn page(v: View) -> Result<Response> {
     let content = html! {
         (parts::heading(&trail(&v, name), title, run.orders(&v, None, &states, "")))
         (facts(&v, &run.past))
-        @if summary.repaired_by.is_some() { p #repaired .callout.s-succeeded { (parts::repaired_by(&v, summary)) } }
+        @if summary.repaired_by.is_some() || summary.acknowledged_by.is_some() {
+            p #repaired .callout.s-succeeded { (parts::repaired_by(&v, summary)) }
+        } @else if summary.unrepaired {
+            p #unrepaired .callout.warning {
+                (v.t("It stays unrepaired until it is rerun, backfilled or acknowledged.", "在重跑、补跑或确认之前，该运行将一直列为未修复。"))
+                (runs::acknowledge_button(&v, name, Some(summary.run)))
+            }
+        }
         @if let Some(cycle) = waiting_cycle(&run.job, summary.run) {
             div #waiting .callout.s-queued {
                 b { (v.t("It waits for these upstream runs", "正在等待以下上游运行")) }
@@ -215,13 +163,13 @@ pub async fn page(v: View) -> Result<Response> {
     Ok(v.live_page(Section::Jobs, &format!("{name} {}", summary.run), content))
 }
 
-fn facts(v: &View, past: &StoredRun) -> Markup {
+pub fn facts(v: &View, past: &StoredRun) -> Markup {
     let run = &past.summary;
     html! {
         dl.facts.card {
             div { dt { (v.t("Due", "计划时间")) } dd { (v.time(run.run.at)) } }
             div { dt { (v.t("Kind", "类型")) } dd { (v.kind(run.kind)) } }
-            div { dt { (v.t("Took", "耗时")) } dd { (parts::took(v, run.started_at, run.ended_at)) } }
+            div { dt { (v.t("Took", "耗时")) } dd { (parts::took(v, run.start_without_idle_time(), run.ended_at)) } }
             div { dt { (v.t("Shards", "分片")) } dd { (parts::tally(v, &run.shards)) } }
             div {
                 dt { (v.t("Revision", "版本")) }

@@ -9,7 +9,10 @@ use axum::{
 };
 use axum_extra::extract::CookieJar;
 use daphnis_http::Error;
-use daphnis_model::time::{DAY, Millis, Zone};
+use daphnis_model::{
+    name::escape,
+    time::{DAY, Millis, Zone},
+};
 use daphnis_service::{Credential, ErrorKind, SESSION_LIFE};
 use maud::html;
 
@@ -70,7 +73,13 @@ pub async fn sign_in(
 ) -> Response {
     let (token, next) = (fields.get("token").trim_start_matches('\u{feff}'), fields.get("next"));
     match console.service.sign_in(token, peer.ip()).await {
-        Ok(secret) => signed_in(&console, &secret, next),
+        Ok(secret) => {
+            // The page may be one that the previous user of this browser had open, in a namespace that this token lacks.
+            let principal = console.service.authenticate(&Credential::Session(secret.clone()), peer.ip()).await;
+            let own = principal.ok().and_then(|principal| principal.namespace).map(|name| escape(&name));
+            let is_reached = own.is_none_or(|own| next.split(['/', '?']).nth(2) == Some(&own));
+            signed_in(&console, &secret, if is_reached { next } else { "/" })
+        }
         Err(error) => page(&Preferences::of(&headers), next, Some(error.into())),
     }
 }
@@ -104,7 +113,7 @@ fn page(prefs: &Preferences, next: &str, problem: Option<Error>) -> Response {
     let body = html! {
         form method="post" action="/sign-in" {
             h1 { (title) }
-            @if let Some(problem) = &problem { (parts::problem(&problem.message)) }
+            @if let Some(problem) = &problem { (parts::problem(prefs, &problem.message)) }
             input type="hidden" name="next" value=(next);
             label.field {
                 span { (prefs.t("Token", "令牌")) }

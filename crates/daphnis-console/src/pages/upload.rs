@@ -167,7 +167,7 @@ fn frame(v: &View, problem: Option<Error>, body: Markup) -> Response {
     let content = html! {
         form.editor method="post" action=(v.url("/upload")) enctype="multipart/form-data" {
             (parts::heading(&[(v.t("Jobs", "作业"), v.url("/jobs"))], html! { (title) }, html! {}))
-            @if let Some(problem) = &problem { (parts::problem(problem.message.trim_end())) }
+            @if let Some(problem) = &problem { (parts::problem(v, problem.message.trim_end())) }
             (body)
         }
     };
@@ -249,8 +249,8 @@ fn review(v: &View, name: &str, converted: &Converted, request: &Apply, changes:
             @if !remarks.is_empty() {
                 div class={ "callout " (class) } {
                     b { (title) " (" (remarks.len()) ")" }
-                    ul lang="en" {
-                        @for remark in remarks.iter().take(REMARKS) { li { (parts::prose(&remark.to_string())) } }
+                    ul {
+                        @for remark in remarks.iter().take(REMARKS) { li { (parts::prose(&v.message(&remark.to_string()))) } }
                     }
                     @if remarks.len() > REMARKS {
                         (parts::prose(v.t("`daphnis import` lists the rest.", "其余内容可用 `daphnis import` 查看。")))

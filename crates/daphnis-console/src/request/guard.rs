@@ -19,9 +19,10 @@ use daphnis_service::Credential;
 use crate::{
     components::layout,
     console::Console,
+    pages::deleted,
     request::{
         fields::Fields,
-        view::{Notice, View, with_query},
+        view::{Notice, View, way_back, with_query},
     },
     translations::preferences::Preferences,
 };
@@ -82,8 +83,7 @@ pub async fn admit(
 ) -> Response {
     let (prefs, uri, is_post) =
         (Preferences::of(request.headers()), request.uri().clone(), !request.method().is_safe());
-    let wanted = uri.path_and_query().filter(|_| !is_post).map_or("", |wanted| wanted.as_str());
-    let sign_in = Redirect::to(&with_query("/sign-in", &[("next", wanted)]));
+    let sign_in = Redirect::to(&with_query("/sign-in", &[("next", way_back(&uri, is_post))]));
     let Some(secret) = console.session(request.headers()) else { return sign_in.into_response() };
     let principal = match admission::admit(&console.service, Credential::Session(secret), peer.ip(), &uri).await {
         Ok(principal) => principal,
@@ -106,8 +106,14 @@ pub async fn admit(
     };
     let mut response = match admission::run(view.principal.clone(), request, next, limit).await {
         Ok(response) if response.status().as_u16() < 400 || is_page(response.headers()) => response,
-        Ok(response) => layout::problem(&view, error_of(response).await),
-        Err(error) => layout::problem(&view, error),
+        Ok(response) => {
+            let error = error_of(response).await;
+            match if error.status == StatusCode::NOT_FOUND { deleted::page(&view).await } else { None } {
+                Some(page) => page,
+                None => layout::problem(&view, error).await,
+            }
+        }
+        Err(error) => layout::problem(&view, error).await,
     };
     let cookie = match response.extensions_mut().remove::<Notice>() {
         Some(notice) => console.cookie(Notice::COOKIE, &notice.to_cookie_value(), MINUTE),

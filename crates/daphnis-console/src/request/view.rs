@@ -13,7 +13,7 @@ use daphnis_engine::{Job, chain::Graph};
 use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
-    api::{Apply, Change},
+    api::{Apply, Change, PauseRow},
     name::{Name, escape},
     run::RunId,
 };
@@ -21,6 +21,7 @@ use daphnis_service::{Command, FromReply, Jobs, NamespaceHandle, Operation, Prin
 
 use crate::{components::parts::shorten, request::fields::Fields, translations::preferences::Preferences};
 
+const STORE_WAIT: Duration = Duration::from_secs(1);
 const HISTORY_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -34,6 +35,7 @@ pub struct View {
     pub query: Fields,
     pub is_post: bool,
     pub notice: Option<Notice>,
+    pub pauses: Vec<PauseRow>,
 }
 
 impl Deref for View {
@@ -66,7 +68,10 @@ impl View {
             None => principal.namespace.clone().unwrap_or_else(Name::default_namespace),
         };
         service.authorize_viewer(&principal, &namespace).await?;
-        Ok(Self { service, principal, prefs, namespace, uri, path, query, is_post: false, notice: None })
+        // Every page shows the pauses, but no page fails because of them.
+        let pauses = async { service.namespace(&principal, &namespace).await?.pauses().await };
+        let pauses = tokio::time::timeout(STORE_WAIT, pauses).await.ok().and_then(|read| read.ok()).unwrap_or_default();
+        Ok(Self { service, principal, prefs, namespace, uri, path, query, is_post: false, notice: None, pauses })
     }
 
     pub async fn execute<T: FromReply>(&self, command: Command) -> Result<T> {
@@ -152,6 +157,16 @@ impl View {
 /// page still shows while the database is down.
 pub async fn if_in_time<T, E>(read: impl Future<Output = std::result::Result<T, E>>) -> Option<T> {
     tokio::time::timeout(HISTORY_WAIT, read).await.ok()?.ok()
+}
+
+/// Returns the page to show after a sign-in or a change of preferences. A post is not repeated, but the editor is
+/// opened again, because its script has kept the text.
+pub fn way_back(uri: &Uri, is_post: bool) -> &str {
+    match uri.path_and_query() {
+        Some(wanted) if !is_post => wanted.as_str(),
+        _ if ["/new", "/edit", "/upload"].iter().any(|end| uri.path().ends_with(end)) => uri.path(),
+        _ => "",
+    }
 }
 
 /// Appends `pairs` to `path` as a query, and leaves out pairs whose value is empty.

@@ -32,6 +32,13 @@ impl Database {
         self.sql.write(vec![insert(id, at, namespace, entry)]).await
     }
 
+    /// Returns whether somebody has ended a pause in this range.
+    pub async fn was_resumed(&self, namespace: &Name, from: WallTime, to: WallTime) -> Result<bool> {
+        let sql = "SELECT at AS value FROM audit WHERE namespace = ?1 AND at BETWEEN ?2 AND ?3 AND action = 'resume'
+            AND result = 'done' LIMIT 1";
+        Ok(!self.sql.values::<WallTime>(sql, params![namespace, from, to]).await?.is_empty())
+    }
+
     /// Returns the newest entries first, and none from before `after`.
     pub async fn audit(&self, query: &AuditQuery, after: Option<WallTime>, paging: &Paging) -> Result<Page<AuditRow>> {
         #[derive(Deserialize)]
@@ -46,9 +53,11 @@ impl Database {
         let filter = Filter::default()
             .and("namespace =", query.namespace.as_ref())
             .and("at >", after)
-            .and("actor =", query.actor.as_ref())
+            .and("actor =", query.actor.as_ref().filter(|_| !query.partial))
+            .containing("actor", query.actor.as_deref().filter(|_| query.partial))
             .and("action =", query.action.as_ref())
-            .and("target =", query.target.as_ref())
+            .and("target =", query.target.as_ref().filter(|_| !query.partial))
+            .containing("target", query.target.as_deref().filter(|_| query.partial))
             .below(ORDER, paging.key::<(WallTime, Uid)>()?.map(|(at, id)| params![at, id]));
         let (sql, values) = filter.finish("SELECT * FROM audit", ORDER, paging);
         let page = paging.page(self.sql.query::<Row>(sql, values).await?, |row| (row.at, row.id));

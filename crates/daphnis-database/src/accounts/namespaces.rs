@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::{database::Database, sql::statement::params};
 
 /// The audit trail is not among these, because the admins of the cluster still need it.
-const PURGES: [&str; 20] = [
+const PURGES: [&str; 23] = [
     "DELETE FROM revisions WHERE namespace = ?1",
     "DELETE FROM switches WHERE namespace = ?1",
     "DELETE FROM runs WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
@@ -16,7 +16,10 @@ const PURGES: [&str; 20] = [
     "DELETE FROM outputs WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
     "DELETE FROM inputs WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
     "DELETE FROM shard_keys WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
+    "DELETE FROM failures WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
+    "DELETE FROM repair_checks WHERE job_id IN (SELECT job_id FROM jobs WHERE namespace = ?1)",
     "DELETE FROM jobs WHERE namespace = ?1",
+    "DELETE FROM silences WHERE namespace = ?1",
     "DELETE FROM pairings WHERE namespace = ?1",
     "DELETE FROM logs WHERE namespace = ?1",
     "DELETE FROM forgotten WHERE namespace = ?1",

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use daphnis_model::{
     alert::Channel,
-    api::ChannelRow,
+    api::{ChannelRow, DroppedMessage},
     encode_text,
     name::Name,
     time::{WallTime, timestamp},
@@ -14,12 +14,18 @@ use serde::Deserialize;
 
 use crate::{database::Database, sql::statement::params};
 
+/// A test is stored without its notice, and does not count as dropped.
+const IS_DROPPED: &str = "next_at IS NULL AND sent_at IS NULL AND notice <> ''";
+const LISTED_DROPS: u32 = 10;
+
 #[derive(Deserialize)]
 struct Row {
     name: Name,
     spec: String,
     #[serde(default)]
     pending: u32,
+    #[serde(default)]
+    dropped: u32,
     last_sent_at: Option<WallTime>,
     error: Option<String>,
 }
@@ -45,15 +51,41 @@ impl Database {
         const ITS: &str = "FROM deliveries WHERE namespace = ?1 AND channel = channels.name";
         let sql = format!(
             "SELECT name, spec, (SELECT count(*) {ITS} AND next_at IS NOT NULL) AS pending,
+                (SELECT count(*) {ITS} AND {IS_DROPPED}) AS dropped,
                 (SELECT sent_at {ITS} AND sent_at IS NOT NULL ORDER BY at DESC LIMIT 1) AS last_sent_at,
-                (SELECT error {ITS} AND tries > 0 ORDER BY at DESC LIMIT 1) AS error
+                (SELECT error {ITS} AND error IS NOT NULL AND (next_at IS NOT NULL OR at >= coalesce(
+                    (SELECT at {ITS} AND sent_at IS NOT NULL ORDER BY at DESC LIMIT 1), 0)) ORDER BY at DESC LIMIT 1) AS error
             FROM channels WHERE namespace = ?1 ORDER BY name"
         );
-        let rows = self.sql.query::<Row>(sql, params![namespace]).await?.into_iter();
-        rows.map(|Row { name, spec, pending, last_sent_at, error }| {
-            let channel = serde_json::from_str::<Channel>(&spec)?.redacted();
-            Ok(ChannelRow { name, channel, pending, last_sent_at: last_sent_at.map(timestamp), error })
-        })
-        .collect()
+        let mut rows = Vec::new();
+        for Row { name, spec, pending, dropped, last_sent_at, error } in self.sql.query(sql, params![namespace]).await?
+        {
+            let (channel, last_sent_at) =
+                (serde_json::from_str::<Channel>(&spec)?.redacted(), last_sent_at.map(timestamp));
+            let last_dropped = if dropped > 0 { self.last_dropped(namespace, &name).await? } else { Vec::new() };
+            rows.push(ChannelRow { name, channel, pending, last_sent_at, error, dropped, last_dropped });
+        }
+        Ok(rows)
+    }
+
+    async fn last_dropped(&self, namespace: &Name, channel: &Name) -> Result<Vec<DroppedMessage>> {
+        #[derive(Deserialize)]
+        struct Dropped {
+            at: WallTime,
+            notice: String,
+            error: String,
+        }
+        #[derive(Deserialize)]
+        struct Notice {
+            title: String,
+        }
+        let sql = format!(
+            "SELECT at, notice, error FROM deliveries WHERE namespace = ?1 AND channel = ?2 AND {IS_DROPPED} ORDER BY at DESC LIMIT ?3"
+        );
+        let rows: Vec<Dropped> = self.sql.query(sql, params![namespace, channel, LISTED_DROPS]).await?;
+        let message = |Dropped { at, notice, error }| {
+            Ok(DroppedMessage { at: timestamp(at), title: serde_json::from_str::<Notice>(&notice)?.title, error })
+        };
+        rows.into_iter().map(message).collect()
     }
 }

@@ -1,5 +1,7 @@
 //! A delivery is a message on its way to a channel.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use daphnis_model::{
     name::{Name, Uid},
@@ -7,13 +9,20 @@ use daphnis_model::{
 };
 use serde::Deserialize;
 
-use crate::{database::Database, sql::statement::params};
+use crate::{
+    database::{Database, new_uid},
+    sql::statement::params,
+};
 
-#[derive(Deserialize)]
+pub(crate) const QUEUE: &str = "INSERT INTO deliveries VALUES (?1, ?2, ?3, ?4, ?5, 0, ?5, NULL, NULL, ?6)";
+
+#[derive(Clone, Deserialize)]
 pub struct Delivery {
     pub id: Uid,
     pub namespace: Name,
     pub channel: Name,
+    /// This is a recipient, an incident of PagerDuty, or empty. The deliveries of one part wait for no others.
+    pub part: String,
     /// The notice is stored as JSON.
     pub notice: String,
     pub at: WallTime,
@@ -22,11 +31,12 @@ pub struct Delivery {
 }
 
 impl Database {
-    /// Returns only the oldest delivery of each channel, so that a recovery is never sent before its alert.
+    /// Returns only the oldest delivery of each part, so that a recovery is never sent before its alert.
     pub async fn next_deliveries(&self) -> Result<Vec<Delivery>> {
-        let sql = "SELECT deliveries.* FROM (SELECT namespace, channel, min(at) AS at FROM deliveries
-                WHERE next_at IS NOT NULL GROUP BY namespace, channel) AS oldest
-            CROSS JOIN deliveries USING (namespace, channel, at) WHERE next_at IS NOT NULL";
+        let sql = "SELECT deliveries.* FROM (SELECT namespace, channel, part, min(at) AS at FROM deliveries
+                WHERE next_at IS NOT NULL GROUP BY namespace, channel, part) AS oldest
+            CROSS JOIN deliveries USING (namespace, channel, part, at) WHERE next_at IS NOT NULL
+            ORDER BY namespace, channel, next_at";
         self.sql.query(sql, Vec::new()).await
     }
 
@@ -35,6 +45,27 @@ impl Database {
     pub async fn claim_delivery(&self, delivery: &Delivery, until: WallTime) -> Result<bool> {
         let sql = "UPDATE deliveries SET tries = tries + 1, next_at = ?3 WHERE id = ?1 AND tries = ?2 AND next_at IS NOT NULL";
         self.sql.write_if((sql, params![delivery.id, delivery.tries, until]), Vec::new()).await
+    }
+
+    /// Replaces a delivery with one for each of these parts.
+    pub async fn split_delivery(&self, whole: &Delivery, parts: &[String]) -> Result<()> {
+        let Delivery { id, namespace, channel, notice, at, .. } = whole;
+        let rows = BTreeSet::from_iter(parts)
+            .into_iter()
+            .map(|part| (QUEUE, params![new_uid(), namespace, channel, notice, at, part]));
+        self.sql.write_if(("DELETE FROM deliveries WHERE id = ?1", params![id]), rows.collect()).await.map(drop)
+    }
+
+    /// Records a test message. One that is accepted also shows that the errors of the waiting messages are out of date.
+    pub async fn record_test(&self, namespace: &Name, channel: &Name, error: Option<&str>) -> Result<()> {
+        const TEST: &str = "INSERT INTO deliveries VALUES (?1, ?2, ?3, '', ?4, 1, NULL, ?5, ?6, '')";
+        const CLEAR: &str =
+            "UPDATE deliveries SET error = NULL WHERE namespace = ?1 AND channel = ?2 AND next_at IS NOT NULL";
+        let now = daphnis_clock::wall();
+        let test = (TEST, params![new_uid(), namespace, channel, now, error.is_none().then_some(now), error]);
+        self.sql
+            .write([test].into_iter().chain(error.is_none().then(|| (CLEAR, params![namespace, channel]))).collect())
+            .await
     }
 
     pub async fn mark_sent(&self, id: Uid, at: WallTime) -> Result<()> {

@@ -14,6 +14,7 @@ use daphnis_model::{
 use serde::Deserialize;
 
 use crate::{
+    alerts::deliveries::QUEUE,
     database::Database,
     page::{Page, Paging},
     sql::{
@@ -62,9 +63,8 @@ impl AlertChanges {
         self.statements.push((sql, params![self.namespace, incident.id]));
     }
 
-    pub fn send(&mut self, channel: &Name, id: Uid, notice: &impl serde::Serialize) {
-        let sql = "INSERT INTO deliveries VALUES (?1, ?2, ?3, ?4, ?5, 0, ?5, NULL, NULL)";
-        self.statements.push((sql, params![id, self.namespace, channel, encode_text(notice), self.now]));
+    pub fn send(&mut self, channel: &Name, part: &str, id: Uid, notice: &impl serde::Serialize) {
+        self.statements.push((QUEUE, params![id, self.namespace, channel, encode_text(notice), self.now, part]));
     }
 }
 
@@ -101,7 +101,8 @@ impl Database {
     pub async fn alerts(&self, namespace: &Name, query: &AlertQuery, paging: &Paging) -> Result<Page<AlertRow>> {
         const ORDER: &[&str] = &["first_at", "id"];
         let key = paging.key::<(WallTime, Uid)>()?.map(|(at, id)| params![at, id]);
-        let mut filter = Filter::default().and("namespace =", Some(namespace)).and("subject =", query.subject.as_ref());
+        let filter = Filter::default().and("namespace =", Some(namespace)).and("subject =", query.subject.as_ref());
+        let mut filter = filter.containing("subject", query.search.as_deref());
         filter.conditions.extend(query.open.then(|| "is_live = 1 AND resolved_at IS NULL".into()));
         let (sql, values) = filter.below(ORDER, key).finish("SELECT incident AS value FROM alerts", ORDER, paging);
         let texts: Vec<String> = self.sql.values(&sql, values).await?;

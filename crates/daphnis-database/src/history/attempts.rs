@@ -1,15 +1,17 @@
 //! Reads attempts. An attempt is one time that a shard ran something.
 
-use std::collections::BTreeMap;
+use crate::history::runs::in_order;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
 use daphnis_model::{
     api::{AttemptQuery, AttemptRow, ShardName},
     cause::Cause,
+    encode_text,
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, State},
-    time::{Millis, WallTime, timestamp},
+    time::{HOUR, Millis, WallTime, timestamp},
 };
 use serde::Deserialize;
 
@@ -17,13 +19,13 @@ use crate::{
     database::Database,
     history::ids::{JOB_OF_RUN, NAME, OF_OUTER_RUN, OF_RUN, USING_RUN, filter_runs, of_run, run_id, seconds, series},
     page::{Page, Paging},
-    sql::statement::params,
+    sql::statement::{Value, params},
 };
 
 /// A query on `runs` and their attempts needs these columns for a [`Row`].
 fn columns() -> String {
     format!(
-        "attempts.*, begun_at, {JOB_OF_RUN},
+        "attempts.*, coalesce(ordered_at, begun_at) AS begun_at, {JOB_OF_RUN},
         (SELECT shard_key FROM shard_keys WHERE {OF_OUTER_RUN} AND shard = attempts.shard) AS shard_key"
     )
 }
@@ -52,7 +54,7 @@ struct Row {
     shard_key: Option<String>,
     peak_memory: Option<u64>,
     cpu_ms: Option<Millis>,
-    /// This is when the attempt's run began.
+    /// This is when the attempt's run was last ordered.
     begun_at: WallTime,
 }
 
@@ -93,8 +95,8 @@ impl From<Row> for AttemptRow {
 }
 
 impl Database {
-    /// Lists attempts, newest first, by run and then by start. If `uid` is given, the attempts of earlier jobs with the
-    /// same name are left out. The query's shard has to be a number.
+    /// Lists attempts, newest first, by when their run was last ordered and then by start. If `uid` is given, the
+    /// attempts of earlier jobs with the same name are left out. The query's shard has to be a number.
     pub async fn attempts(
         &self,
         namespace: &Name,
@@ -102,28 +104,101 @@ impl Database {
         uid: Option<Uid>,
         paging: &Paging,
     ) -> Result<Page<AttemptRow>> {
-        const ORDER: &[&str] = &["begun_at", "started_at", "-shard", "fence", "job_id"];
-        let key = paging.key::<(WallTime, WallTime, i64, u64, i64)>()?;
-        let is_unfinished = query.state.is_some_and(|state| !state.is_final());
-        let filter = filter_runs(namespace, query.job.as_ref(), uid)
-            .and("seconds =", query.run.map(|run| seconds(run.at)))
-            .and("series =", query.run.map(series))
-            .and("shard =", query.shard.as_ref().and_then(ShardName::number))
-            .and("number =", query.attempt)
-            .and("state =", query.state)
-            .and("started_at <", query.older_than.map(|age| daphnis_clock::wall() - age.0));
-        // Runs are indexed by time and by job, but attempts are indexed only while they are unfinished. A cross join
-        // fixes which table is read first.
-        let tables = match query.run {
-            _ if is_unfinished => "unfinished_attempts AS attempts CROSS JOIN runs".into(),
-            Some(_) => "attempts CROSS JOIN runs".into(),
-            None => format!("{} CROSS JOIN attempts", crate::history::runs::in_order(query.job.as_ref())),
-        };
-        let select = format!("SELECT {} FROM {tables} {USING_RUN}", columns());
-        let key = key.map(|(begun, started, shard, fence, job)| params![begun, started, shard, fence, job]);
-        let (sql, values) = filter.below(ORDER, key).finish(&select, ORDER, paging);
+        let before = query.older_than.map(|age| daphnis_clock::wall() - age.0);
+        self.attempts_before(namespace, (query, uid), before, paging).await
+    }
+
+    /// Lists the attempts that started before a time, as [`Self::attempts`] does.
+    pub async fn attempts_before(
+        &self,
+        namespace: &Name,
+        (query, uid): (&AttemptQuery, Option<Uid>),
+        before: Option<WallTime>,
+        paging: &Paging,
+    ) -> Result<Page<AttemptRow>> {
+        let (job, mut rows) = (query.job.as_ref(), Vec::<Row>::new());
+        let reordered =
+            if job.is_some() { "runs INDEXED BY reordered_by_job" } else { "runs INDEXED BY reordered_by_time" };
+        // Each of the two kinds of run has its own index.
+        for (runs, time, condition) in [
+            (in_order(job), "runs.begun_at", "ordered_at IS NULL"),
+            (reordered, "ordered_at", "ordered_at IS NOT NULL"),
+        ] {
+            let mut filter = filter_runs(namespace, job, uid)
+                .and("seconds =", query.run.map(|run| seconds(run.at)))
+                .and("series =", query.run.map(series))
+                .and("shard =", query.shard.as_ref().and_then(ShardName::number))
+                .and("number =", query.attempt)
+                .and("state =", query.state)
+                .and("started_at <", before)
+                // This lets the index skip later runs. The margin is for a clock that is behind.
+                .and("runs.begun_at <", before.map(|before| before + HOUR));
+            filter.conditions.push(condition.into());
+            // Runs are indexed by time and by job, but attempts are indexed only while they are unfinished. A cross
+            // join fixes which table is read first.
+            let tables = match query.run {
+                _ if query.state.is_some_and(|state| !state.is_final()) => {
+                    "unfinished_attempts AS attempts CROSS JOIN runs".into()
+                }
+                Some(_) => "attempts CROSS JOIN runs".into(),
+                None => format!("{runs} CROSS JOIN attempts"),
+            };
+            let (select, order) = (
+                format!("SELECT {} FROM {tables} {USING_RUN}", columns()),
+                [time, "started_at", "-shard", "fence", "job_id"],
+            );
+            let key = paging.key::<(WallTime, WallTime, i64, u64, i64)>()?;
+            let key = key.map(|(begun, started, shard, fence, job)| params![begun, started, shard, fence, job]);
+            let (sql, values) = filter.below(&order, key).finish(&select, &order, paging);
+            rows.extend(self.sql.query::<Row>(sql, values).await?);
+        }
         let key = |row: &Row| (row.begun_at, row.started_at, -i64::from(row.shard), row.fence, row.job_id);
-        Ok(paging.page(self.sql.query(sql, values).await?, key).map(Into::into))
+        rows.sort_by_key(|row| Reverse(key(row)));
+        Ok(paging.page(rows, key).map(Into::into))
+    }
+
+    /// Returns the attempts that wrote these logs of one job. No attempt started long after `latest`.
+    pub(crate) async fn attempts_of_logs(
+        &self,
+        namespace: &Name,
+        logs: &[AttemptId],
+        latest: WallTime,
+    ) -> Result<Vec<AttemptRow>> {
+        let sql = format!(
+            "SELECT {} FROM runs INDEXED BY runs_by_job CROSS JOIN attempts {USING_RUN}
+            WHERE (name_id, job_id) = (SELECT name_id, job_id FROM jobs WHERE namespace = ?2 AND uid = ?3) AND runs.begun_at < ?4
+            AND (slot + 0, fence + 0) IN (SELECT CAST(value ->> 0 AS BIGINT), CAST(value ->> 1 AS BIGINT) FROM json_each(?1))
+            ORDER BY runs.begun_at DESC LIMIT ?5",
+            columns()
+        );
+        let keys = encode_text(&logs.iter().map(|log| (log.record_index, log.fence)).collect::<Vec<_>>());
+        let values = params![keys, namespace, logs.first().map(|log| log.job), latest + HOUR, logs.len() as u64];
+        Ok(self.sql.query::<Row>(sql, values).await?.into_iter().map(Into::into).collect())
+    }
+
+    /// Returns for how long no attempt was running, between the first and the last one of the run that `keys` names.
+    pub(crate) async fn idle_time(&self, keys: Vec<Value>) -> Result<Millis> {
+        let sql = format!(
+            "SELECT CAST(sum(pause) AS BIGINT) AS value FROM (SELECT started_at - max(coalesce(ended_at, 1000000000000000))
+                OVER (ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS pause
+            FROM attempts WHERE {OF_RUN}) AS pauses WHERE pause > 0"
+        );
+        Ok(self.sql.values(&sql, keys).await?.pop().unwrap_or(0))
+    }
+
+    /// Returns the longest time that a shard took in the job's last successful runs before `time`.
+    pub async fn usual_duration(&self, namespace: &Name, job: &Name, time: WallTime) -> Result<Option<Millis>> {
+        const RECENT_RUNS: u32 = 20;
+        let sql = format!(
+            "SELECT max(took) AS value FROM (SELECT max(ended_at) - min(started_at) AS took
+                FROM (SELECT seconds, job_id, series, ordered_at FROM runs INDEXED BY runs_by_job
+                    WHERE name_id = {NAME} AND begun_at < ?3 AND coalesce(participants, runs.shards) =
+                        (SELECT count(*) FROM shards WHERE {OF_OUTER_RUN} AND state = 'succeeded')
+                    ORDER BY begun_at DESC LIMIT ?4) AS recent
+                CROSS JOIN attempts {USING_RUN} WHERE started_at >= coalesce(ordered_at, 0)
+                GROUP BY seconds, job_id, series, shard) AS durations"
+        );
+        Ok(self.sql.values(&sql, params![namespace, job, time, RECENT_RUNS]).await?.pop())
     }
 
     /// Counts the attempts of the runs that began since `since`. Returns how many have ended, and how many of those did
@@ -143,16 +218,16 @@ impl Database {
         Ok(counts.map_or((0, 0), |counts| (counts.ended, counts.errors)))
     }
 
-    /// Returns the running shards, and when each began its run. Earlier stages and retries count towards that time, but
-    /// attempts from before a rerun do not.
-    pub async fn busy_shards(&self, namespace: &Name) -> Result<Vec<Busy>> {
+    /// Returns the running shards of the runs that began before a time, and when each shard began its run. Earlier
+    /// stages and retries count towards that time, but attempts from before a rerun do not.
+    pub async fn busy_shards(&self, namespace: &Name, begun_before: WallTime) -> Result<Vec<Busy>> {
         let sql = format!(
             "SELECT job, seconds, series, coalesce((SELECT min(started_at) FROM attempts
-                WHERE {OF_OUTER_RUN} AND shard = busy.shard AND started_at >= begun_at), started_at) AS since
+                WHERE {OF_OUTER_RUN} AND shard = busy.shard AND started_at >= coalesce(ordered_at, 0)), started_at) AS since
             FROM unfinished_attempts AS busy CROSS JOIN runs {USING_RUN} CROSS JOIN jobs USING (job_id)
-            WHERE namespace = ?1"
+            WHERE namespace = ?1 AND begun_at < ?2"
         );
-        self.sql.query(sql, params![namespace]).await
+        self.sql.query(sql, params![namespace, begun_before]).await
     }
 
     pub(crate) async fn attempts_of_run(&self, namespace: &Name, uid: Uid, run: RunId) -> Result<Vec<AttemptRow>> {

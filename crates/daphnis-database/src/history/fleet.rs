@@ -45,6 +45,13 @@ impl Database {
             .await
     }
 
+    /// Returns the last executor that joined in this range.
+    pub async fn last_joined(&self, namespace: &Name, from: WallTime, to: WallTime) -> Result<Option<Name>> {
+        let sql = "SELECT executor AS value FROM incarnations WHERE namespace = ?1 AND at BETWEEN ?2 AND ?3
+            ORDER BY at DESC LIMIT 1";
+        Ok(self.sql.values(sql, params![namespace, from, to]).await?.pop())
+    }
+
     /// Returns the longest session timeout among the executors that joined before `time` and did not leave cleanly.
     pub async fn longest_session(&self, namespace: &Name, time: WallTime) -> Result<Millis> {
         let sql = "SELECT max(session_timeout) AS value FROM incarnations WHERE namespace = ?1 AND at < ?2 AND state <> 'left'";

@@ -34,6 +34,19 @@ pub const USING_RUN: &str = "USING (seconds, job_id, series)";
 pub const JOB_OF_RUN: &str = "(SELECT job FROM jobs WHERE jobs.job_id = runs.job_id) AS job,
     (SELECT uid FROM jobs WHERE jobs.job_id = runs.job_id) AS uid";
 
+/// Expands to a statement that ends with the runs in `?1`, which is a JSON list of their keys.
+macro_rules! of_runs {
+    ($before:literal, $after:literal) => {
+        concat!(
+            $before,
+            " WHERE (seconds, job_id, series) IN (SELECT CAST(value ->> 0 AS BIGINT), CAST(value ->> 1 AS BIGINT),
+                CAST(value ->> 2 AS BIGINT) FROM json_each(?1))",
+            $after
+        )
+    };
+}
+pub(crate) use of_runs;
+
 /// The position of a kind here is its code in `series`.
 const KINDS: [RunKind; 4] = [RunKind::Scheduled, RunKind::Manual, RunKind::Upstream, RunKind::Backfill];
 

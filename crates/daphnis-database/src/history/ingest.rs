@@ -15,13 +15,14 @@ use daphnis_model::{
     limits::{SERVICE_ATTEMPTS, SHARDS_PER_JOB},
     logs::AttemptId,
     name::Name,
-    run::{RunKind, Source, State},
+    run::{RunKind, State},
 };
 
 use crate::{
     accounts::audit,
     database::Database,
     history::{
+        failures::Outcomes,
         fleet,
         ids::{JobIds, seconds, series},
         shard_rows::ShardRows,
@@ -32,18 +33,20 @@ use crate::{
 const REVISION: &str = "INSERT INTO revisions VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
 const SWITCH: &str = "INSERT INTO switches VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
 const SIGNAL: &str = "INSERT INTO signals VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT DO NOTHING";
-const RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT DO NOTHING";
+const RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO NOTHING";
 /// A run with a listing learns of its keys after it has begun.
-const LISTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
+const LISTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
     ON CONFLICT (seconds, job_id, series) DO UPDATE SET shards = excluded.shards WHERE runs.shards < excluded.shards";
 const KEY: &str = "INSERT INTO shard_keys VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING";
 const OLD_SERVICE_LOGS: &str = "DELETE FROM logs WHERE namespace = ?6 AND uid = ?7 AND (slot, fence) IN
     (SELECT slot, fence FROM attempts WHERE (seconds, job_id, series, shard) = (?1, ?2, ?3, ?4) AND number <= ?5)";
 const OLD_SERVICE_ATTEMPTS: &str =
     "DELETE FROM shard_rows WHERE (seconds, job_id, series, shard) = (?1, ?2, ?3, ?4) AND part > 0 AND number <= ?5";
-const ACCEPTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
+const ACCEPTED_RUN: &str = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
     ON CONFLICT (seconds, job_id, series) DO UPDATE SET param = coalesce(runs.param, excluded.param),
-        begun_at = CASE WHEN excluded.begun_at > runs.begun_at THEN excluded.begun_at ELSE runs.begun_at END";
+        begun_at = CASE WHEN excluded.begun_at < runs.begun_at THEN excluded.begun_at ELSE runs.begun_at END,
+        ordered_at = CASE WHEN excluded.ordered_at > coalesce(runs.ordered_at, 0) THEN excluded.ordered_at
+            ELSE runs.ordered_at END";
 /// A downstream run is recorded while it waits, and the job may be edited before it starts.
 const STARTS_WITH_REVISION: &str =
     "UPDATE runs SET revision = ?4 WHERE (seconds, job_id, series) = (?1, ?2, ?3) AND revision < ?4";
@@ -69,6 +72,7 @@ impl Database {
         let job_ids = self.job_ids(namespace, &jobs).await?;
         let accepted: Vec<Vec<Transition>> = events.iter().map(accepted_shards).collect();
         let (mut writes, mut shards, mut runs) = (Writes::default(), ShardRows::default(), BTreeMap::new());
+        let mut outcomes = Outcomes::default();
         for (event, accepted) in events.iter().zip(&accepted) {
             let mut rows = Rows { namespace, event, wants, writes: &mut writes };
             // A job has no numbers only if its namespace has just been deleted.
@@ -76,13 +80,17 @@ impl Database {
                 (What::Shard(transition), Some(job)) => {
                     rows.transition(job, transition);
                     shards.add(job.job_id, event.at, transition);
+                    outcomes.add(job.job_id, event.at, transition);
                     let run = &transition.run;
                     let known = runs.entry((run.id.at, job.job_id, series(run.id))).or_insert((event, job, *run));
                     known.2.shards = known.2.shards.max(if run.is_listed { run.shards } else { 0 });
                 }
                 (What::Accepted { .. }, Some(job)) => {
                     rows.accepted(job);
-                    accepted.iter().for_each(|transition| shards.add(job.job_id, event.at, transition));
+                    for transition in accepted {
+                        shards.add(job.job_id, event.at, transition);
+                        outcomes.add(job.job_id, event.at, transition);
+                    }
                 }
                 _ => rows.other(),
             }
@@ -92,7 +100,8 @@ impl Database {
         }
         let Writes { first, inserts, last } = writes;
         let inserts = inserts.into_iter().chain([shards.into_statement()]).filter(|(_, values)| !values.is_empty());
-        self.sql.write(first.into_iter().chain(inserts).chain(last).collect()).await
+        self.sql.write(first.into_iter().chain(inserts).chain(last).chain(outcomes.statements()).collect()).await?;
+        self.find_later_successes(outcomes.jobs()).await
     }
 }
 
@@ -130,7 +139,8 @@ fn accepted_shards(event: &Event) -> Vec<Transition> {
 }
 
 fn run_row(event: &Event, job: &JobIds, run: &RunFacts, param: Option<&str>) -> Vec<Value> {
-    let begun_at = if run.source == Source::Schedule { run.id.at } else { event.at };
+    let begun_at = if run.id.kind == RunKind::Scheduled { run.id.at } else { event.at.max(run.id.at) };
+    let is_reordered = run.source != run.id.first_source() && matches!(event.what, What::Accepted { .. });
     // Participants are taken only from a run's first source, because a rerun's participants may differ from the run's.
     let participants = run.participants.filter(|_| run.source == run.id.first_source());
     let (JobIds { job_id, name_id, namespace_id, .. }, id) = (job, run.id);
@@ -145,7 +155,8 @@ fn run_row(event: &Event, job: &JobIds, run: &RunFacts, param: Option<&str>) -> 
         run.revision,
         shards,
         participants,
-        param
+        param,
+        is_reordered.then_some(event.at)
     ]
 }
 

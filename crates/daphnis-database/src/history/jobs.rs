@@ -73,6 +73,8 @@ impl Database {
         const ATTEMPTS: &str = "UPDATE shard_rows SET attempt_state = ?7, ended = ?5, message = ?6
             WHERE seconds = ?3 AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?2) AND series = ?4
                 AND fence IS NOT NULL AND ended IS NULL";
+        const FAILURE: &str = "INSERT INTO failures SELECT ?3, job_id, ?4, ?5, 0, 0, NULL FROM jobs
+            WHERE namespace = ?1 AND uid = ?2 ON CONFLICT (job_id, seconds, series) DO UPDATE SET status = 0";
         let of_job = format!(
             "FROM runs INDEXED BY runs_by_job CROSS JOIN shards {USING_RUN}
             WHERE name_id = {NAME} AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?3)"
@@ -82,9 +84,10 @@ impl Database {
         let (cause, lost) = (Cause::from(Reason::StoreLost), state_code(State::Lost));
         let row = |run| [of_run(namespace, job.uid, run), params![at - run.at, cause, lost]].concat();
         let unfinished = self.run_ids(sql, keys()).await?;
-        self.sql
-            .write(unfinished.into_iter().flat_map(|run| [SHARDS, ATTEMPTS].map(|sql| (sql, row(run)))).collect())
-            .await?;
+        let failure = |run| (FAILURE, [of_run(namespace, job.uid, run), params![at]].concat());
+        let statements =
+            unfinished.into_iter().flat_map(|run| [(SHARDS, row(run)), (ATTEMPTS, row(run)), failure(run)]);
+        self.sql.write(statements.collect()).await?;
         let sql = format!("SELECT max(ord) AS ord, max(begun_at) AS begun_at {of_job}");
         let last = self.sql.query::<Last>(sql, keys()).await?.pop();
         Ok(last.map_or((0, WallTime(0)), |last| (last.ord.unwrap_or(0), last.begun_at.unwrap_or_default())))
@@ -94,6 +97,12 @@ impl Database {
     pub async fn late_start(&self, namespace: &Name, job: &Name) -> Result<Option<WallTime>> {
         let sql = "SELECT at AS value FROM identity
             WHERE NOT EXISTS (SELECT 1 FROM revisions WHERE namespace = ?1 AND job = ?2 AND revision = 1)";
+        Ok(self.sql.values(sql, params![namespace, job]).await?.pop())
+    }
+
+    /// Returns the newest job of this name that has had a run.
+    pub async fn last_uid(&self, namespace: &Name, job: &Name) -> Result<Option<Uid>> {
+        let sql = "SELECT uid AS value FROM jobs WHERE namespace = ?1 AND job = ?2 ORDER BY job_id DESC LIMIT 1";
         Ok(self.sql.values(sql, params![namespace, job]).await?.pop())
     }
 

@@ -6,9 +6,10 @@ use anyhow::Result;
 use daphnis_model::{
     Blob,
     api::LogPiece,
+    job::JobSpec,
     limits::{LOG_HEAD_BYTES, LOG_TAIL_BYTES, SERVICE_LOG_BYTES},
     logs::{AttemptId, Chunk},
-    name::Name,
+    name::{Name, Uid},
 };
 use serde::Deserialize;
 
@@ -16,6 +17,10 @@ use crate::{database::Database, sql::statement::params};
 
 /// A chunk has at most about 64 KiB, so this number limits the size of a piece.
 const CHUNKS_PER_PIECE: u32 = 256;
+
+/// This removes the chunks that lie between the head and the tail of a log.
+const TRIM: &str = "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4
+    AND start >= ?5 AND start < ?6 AND start + length(bytes) <= ?6";
 
 impl Database {
     pub async fn store_logs(&self, namespace: &Name, stream: &[u8]) -> Result<()> {
@@ -31,18 +36,27 @@ impl Database {
             }
         }
         let sql = "INSERT INTO logs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO NOTHING";
-        // Only the log of a service can grow past the head and the tail of an ordinary one.
-        let longest_ordinary = LOG_HEAD_BYTES + 2 * LOG_TAIL_BYTES as u64;
-        let ends: BTreeMap<AttemptId, u64> = joined.iter().map(|(id, start, _)| (*id, *start)).collect();
-        let trim = "DELETE FROM logs WHERE namespace = ?1 AND uid = ?2 AND slot = ?3 AND fence = ?4 AND start < ?5";
-        let trims = ends
-            .into_iter()
-            .filter(|(_, end)| *end > longest_ordinary)
-            .map(|(id, end)| (trim, params![namespace, id.job, id.record_index, id.fence, end - SERVICE_LOG_BYTES]));
+        let ends: BTreeMap<AttemptId, u64> =
+            joined.iter().map(|(id, start, bytes)| (*id, start.saturating_add(bytes.len() as u64))).collect();
+        let mut trims = Vec::new();
+        for (id, end) in ends.into_iter().filter(|(_, end)| *end > LOG_HEAD_BYTES) {
+            let (head, tail) = match self.is_service(namespace, id.job).await? {
+                true => (0, SERVICE_LOG_BYTES),
+                false => (LOG_HEAD_BYTES, LOG_TAIL_BYTES as u64),
+            };
+            trims.push((TRIM, params![namespace, id.job, id.record_index, id.fence, head, end.saturating_sub(tail)]));
+        }
         let rows = joined.into_iter().map(|(id, start, bytes)| {
             (sql, params![namespace, id.job, id.record_index, id.fence, start, daphnis_clock::wall(), bytes[..]])
         });
         self.sql.write(rows.chain(trims).collect()).await
+    }
+
+    async fn is_service(&self, namespace: &Name, uid: Uid) -> Result<bool> {
+        let sql =
+            "SELECT spec AS value FROM revisions WHERE namespace = ?1 AND uid = ?2 ORDER BY revision DESC LIMIT 1";
+        let spec = self.sql.values::<String>(sql, params![namespace, uid]).await?.pop();
+        Ok(spec.map(|spec| serde_json::from_str::<JobSpec>(&spec)).transpose()?.is_some_and(|spec| spec.service))
     }
 
     /// Returns the piece of a log that starts at `offset`, which is 0 or the end of an earlier piece.

@@ -16,7 +16,7 @@ use serde::Deserialize;
 
 use crate::{
     database::Database,
-    history::ids::{JOB_OF_RUN, NAMESPACE, OF_OUTER_RUN, USING_RUN, run_id, seconds, series},
+    history::ids::{JOB_OF_RUN, NAMESPACE, OF_OUTER_RUN, USING_RUN, of_runs, run_id, seconds, series},
     sql::statement::params,
 };
 
@@ -27,18 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Counting the rows of a large database is expensive, so the pause is at least this many times as long as measuring.
 const PAUSE_PER_MEASURE: u32 = 50;
 
-/// Expands to a statement that ends with the runs in `?1`, which is a JSON list of their keys.
-macro_rules! of_runs {
-    ($before:literal, $after:literal) => {
-        concat!(
-            $before,
-            " WHERE (seconds, job_id, series) IN (SELECT CAST(value ->> 0 AS BIGINT), CAST(value ->> 1 AS BIGINT),
-                CAST(value ->> 2 AS BIGINT) FROM json_each(?1))",
-            $after
-        )
-    };
-}
-const RUN_DELETES: [&str; 7] = [
+const RUN_DELETES: [&str; 8] = [
     of_runs!(
         "DELETE FROM logs WHERE (namespace, uid, slot, fence) IN
             (SELECT namespace, uid, slot, fence FROM attempts CROSS JOIN jobs USING (job_id)",
@@ -49,12 +38,14 @@ const RUN_DELETES: [&str; 7] = [
     of_runs!("DELETE FROM outputs", ""),
     of_runs!("DELETE FROM shard_keys", ""),
     of_runs!("DELETE FROM inputs", ""),
+    of_runs!("DELETE FROM failures", ""),
     of_runs!("DELETE FROM runs", ""),
 ];
 const FORGOTTEN: &str = "INSERT INTO forgotten VALUES (?1, ?2, ?3, ?4) ON CONFLICT (namespace, job) DO UPDATE SET
     first_at = CASE WHEN ?3 < forgotten.first_at THEN ?3 ELSE forgotten.first_at END,
     last_at = CASE WHEN ?4 > forgotten.last_at THEN ?4 ELSE forgotten.last_at END";
-const AGED: [&str; 5] = [
+const AGED: [&str; 6] = [
+    "DELETE FROM silences WHERE namespace = ?1 AND ends_at < ?2",
     "DELETE FROM pairings WHERE namespace = ?1 AND at < ?2",
     "DELETE FROM activity WHERE namespace = ?1 AND at < ?2",
     "DELETE FROM alerts WHERE namespace = ?1 AND first_at < ?2 AND resolved_at < ?2 AND is_live = 0",

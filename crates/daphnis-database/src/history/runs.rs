@@ -12,7 +12,7 @@ use daphnis_model::{
     keys::{self, LISTING},
     name::{Name, Uid},
     run::{RunId, Source, State},
-    time::{WallTime, timestamp},
+    time::{Millis, WallTime, timestamp},
 };
 use serde::Deserialize;
 
@@ -37,6 +37,17 @@ struct Run {
     shards: u32,
     participants: Option<u32>,
     param: Option<String>,
+    ordered_at: Option<WallTime>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct RunFilter<'a> {
+    pub job: Option<&'a Name>,
+    /// This leaves out the runs of earlier jobs with the same name.
+    pub uid: Option<Uid>,
+    pub state: Option<State>,
+    pub since: Option<WallTime>,
+    pub is_unrepaired: bool,
 }
 
 /// A group stands for the shards of one run that are in the same state.
@@ -75,50 +86,33 @@ pub struct StoredRun {
     pub attempts: Vec<AttemptRow>,
     /// The run was given these upstream runs.
     pub upstream: BTreeMap<Name, RunId>,
+    pub was_rerun: bool,
+    /// If an executor has vanished with an attempt, it may have taken this long to notice. Otherwise this is 0.
+    pub session_timeout: Millis,
 }
 
 impl Database {
-    /// Lists runs, newest first. If `uid` is given, the runs of earlier jobs with the same name are left out.
-    pub async fn runs(
-        &self,
-        namespace: &Name,
-        job: Option<&Name>,
-        uid: Option<Uid>,
-        paging: &Paging,
-    ) -> Result<Page<RunRow>> {
+    /// Lists runs, newest first. A page can be short although another follows.
+    pub async fn runs(&self, namespace: &Name, wanted: &RunFilter<'_>, paging: &Paging) -> Result<Page<RunRow>> {
         const ORDER: &[&str] = &["begun_at", "seconds", "job_id", "series"];
+        let RunFilter { job, uid, state, since, is_unrepaired } = *wanted;
         let key = paging.key::<(WallTime, RunId, i64)>()?;
         let key = key.map(|(at, run, job_id)| params![at, seconds(run.at), job_id, series(run)]);
-        let select = format!("SELECT *, {JOB_OF_RUN} FROM {}", in_order(job));
-        let (sql, values) = filter_runs(namespace, job, uid).below(ORDER, key).finish(&select, ORDER, paging);
+        let mut filter = filter_runs(namespace, job, uid).and("begun_at >=", since).below(ORDER, key);
+        filter.conditions.extend(state.map(may_have_state));
+        filter.conditions.extend(is_unrepaired.then(|| "status < 2".into()));
+        let tables = match is_unrepaired || state.is_some_and(State::is_failure) {
+            true => format!("failures CROSS JOIN runs {USING_RUN}"),
+            false => in_order(job).into(),
+        };
+        let (sql, values) = filter.finish(&format!("SELECT runs.*, {JOB_OF_RUN} FROM {tables}"), ORDER, paging);
         let page = paging.page(self.sql.query::<Run>(sql, values).await?, |run| (run.begun_at, run.run, run.job_id));
         let mut rows = Vec::new();
         for run in &page.rows {
             rows.push(self.summarise(namespace, run).await?);
         }
+        rows.retain(|row| state.is_none_or(|state| state == row.state));
         Ok(Page { rows, next: page.next })
-    }
-
-    /// Returns whether a whole run has succeeded, on every shard, after `run` went wrong at `at`.
-    /// With `needs_keys`, a run that has listed nothing does not count.
-    pub async fn has_recovered(
-        &self,
-        namespace: &Name,
-        job: &Name,
-        (run, at): (Option<RunId>, WallTime),
-        needs_keys: bool,
-    ) -> Result<bool> {
-        let sql = format!(
-            "SELECT seconds, series FROM runs INDEXED BY runs_by_job
-            WHERE name_id = {NAME} AND participants IS NULL AND runs.shards > ?6
-            AND begun_at >= coalesce((SELECT min(begun_at + 0) FROM jobs CROSS JOIN runs USING (job_id)
-                WHERE namespace = ?1 AND job = ?2 AND seconds = ?3 AND series = ?4), 0)
-            AND runs.shards = (SELECT count(*) FROM shards WHERE {OF_OUTER_RUN} AND state = 'succeeded')
-            AND ?5 <= (SELECT max(at) FROM shards WHERE {OF_OUTER_RUN})
-            ORDER BY begun_at DESC LIMIT 1"
-        );
-        let values = params![namespace, job, run.map(|run| seconds(run.at)), run.map(series), at, needs_keys];
-        Ok(!self.run_ids(sql, values).await?.is_empty())
     }
 
     /// Returns when the first backfill that may cover a fire in the range was ordered.
@@ -212,12 +206,19 @@ impl Database {
         let sql = format!("SELECT upstream AS value FROM inputs WHERE {OF_RUN}");
         let upstream = self.sql.values::<String>(&sql, keys()).await?.pop();
         let upstream = upstream.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
+        let session_timeout =
+            match attempts.iter().rfind(|attempt| attempt.state == State::Lost && attempt.log_bytes.is_none()) {
+                Some(vanished) => self.longest_session(namespace, vanished.started_at.into()).await?,
+                None => 0,
+            };
         Ok(Some(StoredRun {
+            session_timeout,
             summary,
             shard_count: run.shards,
             shards: shards.into_values().collect(),
             attempts,
             upstream,
+            was_rerun: run.ordered_at.is_some(),
         }))
     }
 
@@ -228,6 +229,8 @@ impl Database {
             stretched: u32,
             fires: Option<u64>,
             through: Option<WallTime>,
+            status: Option<u8>,
+            acknowledged_by: Option<String>,
         }
         let keys = || of_run(namespace, run.uid, run.run);
         let sql = format!(
@@ -239,12 +242,17 @@ impl Database {
         let sql = format!(
             "SELECT (SELECT min(started_at) FROM attempts WHERE {OF_RUN}) AS started_at,
                 CASE WHEN count(*) = 0 THEN 0 ELSE (SELECT count(*) FROM {}) END AS stretched,
-                min(fires) AS fires, 1000 * min(last_seconds) AS through
+                min(fires) AS fires, 1000 * min(last_seconds) AS through,
+                (SELECT status FROM failures WHERE {OF_RUN}) AS status,
+                (SELECT acknowledged_by FROM failures WHERE {OF_RUN}) AS acknowledged_by
             FROM stretches INDEXED BY stretches_by_run WHERE {OF_RUN}",
             covering_stretches()
         );
         let extra = self.sql.query::<Extra>(sql, keys()).await?.pop();
         let started_at = extra.as_ref().and_then(|extra| extra.started_at);
+        let unrepaired = extra.as_ref().and_then(|extra| extra.status).is_some_and(|status| status < 2);
+        let acknowledged_by = extra.as_ref().and_then(|extra| extra.acknowledged_by.clone());
+        let idle_ms = if run.ordered_at.is_some() { self.idle_time(keys()).await? } else { 0 };
         let stretch =
             extra.filter(|extra| started_at.is_none() && extra.stretched == run.participants.unwrap_or(run.shards));
         let mut row = RunRow {
@@ -263,11 +271,26 @@ impl Database {
             started_at: started_at.map(timestamp),
             ended_at: None,
             repaired_by: None,
+            unrepaired,
+            acknowledged_by,
+            idle_ms,
             timezone: Default::default(),
         };
         set_states(&mut row, run, &groups);
         Ok(row)
     }
+}
+
+/// Returns a condition that the runs in this state meet. A few others do too, because it does not look at stretches.
+fn may_have_state(state: State) -> String {
+    let more_urgent = State::ALL.iter().filter(|other| State::of_run([state, **other]) != state);
+    let more_urgent: String = more_urgent.map(|other| format!(", '{other}'")).collect();
+    let shards = format!("FROM shards WHERE {OF_OUTER_RUN}");
+    let is_unheard = format!(" OR coalesce(participants, runs.shards) > (SELECT count(*) {shards})");
+    format!(
+        "(EXISTS (SELECT 1 {shards} AND state = '{state}'){}) AND NOT EXISTS (SELECT 1 {shards} AND state IN (''{more_urgent}))",
+        if state == State::Queued { &is_unheard } else { "" }
+    )
 }
 
 /// Returns the table of runs, with the index that reads it in order of time.

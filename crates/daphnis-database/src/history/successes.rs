@@ -104,9 +104,9 @@ impl Database {
                 count(*) FILTER (WHERE state = 'succeeded') AS succeeded,
                 coalesce((SELECT min(fires) FROM stretches INDEXED BY stretches_by_run WHERE {OF_OUTER_RUN}), 1) AS runs
             FROM runs INDEXED BY runs_by_job CROSS JOIN shards {USING_RUN}
-            WHERE name_id = {NAME} AND begun_at >= ?3 AND seconds BETWEEN ?4 AND ?5
+            WHERE name_id = {NAME} AND begun_at >= ?6 AND coalesce(ordered_at, begun_at) >= ?3 AND seconds BETWEEN ?4 AND ?5
             GROUP BY begun_at, runs.seconds, runs.job_id, runs.series"
         );
-        self.sql.query(sql, params![namespace, job, since, seconds(from), seconds(through)]).await
+        self.sql.query(sql, params![namespace, job, since, seconds(from), seconds(through), from - CLOCK_MARGIN]).await
     }
 }

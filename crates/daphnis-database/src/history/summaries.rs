@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use daphnis_engine::alerts::Incident;
 use daphnis_model::{
+    api::Outcome,
+    encode_text,
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, State},
@@ -16,7 +18,7 @@ use crate::{
     database::Database,
     history::{
         activity::Activity,
-        ids::{NAME, USING_RUN, of_run, run_id},
+        ids::{NAME, OF_OUTER_RUN, USING_RUN, of_run, run_id},
         runs::shards_of_run,
     },
     sql::statement::params,
@@ -80,7 +82,7 @@ impl Database {
             FROM (SELECT seconds, job_id, series, begun_at, coalesce(participants, shards) AS expected
                 FROM runs INDEXED BY runs_by_job
                 WHERE name_id = {NAME} AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?3)
-                ORDER BY begun_at DESC LIMIT ?4) AS last
+                ORDER BY begun_at DESC, seconds DESC, series DESC LIMIT ?4) AS last
             LEFT JOIN shards {USING_RUN}
             GROUP BY begun_at, seconds, series, expected, state ORDER BY begun_at, seconds, series"
         );
@@ -97,6 +99,33 @@ impl Database {
             outcomes.push((run, State::of_run(states)));
         }
         Ok(outcomes)
+    }
+
+    /// Returns the newest run of each of these jobs that has ended.
+    pub async fn last_outcomes(&self, namespace: &Name, jobs: &[Uid]) -> Result<BTreeMap<Uid, Outcome>> {
+        #[derive(Deserialize)]
+        struct Row {
+            uid: Uid,
+            #[serde(flatten, deserialize_with = "run_id")]
+            run: RunId,
+            state: State,
+        }
+        let sql = format!(
+            "WITH last AS MATERIALIZED (SELECT uid, job_id, name_id, (SELECT begun_at FROM runs INDEXED BY runs_by_job
+                    WHERE (name_id, job_id) = (jobs.name_id, jobs.job_id) AND coalesce(participants, runs.shards) <=
+                        (SELECT count(*) FROM shards WHERE {OF_OUTER_RUN} AND state NOT IN ('queued', 'running', 'stopping'))
+                    ORDER BY begun_at DESC LIMIT 1) AS begun_at
+                FROM json_each(?1) CROSS JOIN jobs ON namespace = ?2 AND uid = value ->> 0)
+            SELECT DISTINCT uid, seconds, series, state
+            FROM last CROSS JOIN runs INDEXED BY runs_by_job USING (name_id, job_id, begun_at) CROSS JOIN shards {USING_RUN}
+            ORDER BY uid, seconds, series"
+        );
+        let list = encode_text(&jobs.iter().map(|uid| [uid]).collect::<Vec<_>>());
+        let rows: Vec<Row> = self.sql.query(sql, params![list, namespace]).await?;
+        let outcomes = rows.chunk_by(|a, b| (a.uid, a.run) == (b.uid, b.run)).map(|rows| {
+            (rows[0].uid, Outcome { run: rows[0].run, state: State::of_run(rows.iter().map(|row| row.state)) })
+        });
+        Ok(outcomes.filter(|(_, outcome)| outcome.state.is_final()).collect())
     }
 
     /// Returns the state of each shard of the run that has been reported to history.

@@ -22,6 +22,16 @@ impl Filter {
         self
     }
 
+    /// Keeps the rows in which `column` has `text`, if that is given, in any letter case.
+    pub fn containing(mut self, column: &str, text: Option<&str>) -> Self {
+        if let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) {
+            // The two databases have no function in common that finds text without giving `%` and `_` a meaning.
+            let parameter = self.bind(text.to_ascii_lowercase().value());
+            self.conditions.push(format!("replace(lower({column}), {parameter}, '') <> lower({column})"));
+        }
+        self
+    }
+
     /// Keeps the rows that sort below `key` by `columns`.
     pub fn below(mut self, columns: &[&str], key: Option<Vec<Value>>) -> Self {
         let parameters: Vec<String> = key.into_iter().flatten().map(|value| self.bind(value)).collect();

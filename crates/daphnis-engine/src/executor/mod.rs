@@ -25,7 +25,7 @@ use daphnis_model::{
     name::Name,
     run::StopCause,
     time::{MINUTE, Millis, Monotonic, NOTABLE_SKEW, SECOND, Span},
-    txn::{Found, Op, Rejection},
+    txn::{Found, Op, Rejection, Version},
 };
 pub use io::{Effect, Exit, Halt, HandlerJob, Input, Launch, Notice, Registration};
 use io::{Io, Writer};
@@ -69,6 +69,7 @@ pub struct StateMachine {
     handler_jobs: BTreeMap<Name, HandlerJob>,
     /// This is `None` until it has been read from the store.
     is_drained: Option<bool>,
+    orders: (FleetOrders, Option<Version>),
     /// The member before this one in the latch.
     predecessor: Option<MemberId>,
     leader: Option<Leader>,
@@ -118,6 +119,7 @@ impl StateMachine {
             pages: BTreeMap::new(),
             handler_jobs: BTreeMap::new(),
             is_drained: None,
+            orders: Default::default(),
             predecessor: None,
             leader: None,
             has_lease: true,
@@ -224,6 +226,7 @@ impl StateMachine {
             takeovers_from: self.takeovers_from,
             session_timeout: self.outlivable_session(),
             may_claim_early: self.level >= Some(Level::EARLY_CLAIMS),
+            orders: &self.orders,
         };
         for job in self.agent.advance(turn, &context, &mut self.io) {
             self.tell_workers(&job);
@@ -447,9 +450,11 @@ impl StateMachine {
             }
             NodeKey::FleetOrders => {
                 let Ok(orders) = self.io.decode::<FleetOrders>(key, &found) else { return };
-                let orders = orders.unwrap_or_default().0;
+                let (orders, version) = orders.unzip();
+                let orders = orders.unwrap_or_default();
+                let (before, _) = std::mem::replace(&mut self.orders, (orders.clone(), version));
                 let is_drained = Some(orders.drained.contains(&self.me.name));
-                if std::mem::replace(&mut self.is_drained, is_drained) != is_drained {
+                if std::mem::replace(&mut self.is_drained, is_drained) != is_drained || before.pauses != orders.pauses {
                     self.agent.revisit_all();
                 }
                 if Some(self.member().drained) != is_drained {

@@ -4,6 +4,7 @@
 //! graph of `after` links is sound after each of them: it has no cycle, every upstream job exists, and every upstream
 //! job leaves receipts. The caller has to keep other servers from changing the graph until the last step is stored.
 
+use daphnis_model::selector::has_value;
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
@@ -106,7 +107,8 @@ pub fn plan(request: &Apply, deletion: &Deletion, existing: &BTreeMap<Name, Job>
 
 impl Deletion {
     pub(super) fn covers(&self, request: &Apply, job: &Job) -> bool {
-        let has_label = |(key, value): (&String, &String)| job.spec.labels.get(key) == Some(value);
+        let has_label =
+            |(key, value): (&String, &String)| job.spec.labels.get(key).is_some_and(|own| has_value(own, value));
         match self {
             Self::Pruned => request.prune.as_ref().is_some_and(|labels| labels.iter().all(has_label)),
             Self::Named(names) => names.contains(&job.name),

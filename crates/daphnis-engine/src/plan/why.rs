@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
     cause::Reason,
-    explanation::{Activity, Exclusion, Fact, Gap, NextStep, Note, Obstacle, OldProcesses, WhichRun},
+    explanation::{Activity, Exclusion, Fact, Gap, NextStep, Note, Obstacle, OldProcesses, OldRevision, WhichRun},
     level::Level,
     name::Name,
-    record::Attempt,
+    record::{Attempt, Waiting},
     run::{RunId, State},
     seats::{Pools, Ticket},
     time::{MINUTE, WallTime, parse_date, parse_instant},
@@ -57,16 +57,7 @@ pub fn now(present: Present<'_>) -> Vec<Finding> {
     let (is_enabled, mut findings) = (job.control.current.enabled, Vec::new());
     findings.extend((!is_enabled).then(|| (Fact::Disabled, Some(NextStep::Enable { job: job.name.clone() }))));
     let unplaced = fleet.why_none_is_eligible(&job.spec.placement);
-    if let Some(why) = &unplaced {
-        let step = match why.executors() {
-            0 => NextStep::StartExecutor { namespace: namespace.clone() },
-            _ if why.has(&Exclusion::Unhealthy) => NextStep::RepairExecutor,
-            _ if why.has(&Exclusion::Draining) => NextStep::UndrainExecutor,
-            _ if why.has(&Exclusion::Reserved) => NextStep::RequireReserved,
-            _ => NextStep::AddLabels,
-        };
-        findings.push((Fact::NoExecutor(why.clone()), Some(step)));
-    }
+    findings.extend(holds(job, namespace, fleet));
     findings.extend(executor_trouble(job, fleet).take(LISTED));
     findings.extend(old_processes.map(|old| (Fact::ToleranceNotInForce, Some(NextStep::Upgrade(old)))));
     let activities = snapshot
@@ -79,6 +70,7 @@ pub fn now(present: Present<'_>) -> Vec<Finding> {
         None => findings.extend(in_progress),
     }
     findings.extend(why_limits::seats(job, pools, tickets));
+    findings.extend(old_revisions(job, snapshot).map(|old| (Fact::OldRevision(old.clone()), Some(old.next_step()))));
     let ask = |job: &Name| (Fact::BackfillWaitsFor { job: job.clone() }, Some(NextStep::AskWhy { job: job.clone() }));
     findings.extend(lagging.map(ask));
     findings.extend(why_chain::waiting_runs(job));
@@ -93,6 +85,60 @@ pub fn now(present: Present<'_>) -> Vec<Finding> {
         findings.extend(next_fire(job, now));
     }
     findings
+}
+
+/// Returns what keeps every shard of the job from starting.
+fn holds(job: &Job, namespace: &Name, fleet: &Fleet) -> Vec<Finding> {
+    let pauses = fleet.orders.pauses_of(&job.name, &job.spec);
+    let pauses = pauses.map(|pause| (Fact::Paused(pause.clone()), Some(NextStep::Resume(pause.selector.clone()))));
+    let unplaced = fleet.why_none_is_eligible(&job.spec.placement).map(|why| {
+        let step = match why.executors() {
+            0 => NextStep::StartExecutor { namespace: namespace.clone() },
+            _ if why.has(&Exclusion::Unhealthy) => NextStep::RepairExecutor,
+            _ if why.has(&Exclusion::Draining) => NextStep::UndrainExecutor,
+            _ if why.has(&Exclusion::Reserved) => NextStep::RequireReserved,
+            _ => NextStep::AddLabels,
+        };
+        (Fact::NoExecutor(why), Some(step))
+    });
+    pauses.chain(unplaced).collect()
+}
+
+/// Explains what a run is waiting for. The answer is empty if every shard has started the run or finished with it.
+pub fn waiting(present: &Present<'_>, run: RunId) -> Vec<Finding> {
+    let Present { job, namespace, fleet, snapshot, pools, tickets, now, .. } = *present;
+    let has_run = |runs: Waiting| runs.first.at(run.at) == run && runs.overlaps(run.at, run.at);
+    let waits = |backlog: &Backlog<'_>| {
+        let is_started = backlog.record.work.as_ref().is_some_and(|work| work.run == run && work.attempt.is_some());
+        !is_started && (backlog.runs().any(has_run) || backlog.unconsumed_fire(run.at, run.at) == Some(run))
+    };
+    let backlogs: Vec<_> = snapshot.backlogs(job).filter(waits).collect();
+    if backlogs.is_empty() {
+        return Vec::new();
+    }
+    let (is_unplaced, has_keys) = (fleet.eligible(&job.spec.placement).next().is_none(), !snapshot.keys.is_empty());
+    let activities = backlogs.into_iter().filter_map(|backlog| activity(backlog, fleet, is_unplaced, has_keys, now));
+    let first = (Fact::FireWaits { fire: run.at }, None);
+    [vec![first], holds(job, namespace, fleet), group(activities), why_limits::seats(job, pools, tickets)].concat()
+}
+
+/// Returns the runs that hold shards under an earlier definition. A service restarts by itself for an edit.
+pub fn old_revisions(job: &Job, snapshot: &Snapshot) -> impl Iterator<Item = OldRevision> {
+    let mut shards: BTreeMap<(RunId, u32), u32> = BTreeMap::new();
+    for work in snapshot.all().filter_map(|(_, (record, _))| record.work.as_ref()) {
+        let revision = job.origin(work.run, work.source).revision;
+        if revision < job.control.current.revision && work.stop.is_none() && !job.spec.service {
+            *shards.entry((work.run, revision)).or_default() += 1;
+        }
+    }
+    let name = job.name.clone();
+    let old = shards.into_iter().map(move |((run, revision), shards)| OldRevision {
+        job: name.clone(),
+        run,
+        revision,
+        shards,
+    });
+    old.take(LISTED_NOTES)
 }
 
 /// Reads the time of a question, in the job's zone. A bare date means the first fire of that day, if it has had one.
@@ -157,12 +203,14 @@ impl<'a> Question<'a> {
         let Some(Revision { number, spec, .. }) = revision else {
             return vec![(
                 Fact::DidNotExist { at, created_at: self.revisions.first().map(|first| first.at) },
-                Some(backfill(at)),
+                self.fire.filter(|_| self.is_on_a_fire).map(backfill),
             )];
         };
         let mut findings = Vec::from_iter(why_chain::outside_calendar(graph, &job.name, at));
         if spec.service || spec.delay().is_some() {
             // Such a job has no fires to speak of, so its run before that time is the whole answer.
+        } else if let Some(since) = disabled_since.filter(|_| spec.schedule.is_none() && spec.after.is_some()) {
+            findings.push((Fact::WasDisabled { at: self.moment(), since }, None));
         } else if spec.schedule.is_none() && !self.is_of_chain {
             findings.push((Fact::HadNoSchedule { at, had_upstream: spec.after.is_some() }, None));
         } else if !self.is_on_a_fire {
@@ -188,6 +236,7 @@ impl<'a> Question<'a> {
                     run,
                 ));
             }
+            (None, Some(_)) if spec.schedule.is_none() && spec.after.is_some() => {}
             (None, Some(since)) => {
                 findings.push((Fact::WasDisabled { at: self.moment(), since }, self.fire.map(backfill)))
             }
@@ -211,7 +260,8 @@ pub fn notes(job: &Job, fleet: &Fleet, snapshot: Option<&Snapshot>) -> Vec<Note>
     let unplaced = fleet.why_none_is_eligible(&job.spec.placement).map(Note::NoExecutor);
     let runs = snapshot.map(|snapshot| service::shards_by_run(job, snapshot)).unwrap_or_default();
     let later = runs.into_iter().skip(1).take(LISTED_NOTES).map(|(run, shards)| Note::InLaterRun { run, shards });
-    unplaced.into_iter().chain(obstacles.into_iter().take(LISTED_NOTES).map(Note::Held)).chain(later).collect()
+    let pauses = fleet.orders.pauses_of(&job.name, &job.spec).cloned().map(Note::Paused);
+    pauses.chain(unplaced).chain(obstacles.into_iter().take(LISTED_NOTES).map(Note::Held)).chain(later).collect()
 }
 
 /// Returns the executors that cannot run the job although its placement allows them.
@@ -242,8 +292,10 @@ fn activity(
     now: WallTime,
 ) -> Option<ShardFinding> {
     let (job, queued) = (backlog.job.name.clone(), backlog.count_queued());
+    let is_paused = fleet.orders.is_paused(&job, &backlog.job.spec);
     let Some(work) = &backlog.record.work else {
-        return (queued > 0).then_some((Activity::Queued { runs: queued }, 0, None));
+        let activity = if is_paused { Activity::Paused { runs: queued } } else { Activity::Queued { runs: queued } };
+        return (queued > 0).then_some((activity, 0, None));
     };
     let run = work.run;
     let has_keys = has_keys && shard::runs_alone(backlog.job, work);
@@ -270,6 +322,7 @@ fn activity(
             (Activity::AwaitingRetry { run, at: work.not_before }, Some(NextStep::ReadLogs { job, run }))
         }
         None if is_unplaced => (Activity::AwaitingExecutor { run }, None),
+        None if is_paused && !work.hook_owed => (Activity::Paused { runs: 1 }, None),
         None if let Some(seat) = work.awaited_seat() => (Activity::AwaitingSeat { run, pool: seat.pool.clone() }, None),
         None => (Activity::AwaitingSlot { run }, Some(NextStep::AddSlots)),
     };

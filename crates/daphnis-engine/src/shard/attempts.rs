@@ -76,7 +76,14 @@ impl Pass<'_> {
                 && (is_reached || service::is_replaced(job, record_index, runs.source))
         };
         // Runs start in the order of their arrival, except that a backfill lets all other runs go first.
-        let waiting = self.out.record.waiting.iter().copied().enumerate().filter(|(_, runs)| is_released(runs));
+        let waiting = self
+            .out
+            .record
+            .waiting
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(|(_, runs)| is_released(runs) && !self.holds(runs.source));
         let list_of = |runs: &Waiting| job.control.trigger(runs.source).and_then(|trigger| trigger.list);
         // A given list is queued with no attempt, so it needs no executor that can start one.
         let (index, next) = waiting.min_by_key(|(_, runs)| {
@@ -170,6 +177,8 @@ impl Pass<'_> {
         let hook_only = work.stop.is_some();
         let kind = if hook_only {
             SlotKind::Uncounted
+        } else if self.holds_work(work) {
+            return false;
         } else if self.at.now < work.not_before {
             self.wake_at(work.not_before);
             return false;

@@ -22,7 +22,7 @@ impl Pass<'_> {
     pub(super) fn claim_early(&mut self) {
         let Situation { job, record_index, now, .. } = *self.at;
         let is_free = self.at.may_claim_early && !self.out.record.is_busy() && job.control.barrier().is_none();
-        let Some(claimer) = self.at.claimer.filter(|_| is_free) else { return };
+        let Some(claimer) = self.at.claimer.filter(|_| is_free && !self.at.is_paused) else { return };
         let next = job.next_fire(record_index, self.out.record.fire);
         let Some((fire, spec)) = next.filter(|(_, spec)| spec.is_claimed_early()) else { return };
         let due = fire + job.jitter(spec, fire);

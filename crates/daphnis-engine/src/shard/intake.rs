@@ -61,6 +61,12 @@ impl Pass<'_> {
         if fires.first.at == fires.last && spec.is_blacked_out(fires.last) {
             return self.close(fires, State::Skipped, Reason::Blackout);
         }
+        if self.at.is_paused {
+            return match spec.catch_up() {
+                CatchUp::All => self.enqueue(spec, fires),
+                CatchUp::Latest => self.keep_latest(spec, fires, State::Skipped, Reason::Paused),
+            };
+        }
         if owned && self.is_delayed(spec, fires.first.at) {
             return self.enqueue(spec, fires);
         }
@@ -164,6 +170,9 @@ impl Pass<'_> {
     }
 
     pub(super) fn too_late(&self, spec: &JobSpec) -> Reason {
+        if self.at.is_paused {
+            return Reason::Paused;
+        }
         Reason::TooLate { max_lateness: spec.max_lateness(), had_executor: self.at.owned_since.is_some() }
     }
 }

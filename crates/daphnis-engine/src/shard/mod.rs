@@ -7,6 +7,7 @@ mod early;
 mod endings;
 mod intake;
 mod listing;
+mod pause;
 mod report;
 mod seats;
 mod service;
@@ -53,6 +54,7 @@ pub struct Situation<'a> {
     pub is_unhealthy: bool,
     /// This executor has more to store than it can keep up with.
     pub is_overloaded: bool,
+    pub is_paused: bool,
     /// This is a recent view of the fleet. Few steps need one, and those set `needs_fleet`.
     pub fleet: Option<&'a Fleet>,
     /// The leader has granted the record's ticket with this number.

@@ -32,7 +32,7 @@ impl<'a> Pass<'a> {
     /// Gives back the seats that work with no attempt does not need, or cannot use now.
     pub(super) fn keep_needed_seats(&self, work: &mut Work) {
         let has_no_executor = self.at.claimer.is_none() && self.at.owned_since.is_none();
-        if has_no_executor || self.at.now < work.not_before {
+        if has_no_executor || self.holds_work(work) || self.at.now < work.not_before {
             work.seats.clear();
         }
         let (mut needed, is_stopped) = (self.needed_seats(work).peekable(), work.stop.is_some());

@@ -272,7 +272,7 @@ impl Attempt<'_> {
                 }
                 halt = next_halt(&mut self.halts) => break halt,
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
-                () = sleep(CHECKPOINT_POLL), if self.checkpoint.is_some() || task.job.service => {}
+                () = sleep(CHECKPOINT_POLL) => {}
             }
             self.log.catch_up().await;
             self.store_checkpoint(false).await;

@@ -65,7 +65,8 @@ async fn admit(
         }
         error
     })?;
-    let is_bulk = ["/apply", "/restore", "/enable", "/disable"].iter().any(|end| request.uri().path().ends_with(end));
+    let is_bulk = ["/apply", "/restore", "/enable", "/disable"].iter().any(|end| request.uri().path().ends_with(end))
+        || request.uri().path().split('/').skip(5).eq(["force-stop"]);
     admission::run(principal, request, next, if is_bulk { BULK_TIME_LIMIT } else { TIME_LIMIT }).await
 }
 

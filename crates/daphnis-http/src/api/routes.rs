@@ -12,12 +12,15 @@ use axum::{
 use daphnis_model::{
     access::{AuditQuery, NamespaceRow, NewToken, Role::*, TokenQuery, TokenRequest, TokenRow},
     api::{
-        Accepted, AlertQuery, Apply, AttemptQuery, Backfill, BackfillId, BackfillRequest, Change, DeclareDeadRequest,
-        DeclaredDead, DeleteQuery, JobQuery, LogQuery, RerunRequest, RestoreRequest, RollbackRequest, RunQuery,
-        StatusQuery, StopProgress, StopRequest, SwitchRequest, Switched, TriggerRequest, WhyQuery,
+        Accepted, AcknowledgeRequest, Acknowledged, AlertQuery, Apply, AttemptQuery, Backfill, BackfillId,
+        BackfillRequest, Change, DeclareDeadRequest, DeclaredDead, DeleteQuery, JobChoice, JobQuery, LogMatches,
+        LogQuery, LogSearch, PauseRequest, PauseRow, RerunRequest, RestoreRequest, ResumeRequest, RollbackRequest,
+        RunQuery, SilenceRequest, SilenceRow, StatusQuery, StopProgress, StopRequest, Stopped, Switched,
+        TriggerRequest, WhyQuery,
     },
     limits::{JOB_FILE_BYTES, LIST_BYTES},
     logs::AttemptId,
+    name::Uid,
 };
 use daphnis_service::{Command, Operation, Page, Principal, Service};
 
@@ -55,6 +58,7 @@ pub fn all() -> ApiRouter<Service> {
     let large = ApiRouter::new().api_route(&format!("{NAMESPACE}/apply"), apply);
     of_cluster()
         .merge(of_namespace())
+        .merge(of_incidents())
         .merge(of_job())
         .merge(large.api_route(&format!("{NAMESPACE}/jobs/{{job}}/trigger"), trigger))
 }
@@ -103,12 +107,12 @@ fn of_namespace() -> ApiRouter<Service> {
                 json::<Vec<Change>>(ns.execute(Operation::Restore { dry_run: request.dry_run }).await)
             };
         post_with "/enable" "enableJobs" Operator "Let several jobs fire" =>
-            async |In(ns): In, Json(request): Json<SwitchRequest>| {
-                json::<Switched>(ns.execute(Operation::SetAllEnabled { jobs: request.jobs, enabled: true }).await)
+            async |In(ns): In, Json(jobs): Json<JobChoice>| {
+                json::<Switched>(ns.execute(Operation::SetAllEnabled { jobs, enabled: true }).await)
             };
         post_with "/disable" "disableJobs" Operator "Keep several jobs from firing" =>
-            async |In(ns): In, Json(request): Json<SwitchRequest>| {
-                json::<Switched>(ns.execute(Operation::SetAllEnabled { jobs: request.jobs, enabled: false }).await)
+            async |In(ns): In, Json(jobs): Json<JobChoice>| {
+                json::<Switched>(ns.execute(Operation::SetAllEnabled { jobs, enabled: false }).await)
             };
         get_with "/jobs" "listJobs" Viewer "List jobs" =>
             async |In(ns): In, Query(query): Query<JobQuery>| list(ns.jobs(&query).await);
@@ -154,6 +158,34 @@ fn of_namespace() -> ApiRouter<Service> {
             };
         post_with "/rebalance" "rebalance" Operator "Even the load across executors" =>
             async |In(ns): In| json::<()>(ns.execute(Operation::Rebalance).await);
+    }
+}
+
+fn of_incidents() -> ApiRouter<Service> {
+    routes! {
+        NAMESPACE;
+        get_with "/pauses" "listPauses" Viewer "List pauses" =>
+            async |In(ns): In| json(ns.pauses().await);
+        post_with "/pause" "pause" Operator "Hold every new start" =>
+            async |In(ns): In, Json(request): Json<PauseRequest>| json::<Vec<PauseRow>>(ns.execute(Operation::Pause(request)).await);
+        post_with "/resume" "resume" Operator "End a pause" =>
+            async |In(ns): In, Optional(request): Optional<ResumeRequest>| {
+                json::<Vec<PauseRow>>(ns.execute(Operation::Resume(request)).await)
+            };
+        post_with "/force-stop" "forceStopJobs" Operator "End the runs of several jobs" =>
+            async |In(ns): In, Json(jobs): Json<JobChoice>| json::<Stopped>(ns.execute(Operation::ForceStopAll(jobs)).await);
+        get_with "/silences" "listSilences" Viewer "List silences" =>
+            async |In(ns): In| json(ns.silences().await);
+        post_with "/silences" "silence" Operator "Keep alerts from being sent for a while" =>
+            async |In(ns): In, Json(request): Json<SilenceRequest>| json::<SilenceRow>(ns.execute(Operation::Silence(request)).await);
+        delete_with "/silences/{id}" "endSilence" Operator "End a silence early" =>
+            async |In(ns): In, Id(id): Id<Uid>| json::<SilenceRow>(ns.execute(Operation::EndSilence(id)).await);
+        post_with "/jobs/{job}/acknowledge" "acknowledge" Operator "Take failed runs off the list of unrepaired runs" =>
+            async |In(ns): In, Named(job), Json(request): Json<AcknowledgeRequest>| {
+                json::<Acknowledged>(ns.execute(Operation::Acknowledge { job, request }).await)
+            };
+        post_with "/search-logs" "searchLogs" Viewer "Take one step of a search of logs" =>
+            async |In(ns): In, Json(search): Json<LogSearch>| json::<LogMatches>(ns.execute(Operation::SearchLogs(search)).await);
     }
 }
 

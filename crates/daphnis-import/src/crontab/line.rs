@@ -39,8 +39,13 @@ fn entry(line: &str) -> Option<Line<'_>> {
         fields.push(field);
         rest = after;
     }
+    (fields.len() == 1 || starts_with_time(&fields.join(" "))).then(|| Line::Entry(fields.join(" "), rest))
+}
+
+/// Returns whether the first two words are a minute and an hour.
+pub fn starts_with_time(line: &str) -> bool {
     let is_time = |field: &&str| field.chars().all(|c| c.is_ascii_digit() || "*,-/~".contains(c));
-    (fields.len() == 1 || fields[..2].iter().all(is_time)).then(|| Line::Entry(fields.join(" "), rest))
+    line.split_whitespace().take(2).filter(is_time).count() == 2
 }
 
 /// A word and the rest, if there is any.

@@ -45,8 +45,9 @@ struct Entry<'a> {
 }
 
 pub fn is_crontab(text: &str) -> bool {
-    let mut lines = text.lines().map(line::parse);
-    matches!(lines.find(|line| matches!(line, Line::Entry(..) | Line::Unreadable)), Some(Line::Entry(..)))
+    let first = text.lines().find(|text| matches!(line::parse(text), Line::Entry(..) | Line::Unreadable));
+    // An entry that lacks a field still shows what kind of file this is.
+    first.is_some_and(|first| matches!(line::parse(first), Line::Entry(..)) || line::starts_with_time(first))
 }
 
 pub fn read(path: &str, text: &str, options: &Options) -> Result<Imported, Error> {

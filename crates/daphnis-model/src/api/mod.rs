@@ -1,11 +1,20 @@
 //! The bodies of the HTTP API. The command line prints them as they are under `--json`.
 
+mod alerts;
 mod backfill;
+mod executors;
+mod incident;
 mod shard_name;
 
 use std::collections::BTreeMap;
 
+pub use alerts::{AlertQuery, AlertRow, ChannelRow, DroppedMessage, SilenceRequest, SilenceRow};
 pub use backfill::{Backfill, BackfillId, BackfillProgress, BackfillRequest, BackfillStretch, JobProgress};
+pub use executors::{DeclareDeadRequest, DeclaredDead, ExecutorRow, ExecutorState};
+pub use incident::{
+    AcknowledgeRequest, Acknowledged, JobChoice, LogMatch, LogMatches, LogSearch, PauseRequest, PauseRow,
+    ResumeRequest, Stopped,
+};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,19 +22,20 @@ pub use shard_name::ShardName;
 
 use crate::{
     Blob,
-    alert::{AlertEvent, Channel},
+    alert::Channel,
     calendar::{Calendar, Calendars},
     cause::Cause,
     english::Rendered,
-    explanation::{AlertDetail, Fact, NextStep, Note},
+    explanation::{Fact, NextStep, Note},
+    health::Health,
     job::{FieldChange, JobSpec},
     jobfile::JobFile,
-    level::Level,
     logs::AttemptId,
     name::Name,
     run::{RunId, RunKind, State},
     seats::Pools,
-    time::{Millis, Span, Zone},
+    selector::Selector,
+    time::{Millis, Span, WallTime, Zone, timestamp},
 };
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -87,13 +97,9 @@ pub struct Change {
     /// It is a pool that changed, not a job.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub pool: bool,
-}
-
-/// Names the jobs to enable or to disable.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SwitchRequest {
-    pub jobs: Vec<Name>,
+    /// Why the change may not take effect at once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Rendered<Note>>,
 }
 
 /// One job that is refused does not keep the others from being switched.
@@ -107,7 +113,8 @@ pub struct Switched {
 impl Change {
     /// Returns a change to a job, with no field listed.
     pub fn new(name: &Name, change: ChangeKind, revision: u32) -> Self {
-        Self { name: name.clone(), change, revision, fields: Vec::new(), channel: false, calendar: false, pool: false }
+        let (fields, channel, calendar, pool, notes) = Default::default();
+        Self { name: name.clone(), change, revision, fields, channel, calendar, pool, notes }
     }
 
     /// Returns `channel`, `calendar` or `pool`, unless it is a job that changed.
@@ -140,75 +147,25 @@ pub struct JobRow {
     pub next_fire: Option<Timestamp>,
     #[schemars(with = "String")]
     pub updated_at: Timestamp,
-}
-
-words! {
-    ExecutorState {
-        Active = "active",
-        /// It can start nothing, and takes no work.
-        Unhealthy = "unhealthy",
-        Draining = "draining",
-        Drained = "drained",
-        Leaving = "leaving",
-        /// A drained name under which no executor is connected.
-        Offline = "offline",
-    }
-}
-
-impl ExecutorState {
-    /// Whether no operator has told the executor to drain or to leave.
-    pub fn is_in_service(self) -> bool {
-        matches!(self, Self::Active | Self::Unhealthy)
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ExecutorRow {
-    pub name: Name,
-    pub leader: bool,
-    pub pid: Option<u32>,
-    pub state: ExecutorState,
-    pub host: Option<String>,
-    pub version: Option<String>,
-    /// The feature level that it understands.
     #[serde(default)]
-    pub level: Option<Level>,
-    /// Why it can start nothing, if that is so.
+    pub paused: bool,
+    /// This is null while the database does not answer, and then the next three fields say nothing.
     #[serde(default)]
-    pub unhealthy: Option<String>,
-    /// The jobs that it has recently been unable to start, with the reasons.
+    pub health: Option<Health>,
     #[serde(default)]
-    pub cannot_start: BTreeMap<Name, String>,
-    pub labels: BTreeMap<String, String>,
-    /// It takes only jobs whose `placement.require` it meets.
+    pub running: Option<bool>,
+    /// How many failed runs have not been rerun, backfilled or acknowledged.
     #[serde(default)]
-    pub reserved: bool,
-    pub slots: u32,
-    pub failover_slots: u32,
-    /// The shards that it owns.
-    pub shards: u32,
-    pub running: u32,
-    /// How far its clock is ahead of ZooKeeper's.
-    pub clock_skew_ms: i64,
-    pub session_timeout: Option<Span>,
-    #[schemars(with = "Option<String>")]
-    pub started_at: Option<Timestamp>,
+    pub unrepaired: Option<u64>,
+    /// The newest run that has ended.
+    #[serde(default)]
+    pub last_outcome: Option<Outcome>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct DeclareDeadRequest {
-    /// Shows what would be released, and changes nothing.
-    pub dry_run: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct DeclaredDead {
-    pub executor: Name,
-    /// Its session had not expired yet, so it still owned shards.
-    pub had_session: bool,
-    /// By job, how many of its attempts the other executors were to wait for.
-    pub released: BTreeMap<Name, u32>,
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Outcome {
+    pub run: RunId,
+    pub state: State,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -238,9 +195,24 @@ pub struct RunRow {
     /// This run did not succeed, and that later run of the same scheduled time has done its work.
     #[serde(default)]
     pub repaired_by: Option<RunId>,
+    /// This run has failed, and has not been rerun, backfilled or acknowledged.
+    #[serde(default)]
+    pub unrepaired: bool,
+    #[serde(default)]
+    pub acknowledged_by: Option<String>,
+    /// Between its start and its end, the run lay idle for this long until it was rerun.
+    #[serde(default)]
+    pub idle_ms: Millis,
     /// The zone of the job, for showing its times.
     #[serde(default)]
     pub timezone: Zone,
+}
+
+impl RunRow {
+    /// Returns the start that would give the run its real length, without the wait for a rerun.
+    pub fn start_without_idle_time(&self) -> Option<Timestamp> {
+        self.started_at.map(|at| timestamp(WallTime::from(at) + self.idle_ms))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -335,6 +307,12 @@ pub struct AttemptRow {
 #[serde(default, deny_unknown_fields)]
 pub struct RunQuery {
     pub job: Option<Name>,
+    pub state: Option<State>,
+    /// Only the runs that began since then: a duration like `7d`, or a time.
+    pub since: Option<String>,
+    /// Only the failed runs that have not been rerun, backfilled or acknowledged.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub unrepaired: bool,
     pub limit: Option<u32>,
     /// From the `Link` header of the page before.
     pub cursor: Option<String>,
@@ -503,6 +481,7 @@ pub struct Finding {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct JobQuery {
+    pub selector: Option<Selector>,
     pub limit: Option<u32>,
     /// From the `Link` header of the page before.
     pub cursor: Option<String>,
@@ -519,56 +498,6 @@ pub struct DeleteQuery {
 #[serde(default, deny_unknown_fields)]
 pub struct RestoreRequest {
     pub dry_run: bool,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct AlertQuery {
-    /// A job or an executor.
-    pub subject: Option<Name>,
-    /// Leaves out those that are over.
-    pub open: bool,
-    pub limit: Option<u32>,
-    /// From the `Link` header of the page before.
-    pub cursor: Option<String>,
-    /// Writes the times within sentences in the job's zone. Fields that hold a time stay in UTC.
-    #[serde(skip_serializing_if = "crate::is_default")]
-    pub local_times: bool,
-}
-
-/// One period of one kind of trouble with one job or executor.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct AlertRow {
-    pub id: String,
-    pub event: AlertEvent,
-    /// A job, or for `executor_lost`, `executor_unhealthy` and `history_gap` an executor.
-    pub subject: Name,
-    /// How often it has happened: once for each shard of each run.
-    pub count: u64,
-    /// The latest run that it happened to.
-    pub run: Option<RunId>,
-    pub detail: Rendered<AlertDetail>,
-    #[schemars(with = "String")]
-    pub first_at: Timestamp,
-    #[schemars(with = "String")]
-    pub last_at: Timestamp,
-    #[schemars(with = "Option<String>")]
-    pub resolved_at: Option<Timestamp>,
-    /// The zone of the job, for showing its times.
-    #[serde(default)]
-    pub timezone: Zone,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct ChannelRow {
-    pub name: Name,
-    pub channel: Channel,
-    /// Messages that have yet to be accepted.
-    pub pending: u32,
-    #[schemars(with = "Option<String>")]
-    pub last_sent_at: Option<Timestamp>,
-    /// Why the latest message was not accepted.
-    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

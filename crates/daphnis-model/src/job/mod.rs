@@ -247,6 +247,20 @@ impl JobSpec {
         self.blackout.iter().any(|blackout| blackout.covers(&self.zone().local(fire)))
     }
 
+    /// Returns `fire` or, if that is in a blackout, the first later fire that is not.
+    pub fn first_allowed_fire(&self, fire: WallTime) -> Option<WallTime> {
+        /// Blackouts repeat every year, so a few years without an allowed fire mean that there is none.
+        const MOST_JUMPS: usize = 2000;
+        let zone = self.zone();
+        let jump = |fire: &WallTime| {
+            let date = zone.date(*fire);
+            let ends = self.blackout.iter().filter_map(|blackout| Some(zone.instant(date, blackout.end()?) - 1));
+            self.next_fire(ends.filter(|end| end >= fire).fold(zone.end_of(date), WallTime::min).max(*fire))
+        };
+        let candidates = std::iter::successors(Some(fire), |fire| self.is_blacked_out(*fire).then(|| jump(fire))?);
+        candidates.take(MOST_JUMPS).find(|fire| !self.is_blacked_out(*fire))
+    }
+
     pub fn delay(&self) -> Option<Span> {
         self.schedule.as_ref()?.delay()
     }

@@ -22,6 +22,11 @@ pub struct Blackout {
 }
 
 impl Blackout {
+    /// Returns the time of day at which the blackout ends. Its dates end at midnight.
+    pub fn end(&self) -> Option<Time> {
+        self.times.map(|TimeRange(_, to)| to)
+    }
+
     pub fn covers(&self, at: &ZonedDateTime) -> bool {
         let (time, date) = (at.time(), (at.month(), at.day()));
         self.times.is_none_or(|TimeRange(from, to)| match from < to {

@@ -3,3 +3,4 @@
 mod formats;
 pub mod notice;
 pub mod notifier;
+mod wording;

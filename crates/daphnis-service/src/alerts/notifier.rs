@@ -1,5 +1,6 @@
 //! Sends one message to one channel.
 
+use serde_json::Value;
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -22,20 +23,18 @@ use crate::alerts::{formats, notice::Notice};
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(15);
 const SECRET_BYTES: u64 = 8 << 10;
-/// This error means that the receiver refuses this message permanently, and not just for now.
-#[derive(Debug)]
-pub struct PermanentRefusal {
-    problem: String,
-    pub is_partly_sent: bool,
-}
 
-impl std::fmt::Display for PermanentRefusal {
+/// The receiver refuses this one message, and would do so again. It may well take others.
+#[derive(Debug)]
+pub struct Refusal(pub String);
+
+impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.problem)
+        f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for PermanentRefusal {}
+impl std::error::Error for Refusal {}
 
 #[derive(Clone)]
 pub struct AlertOptions {
@@ -81,37 +80,45 @@ impl Notifier {
 
     /// Checks in advance for a problem that would keep this server from ever sending to the channel.
     pub async fn check(&self, namespace: &Name, channel: &Channel) -> Result<()> {
+        let notice = Notice::test(namespace, namespace, channel);
         match &channel.email {
-            Some(to) => self.mail(to, &Notice::test(namespace, namespace)).map(drop),
-            None => self.url(namespace, channel).await.map(drop),
+            Some(to) => self.mail(to, &notice).map(drop),
+            None => self.request(namespace, channel, &notice).await.map(drop),
         }
     }
 
-    /// Sends the notice. An error never includes the URL or the content of a secret file.
-    pub async fn send(&self, namespace: &Name, channel: &Channel, notice: &Notice) -> Result<()> {
+    /// Sends the notice. A mail goes only to `recipient`, so that the trouble of one address affects no other. An error
+    /// never includes the URL or the content of a secret file.
+    pub async fn send(&self, namespace: &Name, channel: &Channel, recipient: &str, notice: &Notice) -> Result<()> {
         let send = async {
             match &channel.email {
-                Some(to) => self.send_mail(to, notice).await,
-                None => post(self.url(namespace, channel).await?, channel.format.unwrap_or(Format::Json), notice).await,
+                Some(to) => self.send_mail(to, recipient, notice).await,
+                None => self.post(namespace, channel, notice).await,
             }
         };
         timeout(SEND_TIMEOUT, send).await.map_err(|_| anyhow!("it did not answer in {} s", SEND_TIMEOUT.as_secs()))?
     }
 
-    /// Sends the mail to each recipient separately, because a mail server refuses the whole mail if it does not know
-    /// one of the addresses.
-    async fn send_mail(&self, to: &Recipients, notice: &Notice) -> Result<()> {
+    async fn send_mail(&self, to: &Recipients, recipient: &str, notice: &Notice) -> Result<()> {
         let (transport, message) = self.mail(to, notice)?;
-        let (everybody, text, mut refusals) = (message.envelope(), message.formatted(), Vec::new());
-        for address in everybody.to() {
-            match transport.send_raw(&Envelope::new(everybody.from().cloned(), vec![address.clone()])?, &text).await {
-                Err(error) if error.is_permanent() => refusals.push(format!("{address}: {error}")),
-                sent => drop(sent?),
-            }
+        let envelope = Envelope::new(message.envelope().from().cloned(), vec![recipient.parse()?])?;
+        match transport.send_raw(&envelope, &message.formatted()).await {
+            Ok(_) => Ok(()),
+            Err(error) if error.is_permanent() => Err(Refusal(format!("{recipient}: {error}")).into()),
+            Err(error) => Err(anyhow!("{recipient}: {error}")),
         }
-        let refused =
-            PermanentRefusal { problem: refusals.join("; "), is_partly_sent: refusals.len() < everybody.to().len() };
-        if refusals.is_empty() { Ok(()) } else { Err(refused.into()) }
+    }
+
+    /// A chat that refuses what a message says is sent the title alone.
+    async fn post(&self, namespace: &Name, channel: &Channel, notice: &Notice) -> Result<()> {
+        let format = channel.format.unwrap_or(Format::Json);
+        match post(self.request(namespace, channel, notice).await?, format, notice).await {
+            Err(error) if error.is::<Refusal>() && !matches!(format, Format::Json | Format::PagerDuty) => {
+                let title = Notice { text: String::new(), url: None, ..notice.clone() };
+                post(self.request(namespace, channel, &title).await?, format, &title).await
+            }
+            result => result,
+        }
     }
 
     fn mail(&self, to: &Recipients, notice: &Notice) -> Result<(&AsyncSmtpTransport<Tokio1Executor>, Message)> {
@@ -124,18 +131,28 @@ impl Notifier {
         Ok((transport, message.body(formats::words(notice, usize::MAX, str::to_owned))?))
     }
 
-    async fn url(&self, namespace: &Name, channel: &Channel) -> Result<Url> {
+    /// Returns the URL and the body of a post.
+    async fn request(&self, namespace: &Name, channel: &Channel, notice: &Notice) -> Result<(Url, Value)> {
         let text = match &channel.webhook {
             Some(Webhook::Url(url)) => url.clone(),
             Some(Webhook::Secret { secret }) => self.secret(namespace, secret).await?,
+            None if channel.is_pagerduty() => formats::PAGERDUTY_URL.into(),
             Some(Webhook::Hidden { .. }) | None => bail!("its URL is hidden in an export; give the URL itself"),
         };
         let url = Url::parse(&text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let mut url = url.context("its secret does not hold a URL")?;
+        let mut body = formats::body(channel.format.unwrap_or(Format::Json), notice);
         if let Some(SecretName { secret }) = &channel.sign {
-            formats::sign(&mut url, &self.secret(namespace, secret).await?, now())?;
+            let secret = self.secret(namespace, secret).await?;
+            match channel.format {
+                Some(Format::Feishu) => formats::sign_body(&mut body, &secret, now())?,
+                _ => formats::sign(&mut url, &secret, now())?,
+            }
         }
-        Ok(url)
+        if let Some(SecretName { secret }) = &channel.routing_key {
+            body["routing_key"] = self.secret(namespace, secret).await?.into();
+        }
+        Ok((url, body))
     }
 
     /// Reads a secret. A name has no slash and is never only dots, so the path cannot leave the namespace's folder.
@@ -153,26 +170,20 @@ impl Notifier {
     }
 }
 
-async fn post(url: Url, format: Format, notice: &Notice) -> Result<()> {
+async fn post((url, body): (Url, Value), format: Format, notice: &Notice) -> Result<()> {
     let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
     let client = if url.scheme() == "https" { client } else { client.tls_certs_only([]) }.build()?;
-    let request =
-        client.post(url).header("Idempotency-Key", notice.id.to_string()).json(&formats::body(format, notice));
+    let request = client.post(url).header("Idempotency-Key", notice.id.to_string()).json(&body);
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
     let problem = format!("it answered {}", response.status());
-    ensure!(
-        !matches!(response.status().as_u16(), 400 | 413 | 422),
-        PermanentRefusal { problem, is_partly_sent: false }
-    );
+    ensure!(!matches!(response.status().as_u16(), 400 | 413 | 422), Refusal(problem));
     ensure!(response.status().is_success(), problem);
-    if !matches!(format, Format::DingTalk | Format::WeCom) {
-        return Ok(());
-    }
+    let Some(key) = formats::error_key(format) else { return Ok(()) };
     let mut answer = Vec::new();
     while answer.len() < 64 << 10
         && let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)?
     {
         answer.extend(chunk);
     }
-    formats::check_answer(&answer)
+    formats::check_answer(format, key, &answer)
 }

@@ -1,4 +1,4 @@
-//! Opens and resolves the alerts of a namespace, and queues messages about them for its channels.
+//! Opens and resolves the alerts of a namespace, and stores what has changed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,24 +8,24 @@ use std::{
 
 use daphnis_database::{AlertChanges, Paging};
 use daphnis_engine::{
-    alerts::{Incident, Signal, is_time_to_notify},
+    Job,
+    alerts::{Incident, Signal},
     eligibility::Fleet,
     service,
 };
 use daphnis_model::{
-    alert::AlertEvent,
+    alert::{AlertEvent, Closure},
     api::AttemptQuery,
     explanation::AlertDetail,
     level::Level,
     name::Name,
-    time::{DAY, SECOND, Span, WallTime},
+    time::{DAY, SECOND, WallTime},
 };
 use daphnis_store::new_uid;
 use tokio::time::Instant;
 
-use super::overdue;
+use super::{overdue, slow};
 use crate::{
-    alerts::notice::Notice,
     error::Result,
     namespace::{catalog::Jobs, hints::Seen, service::NamespaceService},
 };
@@ -35,8 +35,6 @@ const IDLE_PAUSE: Duration = Duration::from_secs(15);
 /// Recent successes are kept only in memory. So every failed job is also checked this often, in case a server restart
 /// lost a success.
 const SWEEP: Duration = Duration::from_secs(120);
-const OUTPUT_BYTES: usize = 16 << 10;
-const OUTPUTS_PER_PASS: usize = 50;
 
 pub async fn run(namespace: Arc<NamespaceService>) {
     let (mut swept, mut is_failing) = (None::<Instant>, false);
@@ -62,14 +60,21 @@ pub async fn run(namespace: Arc<NamespaceService>) {
     }
 }
 
+pub(super) type Incidents = BTreeMap<(Name, AlertEvent), Incident>;
+
+/// Returns why the job can no longer recover, if that is so.
+fn switched_off(jobs: &Jobs, name: &Name) -> Option<Closure> {
+    jobs.get(name).map_or(Some(Closure::Deleted), |job| (!job.control.current.enabled).then_some(Closure::Disabled))
+}
+
 /// A pass is one evaluation of the alerts of a namespace.
-struct Pass<'a> {
-    namespace: &'a NamespaceService,
-    now: WallTime,
-    jobs: Arc<Jobs>,
+pub(super) struct Pass<'a> {
+    pub namespace: &'a NamespaceService,
+    pub now: WallTime,
+    pub jobs: Arc<Jobs>,
     fleet: Arc<Fleet>,
-    incidents: BTreeMap<(Name, AlertEvent), Incident>,
-    changes: AlertChanges,
+    pub incidents: Incidents,
+    pub changes: AlertChanges,
     /// This is true if another pass may be needed soon, even if nothing new happens.
     is_busy: bool,
 }
@@ -98,7 +103,8 @@ impl NamespaceService {
         pass.find_overdue().await?;
         pass.find_lost_executors().await?;
         pass.find_recoveries(|job| sweeps || succeeded.contains(job)).await?;
-        let has_queued = pass.queue_messages().await?;
+        pass.follow_failures().await?;
+        let has_queued = pass.queue_messages(&before).await?;
 
         let Pass { incidents, mut changes, mut is_busy, .. } = pass;
         for (key, incident) in incidents {
@@ -163,9 +169,9 @@ impl Pass<'_> {
             }
         }
         for incident in self.incidents.values_mut().filter(|incident| incident.event == AlertEvent::Unplaced) {
-            if self.jobs.get(&incident.subject).is_none_or(|job| !job.control.current.enabled) {
-                incident.abandon(self.now);
-            }
+            switched_off(&self.jobs, &incident.subject)
+                .into_iter()
+                .for_each(|closure| incident.abandon(closure, self.now));
         }
         self.observe(AlertEvent::Unplaced, holding);
     }
@@ -205,7 +211,10 @@ impl Pass<'_> {
                 _ => false,
             };
             if is_moot {
-                incident.abandon(self.now);
+                incident.abandon(
+                    if incident.event.is_about_executor() { Closure::Gone } else { Closure::Expired },
+                    self.now,
+                );
             }
         }
         self.observe(AlertEvent::ExecutorUnhealthy, unhealthy);
@@ -214,29 +223,42 @@ impl Pass<'_> {
     }
 
     async fn find_slow(&mut self) -> Result<()> {
-        let mut slow = BTreeMap::new();
-        if self.jobs.values().any(|job| job.spec.alerts.slower_than.is_some()) {
-            for busy in self.namespace.database.busy_shards(self.namespace.name()).await? {
-                let job = self.jobs.get(&busy.job).filter(|job| !job.spec.service);
-                let Some(limit) = job.and_then(|job| job.spec.alerts.slower_than) else { continue };
-                let left = busy.since + limit.0 - self.now;
-                self.is_busy |= (0..20 * SECOND).contains(&left);
-                if left < 0 {
-                    let (run, shards, _) = slow.entry(busy.job).or_insert((busy.run, 0_u32, limit));
-                    (*run, *shards) = (busy.run.min(*run), *shards + 1);
+        let found = slow::find(self.namespace, &self.jobs, self.now).await?;
+        self.is_busy |= found.is_close;
+        // A shard looks as if it were running for as long as its end has not reached history.
+        if found.signals.is_empty() || !self.namespace.journal.is_stuck() {
+            self.observe(AlertEvent::Slow, found.signals);
+        }
+        Ok(())
+    }
+
+    /// A job is failing for as long as history says so. Disabling it closes its alert, so enabling it opens one again.
+    async fn follow_failures(&mut self) -> Result<()> {
+        let (database, namespace, now) = (&self.namespace.database, self.namespace.name(), self.now);
+        let (failures, jobs, mut alerted) = (self.namespace.failures().await?, self.jobs.clone(), BTreeSet::new());
+        let failing_since = |job: &Job| failures.get(&job.control.uid)?.failing_since;
+        for incident in
+            self.incidents.values_mut().filter(|incident| incident.event.is_failure() && incident.resolved_at.is_none())
+        {
+            match (jobs.get(&incident.subject), incident.run) {
+                (Some(job), _) if failing_since(job).is_some() && job.control.current.enabled => {
+                    _ = alerted.insert(&job.name)
                 }
+                (Some(job), _) if failing_since(job).is_some() => incident.abandon(Closure::Disabled, now),
+                (Some(job), Some(run)) if database.is_acknowledged(namespace, job.control.uid, run).await? => {
+                    incident.close(Closure::Acknowledged, now);
+                }
+                (Some(_), _) => incident.resolve(now),
+                (None, _) => incident.abandon(Closure::Deleted, now),
             }
         }
-        // A shard looks as if it were running for as long as its end has not reached history.
-        if !slow.is_empty() && self.namespace.journal.is_stuck() {
-            return Ok(());
+        for job in jobs.values().filter(|job| job.control.current.enabled && !alerted.contains(&job.name)) {
+            // A failure since the job was enabled has a signal of its own, which this pass may not have seen yet.
+            if failing_since(job).is_some_and(|at| at < job.control.current.from) {
+                let run = database.unrepaired(namespace, job.control.uid).await?.newest.first().copied();
+                self.raise(&Signal { run, ..self.signal(AlertEvent::Failed, &job.name, AlertDetail::StillFailed) });
+            }
         }
-        let signal = |(job, (run, shards, limit)): (Name, (_, u32, Span))| {
-            let detail = AlertDetail::Slow { shards, limit };
-            let signal = Signal { run: Some(run), ..self.signal(AlertEvent::Slow, &job, detail) };
-            (job, signal)
-        };
-        self.observe(AlertEvent::Slow, slow.into_iter().map(signal).collect());
         Ok(())
     }
 
@@ -248,7 +270,7 @@ impl Pass<'_> {
         self.is_busy |= found.next_deadline.is_some_and(|deadline| deadline - self.now < 20 * SECOND);
         for incident in self.incidents.values_mut().filter(|incident| incident.event == AlertEvent::Overdue) {
             if self.jobs.get(&incident.subject).is_none_or(|job| !overdue::is_watched(job)) {
-                incident.abandon(self.now);
+                incident.abandon(switched_off(&self.jobs, &incident.subject).unwrap_or(Closure::Expired), self.now);
             }
         }
         self.observe(AlertEvent::Overdue, found.signals);
@@ -289,6 +311,7 @@ impl Pass<'_> {
             let (is_over, is_moot) = match incident.event {
                 AlertEvent::Output | AlertEvent::Raised | AlertEvent::Slow | AlertEvent::Unplaced => continue,
                 AlertEvent::CannotStart | AlertEvent::ExecutorUnhealthy | AlertEvent::Overdue => continue,
+                AlertEvent::Failed | AlertEvent::TimedOut | AlertEvent::Lost => continue,
                 AlertEvent::ExecutorLost => (is_connected(), now - incident.last_at > DAY),
                 AlertEvent::HistoryGap => {
                     let mut gaps = database.gaps(namespace, WallTime::MAX, WallTime::MAX).await?;
@@ -314,81 +337,25 @@ impl Pass<'_> {
                     }
                     None => (false, true),
                 },
-                AlertEvent::Failed
-                | AlertEvent::TimedOut
-                | AlertEvent::Lost
-                | AlertEvent::Missed
-                | AlertEvent::Skipped => {
-                    let job = self.jobs.get(subject);
-                    let is_of_key = matches!(incident.detail, AlertDetail::Shard { key: Some(_), .. });
-                    let needs_keys = is_of_key && job.is_some_and(|job| job.spec.listing().is_some());
-                    let is_over = may_have_succeeded(subject)
-                        && (database
-                            .has_recovered(namespace, subject, (incident.run, incident.last_at), needs_keys)
-                            .await?
-                            || match job.zip(incident.run) {
-                                Some((job, run)) => self.namespace.repairer(job, run).await?.is_some(),
-                                None => false,
-                            });
-                    (is_over, job.is_none_or(|job| !job.control.current.enabled))
-                }
+                AlertEvent::Missed | AlertEvent::Skipped => match self.jobs.get(subject) {
+                    Some(job) => {
+                        let is_over =
+                            may_have_succeeded(subject) && self.namespace.has_made_up_for(job, incident).await?;
+                        (is_over, !job.control.current.enabled)
+                    }
+                    None => (false, true),
+                },
             };
             if is_over {
                 incident.resolve(now);
             } else if is_moot {
-                incident.abandon(now);
+                let closure = match incident.event.is_about_executor() {
+                    true => Closure::Gone,
+                    false => switched_off(&self.jobs, subject).unwrap_or(Closure::Stopped),
+                };
+                incident.abandon(closure, now);
             }
         }
         Ok(())
-    }
-
-    /// Returns whether a message has been queued.
-    async fn queue_messages(&mut self) -> Result<bool> {
-        let (namespace, now) = (self.namespace, self.now);
-        let (options, timing) = (&namespace.shared.notifier.options, namespace.shared.notifier.timing());
-        let all = self.incidents.values_mut();
-        let mut due: Vec<_> =
-            all.filter_map(|incident| incident.news(now, &timing).map(|news| (incident, news))).collect();
-        if due.is_empty() || !is_time_to_notify(due.iter().map(|(incident, _)| &**incident), now) {
-            return Ok(false);
-        }
-        // The number of outputs in one pass is limited. The remaining outputs are still due at the next pass.
-        let mut outputs = 0;
-        due.retain(|(incident, _)| {
-            outputs += usize::from(incident.event == AlertEvent::Output);
-            incident.event != AlertEvent::Output || outputs <= OUTPUTS_PER_PASS
-        });
-        let channels = namespace.database.channels(namespace.name()).await?;
-        let mut asked: BTreeMap<AlertEvent, BTreeSet<&Name>> = BTreeMap::new();
-        let mut mail: BTreeMap<&Name, Vec<_>> = BTreeMap::new();
-        for (incident, news) in &due {
-            let event = incident.event;
-            // Any job of the namespace may have asked for the alerts about an executor.
-            let to = asked.entry(event).or_insert_with(|| {
-                let whole =
-                    channels.iter().filter(|(_, channel)| channel.events.contains(&event)).map(|(name, _)| name);
-                let jobs = self.jobs.values().filter(|job| event.is_about_executor() && job.spec.alerts.covers(event));
-                whole.chain(jobs.flat_map(|job| &job.spec.alerts.notify)).collect()
-            });
-            let job = self
-                .jobs
-                .get(&incident.subject)
-                .filter(|job| !event.is_about_executor() && job.spec.alerts.covers(event));
-            let to: BTreeSet<&Name> =
-                job.into_iter().flat_map(|job| &job.spec.alerts.notify).chain(to.iter().copied()).collect();
-            let mut output = None;
-            if let Some(log) = incident.log.filter(|_| event == AlertEvent::Output) {
-                let bytes = namespace.database.log(namespace.name(), log, 0).await?.bytes.0;
-                output = Some(String::from_utf8_lossy(&bytes[..bytes.len().min(OUTPUT_BYTES)]).into_owned());
-            }
-            to.into_iter()
-                .for_each(|channel| mail.entry(channel).or_default().push((&**incident, *news, output.clone())));
-        }
-        for (channel, news) in mail {
-            let notice = Notice::new(namespace.name(), options.public_url.as_deref(), news);
-            self.changes.send(channel, notice.id, &notice);
-        }
-        due.into_iter().for_each(|(incident, news)| incident.mark_notified(news, now));
-        Ok(true)
     }
 }

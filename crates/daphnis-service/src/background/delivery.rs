@@ -10,7 +10,7 @@ use daphnis_database::Delivery;
 use daphnis_model::time::{DAY, MINUTE, Millis, SECOND};
 use tokio::{task::JoinSet, time::timeout};
 
-use crate::{alerts::notifier::PermanentRefusal, shared::Shared};
+use crate::{alerts::notifier::Refusal, shared::Shared};
 
 /// A claim lasts this long. If a server dies while it is sending, another server tries again after this time.
 const CLAIM: Millis = 30 * SECOND;
@@ -20,6 +20,8 @@ const BUSY_POLL: Duration = Duration::from_millis(500);
 const IDLE_POLL: Duration = Duration::from_secs(15);
 /// A message that is refused is given up after this many tries, so that later messages do not wait for it.
 const TRIES_WHEN_REFUSED: u32 = 3;
+/// One round begins at most this many tries for a channel, however many recipients or incidents wait.
+const TRIES_PER_ROUND: usize = 8;
 
 pub async fn run(shared: Arc<Shared>) -> ! {
     let mut sending = JoinSet::new();
@@ -27,9 +29,11 @@ pub async fn run(shared: Arc<Shared>) -> ! {
         // Nothing can be sent while the database is down. The error is ignored here, because it is reported elsewhere.
         let pending = shared.database.next_deliveries().await.unwrap_or_default();
         let pause = if pending.is_empty() { IDLE_POLL } else { BUSY_POLL };
-        for delivery in pending.into_iter().filter(|delivery| delivery.next_at <= now()) {
-            if shared.database.claim_delivery(&delivery, now() + CLAIM).await.unwrap_or(false) {
-                sending.spawn(try_once(shared.clone(), delivery));
+        for of_channel in pending.chunk_by(|a, b| (&a.namespace, &a.channel) == (&b.namespace, &b.channel)) {
+            for delivery in of_channel.iter().filter(|delivery| delivery.next_at <= now()).take(TRIES_PER_ROUND) {
+                if shared.database.claim_delivery(delivery, now() + CLAIM).await.unwrap_or(false) {
+                    sending.spawn(try_once(shared.clone(), delivery.clone()));
+                }
             }
         }
         tokio::select! {
@@ -39,21 +43,27 @@ pub async fn run(shared: Arc<Shared>) -> ! {
     }
 }
 
-async fn try_once(
-    shared: Arc<Shared>,
-    Delivery { id, namespace, channel, notice, at, tries, .. }: Delivery,
-) -> Result<()> {
+async fn try_once(shared: Arc<Shared>, delivery: Delivery) -> Result<()> {
     let Shared { database, metrics, notifier, .. } = &*shared;
-    let Some(found) = database.channels(&namespace).await?.remove(&channel) else {
+    let Delivery { id, ref namespace, ref channel, ref part, ref notice, at, tries, .. } = delivery;
+    let Some(found) = database.channels(namespace).await?.remove(channel) else {
         return database.mark_unsent(id, "the channel has been removed", None).await;
     };
-    let Err(error) = async { notifier.send(&namespace, &found, &serde_json::from_str(&notice)?).await }.await else {
+    match &found.email {
+        Some(to) if part.is_empty() => return database.split_delivery(&delivery, &to.0).await,
+        Some(to) if !to.0.contains(part) => {
+            return database.mark_unsent(id, "the recipient has been removed", None).await;
+        }
+        _ => {}
+    }
+    let Err(error) = async { notifier.send(namespace, &found, part, &serde_json::from_str(notice)?).await }.await
+    else {
         metrics.count_notification("sent");
         return database.mark_sent(id, now()).await;
     };
-    let is_futile = |refusal: &PermanentRefusal| refusal.is_partly_sent || tries + 1 >= TRIES_WHEN_REFUSED;
-    let next_at = Some(now() + (SECOND << tries.min(16)).min(LONGEST_BACKOFF))
-        .filter(|next| *next - at < GIVE_UP && !error.downcast_ref().is_some_and(is_futile));
+    let is_futile = error.is::<Refusal>() && tries + 1 >= TRIES_WHEN_REFUSED;
+    let next_at =
+        Some(now() + (SECOND << tries.min(16)).min(LONGEST_BACKOFF)).filter(|next| *next - at < GIVE_UP && !is_futile);
     metrics.count_notification(if next_at.is_some() { "failed" } else { "dropped" });
     if tries == 0 || next_at.is_none() {
         let next = if next_at.is_some() { "trying again for a day" } else { "giving up" };

@@ -20,6 +20,9 @@ use crate::{
 impl Service {
     pub(super) async fn create_token(&self, principal: &Principal, request: TokenRequest) -> Result<NewToken> {
         let (TokenRequest { name, role, namespace, expires }, now) = (request, daphnis_clock::wall());
+        if expires.is_some_and(|span| span.0 <= 0) {
+            return Err(Error::invalid("a token that expires at once is of no use; give a longer time"));
+        }
         // The namespace must exist. Otherwise the token would open any namespace that later gets this name.
         if let Some(namespace) = &namespace {
             self.cluster.namespace(namespace).await.map_err(|error| match error.kind {
@@ -84,7 +87,8 @@ impl Service {
     }
 
     pub(super) async fn create_namespace(&self, name: &Name) -> Result<NamespaceRow> {
-        self.cluster.create(name).await?.row().await
+        let created = self.cluster.namespace(name).await.is_err();
+        Ok(NamespaceRow { created, ..self.cluster.create(name).await?.row().await? })
     }
 
     /// Deletes the namespace with its history, channels and tokens. Its secret no longer opens anything afterwards.

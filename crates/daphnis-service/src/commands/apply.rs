@@ -8,7 +8,7 @@ use daphnis_engine::{
     eligibility::Fleet,
     plan::{
         apply::{self, Context, Deletion, Plan},
-        calendars, pools, shapes,
+        calendars, pools, shapes, why,
     },
 };
 use daphnis_model::{
@@ -16,6 +16,7 @@ use daphnis_model::{
     calendar::Calendars,
     control::Retired,
     encode,
+    explanation::Note,
     layout::NodeKey,
     level::Level,
     name::Name,
@@ -24,7 +25,7 @@ use daphnis_model::{
     txn::Op,
 };
 use daphnis_store::new_uid;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::join_all, stream};
 use tokio::time::Instant;
 
 use crate::{
@@ -35,6 +36,8 @@ use crate::{
 };
 
 pub(super) const JOBS_AT_ONCE: usize = 512;
+/// The shards of this many changed jobs are read, to say which old runs still hold them.
+const NOTED_JOBS: usize = 200;
 /// A new job waits this long for a deleted job of the same name to be gone.
 const NAME_WAIT: Duration = Duration::from_secs(30);
 const NAME_POLL: Duration = Duration::from_millis(100);
@@ -136,6 +139,7 @@ impl NamespaceService {
             return Ok(in_order(&channels, &calendars, &pools, preview(&plan, existing, context)?));
         }
         self.raise_level(level).await?;
+        self.keep_paused(request, existing, &fleet.orders).await?;
         channels.store(&self.database, self.name()).await?;
         if calendars.calendars != stored_calendars {
             self.update(NodeKey::Calendars, |stored: &mut Calendars| stored.clone_from(&calendars.calendars)).await?;
@@ -145,12 +149,23 @@ impl NamespaceService {
         }
         // The last revisions are saved first, so that they are not lost if the server dies just after a deletion.
         self.retire(&plan.deleted).await?;
-        let changes = self.store_plan(&plan, existing, context).await?;
+        let mut changes = self.store_plan(&plan, existing, context).await?;
         // A handler can change the schedule of its job, and so its revision, without the lock.
         let deleted = changes.iter().filter(|change| change.change == ChangeKind::Deleted);
         let revised = deleted.filter(|change| plan.deleted.get(&change.name) != Some(&change.revision));
         self.retire(&revised.map(|change| (change.name.clone(), change.revision)).collect()).await?;
+        let updated = changes.iter_mut().filter(|change| change.change == ChangeKind::Updated);
+        join_all(updated.take(NOTED_JOBS).map(|change| self.note_old_runs(change))).await;
         Ok(in_order(&channels, &calendars, &pools, changes))
+    }
+
+    /// Says which runs of earlier revisions hold shards of the job. It is only advice, so it never fails the request.
+    async fn note_old_runs(&self, change: &mut Change) {
+        if let Ok(job) = self.job(&change.name).await
+            && let Ok(snapshot) = self.snapshot(&job).await
+        {
+            change.notes = why::old_revisions(&job, &snapshot).map(|old| Note::OldRevision(old).into()).collect();
+        }
     }
 
     async fn check_shapes(&self, request: &Apply, existing: &Existing) -> Result<()> {

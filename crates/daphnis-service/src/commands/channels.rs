@@ -1,5 +1,6 @@
 //! Changes and tests a namespace's channels, and raises alarms.
 
+use futures_util::future::join_all;
 use std::collections::BTreeMap;
 
 use daphnis_database::Database;
@@ -106,10 +107,17 @@ impl NamespaceService {
 
     /// Sends a test message to the channel now, and returns the result.
     pub(super) async fn test_channel(&self, name: &Name) -> Result<()> {
-        let (channel, notice) = (self.channel(name).await?, Notice::test(self.name(), name));
-        let sent = self.shared.notifier.send(self.name(), &channel, &notice).await;
-        sent.map_err(|error| {
-            Error::new(ErrorKind::ChannelFailed, format!("channel `{name}` did not take it: {error:#}"))
+        let channel = self.channel(name).await?;
+        let (notice, recipients) = (Notice::test(self.name(), name, &channel), channel.email.clone());
+        let recipients = recipients.map_or_else(|| vec![String::new()], |to| to.0);
+        let sends =
+            recipients.iter().map(|recipient| self.shared.notifier.send(self.name(), &channel, recipient, &notice));
+        let errors: Vec<String> =
+            join_all(sends).await.into_iter().filter_map(|sent| Some(format!("{:#}", sent.err()?))).collect();
+        let error = (!errors.is_empty()).then(|| errors.join("; "));
+        self.database.record_test(self.name(), name, error.as_deref()).await?;
+        error.map_or(Ok(()), |error| {
+            Err(Error::new(ErrorKind::ChannelFailed, format!("channel `{name}` did not take it: {error}")))
         })
     }
 

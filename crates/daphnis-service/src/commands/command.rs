@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use daphnis_model::{
     access::TokenRequest,
-    api::{Apply, BackfillRequest, RerunRequest, RollbackRequest, StopRequest, TriggerRequest},
-    name::Name,
+    api::{
+        AcknowledgeRequest, Apply, BackfillRequest, JobChoice, LogSearch, PauseRequest, RerunRequest, ResumeRequest,
+        RollbackRequest, SilenceRequest, StopRequest, TriggerRequest,
+    },
+    name::{Name, Uid},
 };
 
 /// The comment on each variant names the type of its [`Reply`](crate::Reply).
@@ -56,7 +59,7 @@ pub enum Operation {
     },
     /// The reply is a `Switched`.
     SetAllEnabled {
-        jobs: Vec<Name>,
+        jobs: JobChoice,
         enabled: bool,
     },
     /// The reply is an `Accepted`.
@@ -69,6 +72,23 @@ pub enum Operation {
         job: Name,
         request: StopRequest,
     },
+    /// The reply is a `Stopped`.
+    ForceStopAll(JobChoice),
+    /// The reply is a `Vec<PauseRow>`, with the one pause.
+    Pause(PauseRequest),
+    /// The reply is a `Vec<PauseRow>`, with the pauses that have ended.
+    Resume(ResumeRequest),
+    /// The reply is a `SilenceRow`.
+    Silence(SilenceRequest),
+    /// The reply is a `SilenceRow`.
+    EndSilence(Uid),
+    /// The reply is an `Acknowledged`.
+    Acknowledge {
+        job: Name,
+        request: AcknowledgeRequest,
+    },
+    /// The reply is a `LogMatches`. A search changes nothing, and is a command only so that it is audited.
+    SearchLogs(LogSearch),
     /// The reply is an `Accepted`.
     Rerun {
         job: Name,

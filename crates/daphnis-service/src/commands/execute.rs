@@ -6,8 +6,8 @@ use std::sync::Arc;
 use daphnis_database::Database;
 use daphnis_engine::plan::apply::Deletion;
 use daphnis_model::{
-    access::{AuditEntry, AuditResult, Role},
-    api::{Apply, ChangeKind, Switched},
+    access::{Action, AuditEntry, AuditResult, Role},
+    api::Apply,
     journal::{Event, Subject, What},
     name::{Name, Uid},
     time::{MINUTE, WallTime},
@@ -22,7 +22,7 @@ use crate::{
     commands::{
         apply::check_in_new_namespace,
         command::{Command, Operation},
-        policy::{Policy, describe_change, join},
+        policy::{Policy, join},
         reply::{FromReply, Reply},
     },
     error::{Error, ErrorKind, Result},
@@ -68,7 +68,7 @@ impl Service {
                     }
                     (found, _) => found?,
                 };
-                Audit { journal: Some(&namespace), ..audit }.run(operate(&namespace, operation)).await
+                Audit { journal: Some(&namespace), ..audit }.run(operate(&namespace, &principal.name, operation)).await
             }
         }
     }
@@ -76,13 +76,14 @@ impl Service {
     /// Refuses a principal of another namespace, and records the refusal.
     pub async fn authorize_viewer(&self, principal: &Principal, namespace: &Name) -> Result<()> {
         let scope = Some(namespace.clone());
-        let policy = &Policy { trail: scope.clone(), scope, ..Policy::new(Role::Viewer, "open-namespace", namespace) };
+        let policy =
+            &Policy { trail: scope.clone(), scope, ..Policy::new(Role::Viewer, Action::OpenNamespace, namespace) };
         let (id, at) = (Uid(0), daphnis_clock::wall());
         Audit { id, at, principal, policy, database: &self.shared.database, journal: None }.authorize().await
     }
 }
 
-async fn operate(namespace: &Arc<NamespaceService>, operation: Operation) -> Result<Reply> {
+async fn operate(namespace: &Arc<NamespaceService>, actor: &str, operation: Operation) -> Result<Reply> {
     Ok(match operation {
         Operation::Apply(request) => namespace.apply(request, Deletion::Pruned).await?.into(),
         Operation::Rollback { job, request } => namespace.rollback(&job, &request).await?.into(),
@@ -97,6 +98,13 @@ async fn operate(namespace: &Arc<NamespaceService>, operation: Operation) -> Res
         Operation::SetAllEnabled { jobs, enabled } => namespace.set_all_enabled(jobs, enabled).await?.into(),
         Operation::Trigger { job, request } => namespace.trigger(&job, &request).await?.into(),
         Operation::ForceStop { job, request } => namespace.force_stop(&job, &request).await?.into(),
+        Operation::ForceStopAll(jobs) => namespace.force_stop_all(jobs).await?.into(),
+        Operation::Pause(request) => namespace.pause(request, actor).await?.into(),
+        Operation::Resume(request) => namespace.resume(&request).await?.into(),
+        Operation::Silence(request) => namespace.silence(request, actor).await?.into(),
+        Operation::EndSilence(id) => namespace.end_silence(id).await?.into(),
+        Operation::Acknowledge { job, request } => namespace.acknowledge(&job, &request, actor).await?.into(),
+        Operation::SearchLogs(search) => namespace.search_logs(&search).await?.into(),
         Operation::Rerun { job, request } => namespace.rerun(&job, &request).await?.into(),
         Operation::Backfill { job, request } => namespace.backfill(&job, &request).await?.into(),
         Operation::SetDrained { executor, drained } => namespace.drain(&executor, drained).await?.into(),
@@ -148,11 +156,10 @@ impl Audit<'_> {
             Err(error) => (trail, AuditResult::Failed, error.message.clone()),
         };
         self.record(trail, self.entry(target, outcome, join(&self.policy.detail, &detail))).await;
-        if let (Ok(Reply::Changes(changes) | Reply::Switched(Switched { changes, .. })), None) = (&result, target) {
+        if let (Ok(reply), None) = (&result, target) {
             // Each job that the command changed gets an entry of its own, so that a search by target finds it.
-            let changed = changes.iter().filter(|change| change.change != ChangeKind::Unchanged);
             let entries =
-                changed.map(|change| self.entry(Some(&change.name), AuditResult::Done, describe_change(change)));
+                reply.by_job().into_iter().map(|(job, detail)| self.entry(Some(job), AuditResult::Done, detail));
             join_all(
                 entries.map(|entry| Self { id: new_uid(), at: daphnis_clock::wall(), ..self }.record(trail, entry)),
             )
@@ -191,7 +198,7 @@ impl Audit<'_> {
         AuditEntry {
             actor,
             address,
-            action: self.policy.action.into(),
+            action: self.policy.action.to_string(),
             target: target.map(Name::to_string),
             result,
             detail,

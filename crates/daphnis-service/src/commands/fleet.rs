@@ -48,8 +48,10 @@ impl NamespaceService {
         self.change_orders(|orders| orders.rebalances += 1).await
     }
 
-    async fn change_orders(&self, change: impl Fn(&mut FleetOrders)) -> Result<()> {
-        self.update(NodeKey::FleetOrders, change).await
+    pub(super) async fn change_orders(&self, change: impl Fn(&mut FleetOrders)) -> Result<()> {
+        self.update(NodeKey::FleetOrders, change).await?;
+        self.catalog.invalidate_fleet();
+        Ok(())
     }
 
     /// Returns the `each_executor` jobs that have a shard for this executor, whether it is connected or not.

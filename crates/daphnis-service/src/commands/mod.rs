@@ -9,6 +9,8 @@ pub mod command;
 mod declare_dead;
 mod execute;
 mod fleet;
+mod on_call;
+pub mod pause;
 mod policy;
 mod pools;
 mod replay;

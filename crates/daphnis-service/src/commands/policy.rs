@@ -3,8 +3,11 @@
 use std::fmt::Display;
 
 use daphnis_model::{
-    access::Role::{self, Admin, Editor, Operator},
-    api::{Apply, Change, ChangeKind, ShardName, Switched},
+    access::{
+        Action,
+        Role::{self, Admin, Editor, Operator, Viewer},
+    },
+    api::{Apply, Change, ChangeKind, JobChoice, ShardName, StopProgress, Switched},
     count,
     name::Name,
 };
@@ -26,7 +29,7 @@ pub struct Policy {
     pub scope: Option<Name>,
     /// The entry goes into the audit trail of this namespace.
     pub trail: Option<Name>,
-    pub action: &'static str,
+    pub action: Action,
     pub target: Option<Name>,
     /// This text describes what was asked for, in addition to the action and the target.
     pub detail: String,
@@ -40,33 +43,34 @@ impl Command {
         use Operation::*;
         let (namespace, policy) = match self {
             Self::CreateToken(request) => {
-                (request.namespace.as_ref(), Policy::new(Admin, "create-token", &request.name))
+                (request.namespace.as_ref(), Policy::new(Admin, Action::CreateToken, &request.name))
             }
             Self::RevokeToken { name, namespace } => {
-                (namespace.as_ref().or(principal.namespace.as_ref()), Policy::new(Admin, "revoke-token", name))
+                (namespace.as_ref().or(principal.namespace.as_ref()), Policy::new(Admin, Action::RevokeToken, name))
             }
-            Self::CreateNamespace(name) => (Some(name), Policy::new(Admin, "create-namespace", name)),
+            Self::CreateNamespace(name) => (Some(name), Policy::new(Admin, Action::CreateNamespace, name)),
             // The admin of a namespace may not delete it.
             Self::DeleteNamespace(name) => {
-                return Policy { trail: Some(name.clone()), ..Policy::new(Admin, "delete-namespace", name) };
+                return Policy { trail: Some(name.clone()), ..Policy::new(Admin, Action::DeleteNamespace, name) };
             }
             Self::InNamespace(name, operation) => (
                 Some(name),
                 match operation {
                     Apply(request) => Policy::of_apply(request),
                     Rollback { job, request } => {
-                        Policy::new(Editor, "rollback", job).with("to revision", Some(request.revision))
+                        Policy::new(Editor, Action::Rollback, job).with("to revision", Some(request.revision))
                     }
-                    DeleteJob { job, .. } => Policy::new(Editor, "delete", job),
-                    DeleteJobs { .. } | DeleteAllJobs => Policy::new(Editor, "delete", None),
-                    Restore { dry_run } => Policy::new(Admin, "restore", None).dry_run(*dry_run),
+                    DeleteJob { job, .. } => Policy::new(Editor, Action::Delete, job),
+                    DeleteJobs { .. } | DeleteAllJobs => Policy::new(Editor, Action::Delete, None),
+                    Restore { dry_run } => Policy::new(Admin, Action::Restore, None).dry_run(*dry_run),
                     SetEnabled { job, enabled } => {
-                        Policy::new(Operator, if *enabled { "enable" } else { "disable" }, job)
+                        Policy::new(Operator, if *enabled { Action::Enable } else { Action::Disable }, job)
                     }
                     SetAllEnabled { jobs, enabled } => {
-                        Policy::new(Operator, if *enabled { "enable" } else { "disable" }, None).naming(jobs.iter())
+                        Policy::new(Operator, if *enabled { Action::Enable } else { Action::Disable }, None)
+                            .choosing(jobs)
                     }
-                    Trigger { job, request } => Policy::new(Operator, "trigger", job)
+                    Trigger { job, request } => Policy::new(Operator, Action::Trigger, job)
                         .shards(&request.shards)
                         .with("keys given", request.shards_from.as_ref().map(Vec::len))
                         .flag("force", request.force)
@@ -74,13 +78,36 @@ impl Command {
                         .flag("no downstream", request.no_downstream)
                         .with("param", request.param.as_ref()),
                     ForceStop { job, request } => {
-                        Policy::new(Operator, "force-stop", job).with("run", request.run).shards(&request.shards)
+                        Policy::new(Operator, Action::ForceStop, job).with("run", request.run).shards(&request.shards)
                     }
-                    Rerun { job, request } => Policy::new(Operator, "rerun", job)
+                    ForceStopAll(jobs) => Policy::new(Operator, Action::ForceStop, None).choosing(jobs),
+                    Pause(request) => Policy::new(Operator, Action::Pause, None)
+                        .with("selector", request.selector.as_ref())
+                        .with("reason", Some(&request.reason)),
+                    Resume(request) => Policy::new(Operator, Action::Resume, None)
+                        .with("selector", request.selector.as_ref())
+                        .flag("all pauses", request.all),
+                    Silence(request) => Policy::new(Operator, Action::Silence, request.job.as_ref())
+                        .with("selector", request.selector.as_ref())
+                        .with("reason", request.reason.as_ref()),
+                    EndSilence(_) => Policy::new(Operator, Action::EndSilence, None),
+                    Acknowledge { job, request } => request
+                        .runs
+                        .iter()
+                        .take(NAMED_JOBS)
+                        .fold(Policy::new(Operator, Action::Acknowledge, job), |policy, run| {
+                            policy.with("run", Some(run))
+                        }),
+                    // The text is left out, because it may be a secret that somebody is looking for. Only the first
+                    // step of a search is recorded.
+                    SearchLogs(search) => Policy::new(Viewer, Action::SearchLogs, search.job.as_ref())
+                        .with("from", search.since.as_ref())
+                        .dry_run(search.cursor.is_some()),
+                    Rerun { job, request } => Policy::new(Operator, Action::Rerun, job)
                         .with("run", Some(request.run))
                         .shards(&request.shards)
                         .flag("no downstream", request.no_downstream),
-                    Backfill { job, request } => Policy::new(Operator, "backfill", job)
+                    Backfill { job, request } => Policy::new(Operator, Action::Backfill, job)
                         .with("from", Some(&request.from))
                         .with("to", Some(&request.to))
                         .flag("force", request.force)
@@ -90,16 +117,18 @@ impl Command {
                         .flag("no downstream", request.no_downstream)
                         .dry_run(request.dry_run),
                     SetDrained { executor, drained } => {
-                        Policy::new(Operator, if *drained { "drain" } else { "undrain" }, executor)
+                        Policy::new(Operator, if *drained { Action::Drain } else { Action::Undrain }, executor)
                     }
-                    Restart { executor } => Policy::new(Operator, "restart", executor),
-                    DeclareDead { executor, dry_run } => Policy::new(Admin, "declare-dead", executor).dry_run(*dry_run),
-                    Rebalance => Policy::new(Operator, "rebalance", None),
-                    RaiseAlarm { subject, .. } => Policy::new(Operator, "raise-alarm", subject),
-                    TestChannel(channel) => Policy::new(Operator, "test-channel", channel),
-                    DeleteCalendar(calendar) => Policy::new(Editor, "delete-calendar", calendar),
-                    DeletePool(pool) => Policy::new(Editor, "delete-pool", pool),
-                    DeleteChannel(channel) => Policy::new(Editor, "delete-channel", channel),
+                    Restart { executor } => Policy::new(Operator, Action::Restart, executor),
+                    DeclareDead { executor, dry_run } => {
+                        Policy::new(Admin, Action::DeclareDead, executor).dry_run(*dry_run)
+                    }
+                    Rebalance => Policy::new(Operator, Action::Rebalance, None),
+                    RaiseAlarm { subject, .. } => Policy::new(Operator, Action::RaiseAlarm, subject),
+                    TestChannel(channel) => Policy::new(Operator, Action::TestChannel, channel),
+                    DeleteCalendar(calendar) => Policy::new(Editor, Action::DeleteCalendar, calendar),
+                    DeletePool(pool) => Policy::new(Editor, Action::DeletePool, pool),
+                    DeleteChannel(channel) => Policy::new(Editor, Action::DeleteChannel, channel),
                 },
             ),
         };
@@ -108,7 +137,7 @@ impl Command {
 }
 
 impl Policy {
-    pub fn new<'a>(role: Role, action: &'static str, target: impl Into<Option<&'a Name>>) -> Self {
+    pub fn new<'a>(role: Role, action: Action, target: impl Into<Option<&'a Name>>) -> Self {
         let target = target.into().cloned();
         Self { role, scope: None, trail: None, action, target, detail: String::new(), is_dry_run: false }
     }
@@ -119,7 +148,7 @@ impl Policy {
             && request.pools.is_empty()
             && request.prune.is_none();
         let target = request.jobs.keys().chain(request.channels.keys()).next().filter(|_| is_single);
-        Self::new(Editor, "apply", target)
+        Self::new(Editor, Action::Apply, target)
             .with("prune", request.prune.as_ref().map(|labels| format!("{labels:?}")))
             .naming(request.jobs.keys().filter(|_| !is_single))
             .dry_run(request.dry_run)
@@ -130,6 +159,10 @@ impl Policy {
         let names: Vec<&str> = jobs.by_ref().take(NAMED_JOBS).map(|name| &**name).collect();
         let more = if jobs.next().is_some() { " and more" } else { "" };
         self.with("jobs", (!names.is_empty()).then(|| names.join(", ") + more))
+    }
+
+    fn choosing(self, choice: &JobChoice) -> Self {
+        self.naming(choice.jobs.iter()).with("selector", choice.selector.as_ref())
     }
 
     fn dry_run(self, is_dry_run: bool) -> Self {
@@ -150,11 +183,31 @@ impl Policy {
     }
 }
 
+fn describe_stop(stop: &StopProgress) -> String {
+    format!("reached {}", count(stop.reached.unwrap_or(0), "shard"))
+}
+
 impl Reply {
+    /// Returns what a command for several jobs has done to each job that it has changed.
+    pub(crate) fn by_job(&self) -> Vec<(&Name, String)> {
+        match self {
+            Self::Changes(changes) | Self::Switched(Switched { changes, .. }) => {
+                let changed = changes.iter().filter(|change| change.change != ChangeKind::Unchanged);
+                changed.map(|change| (&change.name, describe_change(change))).collect()
+            }
+            Self::Stops(stopped) => stopped.stops.iter().map(|stop| (&stop.job, describe_stop(stop))).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Returns what the audit trail says of the outcome. It never includes a secret.
     pub(crate) fn describe(&self) -> String {
         match self {
-            Self::Done | Self::Token(_) | Self::Namespace(_) => String::new(),
+            Self::Done | Self::Token(_) | Self::Namespace(_) | Self::Matches(_) => String::new(),
+            Self::Pauses(pauses) => format!("for {}", count(pauses.iter().map(|pause| pause.jobs).sum::<u32>(), "job")),
+            Self::Silence(silence) => format!("until {:.0}", silence.until),
+            Self::Acknowledged(acknowledged) => format!("for {}", count(acknowledged.runs, "run")),
+            Self::Stops(stopped) => format!("for {}", count(stopped.stops.len() as u64, "job")),
             Self::Change(change) => describe_change(change),
             Self::Changes(changes) => match &changes[..] {
                 [only] => describe_change(only),
@@ -171,7 +224,7 @@ impl Reply {
                     .unwrap_or_default(),
             ),
             Self::Accepted(accepted) => format!("run {}", accepted.run),
-            Self::Stop(stop) => format!("reached {}", count(stop.reached.unwrap_or(0), "shard")),
+            Self::Stop(stop) => describe_stop(stop),
             Self::Backfill(plan) => count(plan.stretches.iter().map(|stretch| stretch.fires).sum::<u64>(), "fire"),
             Self::DeclaredDead(dead) => format!("released {}", count(dead.released.values().sum::<u32>(), "shard")),
             Self::NewToken(new) => join(
@@ -183,7 +236,7 @@ impl Reply {
 }
 
 /// Names the changed fields without their values, which may be secret.
-pub fn describe_change(whole @ Change { change, revision, fields, .. }: &Change) -> String {
+fn describe_change(whole @ Change { change, revision, fields, .. }: &Change) -> String {
     let fields: Vec<&str> = fields.iter().map(|field| &*field.field).collect();
     join(
         &whole

@@ -2,7 +2,10 @@
 
 use daphnis_model::{
     access::{NamespaceRow, NewToken, TokenRow},
-    api::{Accepted, Backfill, Change, DeclaredDead, StopProgress, Switched},
+    api::{
+        Accepted, Acknowledged, Backfill, Change, DeclaredDead, LogMatches, PauseRow, SilenceRow, StopProgress,
+        Stopped, Switched,
+    },
 };
 
 /// Each type that a command can reply with implements this trait. `()` accepts every reply.
@@ -37,6 +40,11 @@ replies! {
     Switched(Switched),
     Accepted(Accepted),
     Stop(StopProgress),
+    Stops(Stopped),
+    Pauses(Vec<PauseRow>),
+    Silence(SilenceRow),
+    Acknowledged(Acknowledged),
+    Matches(LogMatches),
     Backfill(Backfill),
     DeclaredDead(DeclaredDead),
     NewToken(NewToken),

@@ -57,6 +57,10 @@ impl Catalog {
         self.changed().insert(NodeKey::Control(name.clone()));
     }
 
+    pub fn invalidate_fleet(&self) {
+        self.changed().insert(NodeKey::FleetOrders);
+    }
+
     pub async fn recent_jobs(&self) -> Result<Arc<Jobs>> {
         Ok(self.refresh().await?.jobs.clone())
     }

@@ -1,5 +1,6 @@
 //! Reads and writes one job at a time.
 
+use daphnis_database::RunFilter;
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     time::Duration,
@@ -200,8 +201,14 @@ impl NamespaceService {
 
     pub async fn newest_run(&self, job: &Job) -> Result<Option<RunId>> {
         self.catch_up().await;
-        let mut newest =
-            self.database.runs(self.name(), Some(&job.name), Some(job.control.uid), &Paging::first(1)).await?;
+        let mut newest = self
+            .database
+            .runs(
+                self.name(),
+                &RunFilter { job: Some(&job.name), uid: Some(job.control.uid), ..RunFilter::default() },
+                &Paging::first(1),
+            )
+            .await?;
         Ok(newest.rows.pop().map(|row| row.run))
     }
 

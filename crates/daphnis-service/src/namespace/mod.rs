@@ -2,6 +2,7 @@
 
 pub mod catalog;
 pub mod chain;
+mod health;
 pub mod hints;
 mod jobs;
 pub mod journal;

@@ -143,7 +143,7 @@ impl NamespaceService {
     pub async fn row(&self) -> Result<NamespaceRow> {
         let (jobs, executors) =
             (self.recent_jobs().await?.len() as u32, self.recent_fleet().await?.members.len() as u32);
-        Ok(NamespaceRow { name: self.name().clone(), jobs, executors, generation: self.generation })
+        Ok(NamespaceRow { name: self.name().clone(), jobs, executors, generation: self.generation, created: false })
     }
 
     pub async fn fleet(&self) -> Result<Fleet> {

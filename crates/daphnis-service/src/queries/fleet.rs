@@ -23,14 +23,15 @@ impl NamespaceHandle {
         let is_current = self.service.journal.catch_up().await;
         // A database error is tolerated, because users need to see the connected executors even while it is down.
         let running = self.service.database.running_by_executor(self.name()).await;
-        let (is_current, running) = (is_current && running.is_ok(), running.unwrap_or_default());
+        let running = running.ok().filter(|_| !self.service.journal.is_stuck());
 
         let mut rows: BTreeMap<&Name, _> = fleet.orders.drained.iter().map(|name| (name, offline(name))).collect();
         for (rank, ((id, member), hold)) in fleet.members.iter().zip(holds).enumerate() {
-            let running = running.get(&id.name).copied().unwrap_or(0);
+            let running = running.as_ref().map(|running| running.get(&id.name).copied().unwrap_or(0));
             let state = match fleet.orders.drained.contains(&id.name) {
-                _ if member.leaving || fleet.orders.restart.contains(id) => ExecutorState::Leaving,
-                true if member.drained && running == 0 && is_current => ExecutorState::Drained,
+                _ if fleet.orders.restart.contains(id) => ExecutorState::Restarting,
+                _ if member.leaving => ExecutorState::Leaving,
+                true if member.drained && running == Some(0) && is_current => ExecutorState::Drained,
                 true => ExecutorState::Draining,
                 false if member.unhealthy.is_some() => ExecutorState::Unhealthy,
                 false => ExecutorState::Active,
@@ -57,11 +58,17 @@ impl NamespaceHandle {
                 running,
                 clock_skew_ms: hold.map_or(0, |(hold, _)| hold.clock_skew),
                 session_timeout: Some(Span(member.session_timeout)),
+                drain_timeout: member.drain_timeout,
                 started_at: Some(timestamp(member.started_at)),
             };
             rows.insert(&id.name, row);
         }
         Ok(rows.into_values().collect())
+    }
+
+    /// Returns the names of all executors that history remembers.
+    pub async fn executor_names(&self) -> Result<Vec<Name>> {
+        Ok(self.service.database.executor_names(self.name()).await?)
     }
 
     /// Returns the shards that each executor owns.
@@ -102,7 +109,8 @@ fn offline(name: &Name) -> ExecutorRow {
         slots: 0,
         failover_slots: 0,
         shards: 0,
-        running: 0,
+        running: Some(0),
+        drain_timeout: None,
         clock_skew_ms: 0,
         session_timeout: None,
         started_at: None,

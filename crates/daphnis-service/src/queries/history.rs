@@ -5,7 +5,7 @@ use std::{
     slice::from_ref,
 };
 
-use daphnis_database::{Activity, Page, Paging, StoredRun, UnfinishedAttempt};
+use daphnis_database::{Activity, Page, Paging, RunFilter, StoredRun, UnfinishedAttempt};
 use daphnis_engine::{Job, Refusal, alerts::Incident, plan::shard_names};
 use daphnis_model::{
     api::{AlertQuery, AlertRow, AttemptQuery, AttemptRow, LogPiece, RevisionRow, RunQuery, RunRow},
@@ -13,11 +13,11 @@ use daphnis_model::{
     logs::AttemptId,
     name::{Name, Uid},
     run::{RunId, State},
-    time::{Millis, WallTime, timestamp},
+    time::{Millis, WallTime, parse_since, timestamp},
 };
 
-use super::rows::zone_named;
-use crate::{error::Result, queries::handle::NamespaceHandle, zone_of};
+use super::rows::{STORE_WAIT, zone_named};
+use crate::{Error, error::Result, namespace::service::NamespaceService, queries::handle::NamespaceHandle, zone_of};
 
 const DEFAULT_RUNS: u32 = 20;
 const DEFAULT_ROWS: u32 = 100;
@@ -25,15 +25,23 @@ const DEFAULT_ROWS: u32 = 100;
 impl NamespaceHandle {
     pub async fn runs(&self, query: &RunQuery) -> Result<Page<RunRow>> {
         let paging = Paging::new(query.limit, DEFAULT_RUNS, query.cursor.as_deref())?;
-        let uid = self.uid_in_history(query.job.as_ref()).await?;
-        let mut page = self.service.database.runs(self.name(), query.job.as_ref(), uid, &paging).await?;
+        let uid = self.service.uid_in_history(query.job.as_ref()).await?;
+        let since = match &query.since {
+            Some(text) => Some(self.service.since(text, query.job.as_ref()).await?),
+            None => None,
+        };
+        // History can be read while the store is away, and a repair is then found later.
+        _ = tokio::time::timeout(STORE_WAIT, self.service.find_repairs()).await;
+        let filter =
+            RunFilter { job: query.job.as_ref(), uid, state: query.state, since, is_unrepaired: query.unrepaired };
+        let mut page = self.service.database.runs(self.name(), &filter, &paging).await?;
         self.complete_runs(&mut page.rows, query.local_times).await?;
         Ok(page)
     }
 
     pub async fn attempts(&self, query: &AttemptQuery) -> Result<Page<AttemptRow>> {
         let paging = Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?;
-        let uid = self.uid_in_history(query.job.as_ref()).await?;
+        let uid = self.service.uid_in_history(query.job.as_ref()).await?;
         let query = &self.with_shard_number(query).await?;
         let (page, jobs) =
             (self.service.database.attempts(self.name(), query, uid, &paging).await?, self.jobs_at_hand().await);
@@ -66,6 +74,11 @@ impl NamespaceHandle {
         let paging = Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?;
         let (mut page, jobs) =
             (self.service.database.alerts(self.name(), query, &paging).await?, self.jobs_at_hand().await);
+        let silences = self.silences().await?;
+        for row in page.rows.iter_mut().filter(|row| row.resolved_at.is_none()) {
+            let job = jobs.get(&row.subject).filter(|_| !row.event.is_about_executor());
+            row.silenced = silences.iter().any(|silence| silence.covers(&row.subject, job.map(|job| &job.spec.labels)));
+        }
         for row in page.rows.iter_mut().filter(|row| !row.event.is_about_executor()) {
             row.timezone = zone_named(&jobs, &row.subject);
             if query.local_times {
@@ -79,23 +92,16 @@ impl NamespaceHandle {
         Ok(self.service.database.log(self.name(), attempt, offset).await?)
     }
 
-    /// Brings history up to date, and returns the job's id. A deleted job is still found in history by its name, until
-    /// another job takes that name.
-    async fn uid_in_history(&self, name: Option<&Name>) -> Result<Option<Uid>> {
-        self.catch_up().await;
-        let Some(name) = name else { return Ok(None) };
-        let uid = self.service.catalog.find_job(name).await?.map(|job| job.control.uid);
-        if uid.is_none()
-            && self.service.database.runs(self.name(), Some(name), None, &Paging::first(1)).await?.rows.is_empty()
-        {
-            return Err(self.service.no_such_job(name).await);
-        }
-        Ok(uid)
-    }
-
     pub async fn running_jobs(&self) -> Result<BTreeSet<Name>> {
         self.catch_up().await;
-        Ok(self.service.database.busy_shards(self.name()).await?.into_iter().map(|busy| busy.job).collect())
+        Ok(self
+            .service
+            .database
+            .busy_shards(self.name(), WallTime::MAX)
+            .await?
+            .into_iter()
+            .map(|busy| busy.job)
+            .collect())
     }
 
     pub async fn last_started_run(&self, job: &Job) -> Result<Option<RunRow>> {
@@ -115,6 +121,12 @@ impl NamespaceHandle {
         let mut run = self.service.stored_run(job, run).await?;
         self.complete_runs(std::slice::from_mut(&mut run.summary), false).await?;
         Ok(run)
+    }
+
+    /// Returns a run of the last job that had this name, which has been deleted.
+    pub async fn run_of_deleted_job(&self, name: &Name, run: RunId) -> Result<Option<StoredRun>> {
+        let Some(uid) = self.service.database.last_uid(self.name(), name).await? else { return Ok(None) };
+        Ok(self.service.database.run(self.name(), uid, run).await?)
     }
 
     /// Returns the revisions of the job, newest first.
@@ -169,5 +181,29 @@ impl NamespaceHandle {
     /// Returns where to read from to get at least the last `bytes` of a log.
     pub async fn log_tail_offset(&self, attempt: AttemptId, bytes: u64) -> Result<u64> {
         Ok(self.service.database.log_tail_offset(self.name(), attempt, bytes).await?)
+    }
+}
+
+impl NamespaceService {
+    /// Brings history up to date, and returns the job's id. A deleted job is still found in history by its name, until
+    /// another job takes that name.
+    pub(crate) async fn uid_in_history(&self, name: Option<&Name>) -> Result<Option<Uid>> {
+        self.catch_up().await;
+        let Some(name) = name else { return Ok(None) };
+        let uid = self.catalog.find_job(name).await?.map(|job| job.control.uid);
+        let named = RunFilter { job: Some(name), ..RunFilter::default() };
+        if uid.is_none() && self.database.runs(self.name(), &named, &Paging::first(1)).await?.rows.is_empty() {
+            return Err(self.no_such_job(name).await);
+        }
+        Ok(uid)
+    }
+
+    /// Reads a duration or a time. A time with no offset is in the job's zone or, with no job, in UTC.
+    pub(crate) async fn since(&self, text: &str, job: Option<&Name>) -> Result<WallTime> {
+        let zone = match job {
+            Some(job) => zone_named(&*self.recent_jobs().await?, job),
+            None => Default::default(),
+        };
+        parse_since(text.trim(), &zone, daphnis_clock::wall()).map_err(Error::invalid)
     }
 }

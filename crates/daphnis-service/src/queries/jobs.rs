@@ -36,9 +36,12 @@ impl NamespaceHandle {
         let paging = Paging::new(query.limit, JOBS_PER_NAMESPACE as u32, query.cursor.as_deref())?;
         let (jobs, after) =
             (self.recent_jobs().await?, paging.key::<Name>()?.map_or(Bound::Unbounded, Bound::Excluded));
-        let rows =
-            jobs.range((after, Bound::Unbounded)).take(paging.limit as usize + 1).map(|(_, job)| job_row(job, &jobs));
-        Ok(paging.page(rows.collect(), |row| row.name.clone()))
+        let is_selected = |job: &Job| query.selector.as_ref().is_none_or(|selector| selector.matches(&job.spec.labels));
+        let selected = jobs.range((after, Bound::Unbounded)).filter(|(_, job)| is_selected(job));
+        let rows = selected.take(paging.limit as usize + 1).map(|(_, job)| job_row(job, &jobs));
+        let mut page = paging.page(rows.collect(), |row| row.name.clone());
+        self.complete_jobs(&mut page.rows, &jobs).await?;
+        Ok(page)
     }
 
     pub async fn definition(&self, name: &Name) -> Result<JobSpec> {
@@ -136,8 +139,9 @@ impl NamespaceHandle {
             }
             self.complete_detail(detail, local_times).await?;
         }
-        let (row, mut notes) =
-            (job_row(&job, &*self.jobs_at_hand().await), self.service.notes(&job, Some(&snapshot)).await);
+        let (jobs, mut notes) = (self.jobs_at_hand().await, self.service.notes(&job, Some(&snapshot)).await);
+        let mut row = job_row(&job, &jobs);
+        self.complete_jobs(std::slice::from_mut(&mut row), &jobs).await?;
         notes.iter_mut().filter(|_| local_times).for_each(|note| note.show_times_in(&row.timezone));
         Ok(Status { job: row, run, waiting, notes })
     }
@@ -207,5 +211,10 @@ fn job_row(job: &Job, jobs: &Jobs) -> JobRow {
         labels: spec.labels.clone(),
         next_fire: current.enabled.then(|| job.upcoming_fire(now())).flatten().map(timestamp),
         updated_at: timestamp(current.from),
+        paused: false,
+        health: None,
+        running: None,
+        unrepaired: None,
+        last_outcome: None,
     }
 }

@@ -16,7 +16,7 @@ use daphnis_model::{
 use crate::{Jobs, NamespaceHandle, Result, namespace::chain::Chain, zone_of};
 
 /// History can be read while the store is away. Its times are then shown in UTC.
-const STORE_WAIT: Duration = Duration::from_secs(1);
+pub(super) const STORE_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) fn zone_named(jobs: &Jobs, job: &Name) -> Zone {
     jobs.get(job).map(|job| zone_of(job, jobs)).unwrap_or_default()
@@ -45,6 +45,7 @@ impl NamespaceHandle {
                     }
                 };
                 row.repaired_by = self.service.repairer_in(&chain.graph, job, row.run).await?;
+                row.unrepaired &= row.repaired_by.is_none();
             }
         }
         Ok(())

@@ -1,21 +1,29 @@
 //! Reads what the engine needs to explain why a job is not running, or did not run.
 
+use daphnis_database::Paging;
 use daphnis_engine::{
     Job,
-    chain::{Days, Graph, pace},
+    chain::{Days, pace},
     plan::{
         PastRun,
         why::{self, Present, Question},
     },
 };
 use daphnis_model::{
-    api::{Finding, Why, WhyQuery},
+    api::{AttemptQuery, AttemptRow, Finding, Why, WhyQuery},
+    cause::{Cause, Reason},
+    explanation::{Delay, Fact, NextStep},
+    health::Health,
     name::Name,
     run::RunId,
-    time::{MINUTE, WallTime},
+    time::{MINUTE, Millis, SECOND, Span, WallTime},
 };
+use std::sync::Arc;
 
 use crate::{error::Result, namespace::chain::Chain, queries::handle::NamespaceHandle};
+
+/// A start that is later than this is explained.
+const LATE: Millis = 2 * SECOND;
 
 impl NamespaceHandle {
     /// With no time, the question is about the present.
@@ -29,8 +37,8 @@ impl NamespaceHandle {
             .map(|text| why::time_meant(&chain.graph, name, text, daphnis_clock::wall()))
             .transpose()?;
         let findings = match time {
-            None => self.why_now(&job, &chain).await?,
-            Some(time) => self.why_then(&job, &chain.graph, time).await?,
+            None => [self.explain_present(&job, &chain, None).await?, self.explain_health(&job).await?].concat(),
+            Some(time) => self.why_then(&job, &chain, time).await?,
         };
         let time = time.unwrap_or_else(daphnis_clock::wall);
         let gaps = self.service.database.gaps(self.name(), time, time + MINUTE).await?;
@@ -44,7 +52,16 @@ impl NamespaceHandle {
         Ok(Why { job: name.clone(), reasons })
     }
 
-    async fn why_now(&self, job: &Job, chain: &Chain) -> Result<Vec<why::Finding>> {
+    async fn explain_health(&self, job: &Job) -> Result<Vec<why::Finding>> {
+        let health = self.health(&[(job.name.clone(), Arc::new(job.clone()))].into()).await?.0.health(&job.name);
+        let runs = self.service.database.unrepaired(self.name(), job.control.uid).await?;
+        let step = Some(NextStep::RepairOrAcknowledge { job: job.name.clone() });
+        let unrepaired = (runs.count > 0).then_some((Fact::Unrepaired(runs), step));
+        Ok((health != Health::Healthy).then_some((Fact::Health(health), None)).into_iter().chain(unrepaired).collect())
+    }
+
+    /// Explains all that the job is doing or, if `run` is given, what that run is waiting for.
+    async fn explain_present(&self, job: &Job, chain: &Chain, run: Option<RunId>) -> Result<Vec<why::Finding>> {
         let (service, wanted) = (&self.service, job.spec.wanted_level());
         let (fleet, snapshot) = (&service.fleet().await?, &self.snapshot(job).await?);
         let lacks_tolerance = job.spec.outage_tolerance().0 > 0 && wanted > service.level().await?;
@@ -63,19 +80,49 @@ impl NamespaceHandle {
             true => (service.pools().await?, service.store.tickets().await?),
             false => Default::default(),
         };
-        Ok(why::now(Present {
-            job,
-            namespace,
-            fleet,
-            snapshot,
-            graph,
-            pools,
-            tickets,
-            lagging,
-            last_run,
-            old_processes,
-            now,
-        }))
+        let present =
+            Present { job, namespace, fleet, snapshot, graph, pools, tickets, lagging, last_run, old_processes, now };
+        Ok(match run {
+            Some(run) => why::waiting(&present, run),
+            None => why::now(present),
+        })
+    }
+
+    /// Names the run for which a fire was skipped, or says why the fire started late.
+    async fn explain_delay(&self, job: &Job, run: RunId) -> Result<Option<Fact>> {
+        let (database, namespace) = (&self.service.database, self.name());
+        let Some(stored) = database.run(namespace, job.control.uid, run).await? else { return Ok(None) };
+        let last_before = async |shard: u32, time| {
+            let query =
+                AttemptQuery { job: Some(job.name.clone()), shard: Some(shard.into()), ..AttemptQuery::default() };
+            let page = database
+                .attempts_before(namespace, (&query, Some(job.control.uid)), Some(time), &Paging::first(1))
+                .await;
+            page.map(|mut page| page.rows.pop().filter(|attempt| attempt.run != run))
+        };
+        let is_busy = |cause: &Cause| matches!(cause.reason, Reason::ShardBusy | Reason::TooManyWaiting);
+        let due = run.at + job.jitter(&job.spec, run.at);
+        if let Some(skipped) = stored.shards.iter().find(|shard| shard.cause.as_ref().is_some_and(is_busy)) {
+            return Ok(last_before(skipped.shard, due).await?.map(|attempt| Fact::InTheWay { run: attempt.run }));
+        }
+        // The keys of a listing wait for each other, and a rerun starts whenever somebody orders it.
+        let firsts = stored.attempts.chunk_by(|a, b| a.shard == b.shard).filter_map(|attempts| attempts.first());
+        let firsts = firsts.filter(|attempt| attempt.key.is_none() && !stored.was_rerun);
+        let Some(last) =
+            firsts.max_by_key(|attempt| attempt.started_at).filter(|last| WallTime::from(last.started_at) - due > LATE)
+        else {
+            return Ok(None);
+        };
+        let started = WallTime::from(last.started_at);
+        let just_before = due.max(started - 2 * LATE);
+        let has_just_ended =
+            |attempt: &AttemptRow| attempt.ended_at.is_some_and(|at| WallTime::from(at) >= just_before);
+        let cause = match last_before(last.shard, started).await?.filter(has_just_ended) {
+            _ if database.was_resumed(namespace, just_before, started + LATE).await? => Delay::Pause,
+            Some(attempt) => Delay::Run(attempt.run),
+            None => database.last_joined(namespace, just_before, started).await?.map_or(Delay::Other, Delay::Executor),
+        };
+        Ok(Some(Fact::Late { by: Span((started - due) / SECOND * SECOND), cause }))
     }
 
     /// Returns the run if history has it, with the later run that has repaired it.
@@ -85,7 +132,8 @@ impl NamespaceHandle {
         Ok(self.service.database.run(self.name(), job.control.uid, run).await?.map(|run| (run.to_past(), repairer)))
     }
 
-    async fn why_then(&self, job: &Job, graph: &Graph, time: WallTime) -> Result<Vec<why::Finding>> {
+    async fn why_then(&self, job: &Job, chain: &Chain, time: WallTime) -> Result<Vec<why::Finding>> {
+        let graph = &chain.graph;
         let (database, namespace, uid) = (&self.service.database, self.name(), job.control.uid);
         let revisions = database.revisions(namespace, uid).await?;
         let question =
@@ -94,6 +142,8 @@ impl NamespaceHandle {
         let newest_at =
             async |at| database.ordered_runs_at(namespace, uid, at).await.map(|runs| runs.into_iter().max());
         let mut run = self.outcome(job, question.fire.filter(|_| !question.is_of_chain).map(RunId::fire)).await?;
+        let fire = question.fire.filter(|_| !question.is_of_chain).map(RunId::fire);
+        let (mut waiting, mut delay) = (Vec::new(), None);
         if run.is_none() {
             let other = match newest_at(question.fire.unwrap_or(time)).await? {
                 None if question.fire.is_none() => database.last_run_before(namespace, &job.name, uid, time).await?,
@@ -101,8 +151,14 @@ impl NamespaceHandle {
             };
             run = self.outcome(job, other).await?;
         }
+        if let Some(asked) = run.as_ref().map(|(run, _)| run.id).or(fire) {
+            waiting = self.explain_present(job, chain, Some(asked)).await?;
+            delay = if Some(asked) == fire { self.explain_delay(job, asked).await? } else { None };
+        }
         let disabled_since = database.disabled_since(namespace, uid, question.moment()).await?;
         let run = run.as_ref().map(|(run, repairer)| (run, *repairer));
-        Ok(question.answer(job, &self.service.fleet().await?, graph, run, disabled_since))
+        let mut findings = question.answer(job, &self.service.fleet().await?, graph, run, disabled_since);
+        findings.retain(|(fact, _)| waiting.is_empty() || !matches!(fact, Fact::NoRecord { .. }));
+        Ok(findings.into_iter().chain(waiting).chain(delay.map(|fact| (fact, None))).collect())
     }
 }

@@ -59,3 +59,24 @@ async fn a_job_is_unplaced_until_an_executor_joins() {
     let _executor = cluster.executor().await;
     assert_eq!(alert(&cluster, AlertEvent::Unplaced, false).await.count, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_costs_its_job_a_fire_is_slow_with_no_setting() {
+    let cluster = Cluster::start().await;
+    let executor = cluster.executor().await;
+    let often = json!({"command": "x", "schedule": "@every 10s"});
+    cluster.apply(json!({"known": often, "new": often, "on-demand": {"command": "x"}})).await;
+    cluster.trigger("known").await;
+    executor.run("known", &[0]).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    for job in ["known", "new", "on-demand"] {
+        cluster.trigger(job).await;
+        executor.step(job, 0, None).await;
+    }
+    tokio::time::sleep(Duration::from_secs(600)).await;
+    let mut alerts = cluster.team().await.alerts(&Default::default()).await.unwrap().rows;
+    alerts.retain(|row| row.event == AlertEvent::Slow);
+    let minutes: Vec<_> =
+        alerts.iter().map(|row| (&*row.subject, (WallTime::from(row.first_at) - START) / MINUTE)).collect();
+    assert_eq!(minutes, [("new", 5), ("known", 1)]);
+}

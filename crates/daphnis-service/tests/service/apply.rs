@@ -1,5 +1,6 @@
 //! Creating, changing and deleting jobs.
 
+use daphnis_model::api::JobChoice;
 use daphnis_model::{
     api::{Apply, Switched},
     time::HOUR,
@@ -84,7 +85,10 @@ async fn many_jobs_are_switched_by_one_command_and_a_wrong_name_holds_up_none() 
     cluster.apply(names.iter().map(|job| (job.clone(), json!({"command": "x", "schedule": "@daily"}))).collect()).await;
     let mut jobs: Vec<_> = names.iter().map(|job| name(job)).collect();
     jobs.splice(1..1, [name("jobb7"), name("job0")]);
-    let switched: Switched = cluster.execute(Operation::SetAllEnabled { jobs, enabled: false }).await.unwrap();
+    let switched: Switched = cluster
+        .execute(Operation::SetAllEnabled { jobs: JobChoice { jobs, selector: None }, enabled: false })
+        .await
+        .unwrap();
     assert_eq!(switched.changes.iter().map(|change| change.name.to_string()).collect::<Vec<_>>(), names);
     assert!(
         switched.refused.len() == 1 && switched.refused["jobb7"].contains("did you mean"),

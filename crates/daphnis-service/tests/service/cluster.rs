@@ -178,6 +178,7 @@ impl Executor {
             session_timeout: None,
             is_unhealthy: false,
             is_overloaded: false,
+            is_paused: false,
             fleet: Some(&Fleet::default()),
             granted: None,
             listing: None,

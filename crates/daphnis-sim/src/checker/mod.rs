@@ -6,6 +6,7 @@ mod downstream;
 mod dues;
 mod history;
 mod outages;
+mod pauses;
 pub mod punctuality;
 pub mod shapes;
 
@@ -93,6 +94,7 @@ pub struct Checker {
     pub punctuality: punctuality::Punctuality,
     /// Old executors neither keep outcomes nor use the outcomes that others have kept.
     pub has_old_executors: bool,
+    pauses: pauses::Pauses,
     exposures: BTreeMap<AttemptId, outages::Exposure>,
 }
 
@@ -169,6 +171,7 @@ impl Checker {
 
     pub fn on_commit(&mut self, txn: &Txn, is_by_server: bool, now: WallTime) {
         self.now = now;
+        self.check_pauses(txn);
         for event in &txn.events {
             if let What::Defined { revision, spec } = &event.what {
                 let timeline =

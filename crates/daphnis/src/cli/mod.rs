@@ -1,6 +1,7 @@
 //! The commands and their flags.
 
 pub mod import;
+pub mod incident;
 mod processes;
 mod remote;
 

@@ -11,7 +11,11 @@ use daphnis_model::{
     time::Span,
 };
 
-use crate::cli::{JobFiles, label};
+use crate::cli::{
+    JobFiles, incident,
+    incident::{Choice, Labels},
+    label,
+};
 
 #[derive(Subcommand)]
 pub enum Remote {
@@ -33,15 +37,17 @@ pub enum Remote {
         wait: bool,
     },
     /// Let jobs fire, from now on
-    Enable {
-        #[arg(required = true)]
-        jobs: Vec<Name>,
-    },
+    Enable(Choice),
     /// Keep jobs from firing. What is running goes on, except a service
-    Disable {
-        #[arg(required = true)]
-        jobs: Vec<Name>,
-    },
+    Disable(Choice),
+    /// Hold every new start until `resume`. What is running goes on
+    Pause(incident::Pause),
+    /// End a pause. Each job catches up by its own rules
+    Resume(incident::Resume),
+    /// Keep alerts from being sent for a while
+    Silence(incident::Silence),
+    /// Take failed runs off the list of unrepaired runs, without doing their work
+    Acknowledge(incident::Acknowledge),
     /// List a job's revisions, and what each changed
     Revisions { job: Name },
     /// Make an earlier revision of a job the current one
@@ -78,10 +84,13 @@ pub enum Remote {
     },
     /// End every run of a job that is due, running or waiting. The schedule goes on
     ForceStop {
-        job: Name,
+        #[arg(required_unless_present = "selector", conflicts_with = "selector")]
+        job: Option<Name>,
         /// Only this run
-        #[arg(long)]
+        #[arg(long, conflicts_with = "selector")]
         run: Option<RunId>,
+        #[command(flatten)]
+        labels: Labels,
         #[command(flatten)]
         scope: Scope,
     },
@@ -117,13 +126,22 @@ pub enum Remote {
     },
     /// Even the load across executors
     Rebalance,
-    /// List jobs
-    Jobs,
+    /// List jobs, with their state and last outcome
+    Jobs(Labels),
     /// List executors
     Executors,
     /// List runs, newest first
     Runs {
         job: Option<Name>,
+        /// Only those in this state
+        #[arg(long)]
+        state: Option<State>,
+        /// Only those that began since then: a duration like 7d, or a time
+        #[arg(long, value_name = "WHEN")]
+        since: Option<String>,
+        /// Only failed runs that have not been rerun, backfilled or acknowledged
+        #[arg(long)]
+        unrepaired: bool,
         /// How many to list [default: 20]
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         limit: Option<u32>,
@@ -157,7 +175,7 @@ pub enum Remote {
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         limit: Option<u32>,
     },
-    /// Print what a run's attempts wrote
+    /// Print what a run's attempts wrote, or search logs with --grep
     Logs(Logs),
     /// Explain why a job is not running, or did not run
     Why {
@@ -303,7 +321,17 @@ impl Scope {
 
 #[derive(Args)]
 pub struct Logs {
-    pub job: Name,
+    #[arg(required_unless_present = "grep")]
+    pub job: Option<Name>,
+    /// Print the lines that have this text, from the newest logs to the oldest
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = ["run", "shard", "attempt", "follow"])]
+    pub grep: Option<String>,
+    /// Search the logs written since then: a duration like 7d, or a time [default: 1d]
+    #[arg(long, value_name = "WHEN", requires = "grep")]
+    pub since: Option<String>,
+    /// Find the text in any letter case
+    #[arg(long, short, requires = "grep")]
+    pub ignore_case: bool,
     /// [default: the run with the newest attempt]
     #[arg(long)]
     pub run: Option<RunId>,

@@ -64,7 +64,13 @@ impl Commands {
                     "`daphnis secret --namespace {}{generation}` prints its executors' secret.",
                     name.in_shell()
                 ));
-                self.show(&row, |_| output::print(format!("{name} is ready")))
+                self.show(&row, |_| {
+                    output::print(if row.created {
+                        format!("{name} is ready")
+                    } else {
+                        format!("{name} exists already, so nothing has changed")
+                    })
+                })
             }
             cli::Namespace::Delete { name } => {
                 let row: NamespaceRow = client.delete(&path(&name), &()).await?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use daphnis_model::{
-    alert::{Channel, Format, Webhook},
+    alert::{Channel, Closure, Format, Webhook},
     api::{AlertQuery, AlertRow, Change, ChannelRow},
     name::escape,
 };
@@ -16,6 +16,11 @@ impl Commands {
         self.list(&rows, "There are no such alerts.", header, |row| {
             let (since, over) =
                 (output::time_in(Some(row.first_at), &row.timezone), output::time_in(row.resolved_at, &row.timezone));
+            let over = match row.closed_because {
+                Some(closure) if closure != Closure::Expired => format!("{over} (closed: {closure})"),
+                _ if row.silenced => format!("{over} (silenced)"),
+                _ => over,
+            };
             [
                 row.subject.to_string(),
                 row.event.to_string(),
@@ -33,10 +38,25 @@ impl Commands {
             cli::Channel::List => {
                 let rows: Vec<ChannelRow> = self.client.get("/channels").await?;
                 let none = "There are no channels. A job file defines them under `channels`.";
-                self.list(&rows, none, ["NAME", "TO", "PENDING", "LAST SENT", "ERROR"], |row| {
+                self.list(&rows, none, ["NAME", "TO", "PENDING", "DROPPED", "LAST SENT", "ERROR"], |row| {
                     let (sent, error) = (output::time(row.last_sent_at), row.error.clone().unwrap_or_default());
-                    [row.name.to_string(), destination(&row.channel), row.pending.to_string(), sent, error]
-                })
+                    [
+                        row.name.to_string(),
+                        destination(&row.channel),
+                        row.pending.to_string(),
+                        row.dropped.to_string(),
+                        sent,
+                        error,
+                    ]
+                })?;
+                for (name, dropped) in rows.iter().filter_map(|row| Some((&row.name, row.last_dropped.first()?))) {
+                    let at = output::time(Some(dropped.at));
+                    output::advise(format!(
+                        "note: `{name}` last dropped \"{}\" of {at}: {}",
+                        dropped.title, dropped.error
+                    ));
+                }
+                Ok(())
             }
             cli::Channel::Test { name } => {
                 self.client.post::<()>(&format!("/channels/{}/test", escape(&name)), &()).await?;
@@ -54,6 +74,7 @@ fn destination(channel: &Channel) -> String {
     match &channel.webhook {
         Some(Webhook::Secret { secret }) => format!("secret {secret} ({format})"),
         Some(Webhook::Url(host) | Webhook::Hidden { hidden: host }) => format!("{host} ({format})"),
+        None if channel.is_pagerduty() => "PagerDuty".into(),
         None => channel.email.as_ref().map(|to| to.0.join(", ")).unwrap_or_default(),
     }
 }

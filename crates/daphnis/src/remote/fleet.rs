@@ -28,7 +28,7 @@ impl Commands {
                 row.state.to_string(),
                 if row.leader { "yes".into() } else { String::new() },
                 row.shards.to_string(),
-                row.running.to_string(),
+                row.running.map_or("unknown".into(), |running| running.to_string()),
                 format!("{}+{}{}", row.slots, row.failover_slots, if row.reserved { " (reserved)" } else { "" }),
                 or_dash(row.host.as_ref()),
                 or_dash(row.pid),
@@ -75,7 +75,8 @@ impl Commands {
             match rows.into_iter().find(|row| row.name == *name) {
                 Some(row) if matches!(row.state, ExecutorState::Drained | ExecutorState::Offline) => Ok(Poll::Done(())),
                 Some(row) if !row.state.is_in_service() => {
-                    Ok(Poll::Pending(format!("{name}: waiting for {}", count(row.running, "attempt"))))
+                    let attempts = row.running.map_or("its attempts".into(), |running| count(running, "attempt"));
+                    Ok(Poll::Pending(format!("{name}: waiting for {attempts}")))
                 }
                 _ => anyhow::bail!("somebody has undrained `{name}`"),
             }

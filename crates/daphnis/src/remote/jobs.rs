@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use daphnis_model::{
     api::{
-        Apply, CalendarRow, Change, ChangeKind, DeleteQuery, ExecutorRow, JobRow, PoolRow, RestoreRequest, RevisionRow,
-        RollbackRequest, SwitchRequest, Switched,
+        Apply, CalendarRow, Change, ChangeKind, DeleteQuery, ExecutorRow, JobChoice, JobQuery, JobRow, PoolRow,
+        RestoreRequest, RevisionRow, RollbackRequest, Switched,
     },
+    health::Health,
     job::{FieldChange, JobSpec},
     jobfile::JobFile,
     name::Name,
@@ -54,6 +55,7 @@ impl Commands {
     }
 
     pub(super) fn show_changes(&self, changes: &[Change]) -> Result<()> {
+        changes.iter().for_each(|change| super::note_all(&change.notes));
         self.show(&changes, |changes| {
             changes.iter().try_for_each(|whole @ Change { name, change, revision, fields, .. }| {
                 let remark = match change {
@@ -100,13 +102,13 @@ impl Commands {
     }
 
     /// `action` is `enable` or `disable`. One wrong name does not keep the other jobs from being switched.
-    pub async fn switch(&self, jobs: &[Name], action: &str) -> Result<()> {
-        let Switched { changes, refused } = match jobs {
+    pub async fn switch(&self, choice: &JobChoice, action: &str) -> Result<()> {
+        let Switched { changes, refused } = match &choice.jobs[..] {
             [job] => {
                 let change = self.client.post(&job_path(job, &format!("/{action}")), &()).await?;
                 Switched { changes: vec![change], ..Switched::default() }
             }
-            _ => self.client.post_bulk(&format!("/{action}"), &SwitchRequest { jobs: jobs.into() }).await?,
+            _ => self.client.post_bulk(&format!("/{action}"), choice).await?,
         };
         self.show(&changes, |changes| {
             let already = |change: &Change| if change.change == ChangeKind::Unchanged { "was already" } else { "is" };
@@ -114,9 +116,7 @@ impl Commands {
                 .iter()
                 .try_for_each(|change| output::print(format!("{} {} {action}d", change.name, already(change))))
         })?;
-        let mut problems: Vec<String> = refused.into_values().collect();
-        problems.dedup();
-        if problems.is_empty() { Ok(()) } else { Err(anyhow!(problems.join("\n"))) }
+        super::fail_if_refused(refused)
     }
 
     pub async fn revisions(&self, job: &Name) -> Result<()> {
@@ -151,22 +151,44 @@ impl Commands {
         Ok(())
     }
 
-    pub async fn jobs(&self) -> Result<()> {
-        let rows: Vec<JobRow> = self.client.get("/jobs").await?;
-        let header = ["NAME", "ENABLED", "SHARDS", "SCHEDULE", "NEXT FIRE", "DESCRIPTION"];
-        self.list(&rows, "There are no jobs. Add some with `daphnis apply -f JOBS`.", header, |job| {
+    pub async fn jobs(&self, query: &JobQuery) -> Result<()> {
+        let rows: Vec<JobRow> = self.client.query("/jobs", query).await?;
+        let header = ["NAME", "ENABLED", "STATE", "LAST OUTCOME", "SHARDS", "SCHEDULE", "NEXT FIRE", "DESCRIPTION"];
+        let none = match query.selector {
+            Some(_) => "No job has those labels.",
+            None => "There are no jobs. Add some with `daphnis apply -f JOBS`.",
+        };
+        self.list(&rows, none, header, |job| {
             let enabled = if job.enabled { "yes" } else { "no" };
             let description = job.description.as_deref().and_then(|text| text.lines().next()).unwrap_or_default();
+            let outcome = job.last_outcome.map(|last| format!("{} {}", last.state, last.run));
             [
                 job.name.to_string(),
                 enabled.into(),
+                state(job),
+                job.health.map_or("unknown".into(), |_| or_dash(outcome)),
                 if job.shards_from { "from data".into() } else { job.shards.to_string() },
                 when(job),
                 output::time_in(job.next_fire, &job.timezone),
                 description.into(),
             ]
-        })
+        })?;
+        if rows.iter().any(|job| job.paused) {
+            self.note_pauses().await;
+        }
+        Ok(())
     }
+}
+
+/// Like "failed, paused, 2 unrepaired".
+pub fn state(job: &JobRow) -> String {
+    let parts = [
+        Some(job.health.map_or("unknown", Health::as_str).into()),
+        job.paused.then(|| "paused".into()),
+        (job.running == Some(true)).then(|| "running".into()),
+        job.unrepaired.filter(|runs| *runs > 0).map(|runs| format!("{runs} unrepaired")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<String>>().join(", ")
 }
 
 /// What starts the job.

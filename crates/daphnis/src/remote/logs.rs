@@ -11,6 +11,7 @@ use daphnis_model::{
     keys::LISTING,
     log_reader::LogReader,
     logs::AttemptId,
+    name::Name,
     run::RunId,
 };
 use serde::Serialize;
@@ -50,15 +51,15 @@ struct Printer {
 }
 
 fn query(Logs { job, shard, attempt, .. }: &Logs, run: Option<RunId>, limit: u32) -> AttemptQuery {
-    let (job, shard) = (Some(job.clone()), shard.clone());
+    let (job, shard) = (job.clone(), shard.clone());
     AttemptQuery { job, run, shard, attempt: *attempt, limit: Some(limit), ..AttemptQuery::default() }
 }
 
 impl Commands {
-    pub async fn logs(&self, arguments: &Logs) -> Result<()> {
+    pub async fn logs(&self, job: &Name, arguments: &Logs) -> Result<()> {
         let mut printer = Printer::default();
         loop {
-            match self.print_runs(arguments, &mut printer).await {
+            match self.print_runs(job, arguments, &mut printer).await {
                 Ok(true) => break,
                 Ok(false) => {}
                 Err(error) if arguments.follow && !printer.runs.is_empty() && may_pass(&error) => {}
@@ -67,14 +68,14 @@ impl Commands {
             tokio::time::sleep(POLL).await;
         }
         if printer.read.is_empty() {
-            let job = arguments.job.in_shell();
+            let job = job.in_shell();
             bail!("there is no such attempt; see `daphnis attempts {job}` and `daphnis why {job}`");
         }
         if self.json && !arguments.follow { output::json(&printer.entries) } else { Ok(()) }
     }
 
     /// Returns whether all is printed.
-    async fn print_runs(&self, arguments: &Logs, printer: &mut Printer) -> Result<bool> {
+    async fn print_runs(&self, job: &Name, arguments: &Logs, printer: &mut Printer) -> Result<bool> {
         if printer.runs.is_empty() {
             let newest = async || self.client.query::<Vec<AttemptRow>>("/attempts", &query(arguments, None, 1)).await;
             let run =
@@ -83,12 +84,12 @@ impl Commands {
             printer.runs.insert(run, false);
         }
         for (run, _) in printer.runs.clone().into_iter().filter(|(_, is_over)| !is_over) {
-            let is_over = self.print_more(arguments, run, printer).await?;
+            let is_over = self.print_more(job, arguments, run, printer).await?;
             printer.runs.insert(run, is_over);
         }
         // An edit gives a service a new run, and during the restart the old and the new one both have shards.
         if printer.is_service && arguments.run.is_none() {
-            let newest = RunQuery { job: Some(arguments.job.clone()), ..RunQuery::default() };
+            let newest = RunQuery { job: Some(job.clone()), ..RunQuery::default() };
             let runs: Vec<RunRow> = self.client.query("/runs", &newest).await?;
             runs.iter()
                 .filter(|row| !row.state.is_final())
@@ -98,8 +99,8 @@ impl Commands {
     }
 
     /// Returns whether all of the run is printed.
-    async fn print_more(&self, arguments: &Logs, run: RunId, printer: &mut Printer) -> Result<bool> {
-        let Logs { job, shard, follow, .. } = arguments;
+    async fn print_more(&self, job: &Name, arguments: &Logs, run: RunId, printer: &mut Printer) -> Result<bool> {
+        let Logs { shard, follow, .. } = arguments;
         let mut is_over = true;
         if *follow {
             let query = StatusQuery { run: Some(run), shard: None, local_times: false };

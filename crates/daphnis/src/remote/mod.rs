@@ -5,6 +5,7 @@ mod alerts;
 mod backfill;
 mod calendars;
 mod fleet;
+mod incident;
 mod jobs;
 mod logs;
 mod orders;
@@ -12,23 +13,25 @@ mod pools;
 mod progress;
 mod runs;
 
-use std::process::ExitCode;
+use std::{collections::BTreeMap, process::ExitCode};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use daphnis_model::{
     access::AuditQuery,
     api::{
-        AlertQuery, AttemptQuery, RerunRequest, RollbackRequest, RunQuery, StatusQuery, StopRequest, TriggerRequest,
+        AlertQuery, AttemptQuery, JobQuery, LogSearch, RerunRequest, RollbackRequest, RunQuery, StatusQuery,
+        StopRequest, TriggerRequest,
     },
     english::Rendered,
     explanation::Note,
+    name::Name,
 };
 pub use jobs::summarise;
 use serde::Serialize;
 
 use crate::{
     cli,
-    cli::{Global, Remote},
+    cli::{Global, Remote, Usage},
     client::Client,
     files, output,
 };
@@ -49,8 +52,12 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Apply(_) => Ok(()),
         Remote::Export { jobs } => commands.export(jobs).await,
         Remote::Delete { job, if_revision, wait } => commands.delete(&job, if_revision, wait).await,
-        Remote::Enable { jobs } => commands.switch(&jobs, "enable").await,
-        Remote::Disable { jobs } => commands.switch(&jobs, "disable").await,
+        Remote::Enable(jobs) => commands.switch(&jobs.into(), "enable").await,
+        Remote::Disable(jobs) => commands.switch(&jobs.into(), "disable").await,
+        Remote::Pause(arguments) => commands.pause(arguments).await,
+        Remote::Resume(arguments) => commands.resume(arguments).await,
+        Remote::Silence(arguments) => commands.silence(arguments).await,
+        Remote::Acknowledge(arguments) => commands.acknowledge(arguments).await,
         Remote::Revisions { job } => commands.revisions(&job).await,
         Remote::Rollback { job, revision, if_revision } => {
             commands.rollback(&job, &RollbackRequest { revision, if_revision }).await
@@ -73,21 +80,35 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
                 .start(&job, "/rerun", &RerunRequest { run, shards: scope.shards(), no_downstream }, scope.wait)
                 .await;
         }
-        Remote::ForceStop { job, run, scope } => {
+        Remote::ForceStop { job: None, scope, .. } if !scope.shards().is_empty() => {
+            Err(Usage("--shard goes with one job, and not with --selector".into()).into())
+        }
+        Remote::ForceStop { job: None, labels, scope, .. } => {
+            commands.force_stop_all(labels.selector(), scope.wait).await
+        }
+        Remote::ForceStop { job: Some(job), run, scope, .. } => {
             commands.force_stop(&job, &StopRequest { run, shards: scope.shards() }, scope.wait).await
         }
         Remote::Backfill(arguments) => return commands.backfill(arguments).await,
         Remote::Drain { executor, wait } => commands.drain(&executor, wait).await,
         Remote::Undrain { executor } => commands.order_executor(&executor, "undrain", "is back in service").await,
         Remote::Restart { executor } => {
-            commands.order_executor(&executor, "restart", "restarts once its attempts have ended").await
+            commands
+                .order_executor(
+                    &executor,
+                    "restart",
+                    "restarts once its attempts have ended, and ends them itself at its drain timeout",
+                )
+                .await
         }
         Remote::DeclareDead { executor, yes } => commands.declare_dead(&executor, yes).await,
         Remote::Rebalance => commands.rebalance().await,
-        Remote::Jobs => commands.jobs().await,
+        Remote::Jobs(labels) => commands.jobs(&JobQuery { selector: labels.selector(), ..JobQuery::default() }).await,
         Remote::Executors => commands.executors().await,
-        Remote::Runs { job, limit } => {
-            commands.runs(&RunQuery { job, limit, cursor: None, local_times: !global.json }).await
+        Remote::Runs { job, state, since, unrepaired, limit } => {
+            commands
+                .runs(&RunQuery { job, state, since, unrepaired, limit, cursor: None, local_times: !global.json })
+                .await
         }
         Remote::Status { job, run, shard } => {
             commands.status(&job, &StatusQuery { run, shard, local_times: !global.json }).await
@@ -97,10 +118,19 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
                 .attempts(&AttemptQuery { job, run, shard, state, older_than, limit, ..AttemptQuery::default() })
                 .await
         }
-        Remote::Logs(arguments) => commands.logs(&arguments).await,
+        Remote::Logs(ref arguments @ cli::Logs { job: Some(ref job), grep: None, .. }) => {
+            commands.logs(job, arguments).await
+        }
+        Remote::Logs(cli::Logs { job, grep, since, ignore_case, .. }) => {
+            commands
+                .search_logs(LogSearch { grep: grep.unwrap_or_default(), ignore_case, job, since, cursor: None })
+                .await
+        }
         Remote::Why { job, at } => commands.why(&job, at).await,
         Remote::Alerts { subject, open, limit } => {
-            commands.alerts(&AlertQuery { subject, open, limit, cursor: None, local_times: !global.json }).await
+            commands
+                .alerts(&AlertQuery { subject, open, limit, local_times: !global.json, ..AlertQuery::default() })
+                .await
         }
         Remote::Channel { action } => commands.channel(action.unwrap_or(cli::Channel::List)).await,
         Remote::Calendar { action } => commands.calendar(action.unwrap_or(cli::Calendar::List)).await,
@@ -109,7 +139,7 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
         Remote::Namespace { action } => commands.namespace(action.unwrap_or(cli::Namespace::List)).await,
         Remote::Audit { actor, action, target, limit } => {
             let namespace = global.namespace.clone();
-            commands.audit(&AuditQuery { namespace, actor, action, target, limit, cursor: None }).await
+            commands.audit(&AuditQuery { namespace, actor, action, target, limit, partial: false, cursor: None }).await
         }
         Remote::Restore { dry_run } => commands.restore(dry_run).await,
     }
@@ -141,4 +171,10 @@ impl Commands {
 
 fn note_all(notes: &[Rendered<Note>]) {
     notes.iter().for_each(|note| output::advise(format!("note: {note}")));
+}
+
+fn fail_if_refused(refused: BTreeMap<Name, String>) -> Result<()> {
+    let mut problems: Vec<String> = refused.into_values().collect();
+    problems.dedup();
+    if problems.is_empty() { Ok(()) } else { Err(anyhow!(problems.join("\n"))) }
 }

@@ -70,13 +70,11 @@ impl Commands {
             progress = StopProgress { reached: progress.reached, ..self.await_stop(job, progress.stop).await? };
         }
         self.show(&progress, |progress| match (progress.reached.unwrap_or(0), progress.remaining) {
-            (0, 0) if request.shards.is_empty() => output::print(format!("{job}: nothing was running or waiting")),
-            (0, 0) => {
+            (0, 0) if !request.shards.is_empty() => {
                 let names: Vec<_> = request.shards.iter().map(|name| format!("`{name}`")).collect();
                 output::print(format!("{job}: nothing was running or waiting on shard {}", names.join(", ")))
             }
-            (reached, 0) => output::print(format!("{job}: stopped {}", count(reached, "shard"))),
-            (_, remaining) => output::print(format!("{job}: stopping {}", count(remaining, "shard"))),
+            _ => print_stop(progress),
         })
     }
 
@@ -104,5 +102,13 @@ pub(super) fn name_followers(followers: &[Follower], verb: &str) {
     if !followers.is_empty() {
         let described = described.collect::<Vec<_>>().join(", ");
         output::advise(format!("These jobs {verb} follow: {described}. --no-downstream prevents that."));
+    }
+}
+
+pub(super) fn print_stop(StopProgress { job, reached, remaining, .. }: &StopProgress) -> Result<()> {
+    match (reached.unwrap_or(0), *remaining) {
+        (0, 0) => output::print(format!("{job}: nothing was running or waiting")),
+        (reached, 0) => output::print(format!("{job}: stopped {}", count(reached, "shard"))),
+        (_, remaining) => output::print(format!("{job}: stopping {}", count(remaining, "shard"))),
     }
 }

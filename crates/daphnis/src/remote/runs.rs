@@ -46,7 +46,9 @@ fn remark(run: &RunRow) -> String {
     let stretch = run
         .through
         .map(|through| format!("{} through {}: ", count(run.fires, "fire"), run.timezone.show(through.into())));
-    let repair = run.repaired_by.map(|by| format!("; repaired by {by}"));
+    let repair = (run.repaired_by.map(|by| format!("; repaired by {by}")))
+        .or(run.acknowledged_by.as_ref().map(|by| format!("; acknowledged by {by}")))
+        .or(run.unrepaired.then(|| "; unrepaired".into()));
     stretch.unwrap_or_default() + run.cause.as_deref().unwrap_or_default() + &repair.unwrap_or_default()
 }
 
@@ -87,10 +89,14 @@ impl Commands {
         let rows: Vec<RunRow> = self.client.query("/runs", query).await?;
         self.list(
             &rows,
-            "There are no runs yet.",
+            if query.state.is_some() || query.since.is_some() || query.unrepaired {
+                "There are no such runs."
+            } else {
+                "There are no runs yet."
+            },
             ["JOB", "RUN", "STATE", "SHARDS", "SCHEDULED FOR", "TOOK", "NOTE"],
             |run| {
-                let took = elapsed(run.started_at, run.ended_at);
+                let took = elapsed(run.start_without_idle_time(), run.ended_at);
                 [
                     run.job.to_string(),
                     run.run.to_string(),
@@ -142,6 +148,7 @@ impl Commands {
             let next =
                 job.next_fire.map(|fire| format!("; next at {}", job.timezone.show(fire.into()))).unwrap_or_default();
             output::print(format!("Runs: {}{next}", when(job)))?;
+            output::print(format!("State: {}", super::jobs::state(job)))?;
             if *waiting > 0 {
                 output::print(format!("Waiting: {}", count(*waiting, "run")))?;
             }

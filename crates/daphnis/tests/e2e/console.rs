@@ -11,7 +11,7 @@ use crate::{
 
 const ARROW_DOWN: &str = "\u{e015}";
 
-async fn signed_in(lab: &Lab, path: &str) -> Browser {
+pub async fn signed_in(lab: &Lab, path: &str) -> Browser {
     let browser = Browser::start(lab).await;
     browser.open(&format!("{}{path}", lab.url())).await;
     browser.fill("token", &format!("{}\n", lab.token())).await;

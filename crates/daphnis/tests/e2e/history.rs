@@ -21,8 +21,24 @@ async fn heavy_binary_output_costs_no_memory_and_its_truncation_is_marked() {
     assert!(peak < 100 << 10, "{peak} KiB");
     let log = lab.client(&["logs", "job"]).output().unwrap().stdout;
     assert!(log.starts_with(b"\xfffirst\n\0") && log.ends_with(b"\0last\n") && log.len() < 5 << 20);
-    let left_out = 500_000_012 - (4 << 20) - (64 << 10);
-    assert!(String::from_utf8_lossy(&log).contains(&format!("[daphnis] truncated: {left_out} bytes")));
+    // The newest output is passed on once a second, so the last pieces can have a gap between them too.
+    let text = String::from_utf8_lossy(&log);
+    let gaps = text
+        .split("[daphnis] truncated: ")
+        .skip(1)
+        .map(|rest| rest.split_once(' ').unwrap().0.parse::<usize>().unwrap());
+    assert_eq!(gaps.sum::<usize>() + log.iter().filter(|byte| **byte == 0).count(), 500_000_000);
+}
+
+#[tokio::test]
+async fn a_log_past_its_cap_shows_its_newest_lines_while_the_job_runs() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.define("job: {command: 'echo first; yes filler | head -c 6000000; echo newest; work go'}").await;
+    lab.trigger("job").await;
+    lab.noted("job", "start", 1).await;
+    let read = async || Some(lab.run(&["logs", "job"]).await.ok()?.stdout).filter(|log| log.ends_with("newest\n"));
+    let log = lab.until("the newest line", read).await;
+    assert!(log.starts_with("first\n") && log.contains("[daphnis] truncated") && log.len() < 5 << 20);
 }
 
 async fn following_shows_output_as_it_comes_and_ends_with_the_run(database: Database) {

@@ -33,11 +33,12 @@ CREATE TABLE runs (
     series BIGINT NOT NULL,
     name_id BIGINT NOT NULL,
     namespace_id BIGINT NOT NULL,
-    begun_at BIGINT NOT NULL, -- a fire's time, or when the run was last ordered
+    begun_at BIGINT NOT NULL, -- a fire's time, or when the run was first ordered
     revision BIGINT NOT NULL,
     shards BIGINT NOT NULL,
     participants BIGINT, -- when not all shards take part
     param TEXT,
+    ordered_at BIGINT, -- when it was last ordered, if that has happened again, as by a rerun
     PRIMARY KEY (seconds, job_id, series)
 ) WITHOUT ROWID;
 
@@ -135,6 +136,38 @@ CREATE TABLE shard_keys (
 ) WITHOUT ROWID;
 CREATE INDEX shard_keys_by_hash ON shard_keys (job_id, hash);
 
+-- Each run in which a shard has failed, timed out or been lost.
+CREATE TABLE failures (
+    seconds BIGINT NOT NULL,
+    job_id BIGINT NOT NULL,
+    series BIGINT NOT NULL,
+    at BIGINT NOT NULL, -- when a shard of it last went wrong
+    has_key BIGINT NOT NULL,
+    status BIGINT NOT NULL, -- 0: no run has succeeded since; 1: one has; 2: this run is repaired or acknowledged
+    acknowledged_by TEXT,
+    PRIMARY KEY (job_id, seconds, series)
+) WITHOUT ROWID;
+CREATE INDEX failures_current ON failures (job_id, seconds) WHERE status = 0;
+
+-- An ordered run of this scheduled time has had a success, and may have repaired a failure. A server has yet to check.
+CREATE TABLE repair_checks (
+    job_id BIGINT NOT NULL,
+    seconds BIGINT NOT NULL,
+    at BIGINT NOT NULL,
+    PRIMARY KEY (job_id, seconds, at)
+) WITHOUT ROWID;
+
+CREATE TABLE silences (
+    namespace TEXT NOT NULL,
+    id TEXT NOT NULL,
+    ends_at BIGINT NOT NULL,
+    silence TEXT NOT NULL,
+    PRIMARY KEY (namespace, id)
+);
+
+-- The deliveries of one part keep their order, and wait for no others. A part is a recipient, or a PagerDuty incident.
+ALTER TABLE deliveries ADD COLUMN part TEXT NOT NULL DEFAULT '';
+
 -- The rows of format 1 are copied from here on.
 INSERT INTO jobs
 SELECT job_id, namespace, uid, job, min(job_id) OVER (PARTITION BY namespace, job), min(job_id) OVER (PARTITION BY namespace)
@@ -162,7 +195,9 @@ FROM (SELECT run,
     FROM (SELECT DISTINCT run FROM old_runs) AS ids) AS parts;
 
 INSERT INTO runs
-SELECT seconds, job_id, series, name_id, namespace_id, begun_at, revision, shards, participants, param
+SELECT seconds, job_id, series, name_id, namespace_id,
+    CASE WHEN series = 0 OR begun_at < 1000 * seconds THEN 1000 * seconds ELSE begun_at END, revision, shards, participants,
+    param, CASE WHEN series = 0 AND begun_at > 1000 * seconds THEN begun_at END
 FROM old_runs CROSS JOIN old_ids USING (run) CROSS JOIN jobs USING (namespace, uid) ORDER BY 1, 2, 3;
 
 INSERT INTO stretches
@@ -191,6 +226,21 @@ FROM old_attempts AS a CROSS JOIN old_ids USING (run) CROSS JOIN jobs USING (nam
 WHERE NOT EXISTS (SELECT 1 FROM shard_rows AS own WHERE own.fence = a.fence
     AND (own.seconds, own.job_id, own.series, own.shard) = (old_ids.seconds, jobs.job_id, old_ids.series, a.shard));
 
+CREATE TABLE old_successes (job_id BIGINT PRIMARY KEY, last_seconds BIGINT NOT NULL, last_at BIGINT NOT NULL);
+INSERT INTO old_successes
+SELECT job_id, max(seconds), max(at) FROM (SELECT job_id, seconds, 1000 * seconds + max(changed) AS at
+    FROM runs CROSS JOIN shard_rows USING (seconds, job_id, series) WHERE state = 1
+    GROUP BY seconds, job_id, series HAVING count(*) = max(shards)) AS whole GROUP BY job_id;
+
+INSERT INTO failures
+SELECT seconds, job_id, series, at, 0, CASE WHEN seconds <= last_seconds AND at <= last_at THEN 1 ELSE 0 END, NULL
+FROM (SELECT seconds, job_id, series, 1000 * seconds + max(changed) AS at FROM shard_rows WHERE state IN (5, 6, 8)
+    GROUP BY seconds, job_id, series) AS failed LEFT JOIN old_successes USING (job_id);
+
+INSERT INTO repair_checks
+SELECT DISTINCT job_id, seconds, 0 FROM failures CROSS JOIN runs USING (seconds, job_id) WHERE runs.series <> failures.series;
+
+DROP TABLE old_successes;
 DROP TABLE old_runs;
 DROP TABLE old_shards;
 DROP TABLE old_attempts;
@@ -200,6 +250,8 @@ DROP TABLE old_ids;
 
 CREATE INDEX runs_by_time ON runs (namespace_id, begun_at);
 CREATE INDEX runs_by_job ON runs (name_id, begun_at);
+CREATE INDEX reordered_by_time ON runs (namespace_id, ordered_at) WHERE ordered_at IS NOT NULL;
+CREATE INDEX reordered_by_job ON runs (name_id, ordered_at) WHERE ordered_at IS NOT NULL;
 CREATE INDEX stretches_by_run ON stretches (seconds, job_id, series);
 CREATE INDEX shards_queued ON shard_rows (job_id) WHERE state = 2;
 CREATE INDEX attempts_unfinished ON shard_rows (job_id) WHERE fence IS NOT NULL AND ended IS NULL;

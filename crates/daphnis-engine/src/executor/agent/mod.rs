@@ -12,12 +12,12 @@ use std::collections::BTreeSet;
 use agenda::Agenda;
 use daphnis_model::{
     cause::Reason,
-    fleet::{Member, MemberId},
+    fleet::{FleetOrders, Member, MemberId},
     layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
     time::{Millis, Monotonic, SECOND, WallTime},
-    txn::{Found, Rejection},
+    txn::{Found, Rejection, Version},
 };
 use early::UnreportedStarts;
 use rustc_hash::FxHashMap;
@@ -66,6 +66,8 @@ pub(super) struct Context<'a> {
     /// This has the same meaning as in [`Situation`].
     pub session_timeout: Option<Millis>,
     pub may_claim_early: bool,
+    /// These are the fleet's orders, with the version of their node.
+    pub orders: &'a (FleetOrders, Option<Version>),
 }
 
 impl Context<'_> {
@@ -283,6 +285,7 @@ impl Agent {
             Err(Rejection::Conflict(NodeKey::Control(_) | NodeKey::Definition(..))) => {
                 io.read(NodeKey::Control(key.0.clone()))
             }
+            Err(Rejection::Conflict(NodeKey::FleetOrders)) => io.read(NodeKey::FleetOrders),
             Err(Rejection::Conflict(_) | Rejection::Unknown(_)) => {}
             Err(Rejection::Refused(_)) => return self.agenda.set_timer(&key, &mut cell.timer, Some(now + SECOND)),
         }

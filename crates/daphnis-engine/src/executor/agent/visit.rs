@@ -323,6 +323,7 @@ impl Agent {
             },
             session_timeout: context.session_timeout,
             is_unhealthy,
+            is_paused: context.orders.0.is_paused(&job.name, &job.spec),
             is_overloaded: io.unanswered_writes() + self.agenda.waiting() > OVERLOAD,
             fleet: self.peers.view(context.now.monotonic),
             granted: cell.seat.granted(),
@@ -362,6 +363,10 @@ impl Agent {
             && (step.record.fire, step.record.last_trigger) == (record.fire, record.last_trigger);
         let mut txn = step.txn(job, key.1, *version);
         txn.ops.retain(|op| !(only_ends && matches!(op, Op::Check(..))));
+        // No claim is stored after a pause that this executor has not seen.
+        if step.claimed.is_some() || step.record.early_claim().is_some() {
+            txn.ops.insert(0, Op::Check(NodeKey::FleetOrders, context.orders.1));
+        }
         Self::write(key, txn, (step.record, *version), context, io)
     }
 

@@ -1,54 +1,58 @@
-//! Writes causes and explanations in Chinese. `daphnis_model::english` has the same sentences in English.
+//! Writes causes and explanations in Chinese. [`crate::english`] has the same sentences in English.
 //!
 //! Text that a job or the operating system wrote stays as it is.
 
-use daphnis_model::{
+mod messages;
+
+pub use messages::translate;
+
+use crate::{
     api::SeatHolder,
     cause::{Cause, Consequence, Reason},
     chain::Awaited,
     english::{English, NAMED_PROCESSES, Rendered},
     explanation::{
-        Activity, AlertDetail, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses, WhichRun,
+        Activity, AlertDetail, Delay, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses,
+        OldRevision, WhichRun,
     },
+    health::{Health, Unrepaired},
     keys::LISTING,
     limits::{KEYS_PER_JOB, WAITING_TRIGGERS},
     name::Name,
+    pause::Pause,
+    run::State,
     sentence,
-    sentence::{Piece, Sentence},
+    sentence::Sentence,
 };
 
-use crate::translations::preferences::Preferences;
-
 pub trait Chinese {
-    /// Returns the sentence in Chinese. `prefs` provides the names of states.
-    fn chinese(&self, prefs: &Preferences) -> Sentence;
+    fn chinese(&self) -> Sentence;
 }
 
-impl Preferences {
-    /// Puts a value into words in the reader's language.
-    pub fn sentence(&self, value: &(impl English + Chinese)) -> Sentence {
-        if self.is_chinese { value.chinese(self) } else { value.english() }
-    }
-
-    pub fn phrase(&self, value: &(impl English + Chinese)) -> String {
-        let pieces = self.sentence(value).0.into_iter().map(|piece| match piece {
-            Piece::Text(text) => text,
-            Piece::Run(run) => run.to_string(),
-            Piece::Time(at) => self.full_time(at),
-        });
-        pieces.collect()
+pub fn state_name(state: State) -> &'static str {
+    match state {
+        State::Queued => "排队中",
+        State::Running => "运行中",
+        State::Stopping => "停止中",
+        State::Succeeded => "成功",
+        State::Failed => "失败",
+        State::TimedOut => "超时",
+        State::Stopped => "已停止",
+        State::Lost => "丢失",
+        State::Skipped => "已跳过",
+        State::Missed => "错过",
     }
 }
 
 impl<T: Chinese> Chinese for Rendered<T> {
-    fn chinese(&self, prefs: &Preferences) -> Sentence {
-        self.value().map_or_else(|| sentence![&**self], |value| value.chinese(prefs))
+    fn chinese(&self) -> Sentence {
+        self.value().map_or_else(|| sentence![translate(self)], |value| value.chinese())
     }
 }
 
 impl<T: Chinese> Chinese for Option<T> {
-    fn chinese(&self, prefs: &Preferences) -> Sentence {
-        sentence![self.as_ref().map(|value| value.chinese(prefs))]
+    fn chinese(&self) -> Sentence {
+        sentence![self.as_ref().map(|value| value.chinese())]
     }
 }
 
@@ -69,9 +73,10 @@ fn awaited(jobs: &[Awaited]) -> Sentence {
 }
 
 impl Chinese for Reason {
-    fn chinese(&self, prefs: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         match self {
-            Self::Message { text } | Self::CannotStart { problem: text } => sentence![text],
+            Self::Message { text } => sentence![text],
+            Self::CannotStart { problem } => sentence![translate(problem)],
             Self::ExitStatus { status } => sentence!["退出码 ", status],
             Self::KilledBySignal { signal } => sentence!["被 ", signal, " 终止"],
             Self::LeaseLost => sentence!["其执行器的租约已失效"],
@@ -84,6 +89,7 @@ impl Chinese for Reason {
             Self::Replaced => sentence!["被之后的触发取代"],
             Self::TimedOut { timeout } => sentence!["超过了 ", timeout, " 的超时时间"],
             Self::Stalled { stall_timeout } => sentence!["已卡住：", stall_timeout, " 内没有任何动静"],
+            Self::Paused => sentence!["作业处于暂停状态"],
             Self::Blackout => sentence!["处于暂停时段"],
             Self::ShardBusy => sentence!["该分片正忙于另一次运行"],
             Self::TooManyWaiting => sentence!["等待中的运行过多"],
@@ -131,7 +137,7 @@ impl Chinese for Reason {
                 sentence!["正在等待 ", awaited(jobs), (*more > 0).then(|| sentence![" 及另外 ", more, " 个作业"])]
             }
             Self::UpstreamUnsuccessful { job, at, state } => {
-                sentence![job, " 在 ", at, " 的运行状态为“", prefs.state(*state), "”"]
+                sentence![job, " 在 ", at, " 的运行状态为“", state_name(*state), "”"]
             }
             Self::JobDisabled => sentence!["当时作业已禁用"],
             Self::AfterChanged => sentence!["等待期间作业的 after 被修改"],
@@ -155,40 +161,55 @@ impl Chinese for Reason {
 }
 
 impl Chinese for Cause {
-    fn chinese(&self, prefs: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         let consequences = self.then.iter().map(|consequence| match consequence {
             Consequence::Retry { number, after } => sentence!["；", after, " 后进行第 ", number, " 次重试"],
             Consequence::Restart { number, after } => {
-                sentence!["；", prefs.length(after.0), "后第 ", number, " 次重启"]
+                sentence!["；", after, " ", "后第 ", number, " 次重启"]
             }
             Consequence::TryingAnotherExecutor => sentence!["；改由其他执行器尝试"],
             Consequence::FailoversSpent { max_failovers } => {
                 sentence!["，且 max_failovers（", max_failovers, "）已用尽"]
             }
             Consequence::HookNotRun => sentence!["；没有可用的执行器，post_force_stop 未运行"],
-            Consequence::Remark(remark) => sentence!["；", remark.chinese(prefs)],
+            Consequence::Remark(remark) => sentence!["；", remark.chinese()],
         });
-        sentence![self.reason.chinese(prefs), Sentence::join(consequences, "")]
+        sentence![self.reason.chinese(), Sentence::join(consequences, "")]
     }
 }
 
 impl Chinese for Fact {
-    fn chinese(&self, prefs: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         match self {
             Self::Disabled => sentence!["作业已禁用。"],
-            Self::NoExecutor(why) => sentence!["没有执行器能运行它（", why.chinese(prefs), "）。"],
+            Self::Paused(pause) => sentence!["作业已暂停：", pause.chinese(), "。"],
+            Self::Health(health) => sentence!["其健康状态为", health_name(*health), "。"],
+            Self::Unrepaired(runs) => sentence![runs.chinese(), "。"],
+            Self::OldRevision(old) => sentence![old.chinese(), "。"],
+            Self::FireWaits { fire } => sentence![fire, " 的触发仍在等待。"],
+            Self::InTheWay { run } => sentence!["当时该分片正忙于运行 ", run, "。"],
+            Self::Late { by, cause } => {
+                let cause = match cause {
+                    Delay::Run(run) => sentence!["在等待运行 ", run, " 结束"],
+                    Delay::Pause => sentence!["作业处于暂停状态"],
+                    Delay::Executor(executor) => sentence!["在等待执行器，直至 ", executor, " 加入"],
+                    Delay::Other => sentence!["在等待空闲槽位、席位或可用的执行器"],
+                };
+                sentence!["它晚了 ", by, " 才启动，因为", cause, "。"]
+            }
+            Self::NoExecutor(why) => sentence!["没有执行器能运行它（", why.chinese(), "）。"],
             Self::ExecutorUnhealthy { executor, problem } => {
-                sentence!["执行器 ", executor, " 异常，不再接收任务：", problem, "。"]
+                sentence!["执行器 ", executor, " 异常，不再接收任务：", translate(problem), "。"]
             }
             Self::CannotStart { executor, problem, is_passed_over } => {
                 let effect =
                     if *is_passed_over { "暂时不再使用" } else { "而主节点版本过旧，无法迁移" };
-                sentence!["执行器 ", executor, " 无法启动它，", effect, "：", problem, "。"]
+                sentence!["执行器 ", executor, " 无法启动它，", effect, "：", translate(problem), "。"]
             }
             Self::ToleranceNotInForce => sentence!["outage_tolerance 尚未生效，ZooKeeper 不可用时任务会被终止。"],
             Self::Shards { count, activity, behind } => {
                 let behind = (*behind > 0).then(|| sentence!["，其后还有 ", behind, " 次运行在等待"]);
-                sentence![count, " 个分片", activity.chinese(prefs), behind, "。"]
+                sentence![count, " 个分片", activity.chinese(), behind, "。"]
             }
             Self::MoreShards { count } => sentence!["另有 ", count, " 个分片处于其他状态。"],
             Self::Run { which, run, state, started_at } => {
@@ -198,13 +219,13 @@ impl Chinese for Fact {
                     WhichRun::BeforeAsked => "此前的运行 ",
                 };
                 let started = started_at.map(|at| sentence!["，开始于 ", at]);
-                sentence![which, run, " 的状态为", prefs.state(*state), started, "。"]
+                sentence![which, run, " 的状态为", state_name(*state), started, "。"]
             }
             Self::ClockWasAhead { until } => {
                 sentence!["某个大幅超前的时钟已消耗了直至 ", until, " 的触发，它们不会重复。"]
             }
             Self::RunAwaitsUpstream { run, reason, until } => {
-                sentence!["运行 ", run, " ", reason.chinese(prefs), until.map(|at| sentence!["，截止于 ", at]), "。"]
+                sentence!["运行 ", run, " ", reason.chinese(), until.map(|at| sentence!["，截止于 ", at]), "。"]
             }
             Self::MoreRunsAwaitUpstream { count } => sentence!["另有 ", count, " 次更早的运行在等待上游作业。"],
             Self::BackfillWaitsFor { job } => sentence!["其补跑正在等待 ", job, " 跟上进度。"],
@@ -222,7 +243,7 @@ impl Chinese for Fact {
             }
             Self::NextFire { at } => sentence!["下次触发时间为 ", at, "。"],
             Self::NextFireInBlackout { at } => sentence!["下次触发（", at, "）处于暂停时段，将被跳过。"],
-            Self::NextFireAfterDelay { delay } => sentence!["本次运行结束 ", prefs.length(delay.0), "后再次触发。"],
+            Self::NextFireAfterDelay { delay } => sentence!["本次运行结束 ", delay, " ", "后再次触发。"],
             Self::Seats { pool, seats, holders, more, ahead } => {
                 let limit =
                     pool.as_ref().map_or_else(|| sentence!["其 max_parallel "], |pool| sentence!["资源池 ", pool, " "]);
@@ -269,16 +290,16 @@ impl Chinese for Fact {
             }
             Self::WasDisabled { at, since } => sentence!["在 ", at, " 时处于禁用状态（自 ", since, " 起），不会补跑。"],
             Self::HadNoHosts => sentence!["它在每个符合条件的执行器上运行，但一直没有这样的执行器。"],
-            Self::NoRecord { fire } => sentence![fire, " 的触发没有记录：仍在等待，或已超出保留期。"],
-            Self::HistoryGap(gap) => sentence!["请注意：", gap.chinese(prefs), "。"],
+            Self::NoRecord { fire } => sentence![fire, " 的触发没有记录：已超出保留期，或尚未写入历史。"],
+            Self::HistoryGap(gap) => sentence!["请注意：", gap.chinese(), "。"],
         }
     }
 }
 
 impl Chinese for Activity {
-    fn chinese(&self, prefs: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         match self {
-            Self::Held { run, obstacle } => sentence!["被 ", run, " 占用：", obstacle.chinese(prefs)],
+            Self::Held { run, obstacle } => sentence!["被 ", run, " 占用：", obstacle.chinese()],
             Self::Running { run, executor } => sentence!["正在 ", executor, " 上执行 ", run],
             Self::Stopping { run, executor } => sentence!["正在 ", executor, " 上停止 ", run],
             Self::AwaitingHook { run } => sentence!["正在停止 ", run, "，等待执行器运行 post_force_stop"],
@@ -289,15 +310,16 @@ impl Chinese for Activity {
             Self::AwaitingKeys { run } => sentence!["正在等待作业的所有键处理完毕，以继续 ", run],
             Self::AwaitingRestart { run, at, restarts } => sentence!["将于 ", at, " 第 ", restarts, " 次重启 ", run],
             Self::Queued { runs } => sentence!["有 ", runs, " 次运行在等待执行器"],
+            Self::Paused { runs } => sentence!["有 ", runs, " 次运行在等待暂停结束"],
             Self::InState { state, cause } => {
-                sentence![prefs.state(*state), cause.is_some().then_some("："), cause.chinese(prefs)]
+                sentence![state_name(*state), cause.is_some().then_some("："), cause.chinese()]
             }
         }
     }
 }
 
 impl Chinese for Obstacle {
-    fn chinese(&self, _: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         match self {
             Self::Unkillable { executor, .. } => sentence![executor, " 上有进程无法终止"],
             Self::OutOfReach { executor, until } => {
@@ -309,7 +331,7 @@ impl Chinese for Obstacle {
 }
 
 impl Chinese for NextStep {
-    fn chinese(&self, prefs: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         let command = |start: &str, name: &Name| sentence!["daphnis ", start, " ", name.in_shell().to_string()];
         match self {
             // These are commands, which read the same in every language.
@@ -323,12 +345,16 @@ impl Chinese for NextStep {
             Self::RequireReserved => {
                 sentence!["请启动不带 --reserved 的执行器，或为作业设置专用执行器能满足的 `placement.require`"]
             }
+            Self::Resume(_) | Self::StopRun { .. } => self.english(),
+            Self::RepairOrAcknowledge { job } => {
+                sentence!["请逐个重跑或补跑；如果无需再做：", command("acknowledge", job), " RUN"]
+            }
             Self::RepairExecutor => sentence!["请修复异常的执行器"],
             Self::UndrainExecutor => sentence!["请恢复一个已排空的执行器，或启动一个符合作业 `placement` 的执行器"],
             Self::AddLabels => sentence!["请启动带有这些标签的执行器（--label KEY=VALUE），或修改作业的 `placement`"],
             Self::AddSlots => sentence!["请调高执行器的 --slots，或增加满足作业 `require` 和 `prefer` 的执行器"],
             Self::FixOrRollBack { .. } => sentence!["请查看日志，然后修复作业或回滚到之前的版本"],
-            Self::Upgrade(old) => sentence!["请升级", old.chinese(prefs)],
+            Self::Upgrade(old) => sentence!["请升级", old.chinese()],
             Self::ChangeSchedule => sentence!["请修改 `schedule`，并用 daphnis next 检查"],
             Self::RecreateJob => sentence!["请导出该作业，删除后重新应用"],
             Self::KillAsRoot { then_declare_dead } => {
@@ -345,9 +371,9 @@ impl Chinese for NextStep {
 }
 
 impl Chinese for Note {
-    fn chinese(&self, prefs: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         match self {
-            Self::NoExecutor(why) => sentence!["当前没有执行器能运行它（", why.chinese(prefs), "）"],
+            Self::NoExecutor(why) => sentence!["当前没有执行器能运行它（", why.chinese(), "）"],
             Self::InLaterRun { run, shards } => {
                 sentence![
                     "分片 ",
@@ -358,15 +384,52 @@ impl Chinese for Note {
                     run.to_string()
                 ]
             }
+            Self::Paused(pause) => sentence!["暂停期间不会启动新的运行：", pause.chinese()],
+            Self::OldRevision(old) => sentence![old.chinese(), "；如需结束它：", old.next_step().chinese()],
             Self::KeysLeftOut { keys } => sentence!["有 ", keys, " 个键在其他运行中尚未完成，已略过"],
             Self::StartsWithout(jobs) => sentence![awaited(jobs), " 尚未成功，本次运行不含任何上游结果"],
-            Self::Held(obstacle) => sentence![obstacle.chinese(prefs), "；", obstacle.next_step().chinese(prefs)],
+            Self::Held(obstacle) => sentence![obstacle.chinese(), "；", obstacle.next_step().chinese()],
         }
     }
 }
 
+pub fn health_name(health: Health) -> &'static str {
+    match health {
+        Health::Failed => "失败",
+        Health::Hung => "卡住",
+        Health::Overdue => "逾期未完成",
+        Health::Missed => "错过",
+        Health::Unplaced => "无法分配",
+        Health::Healthy => "正常",
+    }
+}
+
+impl Chinese for Pause {
+    fn chinese(&self) -> Sentence {
+        let scope = if self.selector.is_empty() {
+            sentence!["所有作业"]
+        } else {
+            sentence!["带有 ", self.selector.to_string(), " 的作业"]
+        };
+        sentence![self.by, " 于 ", self.at, " 暂停了", scope, "（", self.reason, "）"]
+    }
+}
+
+impl Chinese for Unrepaired {
+    fn chinese(&self) -> Sentence {
+        let more = (self.count > self.newest.len() as u64).then_some(" 等");
+        sentence![self.count, " 次失败的运行尚未修复：", Sentence::join(&self.newest, "、"), more]
+    }
+}
+
+impl Chinese for OldRevision {
+    fn chinese(&self) -> Sentence {
+        sentence![self.job, " 版本 ", self.revision, " 的运行 ", self.run, " 仍占用 ", self.shards, " 个分片"]
+    }
+}
+
 impl Chinese for Ineligibility {
-    fn chinese(&self, _: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         if self.0.is_empty() {
             return sentence!["没有已连接的执行器"];
         }
@@ -381,7 +444,7 @@ impl Chinese for Ineligibility {
 }
 
 impl Chinese for OldProcesses {
-    fn chinese(&self, _: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         let executors: Vec<String> = self.executors.iter().map(|name| format!("`{name}`")).collect();
         let kinds =
             [("执行器 ", &executors), ("服务器 ", &self.servers)].into_iter().filter(|(_, names)| !names.is_empty());
@@ -394,11 +457,11 @@ impl Chinese for OldProcesses {
 }
 
 impl Chinese for Gap {
-    fn chinese(&self, _: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         let Self { executor, first_at, last_at, loss, .. } = self;
         match last_at.zip(loss.as_ref()) {
             Some((last_at, loss)) => {
-                sentence![executor, " 从 ", first_at, " 到 ", last_at, " 的历史有缺口（", loss, "）"]
+                sentence![executor, " 从 ", first_at, " 到 ", last_at, " 的历史有缺口（", translate(loss), "）"]
             }
             None => sentence![executor, " 尚未提交自 ", first_at, " 以来的结果"],
         }
@@ -406,22 +469,28 @@ impl Chinese for Gap {
 }
 
 impl Chinese for AlertDetail {
-    fn chinese(&self, prefs: &Preferences) -> Sentence {
+    fn chinese(&self) -> Sentence {
         match self {
             Self::Text { text } => sentence![text],
-            Self::Run { cause } => cause.chinese(prefs),
+            Self::Run { cause } => cause.chinese(),
             Self::Shard { shard: number, key, executor, cause } => {
                 let on = executor.as_ref().map(|executor| sentence!["（", executor, "）"]);
-                sentence![shard(*number, key.as_deref()), on, cause.is_some().then_some("："), cause.chinese(prefs)]
+                sentence![shard(*number, key.as_deref()), on, cause.is_some().then_some("："), cause.chinese()]
             }
             Self::Slow { shards, limit } => sentence![shards, " 个分片已运行超过 ", limit],
+            Self::Hung { shards, usual } => {
+                let usual =
+                    usual.map_or_else(|| sentence!["此前没有成功的运行"], |usual| sentence!["近期最长耗时为 ", usual]);
+                sentence![shards, " 个分片仍在运行，已耽误下一次触发；", usual]
+            }
+            Self::StillFailed => sentence!["作业已重新启用，且失败后尚未成功"],
             Self::Overdue { at: None, deadline, .. } => sentence!["截至 ", deadline, " 没有成功的运行"],
             Self::Overdue { at: Some(at), deadline, state } => {
                 let state =
-                    state.map_or_else(|| sentence!["尚未开始"], |state| sentence!["状态为“", prefs.state(state), "”"]);
+                    state.map_or_else(|| sentence!["尚未开始"], |state| sentence!["状态为“", state_name(state), "”"]);
                 sentence![at, " 的运行截至 ", deadline, " 仍未成功，", state]
             }
-            Self::Unplaced { ineligibility } => ineligibility.chinese(prefs),
+            Self::Unplaced { ineligibility } => ineligibility.chinese(),
             Self::Unkillable { shard: number, executor } => {
                 sentence![
                     shard(*number, None),
@@ -436,7 +505,7 @@ impl Chinese for AlertDetail {
                     executor,
                     (*others > 0).then(|| sentence![" 及另外 ", others, " 个执行器"]),
                     " 上：",
-                    problem
+                    translate(problem)
                 ]
             }
             Self::ExecutorLost => sentence!["已崩溃、冻结或与 ZooKeeper 断开"],
@@ -448,16 +517,14 @@ impl Chinese for AlertDetail {
 
 #[cfg(test)]
 mod tests {
-    use daphnis_model::{run::State, time::Span};
-
     use super::*;
+    use crate::time::Span;
 
     #[test]
     fn a_cause_is_translated_and_a_jobs_own_words_are_not() {
-        let prefs = Preferences { is_chinese: true, ..Preferences::of(&Default::default()) };
         let shards = |reason: Reason| {
             let activity = Activity::InState { state: State::TimedOut, cause: Some(reason.into()) };
-            prefs.phrase(&Fact::Shards { count: 2, activity, behind: 0 })
+            Fact::Shards { count: 2, activity, behind: 0 }.chinese().to_string()
         };
         assert_eq!(shards(Reason::TimedOut { timeout: Span(5000) }), "2 个分片超时：超过了 5s 的超时时间。");
         assert_eq!(shards("exit status 3".into()), "2 个分片超时：exit status 3。");
