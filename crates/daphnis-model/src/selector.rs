@@ -20,6 +20,15 @@ impl Selector {
         self.0.is_empty()
     }
 
+    /// Returns one entry for each key, with commas between its values.
+    pub fn into_labels(self) -> BTreeMap<String, String> {
+        let mut labels = BTreeMap::<String, String>::new();
+        for (key, value) in self.0 {
+            labels.entry(key).and_modify(|values| *values = format!("{values},{value}")).or_insert(value);
+        }
+        labels
+    }
+
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.0.iter().all(|(key, wanted)| labels.get(key).is_some_and(|own| has_value(own, wanted)))
     }
@@ -67,6 +76,8 @@ mod tests {
         let matches = |text: &str| text.parse::<Selector>().unwrap().matches(&labels);
         assert!(["groups=billing", "groups=core,billing", " tier = 1 ,groups=core"].into_iter().all(matches));
         assert!(!["groups=bill", "groups=billing,web", "tier=1,zone=a", "tier="].into_iter().any(matches));
+        let repeated: Selector = ["groups=b", "groups=a"].iter().map(|text| text.parse().unwrap()).collect();
+        assert_eq!(repeated.into_labels(), [("groups".into(), "a,b".into())].into());
         assert!(["", "billing", "=a"].iter().all(|text| text.parse::<Selector>().is_err()));
     }
 }

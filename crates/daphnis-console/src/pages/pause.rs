@@ -26,8 +26,8 @@ pub async fn pause(v: View, fields: Fields) -> Result<Response> {
     let scope = v.t("Like `team=billing`. Left empty, all jobs are paused.", "如 `team=billing`。留空则暂停所有作业。");
     let body = html! {
         p { (v.t(
-            "Nothing new starts until you resume: no fire, no trigger, no retry and no job of a chain. What is running goes on.",
-            "结束暂停前不会启动任何新任务，包括定时触发、手动触发、重试和下游作业。运行中的任务不受影响。",
+            "Nothing new starts until you resume: no fire, no trigger and no job of a chain. What has started goes on, with its retries. A fire that waits longer than its job's max_lateness is recorded as missed.",
+            "结束暂停前不会启动任何新任务，包括定时触发、手动触发和下游作业。已开始的任务及其重试不受影响。等待超过作业 max_lateness 的触发会被记为错过。",
         )) }
         (input("reason", v.t("Reason", "原因"), fields.get("reason"), v.t("Every page shows it.", "将显示在每个页面上。")))
         (input("selector", v.t("Only jobs with these labels", "仅限带有这些标签的作业"), fields.get("selector"), scope))

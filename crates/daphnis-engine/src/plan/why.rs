@@ -1,5 +1,6 @@
 //! Finds out why a job is not running, or did not run, and what a person can do about it.
 
+use crate::shard::pause::work_waits_in_pause;
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
@@ -322,7 +323,7 @@ fn activity(
             (Activity::AwaitingRetry { run, at: work.not_before }, Some(NextStep::ReadLogs { job, run }))
         }
         None if is_unplaced => (Activity::AwaitingExecutor { run }, None),
-        None if is_paused && !work.hook_owed => (Activity::Paused { runs: 1 }, None),
+        None if is_paused && work_waits_in_pause(backlog.job, work) => (Activity::Paused { runs: 1 }, None),
         None if let Some(seat) = work.awaited_seat() => (Activity::AwaitingSeat { run, pool: seat.pool.clone() }, None),
         None => (Activity::AwaitingSlot { run }, Some(NextStep::AddSlots)),
     };

@@ -7,7 +7,7 @@ mod early;
 mod endings;
 mod intake;
 mod listing;
-mod pause;
+pub(crate) mod pause;
 mod report;
 mod seats;
 mod service;

@@ -175,6 +175,7 @@ impl NamespaceHandle {
 
     /// Returns the unfinished attempts, oldest first.
     pub async fn unfinished_attempts(&self, executor: Option<&Name>, limit: u32) -> Result<Vec<UnfinishedAttempt>> {
+        self.catch_up().await;
         Ok(self.service.database.unfinished_attempts(self.name(), executor, limit).await?)
     }
 

@@ -1,5 +1,6 @@
 //! The commands that talk to a server.
 
+use daphnis_model::selector::Selector;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Subcommand, value_parser};
@@ -14,7 +15,6 @@ use daphnis_model::{
 use crate::cli::{
     JobFiles, incident,
     incident::{Choice, Labels},
-    label,
 };
 
 #[derive(Subcommand)]
@@ -255,8 +255,8 @@ pub struct Apply {
     #[arg(long, requires = "scope")]
     pub prune: bool,
     /// Prune only jobs with this label. Can repeat
-    #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
-    pub selector: Vec<(String, String)>,
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub selector: Vec<Selector>,
     /// Prune the whole namespace
     #[arg(long)]
     pub all: bool,

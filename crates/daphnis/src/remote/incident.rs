@@ -9,6 +9,11 @@ use daphnis_model::{
     count,
     selector::Selector,
 };
+use daphnis_model::{
+    api::{RunQuery, RunRow},
+    run::State,
+};
+use std::collections::BTreeSet;
 
 use crate::{
     cli::incident::{Acknowledge, Pause, Resume, Silence},
@@ -56,11 +61,26 @@ impl Commands {
         let rows: Vec<PauseRow> =
             self.client.post("/resume", &ResumeRequest { selector: labels.selector(), all }).await?;
         self.print_pauses(&rows, "Resumed")?;
-        if rows.is_empty() {
-            output::advise("Nothing was paused.");
+        match rows.iter().map(|row| row.since).min() {
+            Some(since) => self.note_missed(since.to_string()).await,
+            None => output::advise("Nothing was paused."),
         }
         self.note_pauses().await;
         Ok(())
+    }
+
+    /// A fire that has waited longer than its job's `max_lateness` does not run when the pause ends.
+    async fn note_missed(&self, since: String) {
+        let query = RunQuery { state: Some(State::Missed), since: Some(since.clone()), ..RunQuery::default() };
+        let missed: Vec<RunRow> = self.client.query("/runs", &query).await.unwrap_or_default();
+        let jobs: BTreeSet<&str> = missed.iter().map(|row| &*row.job).collect();
+        if !jobs.is_empty() {
+            output::advise(format!(
+                "note: these jobs missed fires during the pause, and need a backfill to run them: {}\n\
+                 `daphnis runs --state missed --since {since}` lists the fires",
+                Vec::from_iter(jobs).join(", ")
+            ));
+        }
     }
 
     fn print_pauses(&self, rows: &[PauseRow], verb: &str) -> Result<()> {

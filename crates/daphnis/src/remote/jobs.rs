@@ -1,5 +1,6 @@
 //! Commands about what jobs there are.
 
+use daphnis_model::selector::Selector;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -33,7 +34,7 @@ fn describe(FieldChange { field, old, new }: &FieldChange) -> String {
 
 impl Commands {
     pub async fn apply(&self, jobs: Jobs, arguments: cli::Apply) -> Result<()> {
-        let prune = arguments.prune.then(|| arguments.selector.into_iter().collect());
+        let prune = arguments.prune.then(|| Selector::from_iter(arguments.selector).into_labels());
         let request = Apply {
             dry_run: arguments.dry_run,
             prune,

@@ -67,7 +67,7 @@ async fn feishu_gets_signed_chinese_with_the_log_and_pagerduty_hears_of_each_end
     lab.write("secrets/default/signing", "abc\n");
     lab.write("secrets/default/key", "R0123456789\n");
     let channels = json!({
-        "feishu": {"webhook": feishu.url, "format": "feishu", "sign": {"secret": "signing"}, "language": "zh", "log_lines": 2},
+        "feishu": {"webhook": feishu.url, "format": "feishu", "sign": {"secret": "signing"}, "language": "zh", "log_lines": 3},
         "pager": {"webhook": pagerduty.url, "format": "pagerduty", "routing_key": {"secret": "key"}},
     });
     let command = r#"echo early; echo '<at user_id="all">'; echo last; test -e mended"#;
@@ -80,7 +80,10 @@ async fn feishu_gets_signed_chinese_with_the_log_and_pagerduty_hears_of_each_end
     lab.complete("old").await;
     let body = accepted(&lab, &feishu, 1).await.remove(0).body;
     let text = body["content"]["text"].as_str().unwrap();
-    assert!(text.starts_with("Daphnis，default：pay 失败") && text.ends_with("\">\nlast"), "{text}");
+    assert!(
+        text.starts_with("Daphnis，default：pay 失败") && text.ends_with("\">\nlast\n[daphnis] exit status 1"),
+        "{text}"
+    );
     assert!(body["msg_type"] == "text" && !text.contains("early") && !text.contains("<at"), "{text}");
     let mut oracle = std::process::Command::new("python3");
     let script =

@@ -92,7 +92,8 @@ async fn a_pause_holds_every_start_until_it_is_resumed(database: Database) {
     let jobs = |labels| {
         format!(
             "{{first: {{command: work go, labels: {labels}}}, second: {{after: [first], command: note ran, labels: {labels}}},
-            ticks: {{schedule: '@every 1s', overlap: queue, command: note ran, labels: {labels}}},
+            ticks: {{schedule: '@every 1s', catch_up: all, command: note ran, labels: {labels}}},
+            prompt: {{schedule: '@every 1s', max_lateness: 1s, catch_up: all, command: note ran, labels: {labels}}},
             other: {{schedule: '@every 1s', command: note ran}}}}"
         )
     };
@@ -100,7 +101,7 @@ async fn a_pause_holds_every_start_until_it_is_resumed(database: Database) {
     let run = lab.trigger("first").await;
     lab.noted("first", "start", 1).await;
     assert_has(&lab.refused("pause --reason typo --selector groups=biling").await, "no job has the labels");
-    assert_has(&lab.cli("pause --reason migration --selector groups=billing").await, "3 jobs");
+    assert_has(&lab.cli("pause --reason migration --selector groups=billing").await, "4 jobs");
     let paused_at = daphnis_clock::wall();
 
     // The edit takes the labels away, and still does not end the pause.
@@ -119,7 +120,8 @@ async fn a_pause_holds_every_start_until_it_is_resumed(database: Database) {
     ["is still waiting", "migration"].into_iter().for_each(|part| assert_has(&why, part));
     assert_has(&lab.refused("resume").await, "no such pause");
 
-    lab.cli("resume --selector groups=billing").await;
+    let resumed = lab.run_as(&lab.token(), "resume --selector groups=billing").await;
+    assert_has(&resumed.stderr, "need a backfill to run them: prompt\n");
     lab.noted("second", "ran", 1).await;
     lab.until("the fire to run late", async || {
         lab.cli(&format!("why ticks --at {fire}")).await.contains("late, because").then_some(())
