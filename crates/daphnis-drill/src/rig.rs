@@ -249,7 +249,10 @@ jobs:
             let shard = spell.start.shard;
             ensure!(spell.last_seen <= stopped, "long shard {shard} was at work after it was reported stopped");
             let has_hook = hooks.iter().any(|hook| {
-                hook.shard == shard && hook.remark == "operator" && hook.at >= spell.last_seen.max(ordered)
+                // The shard of a service may just have been ended for a move to a host that has come back.
+                let is_for_move = self.finding.scenario == Scenario::SeatsAndServices && hook.remark == "shutdown";
+                let is_for_stop = hook.remark == "operator" && hook.at >= ordered;
+                hook.shard == shard && hook.at >= spell.last_seen && (is_for_stop || is_for_move)
             });
             ensure!(has_hook, "post_force_stop did not run after long shard {shard} was stopped");
         }

@@ -388,6 +388,9 @@ impl English for Fact {
                     " has no record: it is older than history is kept, or has not reached it."
                 ]
             }
+            Self::NoHistory => {
+                sentence!["Its health and its last run are unknown, because the database cannot be read."]
+            }
             Self::HistoryGap(gap) => sentence!["Mind that ", gap.english(), "."],
         }
     }

@@ -150,6 +150,7 @@ pub enum Fact {
         cause: Delay,
     },
     HistoryGap(Gap),
+    NoHistory,
 }
 
 /// What a late run has waited for, judged by what ended just before it started.

@@ -79,10 +79,10 @@ written_as_text!(Name, "A name of up to 128 characters, with no slash");
 pub struct Uid(pub u128);
 
 impl FromStr for Uid {
-    type Err = std::num::ParseIntError;
+    type Err = String;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        u128::from_str_radix(text, 16).map(Self)
+        u128::from_str_radix(text, 16).map(Self).map_err(|_| format!("`{text:.100}` is not an id"))
     }
 }
 

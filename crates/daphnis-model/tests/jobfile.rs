@@ -305,7 +305,7 @@ channels:
             "11: job `a`, retry: unknown key `backof`; did you mean `backoff`?",
             "13: job `a`: `user` is given twice; remove one",
             "16: channel `ops`: this is not a URL; start it with http:// or https://",
-            "17: channel `ops`: `morse` is not one of json, slack, dingtalk, wecom",
+            "17: channel `ops`: `morse` is not one of json, slack, dingtalk, wecom, feishu, pagerduty",
         ],
     );
     let keys: String = (0..20_000).map(|n| format!("      A{n}:\n")).collect();

@@ -137,8 +137,10 @@ impl World {
         let selector = job.as_ref().and_then(|_| "no=job".parse().ok()).unwrap_or_default();
         let pause =
             Pause { selector, kept: job.into_iter().collect(), reason: String::new(), by: String::new(), at: self.now };
-        if self.raise_level(Level::PAUSES) {
-            self.order_fleet(|orders| orders.pauses = Vec::from_iter(orders.pauses.is_empty().then_some(pause)));
+        // A fleet that is paused for half of the time would run too little to show other faults.
+        let pause = Some(pause).filter(|_| self.rng.u8(..3) == 0);
+        if pause.is_none() || self.raise_level(Level::PAUSES) {
+            self.order_fleet(|orders| orders.pauses = Vec::from_iter(pause.filter(|_| orders.pauses.is_empty())));
         }
     }
 

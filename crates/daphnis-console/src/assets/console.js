@@ -129,6 +129,7 @@ function morph(shown, fresh) {
 function show(page) {
   const focused = document.activeElement;
   const spot = focused?.matches("body *") && spotOf(focused);
+  const [top, wasAtTop] = [spot && focused.getBoundingClientRect().top, scrollY === 0];
   readLogs.clear();
   all(".log").filter(isBeingRead).forEach((log) => readLogs.set(log, null));
   morph(document.body, page.body);
@@ -136,6 +137,8 @@ function show(page) {
   showTicks();
   const hasMoved = spot && (document.activeElement !== focused || purposeOf(focused) !== spot.purpose);
   if (hasMoved) focusOn(spot, { preventScroll: true });
+  // A browser holds the text still by itself, except at the very top of a page.
+  else if (spot && wasAtTop && focused.closest("tr")) scrollTo(scrollX, focused.getBoundingClientRect().top + scrollY - top);
 }
 
 const pulse = one("#pulse");

@@ -13,8 +13,8 @@ use crate::{components::charts::percent, translations::preferences::Preferences}
 
 /// A bar is at least this wide, so that the user can see and open an attempt that took no time.
 const NARROWEST: f64 = 0.006;
-/// An idle stretch is drawn no longer than this, or than a third of the time in which something ran.
-const IDLE_ROOM: Millis = 5 * SECOND;
+/// A long idle stretch is drawn as a third of the time in which something ran. One up to this length is drawn to scale.
+const SHORT_IDLE: Millis = 10 * SECOND;
 
 pub struct Timeline<'a> {
     prefs: &'a Preferences,
@@ -58,8 +58,8 @@ impl<'a> Timeline<'a> {
             reached = reached.max(end);
         }
         let busy = reached - due - idle.iter().map(|(from, to)| *to - *from).sum::<Millis>();
-        let fold_length = (busy / 3).max(IDLE_ROOM);
-        idle.retain(|(from, to)| *to - *from > 2 * fold_length);
+        let fold_length = (busy / 3).max(1);
+        idle.retain(|(from, to)| *to - *from > SHORT_IDLE.max(2 * fold_length));
         Self { prefs, due, end: reached.max(due + 1), folds: idle, fold_length, session_timeout: run.session_timeout }
     }
 

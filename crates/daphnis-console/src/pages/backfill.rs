@@ -72,6 +72,9 @@ pub async fn order(v: View, fields: Fields) -> Result<Response> {
                 (tick("although_disabled", v.t("Run it although it is disabled", "即使已禁用也运行"), although_disabled))
             }
             (followers::choice(&v, &graph, &name, &fields))
+            @if fields.has("planned") && plan.is_some_and(|plan| fields.get("planned") != digest(plan)) {
+                p.callout.warning { (v.t("The plan has changed, so nothing was queued. This is the new one.", "计划已变化，因此未加入队列。以下是新的计划。")) }
+            }
             @if let Some(plan) = plan { (describe(&v, plan)) }
             @if let Some(plan) = plan.filter(|_| is_ready) { (hidden("planned", &digest(plan))) }
         };

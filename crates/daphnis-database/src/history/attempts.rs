@@ -176,14 +176,14 @@ impl Database {
         Ok(self.sql.query::<Row>(sql, values).await?.into_iter().map(Into::into).collect())
     }
 
-    /// Returns for how long no attempt was running, between the first and the last one of the run that `keys` names.
-    pub(crate) async fn idle_time(&self, keys: Vec<Value>) -> Result<Millis> {
+    /// Returns for how long no attempt was running, from the first one of the run that `keys` names until `end`.
+    pub(crate) async fn idle_time(&self, keys: Vec<Value>, end: WallTime) -> Result<Millis> {
         let sql = format!(
             "SELECT CAST(sum(pause) AS BIGINT) AS value FROM (SELECT started_at - max(coalesce(ended_at, 1000000000000000))
                 OVER (ORDER BY started_at ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS pause
-            FROM attempts WHERE {OF_RUN}) AS pauses WHERE pause > 0"
+            FROM (SELECT started_at, ended_at FROM attempts WHERE {OF_RUN} UNION ALL SELECT ?5, ?5) AS spans) AS pauses WHERE pause > 0"
         );
-        Ok(self.sql.values(&sql, keys).await?.pop().unwrap_or(0))
+        Ok(self.sql.values(&sql, [keys, params![end]].concat()).await?.pop().unwrap_or(0))
     }
 
     /// Returns the longest time that a shard took in the job's last successful runs before `time`.

@@ -25,6 +25,11 @@ use crate::{
 const NAMED_RUNS: u32 = 10;
 const CHECKS_PER_PASS: u32 = 1000;
 
+/// Nobody can repair or acknowledge a run of a deleted job, so its rows of `failures` do not count.
+pub(crate) const IS_UNREPAIRED: &str =
+    "status < 2 AND NOT EXISTS (SELECT 1 FROM jobs CROSS JOIN switches USING (namespace, uid)
+    WHERE jobs.job_id = failures.job_id AND switches.state = 'deleted')";
+
 const FAILURE: &str = "INSERT INTO failures VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
     ON CONFLICT (job_id, seconds, series) DO UPDATE
     SET at = excluded.at, has_key = excluded.has_key, status = 0, acknowledged_by = NULL WHERE failures.at < excluded.at";
@@ -107,6 +112,7 @@ pub struct RepairCheck {
 #[derive(Deserialize)]
 struct Success {
     seconds: i64,
+    series: u64,
     at: WallTime,
     shards: u32,
 }
@@ -185,28 +191,23 @@ impl Database {
         needs_keys: bool,
     ) -> Result<bool> {
         let Some(job_id) = self.job_id(namespace, uid).await? else { return Ok(false) };
-        Ok(self.later_success(job_id, run.map_or(WallTime(0), |run| run.at), at, needs_keys).await?.is_some())
+        Ok(self.later_success(job_id, run.unwrap_or(RunId::fire(WallTime(0))), at, needs_keys).await?.is_some())
     }
 
     async fn job_id(&self, namespace: &Name, uid: Uid) -> Result<Option<i64>> {
         Ok(self.sql.values(&format!("SELECT {JOB} AS value"), params![namespace, uid]).await?.pop())
     }
 
-    async fn later_success(
-        &self,
-        job_id: i64,
-        time: WallTime,
-        at: WallTime,
-        needs_keys: bool,
-    ) -> Result<Option<Success>> {
+    /// Of two runs with the same time, the one with the higher number is the later one.
+    async fn later_success(&self, job_id: i64, run: RunId, at: WallTime, needs_keys: bool) -> Result<Option<Success>> {
         let sql = format!(
-            "SELECT seconds, shards, (SELECT max(at) FROM shards WHERE {OF_OUTER_RUN}) AS at FROM runs INDEXED BY runs_by_job
+            "SELECT seconds, series, shards, (SELECT max(at) FROM shards WHERE {OF_OUTER_RUN}) AS at FROM runs INDEXED BY runs_by_job
             WHERE name_id = (SELECT name_id FROM jobs WHERE job_id = ?1) AND job_id = ?1 AND begun_at >= ?2
-            AND 1000 * seconds >= ?2 AND runs.shards > ?4
+            AND (1000 * seconds, series / 4) >= (?2, ?5) AND runs.shards > ?4
             AND runs.shards = (SELECT count(*) FROM shards WHERE {OF_OUTER_RUN} AND state = 'succeeded')
             AND ?3 <= (SELECT max(at) FROM shards WHERE {OF_OUTER_RUN}) ORDER BY begun_at DESC LIMIT 1"
         );
-        Ok(self.sql.query(sql, params![job_id, time, at, needs_keys]).await?.pop())
+        Ok(self.sql.query(sql, params![job_id, run.at, at, needs_keys, run.number]).await?.pop())
     }
 
     /// Marks the failures of these jobs that are no longer current. It looks only at the newest current failure of each
@@ -224,13 +225,15 @@ impl Database {
             ON job_id = CAST(value ->> 0 AS BIGINT) AND seconds = (SELECT max(seconds)
                 FROM failures AS newest INDEXED BY failures_current WHERE job_id = CAST(value ->> 0 AS BIGINT) AND status = 0)
             WHERE status = 0";
-        const SUPERSEDE: &str = "UPDATE failures SET status = 1 WHERE job_id = ?1 AND status = 0 AND seconds <= ?2 AND at <= ?3 AND has_key < ?4";
+        const SUPERSEDE: &str = "UPDATE failures SET status = 1 WHERE job_id = ?1 AND status = 0 
+            AND (seconds, series / 4) <= (?2, ?5) AND at <= ?3 AND has_key < ?4";
         while !jobs.is_empty() {
             let list = encode_text(&jobs.iter().map(|job| [job]).collect::<Vec<_>>());
             let (mut updates, mut changed) = (Vec::new(), BTreeSet::new());
             for Newest { job_id, run, at, has_key } in self.sql.query(NEWEST, params![list]).await? {
-                if let Some(success) = self.later_success(job_id, run.at, at, has_key != 0).await? {
-                    updates.push((SUPERSEDE, params![job_id, success.seconds, success.at, success.shards]));
+                if let Some(success) = self.later_success(job_id, run, at, has_key != 0).await? {
+                    let Success { seconds, series, at, shards } = success;
+                    updates.push((SUPERSEDE, params![job_id, seconds, at, shards, series / 4]));
                     changed.insert(job_id);
                 }
             }

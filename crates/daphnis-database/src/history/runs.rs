@@ -1,5 +1,6 @@
 //! Reads runs. The state of each run is worked out from its shards.
 
+use crate::history::failures::IS_UNREPAIRED;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
@@ -100,7 +101,7 @@ impl Database {
         let key = key.map(|(at, run, job_id)| params![at, seconds(run.at), job_id, series(run)]);
         let mut filter = filter_runs(namespace, job, uid).and("begun_at >=", since).below(ORDER, key);
         filter.conditions.extend(state.map(may_have_state));
-        filter.conditions.extend(is_unrepaired.then(|| "status < 2".into()));
+        filter.conditions.extend(is_unrepaired.then(|| IS_UNREPAIRED.into()));
         let tables = match is_unrepaired || state.is_some_and(State::is_failure) {
             true => format!("failures CROSS JOIN runs {USING_RUN}"),
             false => in_order(job).into(),
@@ -243,7 +244,7 @@ impl Database {
             "SELECT (SELECT min(started_at) FROM attempts WHERE {OF_RUN}) AS started_at,
                 CASE WHEN count(*) = 0 THEN 0 ELSE (SELECT count(*) FROM {}) END AS stretched,
                 min(fires) AS fires, 1000 * min(last_seconds) AS through,
-                (SELECT status FROM failures WHERE {OF_RUN}) AS status,
+                (SELECT status FROM failures WHERE {OF_RUN} AND {IS_UNREPAIRED}) AS status,
                 (SELECT acknowledged_by FROM failures WHERE {OF_RUN}) AS acknowledged_by
             FROM stretches INDEXED BY stretches_by_run WHERE {OF_RUN}",
             covering_stretches()
@@ -252,7 +253,6 @@ impl Database {
         let started_at = extra.as_ref().and_then(|extra| extra.started_at);
         let unrepaired = extra.as_ref().and_then(|extra| extra.status).is_some_and(|status| status < 2);
         let acknowledged_by = extra.as_ref().and_then(|extra| extra.acknowledged_by.clone());
-        let idle_ms = if run.ordered_at.is_some() { self.idle_time(keys()).await? } else { 0 };
         let stretch =
             extra.filter(|extra| started_at.is_none() && extra.stretched == run.participants.unwrap_or(run.shards));
         let mut row = RunRow {
@@ -273,10 +273,13 @@ impl Database {
             repaired_by: None,
             unrepaired,
             acknowledged_by,
-            idle_ms,
+            idle_ms: 0,
             timezone: Default::default(),
         };
         set_states(&mut row, run, &groups);
+        if run.ordered_at.is_some() {
+            row.idle_ms = self.idle_time(keys(), row.ended_at.map_or_else(daphnis_clock::wall, Into::into)).await?;
+        }
         Ok(row)
     }
 }

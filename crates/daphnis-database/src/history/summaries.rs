@@ -102,6 +102,7 @@ impl Database {
     }
 
     /// Returns the newest run of each of these jobs that has ended.
+    /// A run for a past time, such as one of a backfill, does not hide the outcome of a later time.
     pub async fn last_outcomes(&self, namespace: &Name, jobs: &[Uid]) -> Result<BTreeMap<Uid, Outcome>> {
         #[derive(Deserialize)]
         struct Row {
@@ -114,6 +115,9 @@ impl Database {
             "WITH last AS MATERIALIZED (SELECT uid, job_id, name_id, (SELECT begun_at FROM runs INDEXED BY runs_by_job
                     WHERE (name_id, job_id) = (jobs.name_id, jobs.job_id) AND coalesce(participants, runs.shards) <=
                         (SELECT count(*) FROM shards WHERE {OF_OUTER_RUN} AND state NOT IN ('queued', 'running', 'stopping'))
+                    AND (series = 0 OR NOT EXISTS (SELECT 1 FROM runs AS later INDEXED BY runs_by_job
+                        WHERE (later.name_id, later.job_id) = (runs.name_id, runs.job_id) AND later.seconds > runs.seconds
+                        AND later.begun_at > 1000 * runs.seconds AND later.begun_at < runs.begun_at))
                     ORDER BY begun_at DESC LIMIT 1) AS begun_at
                 FROM json_each(?1) CROSS JOIN jobs ON namespace = ?2 AND uid = value ->> 0)
             SELECT DISTINCT uid, seconds, series, state

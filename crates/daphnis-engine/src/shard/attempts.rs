@@ -83,7 +83,9 @@ impl Pass<'_> {
             .iter()
             .copied()
             .enumerate()
-            .filter(|(_, runs)| is_released(runs) && !self.holds(runs.source));
+            // An edit of a service must not pass a start that a pause holds, or that start would wait behind it for ever.
+            .take_while(|(_, runs)| !self.holds(runs.source))
+            .filter(|(_, runs)| is_released(runs));
         let list_of = |runs: &Waiting| job.control.trigger(runs.source).and_then(|trigger| trigger.list);
         // A given list is queued with no attempt, so it needs no executor that can start one.
         let (index, next) = waiting.min_by_key(|(_, runs)| {

@@ -291,6 +291,7 @@ impl Chinese for Fact {
             Self::WasDisabled { at, since } => sentence!["在 ", at, " 时处于禁用状态（自 ", since, " 起），不会补跑。"],
             Self::HadNoHosts => sentence!["它在每个符合条件的执行器上运行，但一直没有这样的执行器。"],
             Self::NoRecord { fire } => sentence![fire, " 的触发没有记录：已超出保留期，或尚未写入历史。"],
+            Self::NoHistory => sentence!["无法读取数据库，因此健康状况和最近一次运行未知。"],
             Self::HistoryGap(gap) => sentence!["请注意：", gap.chinese(), "。"],
         }
     }

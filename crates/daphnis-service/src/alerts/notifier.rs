@@ -102,11 +102,12 @@ impl Notifier {
     async fn send_mail(&self, to: &Recipients, recipient: &str, notice: &Notice) -> Result<()> {
         let (transport, message) = self.mail(to, notice)?;
         let envelope = Envelope::new(message.envelope().from().cloned(), vec![recipient.parse()?])?;
-        match transport.send_raw(&envelope, &message.formatted()).await {
-            Ok(_) => Ok(()),
-            Err(error) if error.is_permanent() => Err(Refusal(format!("{recipient}: {error}")).into()),
-            Err(error) => Err(anyhow!("{recipient}: {error}")),
-        }
+        let Err(error) = transport.send_raw(&envelope, &message.formatted()).await else { return Ok(()) };
+        let problem = match error.status().zip(std::error::Error::source(&error)) {
+            Some((code, text)) => format!("{recipient}: the mail server answered {code} {text}"),
+            None => format!("{recipient}: {error}"),
+        };
+        Err(if error.is_permanent() { Refusal(problem).into() } else { anyhow!(problem) })
     }
 
     /// A chat that refuses what a message says is sent the title alone.

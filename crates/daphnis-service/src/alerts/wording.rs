@@ -85,13 +85,20 @@ impl Wording {
         if self.is_chinese { value.chinese() } else { value.english() }.to_string()
     }
 
-    fn headline(self, Incident { event, subject, .. }: &Incident, news: News) -> String {
+    fn headline(self, Incident { event, subject, closure, .. }: &Incident, news: News) -> String {
         let (trouble, recovery) = verbs(*event)[usize::from(self.is_chinese)];
         let kind = if event.is_about_executor() { say!(self, "executor ", "执行器 ") } else { String::new() };
         match news {
             News::Firing => format!("{kind}{subject} {trouble}"),
             News::Passed => {
                 say!(self, "{kind}{subject} {trouble}, and {recovery}", "{kind}{subject} {trouble}，随后{recovery}")
+            }
+            News::Resolved if let Some(closure) = closure => {
+                say!(
+                    self,
+                    "the alert that {kind}{subject} {trouble} is closed: {closure}",
+                    "“{kind}{subject} {trouble}”的告警已关闭"
+                )
             }
             News::Resolved => format!("{kind}{subject} {recovery}"),
         }

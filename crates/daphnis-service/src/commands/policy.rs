@@ -204,7 +204,9 @@ impl Reply {
     pub(crate) fn describe(&self) -> String {
         match self {
             Self::Done | Self::Token(_) | Self::Namespace(_) | Self::Matches(_) => String::new(),
-            Self::Pauses(pauses) => format!("for {}", count(pauses.iter().map(|pause| pause.jobs).sum::<u32>(), "job")),
+            Self::Pauses(pauses) => {
+                pauses.iter().map(|pause| format!("for {}", count(pause.jobs, "job"))).collect::<Vec<_>>().join("; ")
+            }
             Self::Silence(silence) => format!("until {:.0}", silence.until),
             Self::Acknowledged(acknowledged) => format!("for {}", count(acknowledged.runs, "run")),
             Self::Stops(stopped) => format!("for {}", count(stopped.stops.len() as u64, "job")),

@@ -37,11 +37,16 @@ impl NamespaceHandle {
             .map(|text| why::time_meant(&chain.graph, name, text, daphnis_clock::wall()))
             .transpose()?;
         let findings = match time {
-            None => [self.explain_present(&job, &chain, None).await?, self.explain_health(&job).await?].concat(),
+            None => {
+                // What the store knows is of use while the database is down.
+                let health = self.explain_health(&job).await.unwrap_or_else(|_| vec![(Fact::NoHistory, None)]);
+                [self.explain_present(&job, &chain, None).await?, health].concat()
+            }
             Some(time) => self.why_then(&job, &chain, time).await?,
         };
         let time = time.unwrap_or_else(daphnis_clock::wall);
-        let gaps = self.service.database.gaps(self.name(), time, time + MINUTE).await?;
+        let gaps = self.service.database.gaps(self.name(), time, time + MINUTE).await;
+        let gaps = if query.at.is_none() { gaps.unwrap_or_default() } else { gaps? };
         let findings = findings.into_iter().chain(why::history_gaps(gaps));
         let reasons = findings.map(|(fact, step)| Finding { fact: fact.into(), next_step: step.map(Into::into) });
         let (mut reasons, zone): (Vec<Finding>, _) = (reasons.collect(), chain.graph.zone(name));
@@ -67,7 +72,11 @@ impl NamespaceHandle {
         let lacks_tolerance = job.spec.outage_tolerance().0 > 0 && wanted > service.level().await?;
         let old_processes = if lacks_tolerance { service.processes_below(wanted, fleet).await? } else { None };
         let is_idle = snapshot.backlogs(job).all(|backlog| backlog.runs().next().is_none());
-        let last_run = self.outcome(job, if is_idle { service.newest_run(job).await? } else { None }).await?;
+        let last_run = async {
+            let mut last = service.database.last_outcomes(self.name(), &[job.control.uid]).await?;
+            self.outcome(job, last.pop_first().map(|(_, outcome)| outcome.run)).await
+        };
+        let last_run = if is_idle { last_run.await.unwrap_or_default() } else { None };
         let last_run = last_run.as_ref().map(|(run, repairer)| (run, *repairer));
         let (graph, namespace, now) = (&chain.graph, self.name(), daphnis_clock::wall());
         let lagging =

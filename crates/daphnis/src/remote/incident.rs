@@ -76,10 +76,10 @@ impl Commands {
         let jobs: BTreeSet<&str> = missed.iter().map(|row| &*row.job).collect();
         if !jobs.is_empty() {
             output::advise(format!(
-                "note: these jobs missed fires during the pause, and need a backfill to run them: {}\n\
-                 `daphnis runs --state missed --since {since}` lists the fires",
+                "note: these jobs missed fires during the pause, and need a backfill to run them: {}",
                 Vec::from_iter(jobs).join(", ")
             ));
+            output::advise(format!("`daphnis runs --state missed --since {since}` lists those fires."));
         }
     }
 

@@ -46,10 +46,11 @@ fn remark(run: &RunRow) -> String {
     let stretch = run
         .through
         .map(|through| format!("{} through {}: ", count(run.fires, "fire"), run.timezone.show(through.into())));
-    let repair = (run.repaired_by.map(|by| format!("; repaired by {by}")))
-        .or(run.acknowledged_by.as_ref().map(|by| format!("; acknowledged by {by}")))
-        .or(run.unrepaired.then(|| "; unrepaired".into()));
-    stretch.unwrap_or_default() + run.cause.as_deref().unwrap_or_default() + &repair.unwrap_or_default()
+    let repair = (run.repaired_by.map(|by| format!("repaired by {by}")))
+        .or(run.acknowledged_by.as_ref().map(|by| format!("acknowledged by {by}")))
+        .or(run.unrepaired.then(|| "unrepaired".into()));
+    let parts: Vec<&str> = run.cause.as_deref().into_iter().chain(repair.as_deref()).collect();
+    stretch.unwrap_or_default() + &parts.join("; ")
 }
 
 fn shard_note(row: &ShardRow) -> String {

@@ -20,12 +20,12 @@ const NEEDS: [(Role, &str); 4] = [
     (
         Role::Viewer,
         "listNamespaces export listJobs listRuns listAttempts readLog listAlerts listChannels listExecutors getJob \
-         listRevisions getStatus why getStop listCalendars getBackfill listPools",
+         listRevisions getStatus why getStop listCalendars getBackfill listPools listPauses listSilences searchLogs",
     ),
     (
         Role::Operator,
         "testChannel drain undrain restart rebalance enable disable trigger forceStop rerun backfill \
-         enableJobs disableJobs",
+         enableJobs disableJobs pause resume forceStopJobs silence endSilence acknowledge",
     ),
     (Role::Editor, "apply deleteChannel deleteCalendar deletePool deleteJob rollback"),
     (Role::Admin, "createNamespace deleteNamespace* listTokens createToken* revokeToken listAudit restore declareDead"),
@@ -59,7 +59,11 @@ async fn every_route_is_tried_with_every_role(database: Database) {
             let line = format!("{} {}", method.to_uppercase(), path.replace("{id}", item));
             let body = match id {
                 "apply" => json!({"jobs": {"job": {"command": "true"}}}),
-                "enableJobs" | "disableJobs" => json!({"jobs": ["job"]}),
+                "enableJobs" | "disableJobs" | "forceStopJobs" => json!({"jobs": ["job"]}),
+                "pause" => json!({"reason": "test"}),
+                "silence" => json!({"for": "1m"}),
+                "acknowledge" => json!({"all": true}),
+                "searchLogs" => json!({"grep": "text"}),
                 "rollback" => json!({"revision": 1}),
                 "rerun" => json!({"run": "20260101T000000Z"}),
                 "backfill" => json!({"from": "2026-01-01", "to": "2026-01-02"}),

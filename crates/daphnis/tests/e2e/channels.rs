@@ -96,6 +96,8 @@ async fn feishu_gets_signed_chinese_with_the_log_and_pagerduty_hears_of_each_end
     lab.complete("pay").await;
     lab.cli("delete old").await;
     let posts = accepted(&lab, &pagerduty, 4).await;
+    assert!(posts.iter().any(|post| post.body.to_string().contains("the alert that old failed is closed: deleted")));
+    assert_eq!(lab.list::<Vec<serde_json::Value>>("runs old --unrepaired").await.len(), 0);
     for job in ["pay", "old"] {
         let events: Vec<_> =
             posts.iter().map(|post| &post.body).filter(|event| event["payload"]["source"] == job).collect();

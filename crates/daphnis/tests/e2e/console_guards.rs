@@ -24,6 +24,11 @@ const ACTIONS: &[Action] = &[
     ("/executors/nobody/drain", Role::Operator, &[]),
     ("/executors/nobody/undrain", Role::Operator, &[]),
     ("/executors/nobody/restart", Role::Operator, &[]),
+    ("/pause", Role::Operator, &[("reason", "test")]),
+    ("/resume", Role::Operator, &[]),
+    ("/silence", Role::Operator, &[("for", "1m")]),
+    ("/silences/1/end", Role::Operator, &[]),
+    ("/jobs/job/acknowledge", Role::Operator, &[RUN]),
     ("/rebalance", Role::Operator, &[]),
     ("/channels/none/test", Role::Operator, &[]),
     ("/batch/trigger", Role::Operator, TICKED),
@@ -56,7 +61,7 @@ async fn every_action_is_tried_with_every_role_and_with_none() {
     let outsider = Visitor::with_token(&lab, &lab.new_token("outsider --role admin --namespace other").await).await;
     for (path, _, fields) in ACTIONS {
         let path = format!("/ns/default{path}");
-        assert_eq!(stranger.post(&path, fields).await.header("location"), "/sign-in", "{path}");
+        assert!(stranger.post(&path, fields).await.header("location").starts_with("/sign-in"), "{path}");
         assert_eq!(outsider.post(&path, fields).await.status, 403, "{path}");
     }
     for path in ["", "/jobs", "/jobs/job", "/download", "/logs/1.0.1", "/runs", "/executors", "/alerts", "/audit", "/x"]

@@ -29,7 +29,10 @@ async fn history_answers_for_every_kind_of_run(database: Database) {
     lab.cli("disable ticks").await;
     let stretch = lab.runs("ticks").await.remove(0);
     assert!(stretch.state == Missed && stretch.fires > 8, "{stretch:?}");
-    assert_has(&lab.cli(&format!("why ticks --at {}", to_the_second(stretch.run.at + 3000))).await, "is `missed`");
+    assert_has(
+        &lab.cli(&format!("why ticks --at {}", to_the_second(stretch.run.at + 3000))).await,
+        "ended as `missed`",
+    );
     let range = format!(
         "--from {} --to {}",
         to_the_second(stretch.run.at),

@@ -84,6 +84,19 @@ async fn every_view_agrees_on_health_and_a_failure_stays_listed_until_it_is_deal
     lab.release("mended");
     lab.cli(&format!("rerun pay {single} --wait")).await;
     assert_eq!(health(&lab, "pay").await, (Health::Healthy, 1));
+
+    // Of two runs with one time, the later one decides. A run for an earlier time changes nothing.
+    lab.define("tie: {command: test -e untied}").await;
+    let mut tied = Vec::new();
+    for param in ["A", "B"] {
+        tied.push(lab.trigger(&format!("tie --at 2020-02-02T00:00:00Z --param {param}")).await);
+        lab.outcome("tie", tied[tied.len() - 1]).await;
+    }
+    lab.release("untied");
+    lab.cli(&format!("rerun tie {} --wait", tied[0])).await;
+    lab.cli("trigger tie --at 2020-01-01T00:00:00Z --wait").await;
+    assert_eq!(health(&lab, "tie").await, (Health::Failed, 1));
+    assert_has(&lab.cli("jobs").await, &format!("failed {}", tied[1]));
 }
 
 async fn a_pause_holds_every_start_until_it_is_resumed(database: Database) {
