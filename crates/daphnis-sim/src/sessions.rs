@@ -25,6 +25,10 @@ impl World {
         if !self.can_register(host) {
             return self.at(self.now + RETRY, move |world| world.boot(host));
         }
+        // Somebody may go back to the old version after the level has risen.
+        if self.checker.has_old_executors && self.level() > Level::FIRST && self.rng.bool() {
+            self.hosts[host].member.level = Level::FIRST;
+        }
         // An old executor refuses a namespace of a later level, and then somebody upgrades it.
         let is_refused =
             self.hosts[host].member.level < self.level() && self.settings.sabotage != Some(Sabotage::LevelCheck);
