@@ -33,6 +33,7 @@ mod pages {
     pub mod batch;
     pub mod calendars;
     pub mod deleted;
+    pub mod drills;
     pub mod editor;
     pub mod executors;
     pub mod job;
@@ -47,6 +48,7 @@ mod pages {
     pub mod runs;
     pub mod sign_in;
     pub mod silences;
+    pub mod single_sign_on;
     pub mod upload;
 }
 mod request {

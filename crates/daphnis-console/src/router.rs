@@ -18,8 +18,8 @@ use crate::{
     components::layout,
     console::Console,
     pages::{
-        actions, admin, alerts, backfill, batch, calendars, editor, executors, job, jobs, log, log_search, overview,
-        pause, pools, revisions, run, runs, sign_in, silences, upload,
+        actions, admin, alerts, backfill, batch, calendars, drills, editor, executors, job, jobs, log, log_search,
+        overview, pause, pools, revisions, run, runs, sign_in, silences, single_sign_on, upload,
     },
     request::{guard, live},
 };
@@ -33,6 +33,8 @@ pub fn router(service: Service, has_tls: bool, public_url: Option<&str>) -> Rout
         // This layer is outside the guard, so that every update of a live page checks the token again.
         .layer(from_fn(live::stream))
         .route("/sign-in", get(sign_in::sign_in_page).post(sign_in::sign_in))
+        .route("/sign-in/provider", get(single_sign_on::begin))
+        .route("/sign-in/callback", get(single_sign_on::finish))
         .route("/sign-out", post(sign_in::sign_out))
         .route("/preferences", post(sign_in::prefer))
         .route("/assets/console.css", asset("text/css; charset=utf-8", layout::STYLE))
@@ -88,6 +90,10 @@ fn pages() -> Router<Arc<Console>> {
         ("/executors/{name}/declare-dead", form(executors::declare_dead)),
         ("/executors/{name}/{order}", form(executors::order)),
         ("/rebalance", form(executors::rebalance)),
+        ("/drills", get(drills::page)),
+        ("/drills/{id}/report", get(drills::of_drill)),
+        ("/drills/{id}/end", form(drills::end)),
+        ("/report", get(drills::of_period)),
         ("/alerts", get(alerts::page)),
         ("/channels/{name}/test", form(alerts::test_channel)),
         ("/channels/{name}/delete", form(alerts::delete_channel)),

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::Result;
-use daphnis_model::name::Uid;
+use daphnis_model::{name::Uid, time::WallTime};
 
-use crate::sql::{backend::Backend, statement::params};
+use crate::sql::{backend::Backend, postgres_url::PostgresUrl, statement::params};
 
 #[derive(Clone)]
 pub struct Database {
@@ -14,7 +14,7 @@ pub struct Database {
 
 impl Database {
     /// Opens PostgreSQL at `url` or, with no URL, SQLite in `file`.
-    pub async fn open(url: Option<&str>, file: &Path) -> Result<Self> {
+    pub async fn open(url: Option<PostgresUrl<'_>>, file: &Path) -> Result<Self> {
         Backend::open(url, file).await.map(|sql| Self { sql })
     }
 
@@ -23,6 +23,15 @@ impl Database {
         let (uid, insert) = (new_uid(), "INSERT INTO identity VALUES (1, ?1, ?2) ON CONFLICT DO NOTHING");
         self.sql.write(vec![(insert, params![uid, daphnis_clock::wall()])]).await?;
         Ok(self.sql.values("SELECT uid AS value FROM identity", Vec::new()).await?.pop().unwrap_or(uid))
+    }
+
+    pub async fn created_at(&self) -> Result<WallTime> {
+        Ok(self.sql.values("SELECT at AS value FROM identity", Vec::new()).await?.pop().unwrap_or_default())
+    }
+
+    /// Fails if the database was found to take no writes a moment ago.
+    pub fn check(&self) -> Result<()> {
+        self.sql.check()
     }
 
     pub async fn bytes(&self) -> Result<u64> {

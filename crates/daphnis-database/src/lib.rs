@@ -4,27 +4,31 @@
 
 mod accounts {
     pub mod audit;
+    pub mod logins;
     mod namespaces;
     pub mod sessions;
     mod tokens;
 }
 mod alerts {
-    mod channels;
+    pub mod channels;
     pub mod deliveries;
     pub mod incidents;
     mod silences;
 }
 mod database;
+mod drills;
 mod history {
     pub mod activity;
     pub mod attempts;
+    mod evidence;
     pub mod failures;
     pub mod fleet;
     mod ids;
     mod ingest;
-    mod jobs;
+    pub mod jobs;
     pub mod log_search;
     mod logs;
+    mod progress;
     pub mod retention;
     pub mod runs;
     mod shard_rows;
@@ -34,13 +38,14 @@ mod history {
 mod page;
 mod sql;
 
-pub use accounts::sessions::SignIn;
-pub use alerts::{deliveries::Delivery, incidents::AlertChanges};
+pub use accounts::{logins::Login, sessions::SignIn};
+pub use alerts::{channels::StoredChannel, deliveries::Delivery, incidents::AlertChanges};
 pub use database::Database;
 pub use history::{
     activity::Activity,
     attempts::Busy,
     failures::Failures,
+    jobs::Remembered,
     log_search::Search,
     retention::Retention,
     runs::{RunFilter, StoredRun},
@@ -48,3 +53,4 @@ pub use history::{
     summaries::UnfinishedAttempt,
 };
 pub use page::{Page, Paging, PagingError};
+pub use sql::{backend::is_refusal_of_data, postgres_url::PostgresUrl, transfer::copy_to_postgres};

@@ -24,7 +24,7 @@ async fn both(sql: &str) -> ([Database; 2], impl Sized) {
         .ask(&sql.replace(" TEXT", " TEXT COLLATE \"C\"").replace(" BLOB", " BYTEA").replace(" WITHOUT ROWID", ""))
         .await;
     let sqlite = Database::open(None, &file).await.unwrap();
-    ([sqlite, Database::open(Some(&postgres.url()), &file).await.unwrap()], (folder, postgres))
+    ([sqlite, Database::open(Some(postgres.url().as_str().into()), &file).await.unwrap()], (folder, postgres))
 }
 
 /// `attempt` has the fence, the number and the state of the event's attempt.

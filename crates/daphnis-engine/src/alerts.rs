@@ -63,6 +63,9 @@ pub struct Incident {
     pub resolved_at: Option<WallTime>,
     #[serde(default)]
     pub closure: Option<Closure>,
+    /// A live drill has caused all of its present trouble.
+    #[serde(default)]
+    pub is_drill: bool,
     /// This counts the runs that it has hit. Version 0.1.0 did not count them.
     #[serde(default)]
     pub runs: u64,
@@ -109,6 +112,7 @@ impl Incident {
             last_at: *at,
             resolved_at: None,
             closure: None,
+            is_drill: false,
             runs: run.map_or(0, |_| *times),
             recent_runs: Vec::from_iter(*run),
             changed_at: now,
@@ -252,6 +256,7 @@ impl Incident {
             resolved_at: self.resolved_at.map(timestamp),
             closed_because: self.closure,
             silenced: false,
+            drill: self.is_drill,
             timezone: Default::default(),
         }
     }

@@ -27,6 +27,12 @@ impl<'a> Backlog<'a> {
         work.chain(self.queued())
     }
 
+    /// Returns whether the shard has yet to finish this run. A fire that it has not consumed counts too.
+    pub fn has(self, run: RunId) -> bool {
+        self.runs().any(|runs| runs.first.at(run.at) == run && (runs.first.at..=runs.last).contains(&run.at))
+            || self.unconsumed_fire(run.at, run.at) == Some(run)
+    }
+
     /// Returns the runs that come after the one that the shard is working on.
     pub(crate) fn queued(self) -> impl Iterator<Item = Waiting> {
         let triggers = self.job.control.triggers.iter().filter(move |trigger| {

@@ -165,6 +165,7 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
     joiner.supervisor.send(Report::Deadline(clock::monotonic() + EXIT_TIME));
     // Requests in flight are dropped, because they would hold the session open.
     driver.requests.clear();
+    driver.session_end = None;
     let attempt::Services { journal, workers, spool, .. } = &*driver.attempts;
     journal.close().await;
     // If the engine is not at rest, the supervisor stores the remaining outcomes and then ends the session.
@@ -203,7 +204,13 @@ fn announce(shutdown: Shutdown, running: usize, is_at_rest: bool) -> Input {
 impl Driver<'_> {
     fn begin_session(&mut self, joined: Joined) {
         let (store, session_timeout) = (joined.namespace.store.clone(), joined.registration.session_timeout);
-        self.session_end = Some(Box::pin(async move { store.ended().await }));
+        let following = self.joiner.progress.clone().follow(joined.namespace.clone());
+        self.session_end = Some(Box::pin(async move {
+            tokio::select! {
+                () = store.ended() => {}
+                () = following => {}
+            }
+        }));
         (self.namespace, self.rejoining) = (Some(joined.namespace.clone()), None);
         self.monitor.admit(&joined.secret);
         self.session.send_replace(joined);
@@ -274,6 +281,7 @@ impl Driver<'_> {
             }
             Effect::Handlers(job, state) => self.attempts.workers.set_job(job, state),
             Effect::Notice(notice) => tracing::warn!("{}", crate::notice::describe(&notice)),
+            Effect::Harm(fault) => crate::drill::inject(&fault, self.joiner),
             Effect::Exit(exit) => return Some(exit),
         }
         None

@@ -72,6 +72,11 @@ impl Folder {
         self.root.join("recovery")
     }
 
+    /// This file says how far the store had come.
+    pub fn progress(&self) -> PathBuf {
+        self.root.join("progress")
+    }
+
     /// Removes what the attempts of an earlier process left. Call it before this process starts any attempt.
     pub fn clear_scratch(&self) {
         let left: Vec<PathBuf> =

@@ -1,6 +1,6 @@
 //! Registers the executor in a new session, waiting for the store and for the name to be free.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use daphnis_engine::{executor::Registration, recovery::Note};
@@ -18,6 +18,7 @@ use tokio::sync::Notify;
 
 use crate::{
     Options, clock,
+    progress::StoreProgress,
     recovery::{Entry, Recorder, Remains},
     session::Joined,
     supervisor::{Report, Reporter},
@@ -30,12 +31,13 @@ pub struct Joiner<'a> {
     pub options: &'a Options,
     pub supervisor: &'a Reporter,
     pub recorder: &'a Recorder,
+    pub progress: &'a StoreProgress,
 }
 
 impl Joiner<'_> {
     /// What dead executor processes have left is handed over first, because they may still hold the name.
     pub async fn join(self, member: &Member, predecessors: &mut [Remains]) -> Result<Joined> {
-        let mut is_reported = false;
+        let mut reported = BTreeSet::new();
         loop {
             let error = match self.try_to_join(member, predecessors).await {
                 Ok(Some(joined)) => return Ok(joined),
@@ -44,7 +46,7 @@ impl Joiner<'_> {
                 Err(error @ Error::Unusable(_)) => return Err(error.into()),
                 Err(error) => error,
             };
-            if !std::mem::replace(&mut is_reported, true) {
+            if reported.insert(error.to_string()) {
                 tracing::warn!("not ready: {error}. Trying until it answers");
             }
             tokio::time::sleep(RETRY).await;
@@ -56,6 +58,7 @@ impl Joiner<'_> {
         let store = self.options.connector.connect().await?;
         let joined = async {
             let namespace = Namespace::open(&store, &self.options.namespace).await?;
+            self.progress.check(&namespace).await?;
             if member.reserved {
                 exclude_old_leaders(&namespace).await?;
             }

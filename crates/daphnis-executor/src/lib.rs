@@ -5,6 +5,7 @@
 
 mod attempt;
 mod clock;
+mod drill;
 mod driver;
 mod echo;
 mod folder;
@@ -15,6 +16,7 @@ mod log;
 mod mask;
 mod monitor;
 mod notice;
+mod progress;
 mod recovery;
 mod scratch;
 mod segment_files;
@@ -42,6 +44,9 @@ pub struct Options {
     pub labels: BTreeMap<String, String>,
     /// The executor takes only jobs whose `require` it meets.
     pub reserved: bool,
+    pub allows_drills: bool,
+    /// Of the certificates that this process has loaded, this one expires first.
+    pub certificate: Option<daphnis_model::fleet::Expiry>,
     pub slots: u32,
     pub failover_slots: u32,
     pub drain_timeout: Option<Span>,
@@ -81,7 +86,8 @@ pub async fn run(mut options: Options) -> Result<Exit> {
     supervisor.send(supervisor::Report::RecoveryFile(recovery_file));
 
     let member = describe(&options, health::find_problem(&mut folder).inspect(|problem| health::report(Some(problem))));
-    let joiner = join::Joiner { options: &options, supervisor: &supervisor, recorder: &recorder };
+    let progress = progress::StoreProgress::open(folder.progress());
+    let joiner = join::Joiner { options: &options, supervisor: &supervisor, recorder: &recorder, progress: &progress };
     let joined = tokio::select! {
         joined = joiner.join(&member, &mut predecessors) => joined.map(Some),
         _ = link.next_shutdown() => Ok(None),
@@ -113,6 +119,9 @@ fn describe(options: &Options, unhealthy: Option<String>) -> Member {
         pid: std::process::id(),
         version: env!("CARGO_PKG_VERSION").into(),
         level: Level::OWN,
+        zone_data: Some(daphnis_model::time::zone_data_version().into()),
+        certificate: options.certificate.clone(),
+        allows_drills: options.allows_drills,
         started_at: clock::wall(),
         unhealthy,
         reserved: options.reserved,

@@ -70,6 +70,14 @@ pub struct NamespaceRow {
     pub created: bool,
 }
 
+/// Says who the caller is.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Caller {
+    pub name: String,
+    /// Each is a role, with `@` and a namespace unless it holds in all.
+    pub roles: Vec<String>,
+}
+
 words! {
     AuditResult {
         /// The command was received, and how it went was never learnt.
@@ -96,7 +104,9 @@ words! {
         DeletePool = "delete-pool",
         Disable = "disable",
         Drain = "drain",
+        Drill = "drill",
         Enable = "enable",
+        EndDrill = "end-drill",
         EndSilence = "end-silence",
         ForceStop = "force-stop",
         OpenNamespace = "open-namespace",
@@ -111,6 +121,8 @@ words! {
         Rollback = "rollback",
         SearchLogs = "search-logs",
         SetSchedule = "set-schedule",
+        SignIn = "sign-in",
+        SignOut = "sign-out",
         Silence = "silence",
         TestChannel = "test-channel",
         Trigger = "trigger",
@@ -121,7 +133,7 @@ words! {
 /// One command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AuditEntry {
-    /// The token's name, or the executor whose handler asked.
+    /// The token's name, `sso:` and a person's name, or the executor whose handler asked.
     pub actor: String,
     pub address: Option<String>,
     pub action: String,

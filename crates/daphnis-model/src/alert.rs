@@ -40,6 +40,12 @@ words! {
         ExecutorUnhealthy = "executor_unhealthy",
         /// A shard of a service has ended three times in a row, each time within a minute.
         CrashLoop = "crash_loop",
+        /// A certificate of a server or of an executor expires within 30 days.
+        CertificateExpiring = "certificate_expiring",
+        /// ZooKeeper's data has been replaced by an old copy. Nothing starts until `daphnis restore`.
+        StoreWentBack = "store_went_back",
+        /// The database has been put back from a backup, so history has a gap.
+        DatabaseWentBack = "database_went_back",
     }
 }
 
@@ -57,12 +63,22 @@ impl AlertEvent {
         matches!(self, Self::ExecutorLost | Self::HistoryGap | Self::ExecutorUnhealthy)
     }
 
+    /// It threatens every job of the namespace, so every channel gets it.
+    pub fn is_for_everybody(self) -> bool {
+        matches!(self, Self::CertificateExpiring | Self::StoreWentBack | Self::DatabaseWentBack)
+    }
+
+    pub fn is_about_job(self) -> bool {
+        !self.is_about_executor() && !self.is_for_everybody()
+    }
+
     /// What to call it in a refusal, and its level, unless every version knows this event.
     pub fn required_level(self) -> Option<(String, Level)> {
         let level = match self {
             Self::CannotStart | Self::ExecutorUnhealthy => Level::OUTAGES,
             Self::Overdue => Level::CHAINS,
             Self::CrashLoop => Level::LIMITS,
+            _ if self.is_for_everybody() => Level::DRILLS,
             _ => return None,
         };
         Some((format!("the alert event `{self}`"), level))

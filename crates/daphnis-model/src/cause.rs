@@ -154,6 +154,7 @@ pub enum Reason {
     /// The journal and the executor's disk were both full, so the details were dropped.
     OnlyOutcomeKept,
     StoreLost,
+    DatabaseWentBack,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

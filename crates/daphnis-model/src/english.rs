@@ -214,6 +214,9 @@ impl English for Reason {
             }
             Self::NoShards => sentence!["no executor is eligible, so this `each_executor` job has no shards"],
             Self::OnlyOutcomeKept => sentence!["only the outcome was kept, as no server took history for too long"],
+            Self::DatabaseWentBack => {
+                sentence!["the database was put back from a backup, so how it ended is not known"]
+            }
             Self::StoreLost => sentence!["ZooKeeper's data was lost, so how it ended is not known"],
         }
     }
@@ -388,6 +391,7 @@ impl English for Fact {
                     " has no record: it is older than history is kept, or has not reached it."
                 ]
             }
+            Self::StoreWentBack { to } => sentence![AlertDetail::StoreWentBack { to: *to }.english(), "."],
             Self::NoHistory => {
                 sentence!["Its health and its last run are unknown, because the database cannot be read."]
             }
@@ -629,6 +633,30 @@ impl English for AlertDetail {
             }
             Self::ExecutorLost => sentence!["it crashed, froze or was cut off from ZooKeeper"],
             Self::JournalFull => sentence!["the journal was full, so its outcomes went to its disk"],
+            Self::CertificateExpiring { file, at } => {
+                sentence![
+                    file,
+                    " is valid until ",
+                    at,
+                    "; renew it with `daphnis certificates`, and restart what has loaded it"
+                ]
+            }
+            Self::StoreWentBack { to } => {
+                sentence![
+                    "ZooKeeper has a copy of its data from about ",
+                    to,
+                    ", so nothing starts until an admin runs `daphnis restore`"
+                ]
+            }
+            Self::DatabaseWentBack { from, to } => {
+                sentence![
+                    "it lacks all from ",
+                    from,
+                    " to ",
+                    to,
+                    ": runs, audit entries, and changes of channels and tokens. Revoke again any token that was revoked then"
+                ]
+            }
             Self::BacklogAbandoned => sentence!["it is gone, and so are the outcomes on its disk unless it comes back"],
         }
     }

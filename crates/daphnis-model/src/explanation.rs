@@ -151,6 +151,9 @@ pub enum Fact {
     },
     HistoryGap(Gap),
     NoHistory,
+    StoreWentBack {
+        to: WallTime,
+    },
 }
 
 /// What a late run has waited for, judged by what ended just before it started.
@@ -400,6 +403,17 @@ pub enum AlertDetail {
     JournalFull,
     /// The executor has vanished while outcomes waited on its disk.
     BacklogAbandoned,
+    CertificateExpiring {
+        file: String,
+        at: WallTime,
+    },
+    StoreWentBack {
+        to: WallTime,
+    },
+    DatabaseWentBack {
+        from: WallTime,
+        to: WallTime,
+    },
 }
 
 impl AlertDetail {

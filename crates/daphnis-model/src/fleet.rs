@@ -9,6 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    drill::DrillOrder,
     is_default,
     job::JobSpec,
     level::Level,
@@ -70,6 +71,14 @@ pub struct Member {
     pub version: String,
     #[serde(default)]
     pub level: Level,
+    /// This is the release of its time zone data. Version 0.1.0 did not say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone_data: Option<String>,
+    /// Of the certificates that it has loaded, this one expires first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub certificate: Option<Expiry>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allows_drills: bool,
     pub started_at: WallTime,
     pub session_timeout: Millis,
     /// A restart waits this long for running attempts. Version 0.1.0 did not say.
@@ -100,6 +109,12 @@ pub struct Member {
     /// get it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moves: BTreeMap<Name, BTreeMap<u32, Name>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Expiry {
+    pub at: WallTime,
+    pub file: String,
 }
 
 impl Member {
@@ -133,6 +148,8 @@ pub struct FleetOrders {
     pub rebalances: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub pauses: Vec<Pause>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub drill: Option<DrillOrder>,
 }
 
 impl FleetOrders {

@@ -66,3 +66,8 @@ pub const REASON_CHARS: usize = 500;
 /// A message may have this many of the last lines of each alert's log.
 pub const ALERT_LOG_LINES: u32 = 100;
 pub const LONGEST_SILENCE: crate::time::Millis = 366 * crate::time::DAY;
+/// One report covers at most this many fires.
+pub const REPORT_FIRES: u64 = 1_000_000;
+/// One report lists at most this many lost attempts, and as many overlaps.
+pub const REPORT_ROWS: u32 = 100_000;
+pub const DRILL_STEPS: usize = 1000;

@@ -140,7 +140,12 @@ impl Ensemble {
     /// Kills a server, and deletes all that it stored.
     pub fn wipe(&mut self, server: usize) -> Result<()> {
         self.kill(server);
-        Ok(std::fs::remove_dir_all(self.servers[server].folder.join("version-2"))?)
+        Ok(std::fs::remove_dir_all(self.data_folder(server))?)
+    }
+
+    /// Returns the folder that has all of a server's data.
+    pub fn data_folder(&self, server: usize) -> PathBuf {
+        self.servers[server].folder.join("version-2")
     }
 
     pub fn set_frozen(&mut self, server: usize, frozen: bool) {

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use daphnis_model::{
     encode,
     fleet::Server,
-    layout::NodeKey,
+    layout::{NodeKey, namespace_at},
     name::{Name, Uid, escape},
-    txn::{Life, Op, Rejection},
+    txn::{Found, Life, Op, Rejection},
 };
-use daphnis_store::{Connector, Error as StoreError, FIRST_GENERATION, Namespace, Secret, Store, new_uid};
+use daphnis_store::{Connector, Error as StoreError, FIRST_GENERATION, Namespace, Read, Secret, Store, new_uid};
 use tokio::{
     sync::{Mutex, Notify, watch},
     task::JoinSet,
@@ -101,13 +101,14 @@ impl Cluster {
         self.open_or_report(session, &Name::default_namespace(), true).await?;
         loop {
             changed.notified().await;
-            let names = match Namespace::list(&*session.store).await {
+            let children: Vec<String> = match session.store.read(&[Read::Children(String::new())]).await {
                 // The watch reports again once the connection is back.
                 Err(StoreError::Unavailable(_)) => continue,
-                names => names?,
+                found => found?.into_iter().flat_map(Found::into_children).collect(),
             };
+            self.shared.sign_outs.hear(&children);
             self.forget_deleted(session).await?;
-            for name in names {
+            for name in children.iter().filter_map(|child| namespace_at(child)) {
                 self.open_or_report(session, &name, false).await?;
             }
             if self.session.send_replace(Ok(session.clone())).is_err() {
@@ -200,6 +201,11 @@ impl Cluster {
         Ok(Some(service))
     }
 
+    /// Returns the present session with the store, and does not wait for one.
+    pub fn store(&self) -> Option<Arc<dyn Store>> {
+        self.session.borrow().as_ref().ok().map(|session| session.store.clone())
+    }
+
     pub fn secret_of(&self, name: &Name) -> Option<Secret> {
         self.secrets.lock().get(name).cloned()
     }
@@ -258,9 +264,10 @@ impl Cluster {
         Self::within_patience(async { Ok(Namespace::list(&*session.store).await.map(drop)?) }).await
     }
 
-    /// Succeeds if the store answers now, and events in the store are reaching history.
+    /// Succeeds if the store answers now, the database takes writes, and events in the store are reaching history.
     pub async fn check(&self) -> Result<()> {
         self.check_store().await?;
+        self.shared.database.check().map_err(|error| Error::unavailable(error.to_string()))?;
         match Self::within_patience(self.namespaces()).await?.iter().any(|open| open.journal.is_stuck()) {
             true => Err(Error::unavailable("the journal cannot be moved into history")),
             false => Ok(()),

@@ -7,8 +7,11 @@
 
 mod alerts;
 mod auth {
+    pub mod logins;
+    pub mod oidc;
     pub mod principal;
     pub mod sessions;
+    pub mod sign_outs;
     pub mod tokens;
 }
 mod background {
@@ -18,7 +21,9 @@ mod background {
     mod overdue;
     pub mod reconciler;
     mod slow;
+    mod threats;
 }
+mod certificates;
 mod cluster;
 mod commands;
 mod error;
@@ -27,6 +32,7 @@ mod namespace;
 mod queries {
     mod accounts;
     mod backfill;
+    mod drills;
     mod fleet;
     pub mod handle;
     mod health;
@@ -42,16 +48,19 @@ mod shared;
 
 pub use alerts::notifier::AlertOptions;
 pub use auth::{
-    principal::Principal,
+    logins::{GroupRole, login_token},
+    oidc::{OidcOptions, PendingSignIn},
+    principal::{Grant, Principal},
     sessions::SESSION_LIFE,
     tokens::{ADMIN_TOKEN_FILE, hash},
 };
+pub use certificates::{Authorities, WatchedCertificates, expiry_of};
 pub use commands::{
     command::{Command, Operation},
     reply::{FromReply, Reply},
 };
-pub use daphnis_database::{Activity, Page, Retention, StoredRun, UnfinishedAttempt};
+pub use daphnis_database::{Activity, Page, PostgresUrl, Retention, StoredRun, UnfinishedAttempt, copy_to_postgres};
 pub use error::{Error, ErrorKind, FieldProblem, Result};
 pub use namespace::{catalog::Jobs, chain::zone_of};
 pub use queries::handle::NamespaceHandle;
-pub use service::{Credential, LogSink, Options, Service};
+pub use service::{Credential, HISTORY_FILE, LogSink, Options, Service};

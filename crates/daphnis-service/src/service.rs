@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, num::NonZeroU32, path::PathBuf, sync::Arc};
 
-use daphnis_database::{Database, Retention};
+use daphnis_database::{Database, PostgresUrl, Retention};
 use daphnis_model::{
     fleet::Server,
     level::Level,
@@ -14,17 +14,22 @@ use subtle::ConstantTimeEq;
 use crate::{
     alerts::notifier::{AlertOptions, Notifier},
     auth::{
+        logins::key_of,
+        oidc::{Oidc, OidcOptions},
         principal::Principal,
         sessions::Sessions,
-        tokens::{Tokens, admin_token, hash},
+        tokens::{SIGNED_OUT, Tokens, admin_token, hash},
     },
     background::delivery,
+    certificates::{Authorities, WatchedCertificates},
     cluster::Cluster,
     error::{Error, ErrorKind, Result},
     metrics::Metrics,
     namespace::quota::Quota,
     shared::Shared,
 };
+
+pub const HISTORY_FILE: &str = "history.db";
 
 pub struct Options {
     pub connector: Arc<dyn Connector>,
@@ -42,6 +47,10 @@ pub struct Options {
     /// The jobs of all namespaces may take this many bytes of the store's memory.
     pub catalog_limit: u64,
     pub alerts: AlertOptions,
+    pub oidc: Option<OidcOptions>,
+    /// These are trusted for the database, webhooks, mail and single sign-on.
+    pub authorities: Authorities,
+    pub certificates: WatchedCertificates,
     /// This code signs in to the console as the admin, once.
     pub sign_in_code: Option<String>,
 }
@@ -52,7 +61,7 @@ pub struct Service {
     pub(crate) shared: Arc<Shared>,
     pub(crate) tokens: Arc<Tokens>,
     pub(crate) sessions: Arc<Sessions>,
-    id: Uid,
+    pub(crate) oidc: Option<Arc<Oidc>>,
     retention: Retention,
 }
 
@@ -74,22 +83,29 @@ impl Service {
     /// Waits until the database answers. Namespaces are served only while [`Service::run`] is running.
     pub async fn open(options: Options) -> anyhow::Result<Self> {
         let admin = hash(&admin_token(&options.data_dir, options.admin_token_file.as_deref())?);
-        let database = Database::open(options.database.as_deref(), &options.data_dir.join("history.db")).await?;
+        let (authorities, public_url) = (&options.authorities, options.alerts.public_url.as_deref());
+        let oidc = options.oidc.map(|oidc| Oidc::new(oidc, public_url, authorities).map(Arc::new)).transpose()?;
+        let roles = oidc.iter().flat_map(|oidc| oidc.options.roles.clone()).collect();
+        let url = options.database.as_deref().map(|url| PostgresUrl { url, authorities: &authorities.0 });
+        let database = Database::open(url, &options.data_dir.join(HISTORY_FILE)).await?;
         let id = database.identity().await?;
         let shared = Arc::new(Shared {
             database: database.clone(),
             metrics: Metrics::default(),
-            notifier: Notifier::new(options.alerts)?,
+            notifier: Notifier::new(options.alerts, options.authorities)?,
+            certificates: options.certificates,
+            sign_outs: Default::default(),
+            history: id,
             quota: Quota::new(options.catalog_limit),
         });
         let advert = Server { url: options.url, history: id, level: Level::OWN };
         Ok(Self {
             cluster: Arc::new(Cluster::new(options.connector, options.secret, shared.clone(), advert)),
             sessions: Arc::new(Sessions::new(database.clone(), options.sign_in_code.as_deref(), &admin)),
-            tokens: Arc::new(Tokens::new(admin, database, options.rate_limit)),
+            tokens: Arc::new(Tokens::new(admin, database, options.rate_limit, roles)),
             retention: options.retention,
             shared,
-            id,
+            oidc,
         })
     }
 
@@ -100,6 +116,7 @@ impl Service {
             never = self.shared.database.keep_within(self.retention) => never,
             never = delivery::run(self.shared.clone()) => never,
             never = self.tokens.keep_fresh() => never,
+            never = self.keep_settling_sign_outs() => never,
         }
     }
 
@@ -109,7 +126,7 @@ impl Service {
 
     /// Returns an id that is the same on all servers of a cluster.
     pub fn cluster_id(&self) -> Uid {
-        self.id
+        self.shared.history
     }
 
     /// Succeeds if the store answers now, and events in the store are reaching history.
@@ -129,9 +146,15 @@ impl Service {
     pub async fn authenticate(&self, credential: &Credential, address: IpAddr) -> Result<Principal> {
         let token_hash = match credential {
             Credential::Missing => return Err(self.tokens.refuse("a token is needed", address)),
-            Credential::Token(token) => hash(token.trim()),
+            Credential::Token(token) => key_of(token.trim()),
+            Credential::Session(secret) if self.shared.sign_outs.has(&hash(secret)) => {
+                return Err(self.tokens.refuse(SIGNED_OUT, address));
+            }
             Credential::Session(secret) => self.sessions.token_hash(secret).await?,
         };
+        if self.shared.sign_outs.has(&token_hash) {
+            return Err(self.tokens.refuse(SIGNED_OUT, address));
+        }
         self.tokens.authenticate(&token_hash, address).await
     }
 
@@ -154,8 +177,16 @@ impl Service {
         }
     }
 
-    pub async fn sign_out(&self, secret: &str) {
-        self.sessions.end(secret).await;
+    pub async fn sign_out(&self, secret: &str, address: IpAddr) {
+        // Anybody can ask to sign out, so nothing is written for a session that is known not to exist. While the database
+        // is down, another server may know a session that this one does not.
+        let may_exist = match self.sessions.token_hash(secret).await {
+            Ok(_) => true,
+            Err(error) => error.kind == ErrorKind::Unavailable && self.tokens.check_sign_in_rate(address).is_ok(),
+        };
+        if may_exist {
+            self.end_sign_in(&hash(secret)).await;
+        }
     }
 
     pub fn authenticate_executor(&self, namespace: Name, offered: &str) -> Result<LogSink> {

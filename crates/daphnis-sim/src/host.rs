@@ -103,6 +103,8 @@ impl World {
             }
             Effect::Handlers(..) => {}
             Effect::Keep(note) => self.keep(host, note),
+            // The simulator makes its own faults, and orders no drill.
+            Effect::Harm(_) => {}
             Effect::Rejoin => self.lose_session(host),
             Effect::Notice(notice) => self.trace(|| format!("host{host} says: {notice:?}")),
             Effect::Exit(exit) => {

@@ -8,6 +8,7 @@ mod embedded;
 mod generation;
 mod jobs;
 mod namespace;
+mod progress;
 mod reads;
 mod secret;
 mod zookeeper;
@@ -23,6 +24,7 @@ use daphnis_model::{
 pub use embedded::Embedded;
 pub use generation::{FIRST_GENERATION, generation, raise_generation};
 pub use namespace::Namespace;
+pub use progress::Sighting;
 pub use secret::{Secret, random_token};
 pub use zookeeper::{ScratchRoot, Tls, Transport, ZooKeeperOptions};
 
@@ -44,6 +46,17 @@ pub trait Store: Send + Sync {
         Ok(())
     }
 
+    /// Reads the counter at `path`. With `is_certain`, the answer has every write of every session. A session ends
+    /// rather than go on with a store in which a counter that it has read is lower.
+    async fn read_progress(&self, path: &str, _is_certain: bool) -> Result<Sighting, Error> {
+        Ok(match self.read(&[Read::Data(path.into())]).await?.pop() {
+            Some(Found::Data(data, version)) => {
+                Sighting { progress: daphnis_model::decode(&data).unwrap_or_default(), version, ..Sighting::default() }
+            }
+            _ => Sighting::default(),
+        })
+    }
+
     /// Returns the timeout that the store granted, which may differ from the timeout that was requested.
     fn session_timeout(&self) -> Duration;
 
@@ -63,6 +76,9 @@ pub trait Store: Send + Sync {
 #[async_trait]
 pub trait Connector: Send + Sync {
     async fn connect(&self) -> Result<std::sync::Arc<dyn Store>, Error>;
+
+    /// For a drill: nothing is sent or received for this long, as in a network partition.
+    fn cut_off(&self, _length: Duration) {}
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,11 @@
 //! A PostgreSQL server for one test, on loopback.
 
-use std::{net::SocketAddr, os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{
+    net::SocketAddr,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use daphnis_sandbox::{
     Output, free_address,
@@ -63,6 +68,59 @@ impl Postgres {
 
     pub fn url(&self) -> String {
         format!("postgres://daphnis:{PASSWORD}@{}/postgres", self.address)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Loads what [`Postgres::dump`] has returned into a new schema `public`.
+    pub async fn restore(&self, dump: &str) {
+        let file = self.folder.path().join("dump.sql");
+        std::fs::write(
+            &file,
+            format!("SET transaction_read_only = off; DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n{dump}"),
+        )
+        .unwrap();
+        let mut command = program("psql");
+        command.args(["-X1q", "-v", "ON_ERROR_STOP=1", "-d", &self.url(), "-f"]).arg(file);
+        let output = Output::of(command).await.unwrap();
+        assert_eq!(output.code, Some(0), "{output:?}");
+    }
+
+    /// Restarts with TLS. `pem` has the key and the certificate.
+    pub async fn use_certificate(&mut self, pem: &Path) {
+        let file = self.folder.path().join("server.pem");
+        std::fs::copy(pem, &file).unwrap();
+        std::os::unix::fs::chown(&file, owner().map(|user| user.uid.as_raw()), None).unwrap();
+        for setting in ["ssl_cert_file", "ssl_key_file"] {
+            self.ask(&format!("ALTER SYSTEM SET {setting} = '{}'", file.display())).await;
+        }
+        self.ask("ALTER SYSTEM SET ssl = on").await;
+        self.stop();
+        self.launch().await;
+    }
+
+    /// Starts PgBouncer in transaction mode, with fewer connections than a server uses. Returns it with its URL.
+    pub fn start_pooler(&self) -> (Process, String) {
+        let (address, folder) = (free_address().unwrap(), self.folder.path());
+        let settings = format!(
+            "[databases]\npostgres = host={} port={}\n[pgbouncer]\nlisten_addr = {}\nlisten_port = {}\nunix_socket_dir =\n\
+             auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n",
+            self.address.ip(),
+            self.address.port(),
+            address.ip(),
+            address.port()
+        );
+        std::fs::write(folder.join("pgbouncer.ini"), settings).unwrap();
+        std::fs::write(folder.join("users"), format!("\"daphnis\" \"{PASSWORD}\"\n")).unwrap();
+        let mut command = Command::new("/usr/sbin/pgbouncer");
+        command
+            .args(owner().into_iter().flat_map(|user| ["-u".into(), user.name]))
+            .arg("pgbouncer.ini")
+            .current_dir(folder);
+        let url = self.url().replace(&self.address.to_string(), &address.to_string());
+        (Process::start(&mut command, &folder.join("pgbouncer.log")).unwrap(), url)
     }
 
     pub async fn launch(&mut self) {

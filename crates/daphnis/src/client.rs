@@ -13,6 +13,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     cli::{Global, Usage},
     local::Pointer,
+    login::Logins,
 };
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:7420";
@@ -54,16 +55,17 @@ pub fn job_path(job: &Name, rest: &str) -> String {
     format!("/jobs/{}{rest}", escape(job))
 }
 
+/// Returns the server that `--server` names, if it names one.
+pub fn server_url(global: &Global) -> Option<String> {
+    let server = Some(global.server.as_deref()?.trim().trim_end_matches('/')).filter(|server| !server.is_empty())?;
+    Some(if server.contains("://") { server.to_owned() } else { format!("http://{server}") })
+}
+
 impl Client {
     pub fn find(global: &Global, namespace: Name) -> Result<Self> {
         let token = std::env::var("DAPHNIS_TOKEN").ok().filter(|token| !token.trim().is_empty());
-        let server = global
-            .server
-            .as_deref()
-            .map(|server| server.trim().trim_end_matches('/'))
-            .filter(|server| !server.is_empty());
-        let server =
-            server.map(|server| if server.contains("://") { server.to_owned() } else { format!("http://{server}") });
+        let server = server_url(global);
+        let token = token.or_else(|| Logins::read().0.remove(server.as_ref()?));
         let mut local = Pointer::running();
         local.retain(|pointer| {
             server.as_ref().is_none_or(|server| server.replace("//localhost:", "//127.0.0.1:") == pointer.url)
@@ -123,6 +125,15 @@ impl Client {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.send(self.request(Method::GET, path)).await
+    }
+
+    /// Succeeds if the server answers at all.
+    pub async fn check_reachable(&self) -> Result<()> {
+        self.get::<serde::de::IgnoredAny>("/login").await.err().filter(may_pass).map_or(Ok(()), Err)
+    }
+
+    pub async fn query_bulk<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {
+        self.send(self.request(Method::GET, path).timeout(APPLY_TIMEOUT).query(query)).await
     }
 
     pub async fn query<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> Result<T> {

@@ -112,10 +112,5 @@ pub fn read_text(file: &Path) -> Result<String> {
 
 /// What `--ca-file` holds.
 pub fn read_authorities(global: &Global) -> Result<Vec<reqwest::Certificate>> {
-    let Some(file) = &global.ca_file else { return Ok(Vec::new()) };
-    let found = reqwest::Certificate::from_pem_bundle(read_text(file)?.trim_start_matches('\u{feff}').as_bytes());
-    found
-        .ok()
-        .filter(|found| !found.is_empty())
-        .with_context(|| format!("{} holds no certificate in PEM", file.display()))
+    daphnis_service::Authorities::read(global.ca_file.as_deref())?.for_http()
 }

@@ -18,7 +18,7 @@ pub struct Pointer {
     pub token_file: PathBuf,
 }
 
-fn home() -> Result<PathBuf> {
+pub fn home() -> Result<PathBuf> {
     Ok(dirs::data_local_dir().context("this user has no home folder; give --data-dir")?.join("daphnis"))
 }
 

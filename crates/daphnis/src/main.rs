@@ -1,5 +1,6 @@
 //! The one binary: the command line, and the wiring of each kind of process.
 
+mod certificates;
 mod cli;
 mod client;
 mod drill;
@@ -7,9 +8,11 @@ mod files;
 mod import;
 mod local;
 mod logging;
+mod login;
 mod offline;
 mod output;
 mod remote;
+mod report;
 mod serve;
 
 use std::process::ExitCode;
@@ -72,11 +75,14 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
     let result = runtime.block_on(async {
         match command {
             Command::Up(arguments) => serve::up(&global, *arguments).await,
-            Command::Server(arguments) => serve::server(*arguments).await,
+            Command::Server(arguments) => serve::server(&global, *arguments).await,
             Command::Executor(arguments) => serve::executor(&global, arguments).await,
             Command::Relock(arguments) => serve::relock(&arguments).await,
             Command::Offline(command) => offline::run(&global, command).await.map(|()| ExitCode::SUCCESS),
             Command::Drill(arguments) => drill::run(&global, arguments).await,
+            Command::Report(arguments) => report::run(&global, arguments).await,
+            Command::Login => login::login(&global).await.map(|()| ExitCode::SUCCESS),
+            Command::Logout { person } => login::logout(&global, person).await.map(|()| ExitCode::SUCCESS),
             Command::Import(arguments) => import::run(&global, arguments).await.map(|()| ExitCode::SUCCESS),
             Command::Remote(command) => remote::run(&global, command).await,
         }

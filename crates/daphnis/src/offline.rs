@@ -73,6 +73,8 @@ pub async fn run(global: &Global, command: Offline) -> Result<()> {
                 count,
             )
         }
+        Offline::Certificates(arguments) => crate::certificates::run(global, arguments),
+        Offline::MoveHistory(arguments) => crate::serve::move_history(global, arguments).await,
         Offline::Schema => output::json(&JobFile::schema()),
     }
 }

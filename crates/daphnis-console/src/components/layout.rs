@@ -39,6 +39,7 @@ pub enum Section {
     Pools,
     Executors,
     Alerts,
+    Drills,
     Audit,
     Tokens,
     Namespaces,
@@ -93,6 +94,7 @@ fn frame(v: &View, section: Section, title: &str, is_live: bool, content: Markup
         (Section::Pools, "/pools", "pools", v.t("Pools", "资源池"), Role::Viewer),
         (Section::Executors, "/executors", "executors", v.t("Executors", "执行器"), Role::Viewer),
         (Section::Alerts, "/alerts", "alerts", v.t("Alerts", "告警"), Role::Viewer),
+        (Section::Drills, "/drills", "drills", v.t("Drills", "演练"), Role::Viewer),
         (Section::Audit, "/audit", "audit", v.t("Audit trail", "审计日志"), Role::Admin),
         (Section::Tokens, "/tokens", "tokens", v.t("Tokens", "令牌"), Role::Admin),
     ];

@@ -90,8 +90,9 @@ impl NeedsAttention<'_> {
 
     fn alert(&self, incident @ Incident { event, subject, .. }: &Incident) -> Markup {
         let (v, (label, sign)) = (self.v, self.v.event(*event));
-        let prefs = if event.is_about_executor() { v.prefs.clone() } else { v.for_row(self.jobs, subject) };
+        let prefs = if !event.is_about_job() { v.prefs.clone() } else { v.for_row(self.jobs, subject) };
         let link = alerts::subject(v, *event, subject, incident.run);
+        let link = html! { (link) (alerts::drill_mark(v, incident.is_drill)) };
         row(parts::badge(sign, label), link, &prefs.phrase(&incident.detail), prefs.ago(incident.last_at))
     }
 

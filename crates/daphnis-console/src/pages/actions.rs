@@ -305,7 +305,7 @@ fn hits(v: &View, job: &Job, snapshot: &Snapshot, request: &StopRequest) -> Mark
 pub async fn rerun(v: View, fields: Fields) -> Result<Response> {
     let (ns, name) = (v.open().await?, v.part::<Name>("job")?);
     let (run, no_downstream) = (fields.required("run")?, fields.has(NO_DOWNSTREAM));
-    let request = RerunRequest { run, shards: shards(&v, &fields)?, no_downstream };
+    let request = RerunRequest { run, shards: shards(&v, &fields)?, no_downstream, force: fields.has("force") };
     let back = origin(&v, &fields, &name, Some(run));
     let dialog = async {
         let (v, job, graph) = v.of_job(&ns).await?;
@@ -333,6 +333,13 @@ pub async fn rerun(v: View, fields: Fields) -> Result<Response> {
         let body = html! {
             (body)
             @if is_possible { (followers::choice(&v, &graph, &name, &fields)) }
+            @if is_possible && ns.may_lack_success(&job, run).await? {
+                p.callout.warning { (v.t(
+                    "The database was put back from a backup, which may lack a success of this run.",
+                    "数据库已从备份恢复，备份中可能缺少本次运行的成功记录。",
+                )) }
+                (parts::tick("force", v.t("I know that it has not succeeded", "我确认它没有成功过"), request.force))
+            }
             @for key in ["run", SHARD_KEY, "back"] { (hidden(key, fields.raw(key))) }
         };
         let dialog =

@@ -31,10 +31,15 @@ const PAGE: u32 = 50;
 pub fn subject(v: &View, event: AlertEvent, name: &Name, run: Option<RunId>) -> Markup {
     let url = match run {
         _ if event.is_about_executor() => v.url("/executors"),
+        _ if event.is_for_everybody() => v.url("/alerts"),
         Some(run) => v.run_url(name, run),
         None => v.job_url(name, ""),
     };
     html! { a.name href=(url) { (name) } }
+}
+
+pub fn drill_mark(v: &View, is_drill: bool) -> Markup {
+    html! { @if is_drill { " " span.chip { (v.t("Drill", "演练")) } } }
 }
 
 pub async fn page(v: View) -> Result<Response> {
@@ -59,10 +64,10 @@ pub async fn page(v: View) -> Result<Response> {
     let rows = html! {
         @for alert in &alerts.rows {
             @let (label, sign) = v.event(alert.event);
-            @let prefs = if alert.event.is_about_executor() { v.prefs.clone() } else { v.in_zone(&alert.timezone) };
+            @let prefs = if !alert.event.is_about_job() { v.prefs.clone() } else { v.in_zone(&alert.timezone) };
             tr id={ "alert-" (alert.id) } {
                 td { (parts::badge(sign, label)) }
-                td { (subject(&v, alert.event, &alert.subject, alert.run)) }
+                td { (subject(&v, alert.event, &alert.subject, alert.run)) (drill_mark(&v, alert.drill)) }
                 td.wide.detail { (parts::shorten(&prefs.phrase(&alert.detail), 600)) }
                 td.number { "×" (grouped(alert.count)) }
                 td.quiet { (prefs.time(WallTime::from(alert.first_at))) }

@@ -115,9 +115,13 @@ fn trouble(v: &View, row: &ExecutorRow) -> Markup {
     }
 }
 
+/// Says what makes the executor disagree with others on the time of a fire.
 fn skew(v: &View, row: &ExecutorRow) -> Markup {
     let length = v.length(row.clock_skew_ms.abs() / SECOND * SECOND);
     html! {
+        @if let Some((own, other)) = row.zone_data.as_ref().zip(row.zone_data_of_server.as_ref()) {
+            (parts::badge(State::Missed, &say!(v, "Time zone data {own}, and the server has {other}", "时区数据为 {own}，服务器为 {other}")))
+        }
         @if row.clock_skew_ms.abs() >= NOTABLE_SKEW {
             (parts::badge(State::Missed, &say!(v, "Clock off by {length}", "时钟偏差 {length}")))
         }
@@ -293,6 +297,8 @@ pub async fn one(v: View) -> Result<Response> {
                 div { dt { (v.t("Host and process", "主机与进程")) } dd { (host) " · " (pid) } }
             }
             @if let Some(version) = &row.version { div { dt { (v.t("Version", "版本")) } dd { (version) } } }
+            @if let Some(version) = &row.zone_data { div { dt { (v.t("Time zone data", "时区数据")) } dd { (version) } } }
+            @if row.allows_drills { div { dt { (v.t("Live drills", "线上演练")) } dd { (v.t("Allowed", "允许")) } } }
             @if let Some(at) = row.started_at {
                 div { dt { (v.t("Started", "启动于")) } dd { (v.time(WallTime::from(at))) } }
             }

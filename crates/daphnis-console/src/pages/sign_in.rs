@@ -10,7 +10,7 @@ use axum::{
 use axum_extra::extract::CookieJar;
 use daphnis_http::Error;
 use daphnis_model::{
-    name::escape,
+    name::unescape,
     time::{DAY, Millis, Zone},
 };
 use daphnis_service::{Credential, ErrorKind, SESSION_LIFE};
@@ -32,8 +32,15 @@ fn go_to(path: &str) -> Redirect {
     Redirect::to(local_path(path).unwrap_or("/"))
 }
 
-fn signed_in(console: &Console, secret: &str, next: &str) -> Response {
+pub fn signed_in(console: &Console, secret: &str, next: &str) -> Response {
     (CookieJar::new().add(console.cookie(&console.session_cookie, secret, SESSION_LIFE)), go_to(next)).into_response()
+}
+
+/// The page may be one that the previous user of this browser had open, in a namespace that this user lacks.
+pub async fn reachable<'a>(console: &Console, secret: &str, peer: SocketAddr, next: &'a str) -> &'a str {
+    let principal = console.service.authenticate(&Credential::Session(secret.into()), peer.ip()).await;
+    let namespace = next.split(['/', '?']).nth(2).and_then(unescape);
+    if principal.ok().zip(namespace).is_some_and(|(principal, name)| principal.reaches(&name)) { next } else { "/" }
 }
 
 pub async fn sign_in_page(
@@ -62,7 +69,7 @@ pub async fn sign_in_page(
     {
         return go_to(next).into_response();
     }
-    page(&prefs, next, problem)
+    page(&console, &prefs, next, problem)
 }
 
 pub async fn sign_in(
@@ -73,20 +80,18 @@ pub async fn sign_in(
 ) -> Response {
     let (token, next) = (fields.get("token").trim_start_matches('\u{feff}'), fields.get("next"));
     match console.service.sign_in(token, peer.ip()).await {
-        Ok(secret) => {
-            // The page may be one that the previous user of this browser had open, in a namespace that this token lacks.
-            let principal = console.service.authenticate(&Credential::Session(secret.clone()), peer.ip()).await;
-            let own = principal.ok().and_then(|principal| principal.namespace).map(|name| escape(&name));
-            let is_reached = own.is_none_or(|own| next.split(['/', '?']).nth(2) == Some(&own));
-            signed_in(&console, &secret, if is_reached { next } else { "/" })
-        }
-        Err(error) => page(&Preferences::of(&headers), next, Some(error.into())),
+        Ok(secret) => signed_in(&console, &secret, reachable(&console, &secret, peer, next).await),
+        Err(error) => page(&console, &Preferences::of(&headers), next, Some(error.into())),
     }
 }
 
-pub async fn sign_out(State(console): State<Arc<Console>>, headers: HeaderMap) -> Response {
+pub async fn sign_out(
+    State(console): State<Arc<Console>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    headers: HeaderMap,
+) -> Response {
     if let Some(secret) = console.session(&headers) {
-        console.service.sign_out(&secret).await;
+        console.service.sign_out(&secret, peer.ip()).await;
     }
     (CookieJar::new().add(console.cookie(&console.session_cookie, "", 0)), go_to("/sign-in")).into_response()
 }
@@ -108,18 +113,23 @@ pub async fn prefer(State(console): State<Arc<Console>>, fields: Fields) -> Resp
     (jar, go_to(fields.get("back"))).into_response()
 }
 
-fn page(prefs: &Preferences, next: &str, problem: Option<Error>) -> Response {
+pub fn page(console: &Console, prefs: &Preferences, next: &str, problem: Option<Error>) -> Response {
     let title = prefs.t("Sign in", "登录");
     let body = html! {
         form method="post" action="/sign-in" {
             h1 { (title) }
             @if let Some(problem) = &problem { (parts::problem(prefs, &problem.message)) }
+            @if console.service.has_single_sign_on() {
+                a #single-sign-on .button.primary href=(with_query("/sign-in/provider", &[("next", next)])) {
+                    (prefs.t("Sign in with single sign-on", "使用单点登录"))
+                }
+            }
             input type="hidden" name="next" value=(next);
             label.field {
                 span { (prefs.t("Token", "令牌")) }
                 input #token type="password" name="token" required autofocus autocomplete="current-password";
             }
-            button.button.primary { (title) }
+            button.button.primary[!console.service.has_single_sign_on()] { (title) }
             p.hint {
                 (parts::prose(prefs.t(
                     "The first token is in `admin.token`, in the server's data folder. `daphnis token create` makes more.",

@@ -41,7 +41,7 @@ pub async fn harden(mut response: Response) -> Response {
         (header::REFERRER_POLICY, "same-origin"),
         (header::CACHE_CONTROL, if is_asset { "max-age=86400" } else { "no-store" }),
     ] {
-        headers.insert(name, HeaderValue::from_static(value));
+        headers.entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
 }
@@ -102,6 +102,7 @@ pub async fn admit(
         // One post can stop a thousand jobs, but a user who waits for a stop must learn soon if the stop is stuck.
         true if admission::is_stop(&view.uri) => 3 * TIME_LIMIT,
         true => BULK_TIME_LIMIT,
+        false if view.uri.path().ends_with("/report") => BULK_TIME_LIMIT,
         false => TIME_LIMIT,
     };
     let mut response = match admission::run(view.principal.clone(), request, next, limit).await {

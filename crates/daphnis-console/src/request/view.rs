@@ -68,6 +68,7 @@ impl View {
             None => principal.namespace.clone().unwrap_or_else(Name::default_namespace),
         };
         service.authorize_viewer(&principal, &namespace).await?;
+        let principal = principal.within(&namespace);
         // Every page shows the pauses, but no page fails because of them.
         let pauses = async { service.namespace(&principal, &namespace).await?.pauses().await };
         let pauses = tokio::time::timeout(STORE_WAIT, pauses).await.ok().and_then(|read| read.ok()).unwrap_or_default();

@@ -197,6 +197,9 @@ impl Preferences {
             AlertEvent::HistoryGap => (self.t("History gap", "历史缺口"), State::Missed),
             AlertEvent::CannotStart => (self.t("Cannot start", "无法启动"), State::Missed),
             AlertEvent::ExecutorUnhealthy => (self.t("Executor unhealthy", "执行器异常"), State::Failed),
+            AlertEvent::CertificateExpiring => (self.t("Certificate expires", "证书即将过期"), State::Missed),
+            AlertEvent::StoreWentBack => (self.t("Old copy in ZooKeeper", "ZooKeeper 数据回退"), State::Failed),
+            AlertEvent::DatabaseWentBack => (self.t("Database from a backup", "数据库来自备份"), State::Failed),
             AlertEvent::CrashLoop => (self.t("Keeps crashing", "反复崩溃"), State::Failed),
         }
     }

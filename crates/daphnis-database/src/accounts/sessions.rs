@@ -1,7 +1,7 @@
 //! Records who is signed in to the console. Only the hashes of a session and of its token are kept.
 
 use anyhow::Result;
-use daphnis_model::time::WallTime;
+use daphnis_model::time::{HOUR, WallTime};
 use serde::Deserialize;
 
 use crate::{database::Database, sql::statement::params};
@@ -23,7 +23,9 @@ impl Database {
         Ok(self.sql.query("SELECT * FROM sessions WHERE hash = ?1", params![hash]).await?.pop())
     }
 
-    pub async fn remove_session(&self, hash: &str) -> Result<()> {
-        self.sql.write(vec![("DELETE FROM sessions WHERE hash = ?1", params![hash])]).await
+    /// Ends the session or the login with this hash. A login's row stays for a while, because it has the nonce.
+    pub async fn sign_out(&self, hash: &str) -> Result<()> {
+        let login = ("UPDATE logins SET expires_at = ?2 WHERE hash = ?1", params![hash, daphnis_clock::wall() - HOUR]);
+        self.sql.write(vec![("DELETE FROM sessions WHERE hash = ?1", params![hash]), login]).await
     }
 }

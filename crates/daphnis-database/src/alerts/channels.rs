@@ -23,6 +23,8 @@ struct Row {
     name: Name,
     spec: String,
     #[serde(default)]
+    is_trusted: u8,
+    #[serde(default)]
     pending: u32,
     #[serde(default)]
     dropped: u32,
@@ -30,17 +32,32 @@ struct Row {
     error: Option<String>,
 }
 
+#[derive(Clone, PartialEq)]
+pub struct StoredChannel {
+    pub channel: Channel,
+    /// An admin of the cluster has chosen where the channel posts to.
+    pub is_trusted: bool,
+}
+
 impl Database {
     pub async fn channels(&self, namespace: &Name) -> Result<BTreeMap<Name, Channel>> {
+        Ok(self.stored_channels(namespace).await?.into_iter().map(|(name, stored)| (name, stored.channel)).collect())
+    }
+
+    pub async fn stored_channels(&self, namespace: &Name) -> Result<BTreeMap<Name, StoredChannel>> {
         let rows: Vec<Row> = self.sql.query("SELECT * FROM channels WHERE namespace = ?1", params![namespace]).await?;
-        rows.into_iter().map(|row| Ok((row.name, serde_json::from_str(&row.spec)?))).collect()
+        let read = |Row { name, spec, is_trusted, .. }| {
+            Ok((name, StoredChannel { channel: serde_json::from_str(&spec)?, is_trusted: is_trusted != 0 }))
+        };
+        rows.into_iter().map(read).collect()
     }
 
     /// Creates or replaces each channel. A channel that is given as `None` is removed.
-    pub async fn set_channels(&self, namespace: &Name, channels: &[(&Name, Option<&Channel>)]) -> Result<()> {
-        let set = "INSERT INTO channels VALUES (?1, ?2, ?3) ON CONFLICT (namespace, name) DO UPDATE SET spec = ?3";
+    pub async fn set_channels(&self, namespace: &Name, channels: &[(&Name, Option<&StoredChannel>)]) -> Result<()> {
+        let set = "INSERT INTO channels VALUES (?1, ?2, ?3, ?4)
+            ON CONFLICT (namespace, name) DO UPDATE SET spec = ?3, is_trusted = ?4";
         let statements = channels.iter().map(|(name, channel)| match channel {
-            Some(channel) => (set, params![namespace, name, encode_text(channel)]),
+            Some(stored) => (set, params![namespace, name, encode_text(&stored.channel), stored.is_trusted]),
             None => ("DELETE FROM channels WHERE namespace = ?1 AND name = ?2", params![namespace, name]),
         });
         self.sql.write(statements.collect()).await
@@ -58,7 +75,8 @@ impl Database {
             FROM channels WHERE namespace = ?1 ORDER BY name"
         );
         let mut rows = Vec::new();
-        for Row { name, spec, pending, dropped, last_sent_at, error } in self.sql.query(sql, params![namespace]).await?
+        for Row { name, spec, pending, dropped, last_sent_at, error, .. } in
+            self.sql.query(sql, params![namespace]).await?
         {
             let (channel, last_sent_at) =
                 (serde_json::from_str::<Channel>(&spec)?.redacted(), last_sent_at.map(timestamp));

@@ -40,8 +40,8 @@ impl AlertChanges {
     }
 
     pub fn lose(&mut self, incarnation: Uid) {
-        let sql = "UPDATE incarnations SET state = 'lost' WHERE namespace = ?1 AND uid = ?2";
-        self.statements.push((sql, params![self.namespace, incarnation]));
+        let sql = "UPDATE incarnations SET state = 'lost', lost_at = ?3 WHERE namespace = ?1 AND uid = ?2";
+        self.statements.push((sql, params![self.namespace, incarnation, self.now]));
     }
 
     /// Closes an open gap with `loss`. If the executor comes back, its own report of the gap replaces this one.

@@ -11,8 +11,9 @@ use serde::Deserialize;
 
 use crate::{database::Database, sql::statement::params};
 
-pub(crate) const JOINED: &str = "INSERT INTO incarnations VALUES (?1, ?2, ?3, ?4, ?5, 'joined') ON CONFLICT DO NOTHING";
-pub(crate) const LEFT: &str = "INSERT INTO incarnations VALUES (?1, ?2, ?3, ?4, 0, 'left') ON CONFLICT (namespace, uid) DO UPDATE SET state = 'left'";
+pub(crate) const JOINED: &str =
+    "INSERT INTO incarnations VALUES (?1, ?2, ?3, ?4, ?5, 'joined', NULL) ON CONFLICT DO NOTHING";
+pub(crate) const LEFT: &str = "INSERT INTO incarnations VALUES (?1, ?2, ?3, ?4, 0, 'left', NULL) ON CONFLICT (namespace, uid) DO UPDATE SET state = 'left'";
 pub(crate) const GAP_OPENED: &str = "INSERT INTO gaps VALUES (?1, ?2, ?3, ?4, NULL, NULL) ON CONFLICT DO NOTHING";
 pub(crate) const GAP_CLOSED: &str = "INSERT INTO gaps VALUES (?1, ?2, ?3, ?4, ?5, ?6)
     ON CONFLICT (namespace, uid) DO UPDATE SET last_at = excluded.last_at, loss = excluded.loss";
@@ -36,6 +37,11 @@ impl Database {
     /// Returns the incarnations that have joined and are not known to be gone.
     pub async fn incarnations(&self, namespace: &Name) -> Result<Vec<Incarnation>> {
         self.sql.query("SELECT * FROM incarnations WHERE namespace = ?1 AND state = 'joined'", params![namespace]).await
+    }
+
+    pub async fn joined_at(&self, namespace: &Name, incarnation: Uid) -> Result<Option<WallTime>> {
+        let sql = "SELECT at AS value FROM incarnations WHERE namespace = ?1 AND uid = ?2";
+        Ok(self.sql.values(sql, params![namespace, incarnation]).await?.pop())
     }
 
     /// Returns the names of all executors that history remembers.

@@ -71,7 +71,11 @@ pub fn run_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RunId, D::Er
         series: u64,
     }
     let Columns { seconds, series } = Columns::deserialize(deserializer)?;
-    Ok(RunId::new(KINDS[series as usize % 4], WallTime(seconds.saturating_mul(SECOND)), series / 4))
+    Ok(run_of(seconds, series))
+}
+
+pub fn run_of(seconds: i64, series: u64) -> RunId {
+    RunId::new(KINDS[series as usize % 4], WallTime(seconds.saturating_mul(SECOND)), series / 4)
 }
 
 /// Returns a filter on `runs` for a namespace and, if they are given, for a job's name and its uid.

@@ -8,7 +8,7 @@ use daphnis_model::{
     cause::{Cause, Reason},
     job::JobSpec,
     name::{Name, Uid},
-    run::State,
+    run::{RunId, State},
     time::WallTime,
 };
 use serde::Deserialize;
@@ -29,6 +29,13 @@ pub struct Remembered {
     pub revision: u32,
     /// The `enabled` field of this definition is filled in.
     pub spec: JobSpec,
+}
+
+fn shards_of_job() -> String {
+    format!(
+        "FROM runs INDEXED BY runs_by_job CROSS JOIN shards {USING_RUN}
+        WHERE name_id = {NAME} AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?3)"
+    )
 }
 
 impl Database {
@@ -66,6 +73,30 @@ impl Database {
             ord: Option<u64>,
             begun_at: Option<WallTime>,
         }
+        let unfinished = self.unfinished_runs(namespace, &job.name, job.uid).await?;
+        self.end_as_lost(namespace, job.uid, &unfinished, Reason::StoreLost, at).await?;
+        let sql = format!("SELECT max(ord) AS ord, max(begun_at) AS begun_at {}", shards_of_job());
+        let last = self.sql.query::<Last>(sql, params![namespace, job.name, job.uid]).await?.pop();
+        Ok(last.map_or((0, WallTime(0)), |last| (last.ord.unwrap_or(0), last.begun_at.unwrap_or_default())))
+    }
+
+    pub async fn unfinished_runs(&self, namespace: &Name, job: &Name, uid: Uid) -> Result<Vec<RunId>> {
+        let sql = format!(
+            "SELECT DISTINCT seconds, series {} AND state IN ('queued', 'running', 'stopping')",
+            shards_of_job()
+        );
+        self.run_ids(sql, params![namespace, job, uid]).await
+    }
+
+    /// Marks the unfinished shards and attempts of these runs as `lost`.
+    pub async fn end_as_lost(
+        &self,
+        namespace: &Name,
+        uid: Uid,
+        runs: &[RunId],
+        reason: Reason,
+        at: WallTime,
+    ) -> Result<()> {
         /// The states from 2 to 4 are those that are not final.
         const SHARDS: &str = "UPDATE shard_rows SET state = ?7, changed = ?5, cause = ?6
             WHERE seconds = ?3 AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?2) AND series = ?4
@@ -75,22 +106,12 @@ impl Database {
                 AND fence IS NOT NULL AND ended IS NULL";
         const FAILURE: &str = "INSERT INTO failures SELECT ?3, job_id, ?4, ?5, 0, 0, NULL FROM jobs
             WHERE namespace = ?1 AND uid = ?2 ON CONFLICT (job_id, seconds, series) DO UPDATE SET status = 0";
-        let of_job = format!(
-            "FROM runs INDEXED BY runs_by_job CROSS JOIN shards {USING_RUN}
-            WHERE name_id = {NAME} AND job_id = (SELECT job_id FROM jobs WHERE namespace = ?1 AND uid = ?3)"
-        );
-        let keys = || params![namespace, job.name, job.uid];
-        let sql = format!("SELECT DISTINCT seconds, series {of_job} AND state IN ('queued', 'running', 'stopping')");
-        let (cause, lost) = (Cause::from(Reason::StoreLost), state_code(State::Lost));
-        let row = |run| [of_run(namespace, job.uid, run), params![at - run.at, cause, lost]].concat();
-        let unfinished = self.run_ids(sql, keys()).await?;
-        let failure = |run| (FAILURE, [of_run(namespace, job.uid, run), params![at]].concat());
-        let statements =
-            unfinished.into_iter().flat_map(|run| [(SHARDS, row(run)), (ATTEMPTS, row(run)), failure(run)]);
-        self.sql.write(statements.collect()).await?;
-        let sql = format!("SELECT max(ord) AS ord, max(begun_at) AS begun_at {of_job}");
-        let last = self.sql.query::<Last>(sql, keys()).await?.pop();
-        Ok(last.map_or((0, WallTime(0)), |last| (last.ord.unwrap_or(0), last.begun_at.unwrap_or_default())))
+        let (cause, lost) = (Cause::from(reason), state_code(State::Lost));
+        let row = |run: RunId| [of_run(namespace, uid, run), params![at - run.at, cause, lost]].concat();
+        let failure = |run| (FAILURE, [of_run(namespace, uid, run), params![at]].concat());
+        self.sql
+            .write(runs.iter().flat_map(|&run| [(SHARDS, row(run)), (ATTEMPTS, row(run)), failure(run)]).collect())
+            .await
     }
 
     /// Returns when this database was created, but only if it missed the creation of the first job with this name.

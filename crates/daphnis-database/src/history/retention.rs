@@ -50,7 +50,7 @@ const AGED: [&str; 6] = [
     "DELETE FROM activity WHERE namespace = ?1 AND at < ?2",
     "DELETE FROM alerts WHERE namespace = ?1 AND first_at < ?2 AND resolved_at < ?2 AND is_live = 0",
     "DELETE FROM deliveries WHERE namespace = ?1 AND at < ?2 AND next_at IS NULL",
-    "DELETE FROM incarnations WHERE namespace = ?1 AND at < ?2 AND state <> 'joined'",
+    "DELETE FROM incarnations WHERE namespace = ?1 AND coalesce(lost_at, at) < ?2 AND state <> 'joined'",
 ];
 /// These statements remove what is left of a deleted job once its runs have been removed.
 const JOB_DELETES: [&str; 3] = [
@@ -90,7 +90,8 @@ impl Database {
             self.forget_runs(namespace, cutoff).await?;
             self.forget_the_rest(namespace, cutoff, now).await?;
         }
-        self.sql.write(vec![("DELETE FROM audit WHERE at < ?1", params![now - AUDIT_AGE.max(age.0)])]).await?;
+        let records = ["DELETE FROM audit WHERE at < ?1", "DELETE FROM drills WHERE started_at < ?1"];
+        self.sql.write(records.map(|sql| (sql, params![now - AUDIT_AGE.max(age.0)])).into()).await?;
         let mut bytes = self.sql.bytes().await?;
         if bytes > limit {
             let started = Instant::now();

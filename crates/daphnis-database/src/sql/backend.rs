@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::sql::{
     postgres,
     postgres::Postgres,
+    postgres_url::PostgresUrl,
     sqlite,
     sqlite::Sqlite,
     statement::{Statement, Value},
@@ -21,10 +22,18 @@ pub enum Backend {
 
 impl Backend {
     /// Opens PostgreSQL at `url`. If there is no `url`, opens SQLite in `file`.
-    pub async fn open(url: Option<&str>, file: &Path) -> Result<Self> {
+    pub async fn open(url: Option<PostgresUrl<'_>>, file: &Path) -> Result<Self> {
         match url {
             Some(url) => Postgres::open(url).await.map(Self::Postgres),
             None => Sqlite::open(file).map(Self::Sqlite).with_context(|| format!("cannot open {}", file.display())),
+        }
+    }
+
+    /// Fails if the database was found to take no writes a moment ago.
+    pub fn check(&self) -> Result<()> {
+        match self {
+            Self::Sqlite(_) => Ok(()),
+            Self::Postgres(postgres) => postgres.probe.check(),
         }
     }
 
@@ -88,4 +97,14 @@ impl Backend {
             Self::Postgres(_) => Ok(self.values(postgres::USED_BYTES, Vec::new()).await?.pop().unwrap_or(0)),
         }
     }
+}
+
+/// Returns whether the database refused the values of a write, so that the same write would always fail.
+pub fn is_refusal_of_data(error: &anyhow::Error) -> bool {
+    use rusqlite::ErrorCode::{ConstraintViolation, TooBig, TypeMismatch};
+    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+    // The classes are those of cardinality, data, constraints and limits.
+    let class = postgres::sql_state(error).and_then(|state| state.code().get(..2));
+    matches!(code, Some(ConstraintViolation | TooBig | TypeMismatch))
+        || matches!(class, Some("21" | "22" | "23" | "54"))
 }

@@ -6,5 +6,8 @@ pub mod backend;
 pub mod filter;
 mod migrations;
 mod postgres;
+mod postgres_probe;
+pub mod postgres_url;
 mod sqlite;
 pub mod statement;
+pub mod transfer;

@@ -1,23 +1,25 @@
 //! PostgreSQL keeps history for any number of servers, which share it.
+//!
+//! No prepared statement outlives its transaction, because a pooler such as PgBouncer may give the next transaction
+//! another connection.
 
 use std::{collections::HashMap, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, ensure};
 use daphnis_model::Blob;
-use deadpool_postgres::{Manager, Pool, PoolError, Runtime, Transaction};
+use deadpool_postgres::{Object, Pool, PoolError};
 use futures_util::future::try_join_all;
-use rustls_platform_verifier::ConfigVerifierExt;
 use serde::de::DeserializeOwned;
 use tokio_postgres::{
-    Config, NoTls, Row,
-    config::SslMode,
+    Row, Transaction,
     error::SqlState,
     types::{IsNull, ToSql, Type, private::BytesMut, to_sql_checked},
 };
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::sql::{
-    migrations::{MIGRATIONS_TABLE, VERSION, upgrade},
+    migrations::{IS_TAKEN, MIGRATIONS_TABLE, VERSION, upgrade},
+    postgres_probe::Probe,
+    postgres_url::PostgresUrl,
     statement::{Statement, Value},
 };
 
@@ -31,28 +33,21 @@ pub const USED_BYTES: &str = "SELECT 200 * (SELECT count(*) FROM runs) + 270 * (
 const TAKE_TURN: &str = "SET LOCAL idle_in_transaction_session_timeout = '10s';
     SELECT pg_advisory_xact_lock(hashtext('daphnis.' || current_schema()))";
 const CONNECTIONS: usize = 12;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Another application may have tables of the same names, but hardly one with these columns.
+const IS_OURS: &str = "SELECT count(*) = 3 FROM information_schema.columns
+    WHERE table_schema = current_schema() AND table_name = 'identity' AND column_name IN ('one', 'uid', 'at')";
 const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Postgres(Pool);
+pub struct Postgres {
+    pool: Pool,
+    pub probe: Probe,
+}
 
 impl Postgres {
     /// Opens the database, and waits if it cannot be reached yet.
-    pub async fn open(url: &str) -> Result<Self> {
-        // The parser's error is discarded, because its message could quote the password.
-        let mut config: Config = url.trim_start_matches('\u{feff}').trim().parse().map_err(|_| {
-            anyhow!("--database is not valid; write it like postgres://USER:PASSWORD@HOST/NAME?sslmode=require")
-        })?;
-        config.application_name("daphnis").connect_timeout(CONNECT_TIMEOUT);
-        config.keepalives_idle(2 * CONNECT_TIMEOUT).tcp_user_timeout(6 * CONNECT_TIMEOUT);
-        let manager = match config.get_ssl_mode() {
-            SslMode::Disable => Manager::new(config, NoTls),
-            _ => Manager::new(config, MakeRustlsConnect::new(rustls::ClientConfig::with_platform_verifier()?)),
-        };
-        let pool = Pool::builder(manager).runtime(Runtime::Tokio1).max_size(CONNECTIONS);
-        let pool = pool.create_timeout(Some(CONNECT_TIMEOUT)).wait_timeout(Some(2 * CONNECT_TIMEOUT)).build()?;
-        let mut is_reported = false;
+    pub async fn open(url: PostgresUrl<'_>) -> Result<Self> {
+        let (pool, mut is_reported) = (url.pool(CONNECTIONS)?, false);
         let mut client = loop {
             match pool.get().await {
                 Err(error) if may_pass(&error) => {
@@ -67,39 +62,90 @@ impl Postgres {
                 other => break other.map_err(plain).context("cannot use the database")?,
             }
         };
-        let migrate = async {
-            let transaction = client.transaction().await?;
-            transaction.batch_execute(&format!("{TAKE_TURN}; {MIGRATIONS_TABLE}")).await?;
-            let steps = upgrade(transaction.query_one(VERSION, &[]).await?.try_get(0)?)?;
-            // Ids sort by their bytes, whatever the database's locale.
-            let steps = steps.replace(" TEXT", " TEXT COLLATE \"C\"").replace(" BLOB", " BYTEA");
-            transaction.batch_execute(&translate(&steps)).await?;
+        let prepare = async {
+            let transaction = begin(&mut client).await?;
+            migrate(&transaction).await?;
             anyhow::Ok(transaction.commit().await?)
         };
-        migrate.await.context("cannot use the database")?;
-        Ok(Self(pool))
+        prepare.await.context("cannot use the database")?;
+        Ok(Self { probe: Probe::start(url.pool(1)?, pool.clone()), pool })
     }
 
     pub async fn write(&self, guard: Option<Statement>, statements: Vec<Statement>) -> Result<bool> {
-        let mut client = self.0.get().await.map_err(plain)?;
-        let transaction = client.transaction().await?;
-        transaction.batch_execute(TAKE_TURN).await?;
-        if let Some(guard) = guard
-            && execute(&transaction, vec![guard]).await? == [0]
-        {
-            return Ok(false);
-        }
-        execute(&transaction, statements).await?;
-        transaction.commit().await?;
-        Ok(true)
+        let write = async {
+            let mut client = self.pool.get().await.map_err(plain)?;
+            let result = transact(&mut client, guard, statements).await;
+            // The connection leads to a former primary. It would never fail in a way that makes the pool replace it.
+            if result.as_ref().err().and_then(sql_state) == Some(&SqlState::READ_ONLY_SQL_TRANSACTION) {
+                drop(Object::take(client));
+                self.pool.retain(|_, _| false);
+            }
+            result
+        };
+        self.probe.unless_silent(write).await
     }
 
     pub async fn query<T: DeserializeOwned>(&self, sql: &str, values: Vec<Value>) -> Result<Vec<T>> {
-        let client = self.0.get().await.map_err(plain)?;
-        let statement = client.prepare_cached(&translate(sql)).await?;
-        let values: Vec<Bound> = values.into_iter().map(Bound::One).collect();
-        let rows = client.query(&statement, &values.iter().map(|value| value as _).collect::<Vec<_>>()).await?;
-        rows.iter().map(|row| Ok(serde_json::from_value(json(row)?)?)).collect()
+        let values: Vec<(Type, Bound)> = values.into_iter().map(|value| (type_of(&value), Bound::One(value))).collect();
+        let typed: Vec<_> = values.iter().map(|(kind, value)| (value as _, kind.clone())).collect();
+        let read = async { Ok(self.pool.get().await.map_err(plain)?.query_typed(&translate(sql), &typed).await?) };
+        self.probe.unless_silent(read).await?.iter().map(|row| Ok(serde_json::from_value(json(row)?)?)).collect()
+    }
+}
+
+pub async fn begin(client: &mut tokio_postgres::Client) -> Result<Transaction<'_>> {
+    let transaction = client.transaction().await?;
+    transaction.batch_execute(TAKE_TURN).await?;
+    Ok(transaction)
+}
+
+/// Brings the tables to the format of this release, or creates them.
+pub async fn migrate(transaction: &Transaction<'_>) -> Result<()> {
+    let ask = async |sql| transaction.query_typed_one(sql, &[]).await;
+    let encoding: String = ask("SELECT current_setting('server_encoding')").await?.try_get(0)?;
+    // SQL_ASCII stores any bytes as they are.
+    ensure!(
+        ["UTF8", "SQL_ASCII"].contains(&&*encoding),
+        "its encoding is {encoding}, which cannot hold every text; use a database that was created with ENCODING 'UTF8'"
+    );
+    let is_ours: bool = ask(IS_OURS).await?.try_get(0)?;
+    let steps = match is_ours {
+        true => upgrade(ask(VERSION).await?.try_get(0)?)?,
+        false => format!("{MIGRATIONS_TABLE};\n{}", upgrade(0)?),
+    };
+    // Ids sort by their bytes, whatever the database's locale.
+    let steps = steps.replace(" TEXT", " TEXT COLLATE \"C\"").replace(" BLOB", " BYTEA");
+    transaction.batch_execute(&translate(&steps)).await.map_err(|error| match error.as_db_error() {
+        Some(cause) if *cause.code() == SqlState::DUPLICATE_TABLE => {
+            anyhow::anyhow!("{IS_TAKEN} ({})", cause.message())
+        }
+        _ => error.into(),
+    })
+}
+
+async fn transact(client: &mut Object, guard: Option<Statement>, statements: Vec<Statement>) -> Result<bool> {
+    let transaction = begin(client).await?;
+    if let Some(guard) = guard
+        && execute(&transaction, vec![guard]).await? == [0]
+    {
+        return Ok(false);
+    }
+    execute(&transaction, statements).await?;
+    transaction.commit().await?;
+    Ok(true)
+}
+
+pub fn sql_state(error: &anyhow::Error) -> Option<&SqlState> {
+    error.downcast_ref::<tokio_postgres::Error>()?.code()
+}
+
+fn type_of(value: &Value) -> Type {
+    match value {
+        Value::Null => Type::UNKNOWN,
+        Value::Integer(_) => Type::INT8,
+        Value::Real(_) => Type::FLOAT8,
+        Value::Text(_) => Type::TEXT,
+        Value::Blob(_) => Type::BYTEA,
     }
 }
 
@@ -109,14 +155,14 @@ async fn execute(transaction: &Transaction<'_>, statements: Vec<Statement>) -> R
     for (sql, values) in statements {
         let mut statement = match prepared.get(sql) {
             Some(statement) => tokio_postgres::Statement::clone(statement),
-            None => transaction.prepare_cached(&translate(sql)).await?,
+            None => transaction.prepare(&translate(sql)).await?,
         };
         prepared.insert(sql, statement.clone());
         let (width, values) = (statement.params().len(), values.into_iter().map(Bound::One));
         let parameters: Vec<Bound> = if values.len() > width && width > 0 {
             let mut columns: Vec<Vec<Bound>> = (0..width).map(|_| Vec::with_capacity(values.len() / width)).collect();
             values.zip((0..width).cycle()).for_each(|(value, column)| columns[column].push(value));
-            statement = transaction.prepare_cached(&for_arrays(&translate(sql), statement.params())?).await?;
+            statement = transaction.prepare(&for_arrays(&translate(sql), statement.params())?).await?;
             columns.into_iter().map(Bound::Many).collect()
         } else {
             values.collect()
@@ -154,10 +200,10 @@ fn may_pass(error: &PoolError) -> bool {
         || cause.is_some_and(|cause| cause.kind() != std::io::ErrorKind::InvalidData)
 }
 
-fn plain(error: PoolError) -> anyhow::Error {
+pub fn plain(error: PoolError) -> anyhow::Error {
     match error {
         PoolError::Backend(error) if error.to_string().contains("TLS") => anyhow::Error::from(error)
-            .context("name the authority of its certificate in SSL_CERT_FILE, or add ?sslmode=disable to the URL"),
+            .context("name the authority of its certificate with --ca-file, or with sslrootcert=FILE in the URL"),
         PoolError::Backend(error) => error.into(),
         other => other.into(),
     }
@@ -177,7 +223,7 @@ fn json(row: &Row) -> Result<serde_json::Value> {
 }
 
 #[derive(Debug)]
-enum Bound {
+pub enum Bound {
     One(Value),
     Many(Vec<Bound>),
 }

@@ -2,7 +2,7 @@
 
 use std::{os::unix::fs::OpenOptionsExt, path::Path, sync::Arc, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use daphnis_model::Blob;
 use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior::Immediate, params_from_iter, types::ValueRef};
@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use crate::sql::{
-    migrations::{MIGRATIONS_TABLE, VERSION, upgrade},
+    migrations::{IS_TAKEN, MIGRATIONS_TABLE, VERSION, upgrade},
     statement::{Statement, Value},
 };
 
@@ -46,7 +46,10 @@ impl Sqlite {
         };
         let mut writer = connect(64 << 10)?;
         let transaction = writer.transaction_with_behavior(Immediate)?;
-        transaction.execute_batch(MIGRATIONS_TABLE)?;
+        if !transaction.table_exists(None, "identity")? {
+            ensure!(!transaction.table_exists(None, "migrations")?, IS_TAKEN);
+            transaction.execute_batch(MIGRATIONS_TABLE)?;
+        }
         transaction.execute_batch(&upgrade(transaction.query_row(VERSION, [], |row| row.get(0))?)?)?;
         transaction.commit()?;
         Ok(Self {

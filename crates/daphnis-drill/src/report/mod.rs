@@ -2,11 +2,9 @@
 
 mod timeline;
 
-use daphnis_model::{
-    count,
-    time::{Millis, to_the_second},
-};
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use daphnis_model::{count, time::to_the_second};
+use daphnis_report::duration;
+use maud::{Markup, html};
 use serde::Serialize;
 
 use crate::{Finding, Options, Scenario, jobs::SHARDS};
@@ -28,10 +26,6 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What went wrong with the drill itself.
     pub problems: Vec<String>,
-}
-
-fn duration(length: Millis) -> String {
-    if length < 1000 { format!("{length} ms") } else { format!("{:.1} s", length as f64 / 1000.0) }
 }
 
 impl Finding {
@@ -83,27 +77,15 @@ impl Report {
     }
 
     pub fn to_html(&self) -> String {
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { "Daphnis failover drill, " (self.started_at) }
-                    style { (PreEscaped(include_str!("style.css"))) }
-                }
-                body {
-                    h1 { "Daphnis failover drill" }
-                    p.verdict.passed[self.has_passed()] { (self.verdict()) }
-                    @for problem in &self.problems { p.breach { (problem) } }
-                    (self.setting())
-                    (self.summary())
-                    (method())
-                    @for (number, finding) in self.findings.iter().enumerate() { (section(number, finding)) }
-                }
-            }
+        let body = html! {
+            p.verdict.passed[self.has_passed()] { (self.verdict()) }
+            @for problem in &self.problems { p.breach { (problem) } }
+            (self.setting())
+            (self.summary())
+            (method())
+            @for (number, finding) in self.findings.iter().enumerate() { (section(number, finding)) }
         };
-        page.into_string()
+        daphnis_report::page("Daphnis failover drill", &self.started_at, body)
     }
 
     fn setting(&self) -> Markup {

@@ -90,6 +90,8 @@ pub enum Effect {
     Keep(Note),
     /// The executor is no longer registered. It has to end its session and register in a new one.
     Rejoin,
+    /// The executor has to bring this fault about in itself, for a drill.
+    Harm(daphnis_model::drill::Fault),
     Notice(Notice),
     Exit(Exit),
 }

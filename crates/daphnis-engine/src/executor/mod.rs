@@ -463,6 +463,15 @@ impl StateMachine {
                 if orders.restart.contains(&self.me) {
                     self.leave(Exit::Restart, now);
                 }
+                let drill =
+                    orders.drill.as_ref().filter(|drill| self.clock.trusted(now.wall, now.monotonic) < drill.until);
+                if let Some(fault) = drill.and_then(|drill| drill.fault.as_ref())
+                    && fault.member == self.me
+                    && self.member().allows_drills
+                    && before.drill.is_none_or(|before| before.fault.as_ref() != Some(fault))
+                {
+                    self.io.emit(Effect::Harm(fault.clone()));
+                }
                 self.agent.peers.set_orders(orders);
             }
             _ => {}

@@ -35,7 +35,8 @@ impl Supervisor {
         remains.confirm_death();
         ended.incarnation.into_iter().for_each(|last| remains.contents.unreleased.add(Note::Joining(last)));
         let has_left_in_order = ended.status == Some(Change::Exited(0)) && remains.contents.header.is_none();
-        let store_access = self.store_access.clone().filter(|_| ended.incarnation.is_some() && !has_left_in_order);
+        let tells_store = ended.incarnation.is_some() && !has_left_in_order && ended.absence.is_none();
+        let store_access = self.store_access.clone().filter(|_| tells_store);
         // The session is opened while the processes are being killed, because a failover has to wait for both.
         let connecting = store_access.map(|store_access| tokio::spawn(connect(store_access)));
 

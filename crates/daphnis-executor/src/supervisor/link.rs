@@ -3,7 +3,10 @@
 use std::{os::fd::AsFd, path::PathBuf};
 
 use anyhow::{Context, Result};
-use daphnis_model::{name::Uid, time::Monotonic};
+use daphnis_model::{
+    name::Uid,
+    time::{Millis, Monotonic},
+};
 use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{
@@ -21,6 +24,8 @@ pub enum Report {
     /// If no later report arrives by this monotonic time, the supervisor treats the executor as frozen.
     Deadline(Monotonic),
     RecoveryFile(PathBuf),
+    /// For a drill, the supervisor kills everything, tells the store nothing, and starts no executor for this long.
+    LoseHost(Millis),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -112,6 +112,8 @@ struct Ended {
     status: Option<Change>,
     incarnation: Option<Uid>,
     recovery_file: Option<PathBuf>,
+    /// A drill has the host stay away for this long.
+    absence: Option<Millis>,
 }
 
 /// Runs this same command line as a child until it exits on purpose.
@@ -160,14 +162,16 @@ pub async fn supervise(store_access: Option<StoreAccess>) -> Result<ExitCode> {
             Some(Change::Exited(code)) if code == i32::from(EXIT_EXPELLED) => "was declared dead".into(),
             Some(Change::Exited(code)) => format!("exited with status {code}"),
             Some(Change::Signalled(signal)) => format!("was killed by {}", tree::signal_name(signal)),
+            None if ended.absence.is_some() => "was killed for a drill".into(),
             Some(Change::Stopped) | None => "stopped renewing its lease, and was killed".into(),
         };
         if supervisor.is_leaving {
             tracing::warn!("the executor {ending}");
             return Ok(ExitCode::FAILURE);
         }
-        tracing::warn!("the executor {ending}; starting another in {}", Span(backoff.as_millis() as Millis));
-        if timeout(backoff, supervisor.signals.next()).await.is_ok() {
+        let pause = ended.absence.map_or(backoff, |length| Span(length).duration());
+        tracing::warn!("the executor {ending}; starting another in {}", Span(pause.as_millis() as Millis));
+        if timeout(pause, supervisor.signals.next()).await.is_ok() {
             return Ok(ExitCode::SUCCESS);
         }
         backoff = (backoff * 2).min(LONGEST_BACKOFF);
@@ -197,6 +201,7 @@ impl Supervisor {
                     Some(Report::Joining(uid)) => ended.incarnation = Some(uid),
                     Some(Report::RecoveryFile(path)) => ended.recovery_file = Some(path),
                     Some(Report::Deadline(at)) => (deadline, self.has_worked) = (Some(at), true),
+                    Some(Report::LoseHost(length)) => return Ok(Ended { absence: Some(length), ..ended }),
                     None => is_linked = false,
                 },
                 _ = self.child_signals.recv() => {

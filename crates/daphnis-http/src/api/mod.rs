@@ -60,12 +60,14 @@ async fn admit(
 ) -> Result<Response> {
     let credential = bearer(request.headers()).map_or(Credential::Missing, |token| Credential::Token(token.into()));
     let principal = admission::admit(&service, credential, peer.ip(), request.uri()).await.map_err(|mut error| {
-        if error.status == StatusCode::UNAUTHORIZED {
+        if error.status == StatusCode::UNAUTHORIZED && !error.message.contains("`daphnis login`") {
             error.message += "; set DAPHNIS_TOKEN to one from `daphnis token create`, or to the server's admin.token";
         }
         error
     })?;
-    let is_bulk = ["/apply", "/restore", "/enable", "/disable"].iter().any(|end| request.uri().path().ends_with(end))
+    let is_bulk = ["/apply", "/restore", "/enable", "/disable", "/report", "/advance", "/end"]
+        .iter()
+        .any(|end| request.uri().path().ends_with(end))
         || request.uri().path().split('/').skip(5).eq(["force-stop"]);
     admission::run(principal, request, next, if is_bulk { BULK_TIME_LIMIT } else { TIME_LIMIT }).await
 }

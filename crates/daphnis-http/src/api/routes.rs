@@ -10,19 +10,19 @@ use axum::{
     http::HeaderMap,
 };
 use daphnis_model::{
-    access::{AuditQuery, NamespaceRow, NewToken, Role::*, TokenQuery, TokenRequest, TokenRow},
+    access::{AuditQuery, Caller, NamespaceRow, NewToken, Role::*, TokenQuery, TokenRequest, TokenRow},
     api::{
         Accepted, AcknowledgeRequest, Acknowledged, AlertQuery, Apply, AttemptQuery, Backfill, BackfillId,
-        BackfillRequest, Change, DeclareDeadRequest, DeclaredDead, DeleteQuery, JobChoice, JobQuery, LogMatches,
-        LogQuery, LogSearch, PauseRequest, PauseRow, RerunRequest, RestoreRequest, ResumeRequest, RollbackRequest,
-        RunQuery, SilenceRequest, SilenceRow, StatusQuery, StopProgress, StopRequest, Stopped, Switched,
-        TriggerRequest, WhyQuery,
+        BackfillRequest, Change, DeclareDeadRequest, DeclaredDead, DeleteQuery, Drill, DrillRequest, JobChoice,
+        JobQuery, LogMatches, LogQuery, LogSearch, PauseRequest, PauseRow, ReportQuery, RerunRequest, RestoreRequest,
+        ResumeRequest, RollbackRequest, RunQuery, SilenceRequest, SilenceRow, StatusQuery, StopProgress, StopRequest,
+        Stopped, Switched, TriggerRequest, WhyQuery,
     },
     limits::{JOB_FILE_BYTES, LIST_BYTES},
     logs::AttemptId,
     name::Uid,
 };
-use daphnis_service::{Command, Operation, Page, Principal, Service};
+use daphnis_service::{Command, Grant, Operation, Page, Principal, Service};
 
 use crate::{
     api::{
@@ -30,7 +30,7 @@ use crate::{
         openapi::about,
     },
     error::{Error, Result},
-    extract::Named,
+    extract::{Named, bearer},
 };
 
 pub const NAMESPACE: &str = "/api/v1/namespaces/{namespace}";
@@ -59,6 +59,7 @@ pub fn all() -> ApiRouter<Service> {
     of_cluster()
         .merge(of_namespace())
         .merge(of_incidents())
+        .merge(of_drills())
         .merge(of_job())
         .merge(large.api_route(&format!("{NAMESPACE}/jobs/{{job}}/trigger"), trigger))
 }
@@ -89,6 +90,17 @@ fn of_cluster() -> ApiRouter<Service> {
         delete_with "/tokens/{name}" "revokeToken" Admin "Revoke a token" =>
             async |State(service): State<Service>, Extension(principal): Extension<Principal>, Named(name), Query(query): Query<TokenQuery>| {
                 json::<TokenRow>(service.execute(&principal, Command::RevokeToken { name, namespace: query.namespace }).await)
+            };
+        get_with "/login" "whoAmI" Viewer "Say who the caller is" =>
+            async |Extension(principal): Extension<Principal>| {
+                let role = |grant: &Grant| grant.namespace.as_ref().map_or(grant.role.to_string(), |name| format!("{}@{name}", grant.role));
+                Json(Caller { roles: principal.grants.iter().map(role).collect(), name: principal.name })
+            };
+        delete_with "/login" "logOut" Viewer "End the caller's own login" =>
+            async |State(service): State<Service>, headers: HeaderMap| json(service.log_out(bearer(&headers).unwrap_or_default()).await);
+        delete_with "/logins/{name}" "signOutPerson" Admin "End every sign-in of a person" =>
+            async |State(service): State<Service>, Extension(principal): Extension<Principal>, Named(name)| {
+                json::<()>(service.execute(&principal, Command::SignOutPerson(name)).await)
             };
         get_with "/audit" "listAudit" Admin "List changes and orders" =>
             async |State(service): State<Service>, Extension(principal): Extension<Principal>, Query(query): Query<AuditQuery>| {
@@ -158,6 +170,26 @@ fn of_namespace() -> ApiRouter<Service> {
             };
         post_with "/rebalance" "rebalance" Operator "Even the load across executors" =>
             async |In(ns): In| json::<()>(ns.execute(Operation::Rebalance).await);
+    }
+}
+
+fn of_drills() -> ApiRouter<Service> {
+    routes! {
+        NAMESPACE;
+        get_with "/report" "getReport" Viewer "Report on lost executors, failovers, fires and overlaps" =>
+            async |In(ns): In, Query(query): Query<ReportQuery>| json(ns.report(&query).await);
+        get_with "/drills" "listDrills" Viewer "List live drills" =>
+            async |In(ns): In| json(ns.drills().await);
+        post_with "/drills" "startDrill" Admin "Plan or start a live drill" =>
+            async |In(ns): In, Optional(request): Optional<DrillRequest>| json::<Drill>(ns.execute(Operation::StartDrill(request)).await);
+        get_with "/drills/{id}" "getDrill" Viewer "Get a drill, and what its present step waits for" =>
+            async |In(ns): In, Id(id): Id<Uid>| json(ns.drill(id).await);
+        get_with "/drills/{id}/report" "getDrillReport" Viewer "Get the report of a drill" =>
+            async |In(ns): In, Id(id): Id<Uid>| json(ns.drill_report(id).await);
+        post_with "/drills/{id}/advance" "advanceDrill" Admin "Judge the last fault, and begin the next" =>
+            async |In(ns): In, Id(id): Id<Uid>| json::<Drill>(ns.execute(Operation::AdvanceDrill(id)).await);
+        post_with "/drills/{id}/end" "endDrill" Admin "End a drill early" =>
+            async |In(ns): In, Id(id): Id<Uid>| json::<Drill>(ns.execute(Operation::EndDrill(id)).await);
     }
 }
 

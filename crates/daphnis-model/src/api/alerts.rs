@@ -37,7 +37,8 @@ pub struct AlertQuery {
 pub struct AlertRow {
     pub id: String,
     pub event: AlertEvent,
-    /// A job, or for `executor_lost`, `executor_unhealthy` and `history_gap` an executor.
+    /// A job, or for `executor_lost`, `executor_unhealthy` and `history_gap` an executor. For
+    /// `certificate_expiring` an executor or a server, and for `store_went_back` and `database_went_back` the namespace.
     pub subject: Name,
     /// How often it has happened: once for each shard of each run.
     pub count: u64,
@@ -50,6 +51,9 @@ pub struct AlertRow {
     pub last_at: Timestamp,
     #[schemars(with = "Option<String>")]
     pub resolved_at: Option<Timestamp>,
+    /// A live drill has caused it.
+    #[serde(default)]
+    pub drill: bool,
     /// It has ended for this reason, and not because the trouble is over.
     #[serde(default)]
     pub closed_because: Option<Closure>,

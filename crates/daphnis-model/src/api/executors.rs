@@ -44,6 +44,15 @@ pub struct ExecutorRow {
     /// The feature level that it understands.
     #[serde(default)]
     pub level: Option<Level>,
+    /// The release of its time zone data, such as `2026a`.
+    #[serde(default)]
+    pub zone_data: Option<String>,
+    /// The release that the server has, if that is another. The two may then disagree on when a fire is due.
+    #[serde(default)]
+    pub zone_data_of_server: Option<String>,
+    /// It was started with `--allow-drills`.
+    #[serde(default)]
+    pub allows_drills: bool,
     /// Why it can start nothing, if that is so.
     #[serde(default)]
     pub unhealthy: Option<String>,

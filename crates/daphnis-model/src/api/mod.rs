@@ -2,20 +2,26 @@
 
 mod alerts;
 mod backfill;
+mod drill;
 mod executors;
 mod incident;
+mod report;
 mod shard_name;
 
 use std::collections::BTreeMap;
 
 pub use alerts::{AlertQuery, AlertRow, ChannelRow, DroppedMessage, SilenceRequest, SilenceRow};
 pub use backfill::{Backfill, BackfillId, BackfillProgress, BackfillRequest, BackfillStretch, JobProgress};
+pub use drill::{Drill, DrillRequest, DrillState, Risk, Step, StepState};
 pub use executors::{DeclareDeadRequest, DeclaredDead, ExecutorRow, ExecutorState};
 pub use incident::{
     AcknowledgeRequest, Acknowledged, JobChoice, LogMatch, LogMatches, LogSearch, PauseRequest, PauseRow,
     ResumeRequest, Stopped,
 };
 use jiff::Timestamp;
+pub use report::{
+    Failover, FireOutcome, Fires, HistoryGap, JobFires, LostExecutor, Overlap, OverlapPart, Report, ReportQuery,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use shard_name::ShardName;
@@ -390,6 +396,9 @@ pub struct RerunRequest {
     /// Starts none of the jobs that come after this one.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub no_downstream: bool,
+    /// Reruns it although the database was put back from a backup that may lack its success.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub force: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -155,6 +155,7 @@ impl Chinese for Reason {
             Self::OrdersTooLarge => sentence!["该作业未完成的指令超过 512 KiB 上限；请稍后再试，或减少分片"],
             Self::NoShards => sentence!["没有符合条件的执行器，因此该 `each_executor` 作业没有分片"],
             Self::OnlyOutcomeKept => sentence!["长时间没有服务器接收历史，仅保留了结果"],
+            Self::DatabaseWentBack => sentence!["数据库已从备份恢复，无法得知其结果"],
             Self::StoreLost => sentence!["ZooKeeper 的数据已丢失，无法得知其结果"],
         }
     }
@@ -291,6 +292,7 @@ impl Chinese for Fact {
             Self::WasDisabled { at, since } => sentence!["在 ", at, " 时处于禁用状态（自 ", since, " 起），不会补跑。"],
             Self::HadNoHosts => sentence!["它在每个符合条件的执行器上运行，但一直没有这样的执行器。"],
             Self::NoRecord { fire } => sentence![fire, " 的触发没有记录：已超出保留期，或尚未写入历史。"],
+            Self::StoreWentBack { to } => sentence![AlertDetail::StoreWentBack { to: *to }.chinese(), "。"],
             Self::NoHistory => sentence!["无法读取数据库，因此健康状况和最近一次运行未知。"],
             Self::HistoryGap(gap) => sentence!["请注意：", gap.chinese(), "。"],
         }
@@ -511,6 +513,21 @@ impl Chinese for AlertDetail {
             }
             Self::ExecutorLost => sentence!["已崩溃、冻结或与 ZooKeeper 断开"],
             Self::JournalFull => sentence!["事件日志已满，其结果暂存于本机磁盘"],
+            Self::CertificateExpiring { file, at } => {
+                sentence![file, " 的有效期至 ", at, "；请用 `daphnis certificates` 续期，并重启已加载它的进程"]
+            }
+            Self::StoreWentBack { to } => {
+                sentence!["ZooKeeper 的数据是约 ", to, " 的旧副本；管理员执行 `daphnis restore` 之前不会启动任何任务"]
+            }
+            Self::DatabaseWentBack { from, to } => {
+                sentence![
+                    "缺少 ",
+                    from,
+                    " 至 ",
+                    to,
+                    " 的运行记录、审计日志以及通知渠道和令牌的变更。请重新吊销当时已吊销的令牌"
+                ]
+            }
             Self::BacklogAbandoned => sentence!["它已失联；除非它恢复，否则其磁盘上的结果将丢失"],
         }
     }

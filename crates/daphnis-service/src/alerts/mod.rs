@@ -1,5 +1,6 @@
 //! Writes the messages of alerts, and sends one message to one channel.
 
+mod addresses;
 mod formats;
 pub mod notice;
 pub mod notifier;

@@ -15,11 +15,14 @@ use lettre::{
     AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor,
     address::Envelope,
     message::{Mailbox, header::ContentType},
+    transport::smtp::client::{Certificate, Tls, TlsParameters},
 };
 use tokio::{io::AsyncReadExt, sync::Notify, time::timeout};
 use url::Url;
 
-use crate::alerts::{formats, notice::Notice};
+use crate::alerts::{addresses, formats, notice::Notice};
+use crate::certificates::Authorities;
+use daphnis_database::StoredChannel;
 
 const SEND_TIMEOUT: Duration = Duration::from_secs(15);
 const SECRET_BYTES: u64 = 8 << 10;
@@ -48,16 +51,19 @@ pub struct AlertOptions {
     pub repeat: Span,
     /// An alert is sent once a job has had no eligible executor for this long.
     pub grace: Span,
+    /// Any channel may post to the server's loopback, whoever has made it.
+    pub allows_loopback: bool,
 }
 
 pub struct Notifier {
     pub options: AlertOptions,
     smtp: Option<(AsyncSmtpTransport<Tokio1Executor>, Mailbox)>,
+    authorities: Authorities,
     pub wake: Notify,
 }
 
 impl Notifier {
-    pub fn new(options: AlertOptions) -> Result<Self> {
+    pub fn new(options: AlertOptions, authorities: Authorities) -> Result<Self> {
         let smtp = options.smtp.as_ref().map(|(url, from)| {
             // The parser's error is dropped, because it could quote the password.
             let unusable =
@@ -68,10 +74,19 @@ impl Notifier {
                 parsed.password().is_none() || is_encrypted,
                 "--smtp would send its password in the clear; use smtps://, or add ?tls=required"
             );
-            let transport = AsyncSmtpTransport::<Tokio1Executor>::from_url(parsed.as_str()).map_err(|_| unusable())?;
+            let mut transport =
+                AsyncSmtpTransport::<Tokio1Executor>::from_url(parsed.as_str()).map_err(|_| unusable())?;
+            if is_encrypted {
+                let mut tls = TlsParameters::builder(parsed.host_str().unwrap_or_default().into());
+                for authority in &authorities.0 {
+                    tls = tls.add_root_certificate(Certificate::from_der(authority.to_vec())?);
+                }
+                transport =
+                    transport.tls(if parsed.scheme() == "smtps" { Tls::Wrapper } else { Tls::Required }(tls.build()?));
+            }
             Ok((transport.build(), from.parse().with_context(|| format!("--smtp-from {from}"))?))
         });
-        Ok(Self { smtp: smtp.transpose()?, options, wake: Notify::new() })
+        Ok(Self { smtp: smtp.transpose()?, options, authorities, wake: Notify::new() })
     }
 
     pub fn timing(&self) -> Timing {
@@ -79,21 +94,24 @@ impl Notifier {
     }
 
     /// Checks in advance for a problem that would keep this server from ever sending to the channel.
-    pub async fn check(&self, namespace: &Name, channel: &Channel) -> Result<()> {
+    pub async fn check(&self, namespace: &Name, stored @ StoredChannel { channel, .. }: &StoredChannel) -> Result<()> {
         let notice = Notice::test(namespace, namespace, channel);
         match &channel.email {
             Some(to) => self.mail(to, &notice).map(drop),
-            None => self.request(namespace, channel, &notice).await.map(drop),
+            None => {
+                let (url, _) = self.request(namespace, channel, &notice).await?;
+                Ok(addresses::judge_as_written(&url, self.may_use_loopback(stored))?)
+            }
         }
     }
 
     /// Sends the notice. A mail goes only to `recipient`, so that the trouble of one address affects no other. An error
     /// never includes the URL or the content of a secret file.
-    pub async fn send(&self, namespace: &Name, channel: &Channel, recipient: &str, notice: &Notice) -> Result<()> {
+    pub async fn send(&self, namespace: &Name, stored: &StoredChannel, recipient: &str, notice: &Notice) -> Result<()> {
         let send = async {
-            match &channel.email {
+            match &stored.channel.email {
                 Some(to) => self.send_mail(to, recipient, notice).await,
-                None => self.post(namespace, channel, notice).await,
+                None => self.post(namespace, stored, notice).await,
             }
         };
         timeout(SEND_TIMEOUT, send).await.map_err(|_| anyhow!("it did not answer in {} s", SEND_TIMEOUT.as_secs()))?
@@ -111,15 +129,35 @@ impl Notifier {
     }
 
     /// A chat that refuses what a message says is sent the title alone.
-    async fn post(&self, namespace: &Name, channel: &Channel, notice: &Notice) -> Result<()> {
-        let format = channel.format.unwrap_or(Format::Json);
-        match post(self.request(namespace, channel, notice).await?, format, notice).await {
+    async fn post(
+        &self,
+        namespace: &Name,
+        stored @ StoredChannel { channel, .. }: &StoredChannel,
+        notice: &Notice,
+    ) -> Result<()> {
+        let (format, request) =
+            (channel.format.unwrap_or(Format::Json), self.request(namespace, channel, notice).await?);
+        let client = self.client_for(&request.0, self.may_use_loopback(stored)).await?;
+        match post(&client, request, format, notice).await {
             Err(error) if error.is::<Refusal>() && !matches!(format, Format::Json | Format::PagerDuty) => {
                 let title = Notice { text: String::new(), url: None, ..notice.clone() };
-                post(self.request(namespace, channel, &title).await?, format, &title).await
+                post(&client, self.request(namespace, channel, &title).await?, format, &title).await
             }
             result => result,
         }
+    }
+
+    fn may_use_loopback(&self, stored: &StoredChannel) -> bool {
+        stored.is_trusted || self.options.allows_loopback
+    }
+
+    async fn client_for(&self, url: &Url, may_use_loopback: bool) -> Result<reqwest::Client> {
+        addresses::judge_as_written(url, may_use_loopback)?;
+        let mut client = self.authorities.http_client(url.scheme() == "https")?;
+        if let Some(name) = url.domain() {
+            client = client.resolve_to_addrs(name, &addresses::resolve(name, may_use_loopback).await?);
+        }
+        Ok(client.build()?)
     }
 
     fn mail(&self, to: &Recipients, notice: &Notice) -> Result<(&AsyncSmtpTransport<Tokio1Executor>, Message)> {
@@ -171,9 +209,7 @@ impl Notifier {
     }
 }
 
-async fn post((url, body): (Url, Value), format: Format, notice: &Notice) -> Result<()> {
-    let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-    let client = if url.scheme() == "https" { client } else { client.tls_certs_only([]) }.build()?;
+async fn post(client: &reqwest::Client, (url, body): (Url, Value), format: Format, notice: &Notice) -> Result<()> {
     let request = client.post(url).header("Idempotency-Key", notice.id.to_string()).json(&body);
     let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
     let problem = format!("it answered {}", response.status());

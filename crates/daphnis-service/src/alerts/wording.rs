@@ -49,6 +49,13 @@ fn verbs(event: AlertEvent) -> [(&'static str, &'static str); 2] {
             ("无法在部分执行器上启动", "已重新在所有执行器上尝试"),
         ],
         AlertEvent::ExecutorUnhealthy => [("is unhealthy", "is healthy again"), ("异常", "已恢复正常")],
+        AlertEvent::CertificateExpiring => {
+            [("has a certificate that expires", "has a renewed certificate"), ("的证书即将过期", "的证书已续期")]
+        }
+        AlertEvent::StoreWentBack => {
+            [("has gone back in time in ZooKeeper", "is restored"), ("在 ZooKeeper 中的数据已回退", "已恢复")]
+        }
+        AlertEvent::DatabaseWentBack => [("has a database from a backup", ""), ("的数据库来自备份", "")],
         AlertEvent::CrashLoop => [("keeps crashing", "stays up again"), ("反复崩溃", "已恢复稳定")],
     }
 }
@@ -68,6 +75,8 @@ impl Wording {
             _ if resolved == reports.len() as u64 => say!(self, "{over} over", "{over}已恢复"),
             _ => say!(self, "{firing}, and {resolved} over", "{firing}，另有 {resolved} 条已恢复"),
         };
+        let is_drill = reports.len() > 1 && reports.iter().all(|report| report.incident.is_drill);
+        let headline = if is_drill { say!(self, "[drill] {headline}", "[演练] {headline}") } else { headline };
         say!(self, "Daphnis, {namespace}: {headline}", "Daphnis，{namespace}：{headline}")
     }
 
@@ -85,9 +94,14 @@ impl Wording {
         if self.is_chinese { value.chinese() } else { value.english() }.to_string()
     }
 
-    fn headline(self, Incident { event, subject, closure, .. }: &Incident, news: News) -> String {
+    fn headline(self, Incident { event, subject, closure, is_drill, .. }: &Incident, news: News) -> String {
         let (trouble, recovery) = verbs(*event)[usize::from(self.is_chinese)];
-        let kind = if event.is_about_executor() { say!(self, "executor ", "执行器 ") } else { String::new() };
+        let kind = match event {
+            AlertEvent::StoreWentBack | AlertEvent::DatabaseWentBack => say!(self, "namespace ", "命名空间 "),
+            _ if event.is_about_executor() => say!(self, "executor ", "执行器 "),
+            _ => String::new(),
+        };
+        let kind = if *is_drill { say!(self, "[drill] {kind}", "[演练] {kind}") } else { kind };
         match news {
             News::Firing => format!("{kind}{subject} {trouble}"),
             News::Passed => {

@@ -61,15 +61,6 @@ impl Sessions {
         known.insert(key, session);
         Ok(secret)
     }
-
-    pub async fn end(&self, secret: &str) {
-        // Anybody can ask to sign out, so the database is written only if the session is real.
-        if self.token_hash(secret).await.is_ok() {
-            self.known.lock().remove(&hash(secret));
-            // If this fails, the browser still forgets the only copy of the secret.
-            _ = timeout(DATABASE_WAIT, self.database.remove_session(&hash(secret))).await;
-        }
-    }
 }
 
 fn database_is_down() -> Error {

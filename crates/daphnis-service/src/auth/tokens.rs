@@ -3,7 +3,7 @@
 use std::{collections::HashMap, io::Write, net::IpAddr, num::NonZeroU32, path::Path, time::Duration};
 
 use anyhow::{Context, ensure};
-use daphnis_database::Database;
+use daphnis_database::{Database, Login};
 use daphnis_model::{
     access::{Role, TokenRow},
     name::Name,
@@ -15,13 +15,17 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use crate::{
-    ErrorKind, Principal,
+    ErrorKind, Grant, GroupRole, Principal,
+    auth::logins::principal_of,
     error::{Error, Result},
 };
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 /// This is the name of the admin token.
 pub const ADMIN: &str = "admin";
+/// The key of a login ends with this, and the hash of a token never does.
+pub const LOGIN_KEY: &str = "-login";
+pub const SIGNED_OUT: &str = "this sign-in has ended; sign in again, as with `daphnis login`";
 const SHORTEST: usize = 32;
 /// A token may use this many seconds' worth of requests at once.
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::MIN.saturating_add(9);
@@ -34,6 +38,9 @@ pub struct Tokens {
     database: Database,
     /// This copy of the tokens, keyed by hash, is used only while the database is down, so jobs can still be stopped.
     known: Mutex<HashMap<String, TokenRow>>,
+    /// This copy of the logins is kept for the same reason.
+    logins: Mutex<HashMap<String, Login>>,
+    roles: Vec<GroupRole>,
     rate_limit: NonZeroU32,
     requests: DefaultKeyedRateLimiter<(Option<Name>, String)>,
     failures: DefaultKeyedRateLimiter<IpAddr>,
@@ -66,12 +73,14 @@ pub fn admin_token(data_dir: &Path, given: Option<&Path>) -> anyhow::Result<Stri
 }
 
 impl Tokens {
-    pub fn new(admin_hash: String, database: Database, rate_limit: NonZeroU32) -> Self {
+    pub fn new(admin_hash: String, database: Database, rate_limit: NonZeroU32, roles: Vec<GroupRole>) -> Self {
         let limiter = |rate: NonZeroU32| Quota::per_second(rate).allow_burst(rate.saturating_mul(BURST_SECONDS));
         Self {
             admin_hash,
             database,
             known: Mutex::default(),
+            logins: Mutex::default(),
+            roles,
             rate_limit,
             requests: DefaultKeyedRateLimiter::keyed(limiter(rate_limit)),
             failures: DefaultKeyedRateLimiter::keyed(limiter(WRONG_TOKENS_PER_SECOND)),
@@ -87,6 +96,11 @@ impl Tokens {
             if let Ok(tokens) = self.database.tokens().await {
                 *self.known() = tokens.into_iter().collect();
             }
+            if !self.roles.is_empty()
+                && let Ok(logins) = self.database.logins().await
+            {
+                *self.logins.lock() = logins.into_iter().collect();
+            }
             self.requests.retain_recent();
             self.failures.retain_recent();
             tokio::time::sleep(REFRESH).await;
@@ -94,8 +108,14 @@ impl Tokens {
     }
 
     pub async fn authenticate(&self, hash: &str, address: IpAddr) -> Result<Principal> {
+        let of_token = |name, role, namespace: Option<Name>, expires_at| {
+            let grants = vec![Grant { role, namespace: namespace.clone() }];
+            Principal { name, role, namespace, grants, address, expires_at }
+        };
         if self.admin_hash.as_bytes().ct_eq(hash.as_bytes()).into() {
-            return Ok(Principal { name: ADMIN.into(), role: Role::Admin, namespace: None, address, expires_at: None });
+            return Ok(of_token(ADMIN.into(), Role::Admin, None, None));
+        } else if hash.ends_with(LOGIN_KEY) {
+            return self.authenticate_person(hash, address).await;
         }
         let found = match tokio::time::timeout(DATABASE_WAIT, self.database.token(hash)).await {
             Ok(Ok(None)) => self.known().remove(hash).and(None),
@@ -108,9 +128,26 @@ impl Tokens {
                 Err(self.refuse(&format!("this token expired at {at:.0}"), address))
             }
             Some(TokenRow { name, role, namespace, expires_at, .. }) => {
-                Ok(Principal { name: name.to_string(), role, namespace, address, expires_at })
+                Ok(of_token(name.to_string(), role, namespace, expires_at))
             }
         }
+    }
+
+    async fn authenticate_person(&self, hash: &str, address: IpAddr) -> Result<Principal> {
+        let found = match tokio::time::timeout(DATABASE_WAIT, self.database.login(hash)).await {
+            Ok(Ok(None)) => self.logins.lock().remove(hash).and(None),
+            Ok(Ok(Some(login))) => Some(self.logins.lock().entry(hash.into()).insert_entry(login).get().clone()),
+            _ => self.logins.lock().get(hash).cloned(),
+        };
+        let current = found.filter(|login| login.expires_at > daphnis_clock::wall());
+        current
+            .and_then(|login| principal_of(&login, &self.roles, address))
+            .ok_or_else(|| self.refuse(SIGNED_OUT, address))
+    }
+
+    /// Anybody can begin a sign-in, and each one makes the server call the provider.
+    pub fn check_sign_in_rate(&self, address: IpAddr) -> Result<()> {
+        Some(self.refuse("", address)).filter(|error| error.kind == ErrorKind::RateLimited).map_or(Ok(()), Err)
     }
 
     pub fn refuse(&self, problem: &str, address: IpAddr) -> Error {

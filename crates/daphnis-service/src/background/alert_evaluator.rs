@@ -72,7 +72,7 @@ pub(super) struct Pass<'a> {
     pub namespace: &'a NamespaceService,
     pub now: WallTime,
     pub jobs: Arc<Jobs>,
-    fleet: Arc<Fleet>,
+    pub fleet: Arc<Fleet>,
     pub incidents: Incidents,
     pub changes: AlertChanges,
     /// This is true if another pass may be needed soon, even if nothing new happens.
@@ -93,15 +93,24 @@ impl NamespaceService {
         let (jobs, fleet) = (self.recent_jobs().await?, self.recent_fleet().await?);
         let mut pass = Pass { namespace: self, now, jobs, fleet, incidents: before.clone(), changes, is_busy: false };
         for signal in signals {
+            if let AlertDetail::DatabaseWentBack { to, .. } = signal.detail {
+                pass.end_runs_of_backup(to).await?;
+            }
             pass.changes.count(&signal);
             pass.raise(&signal);
             succeeded.insert(signal.subject);
         }
-        pass.find_unplaced();
-        pass.find_unhealthy_executors().await?;
-        pass.find_slow().await?;
-        pass.find_overdue().await?;
-        pass.find_lost_executors().await?;
+        // An old copy of the store says nothing true about executors and jobs.
+        if !pass.find_old_store().await? {
+            pass.find_unplaced();
+            pass.find_unhealthy_executors().await?;
+            pass.find_slow().await?;
+            pass.find_overdue().await?;
+            pass.find_lost_executors().await?;
+        }
+        if sweeps {
+            pass.find_expiring_certificates().await?;
+        }
         pass.find_recoveries(|job| sweeps || succeeded.contains(job)).await?;
         pass.follow_failures().await?;
         let has_queued = pass.queue_messages(&before).await?;
@@ -128,20 +137,22 @@ impl NamespaceService {
 
 impl Pass<'_> {
     fn raise(&mut self, signal: &Signal) {
-        let now = self.now;
-        let entry = self.incidents.entry((signal.subject.clone(), signal.event));
-        entry
-            .and_modify(|incident| incident.add(signal, now))
-            .or_insert_with(|| Incident::open(new_uid(), signal, now));
+        let (now, key) = (self.now, (signal.subject.clone(), signal.event));
+        let drill = self.fleet.orders.drill.as_ref();
+        // Trouble that was there before the drill is real, whatever the drill adds to it.
+        let is_drill = drill.is_some_and(|drill| drill.explains(signal.event, &signal.subject, signal.at))
+            && self.incidents.get(&key).is_none_or(|known| known.is_drill || known.resolved_at.is_some());
+        let entry = self.incidents.entry(key).and_modify(|incident| incident.add(signal, now));
+        entry.or_insert_with(|| Incident::open(new_uid(), signal, now)).is_drill = is_drill;
     }
 
-    fn signal(&self, event: AlertEvent, subject: &Name, detail: AlertDetail) -> Signal {
+    pub(super) fn signal(&self, event: AlertEvent, subject: &Name, detail: AlertDetail) -> Signal {
         Signal::new(String::new(), event, subject, detail, self.now)
     }
 
     /// Handles an event that is a lasting condition. `holding` has every subject that is in this condition now, so the
     /// incidents of all other subjects are resolved.
-    fn observe(&mut self, event: AlertEvent, holding: BTreeMap<Name, Signal>) {
+    pub(super) fn observe(&mut self, event: AlertEvent, holding: BTreeMap<Name, Signal>) {
         for incident in self.incidents.values_mut().filter(|incident| incident.event == event) {
             if !holding.contains_key(&incident.subject) {
                 incident.resolve(self.now);
@@ -312,6 +323,8 @@ impl Pass<'_> {
                 AlertEvent::Output | AlertEvent::Raised | AlertEvent::Slow | AlertEvent::Unplaced => continue,
                 AlertEvent::CannotStart | AlertEvent::ExecutorUnhealthy | AlertEvent::Overdue => continue,
                 AlertEvent::Failed | AlertEvent::TimedOut | AlertEvent::Lost => continue,
+                AlertEvent::CertificateExpiring | AlertEvent::StoreWentBack => continue,
+                AlertEvent::DatabaseWentBack => (false, now - incident.last_at > DAY),
                 AlertEvent::ExecutorLost => (is_connected(), now - incident.last_at > DAY),
                 AlertEvent::HistoryGap => {
                     let mut gaps = database.gaps(namespace, WallTime::MAX, WallTime::MAX).await?;
@@ -351,6 +364,7 @@ impl Pass<'_> {
             } else if is_moot {
                 let closure = match incident.event.is_about_executor() {
                     true => Closure::Gone,
+                    false if incident.event.is_for_everybody() => Closure::Expired,
                     false => switched_off(&self.jobs, subject).unwrap_or(Closure::Stopped),
                 };
                 incident.abandon(closure, now);

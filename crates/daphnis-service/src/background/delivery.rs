@@ -46,10 +46,10 @@ pub async fn run(shared: Arc<Shared>) -> ! {
 async fn try_once(shared: Arc<Shared>, delivery: Delivery) -> Result<()> {
     let Shared { database, metrics, notifier, .. } = &*shared;
     let Delivery { id, ref namespace, ref channel, ref part, ref notice, at, tries, .. } = delivery;
-    let Some(found) = database.channels(namespace).await?.remove(channel) else {
+    let Some(found) = database.stored_channels(namespace).await?.remove(channel) else {
         return database.mark_unsent(id, "the channel has been removed", None).await;
     };
-    match &found.email {
+    match &found.channel.email {
         Some(to) if part.is_empty() => return database.split_delivery(&delivery, &to.0).await,
         Some(to) if !to.0.contains(part) => {
             return database.mark_unsent(id, "the recipient has been removed", None).await;

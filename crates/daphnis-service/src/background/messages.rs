@@ -46,7 +46,7 @@ impl Pass<'_> {
         }
         let (silences, mut outputs) = (namespace.database.silences(namespace.name()).await?, 0);
         due.retain_mut(|(incident, news)| {
-            let job = jobs.get(&incident.subject).filter(|_| !incident.event.is_about_executor());
+            let job = jobs.get(&incident.subject).filter(|_| incident.event.is_about_job());
             let is_covered =
                 silences.iter().any(|silence| silence.covers(&incident.subject, job.map(|job| &job.spec.labels)));
             // Whoever was told of the trouble is told of its end, even during a silence.
@@ -111,11 +111,14 @@ impl<'a> Audience<'a> {
         let (channels, jobs) = (self.channels, self.jobs);
         // Any job of the namespace may have asked for the alerts about an executor.
         let always = self.by_event.entry(*event).or_insert_with(|| {
-            let whole = channels.iter().filter(|(_, channel)| channel.events.contains(event)).map(|(name, _)| name);
+            let whole = channels
+                .iter()
+                .filter(|(_, channel)| event.is_for_everybody() || channel.events.contains(event))
+                .map(|(name, _)| name);
             let asking = jobs.values().filter(|job| event.is_about_executor() && job.spec.alerts.covers(*event));
             whole.chain(asking.flat_map(|job| &job.spec.alerts.notify)).collect()
         });
-        let job = jobs.get(subject).filter(|job| !event.is_about_executor() && job.spec.alerts.covers(*event));
+        let job = jobs.get(subject).filter(|job| event.is_about_job() && job.spec.alerts.covers(*event));
         job.into_iter().flat_map(|job| &job.spec.alerts.notify).chain(always.iter().copied()).collect()
     }
 }

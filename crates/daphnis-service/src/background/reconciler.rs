@@ -26,7 +26,10 @@ pub async fn run(namespace: Arc<NamespaceService>) {
 
 async fn reconcile_all(namespace: &NamespaceService) -> Result<()> {
     for job in namespace.catalog.jobs_being_stopped().await? {
-        namespace.reconcile(&job).await?;
+        // The stops in an old copy of the store were finished long ago.
+        if namespace.store.went_back().await?.is_none() {
+            namespace.reconcile(&job).await?;
+        }
     }
     Ok(())
 }

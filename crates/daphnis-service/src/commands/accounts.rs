@@ -9,6 +9,7 @@ use daphnis_store::random_token;
 
 use crate::{
     auth::{
+        logins::PERSON,
         principal::Principal,
         tokens::{ADMIN, hash},
     },
@@ -22,6 +23,9 @@ impl Service {
         let (TokenRequest { name, role, namespace, expires }, now) = (request, daphnis_clock::wall());
         if expires.is_some_and(|span| span.0 <= 0) {
             return Err(Error::invalid("a token that expires at once is of no use; give a longer time"));
+        }
+        if name.starts_with(PERSON) {
+            return Err(Error::invalid(format!("a name that starts with `{PERSON}` is kept for people who sign in")));
         }
         // The namespace must exist. Otherwise the token would open any namespace that later gets this name.
         if let Some(namespace) = &namespace {

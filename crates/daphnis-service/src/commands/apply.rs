@@ -46,14 +46,24 @@ type Existing = BTreeMap<Name, Job>;
 
 impl NamespaceService {
     pub(super) async fn apply(self: &Arc<Self>, request: Apply, deletion: Deletion) -> Result<Vec<Change>> {
+        self.apply_as(request, deletion, false).await
+    }
+
+    /// With `is_trusted`, the request's channels may post to the server's loopback.
+    pub(super) async fn apply_as(
+        self: &Arc<Self>,
+        request: Apply,
+        deletion: Deletion,
+        is_trusted: bool,
+    ) -> Result<Vec<Change>> {
         if request.dry_run {
-            return self.plan_and_store(request, &deletion, &self.catalog.all_jobs().await?).await;
+            return self.plan_and_store(request, &deletion, &self.catalog.all_jobs().await?, is_trusted).await;
         }
         let (namespace, (lock, existing)) = (self.clone(), self.lock_and_read(&request).await?);
         // The task goes on if the caller hangs up, so the lock is never released while a write is on its way.
         let task = tokio::spawn(async move {
             let _lock = lock;
-            namespace.plan_and_store(request, &deletion, &existing).await
+            namespace.plan_and_store(request, &deletion, &existing, is_trusted).await
         });
         task.await.map_err(anyhow::Error::from)?
     }
@@ -109,7 +119,13 @@ impl NamespaceService {
         Ok(())
     }
 
-    async fn plan_and_store(&self, request: Apply, deletion: &Deletion, existing: &Existing) -> Result<Vec<Change>> {
+    async fn plan_and_store(
+        &self,
+        request: Apply,
+        deletion: &Deletion,
+        existing: &Existing,
+        is_trusted: bool,
+    ) -> Result<Vec<Change>> {
         let stored_calendars = self.calendars().await?;
         let calendars = calendars::plan(request, deletion, &stored_calendars, existing)?;
         let (request, plan) = (&calendars.request, apply::plan(&calendars.request, deletion, existing)?);
@@ -119,7 +135,7 @@ impl NamespaceService {
         let is_replaced = |name: &Name| request.jobs.contains_key(name) || plan.deleted.contains_key(name);
         let kept = existing.values().filter(|job| !job.control.deleted && !is_replaced(&job.name));
         let kept: Vec<_> = kept.map(|job| &*job.spec).collect();
-        let channels = ChannelPlan::new(&self.shared, self.name(), request, &kept).await?;
+        let channels = ChannelPlan::new(&self.shared, self.name(), request, &kept, is_trusted).await?;
         let fleet = self.fleet().await?;
         let mut needs = Needs::of(&request.jobs, &request.channels);
         if !request.calendars.is_empty() {
@@ -210,7 +226,12 @@ impl NamespaceService {
 }
 
 /// Returns what applying would do in a namespace that does not exist yet.
-pub(super) async fn check_in_new_namespace(shared: &Shared, namespace: &Name, request: &Apply) -> Result<Vec<Change>> {
+pub(super) async fn check_in_new_namespace(
+    shared: &Shared,
+    namespace: &Name,
+    request: &Apply,
+    is_trusted: bool,
+) -> Result<Vec<Change>> {
     let (existing, fleet, retired) = (Existing::new(), Fleet::default(), Retired::default());
     let calendars = calendars::plan(request.clone(), &Deletion::Pruned, &Calendars::new(), &existing)?;
     let (request, plan) = (&calendars.request, apply::plan(&calendars.request, &Deletion::Pruned, &existing)?);
@@ -218,7 +239,7 @@ pub(super) async fn check_in_new_namespace(shared: &Shared, namespace: &Name, re
     shared.quota.check(request.jobs.values().map(weigh).sum(), 0).await?;
     let changes =
         preview(&plan, &existing, context(request, &fleet, &retired, Floor::default(), daphnis_clock::wall()))?;
-    Ok(in_order(&ChannelPlan::new(shared, namespace, request, &[]).await?, &calendars, &pools, changes))
+    Ok(in_order(&ChannelPlan::new(shared, namespace, request, &[], is_trusted).await?, &calendars, &pools, changes))
 }
 
 fn context<'a>(request: &'a Apply, fleet: &'a Fleet, retired: &'a Retired, floor: Floor, now: WallTime) -> Context<'a> {

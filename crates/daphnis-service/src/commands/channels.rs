@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use std::collections::BTreeMap;
 
-use daphnis_database::Database;
+use daphnis_database::{Database, StoredChannel};
 use daphnis_model::{
     alert::{AlertEvent, Channel, Webhook},
     api::{Apply, Change, ChangeKind},
@@ -28,32 +28,43 @@ use crate::{
 /// This plan holds the channels of a namespace before and after a request.
 #[derive(Default)]
 pub struct ChannelPlan {
-    before: BTreeMap<Name, Channel>,
-    after: BTreeMap<Name, Channel>,
+    before: BTreeMap<Name, StoredChannel>,
+    after: BTreeMap<Name, StoredChannel>,
     /// These are the channels that the request is about.
     named: Vec<Name>,
 }
 
 impl ChannelPlan {
-    /// `kept` are the jobs that the request leaves as they are.
-    pub async fn new(shared: &Shared, namespace: &Name, request: &Apply, kept: &[&JobSpec]) -> Result<Self> {
+    /// `kept` are the jobs that the request leaves as they are. `is_trusted` says that an admin of the cluster asks.
+    pub async fn new(
+        shared: &Shared,
+        namespace: &Name,
+        request: &Apply,
+        kept: &[&JobSpec],
+        is_trusted: bool,
+    ) -> Result<Self> {
         let prunes = request.prune.as_ref().is_some_and(BTreeMap::is_empty);
         // Jobs that have no use for channels can be applied while the database is down.
         if !prunes && request.channels.is_empty() && request.jobs.values().all(|job| job.alerts.notify.is_empty()) {
             return Ok(Self::default());
         }
-        let before = shared.database.channels(namespace).await?;
+        let before = shared.database.stored_channels(namespace).await?;
         let mut after = before.clone();
         for (name, channel) in &request.channels {
             let refuse = |problem: String| Error::invalid(format!("channel `{name}`: {problem}"));
             channel.fault().map_or(Ok(()), |fault| Err(refuse(fault)))?;
-            let stored = before.get(name).filter(|stored| stored.redacted().webhook == channel.webhook);
+            let stored = before.get(name).filter(|stored| stored.channel.redacted().webhook == channel.webhook);
             let channel = match (&channel.webhook, stored) {
                 (Some(Webhook::Hidden { .. }), Some(stored)) => {
-                    Channel { webhook: stored.webhook.clone(), ..channel.clone() }
+                    Channel { webhook: stored.channel.webhook.clone(), ..channel.clone() }
                 }
                 _ => channel.clone(),
             };
+            // Trust is for one URL. An admin gives it only to a URL that the admin could see.
+            let has_seen = !matches!(request.channels[name].webhook, Some(Webhook::Hidden { .. }));
+            let was_trusted =
+                before.get(name).is_some_and(|old| old.is_trusted && old.channel.webhook == channel.webhook);
+            let channel = StoredChannel { channel, is_trusted: was_trusted || (is_trusted && has_seen) };
             shared.notifier.check(namespace, &channel).await.map_err(|error| refuse(format!("{error:#}")))?;
             after.insert(name.clone(), channel);
         }
@@ -88,7 +99,8 @@ impl ChannelPlan {
 
     pub fn changes(&self) -> impl Iterator<Item = Change> {
         self.named.iter().map(|name| {
-            let (change, fields) = match (self.before.get(name), self.after.get(name)) {
+            let [before, after] = [&self.before, &self.after].map(|all| all.get(name).map(|stored| &stored.channel));
+            let (change, fields) = match (before, after) {
                 (None, _) => (ChangeKind::Created, Vec::new()),
                 (_, None) => (ChangeKind::Deleted, Vec::new()),
                 (before, after) if before == after => (ChangeKind::Unchanged, Vec::new()),
@@ -100,18 +112,18 @@ impl ChannelPlan {
 }
 
 impl NamespaceService {
-    async fn channel(&self, name: &Name) -> Result<Channel> {
+    async fn channel(&self, name: &Name) -> Result<StoredChannel> {
         let missing = || Error::not_found(format!("there is no channel `{name}`; `daphnis channel list` lists them"));
-        self.database.channels(self.name()).await?.remove(name).ok_or_else(missing)
+        self.database.stored_channels(self.name()).await?.remove(name).ok_or_else(missing)
     }
 
     /// Sends a test message to the channel now, and returns the result.
     pub(super) async fn test_channel(&self, name: &Name) -> Result<()> {
-        let channel = self.channel(name).await?;
-        let (notice, recipients) = (Notice::test(self.name(), name, &channel), channel.email.clone());
+        let stored = self.channel(name).await?;
+        let (notice, recipients) = (Notice::test(self.name(), name, &stored.channel), stored.channel.email.clone());
         let recipients = recipients.map_or_else(|| vec![String::new()], |to| to.0);
         let sends =
-            recipients.iter().map(|recipient| self.shared.notifier.send(self.name(), &channel, recipient, &notice));
+            recipients.iter().map(|recipient| self.shared.notifier.send(self.name(), &stored, recipient, &notice));
         let errors: Vec<String> =
             join_all(sends).await.into_iter().filter_map(|sent| Some(format!("{:#}", sent.err()?))).collect();
         let error = (!errors.is_empty()).then(|| errors.join("; "));

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use daphnis_model::{
     access::TokenRequest,
     api::{
-        AcknowledgeRequest, Apply, BackfillRequest, JobChoice, LogSearch, PauseRequest, RerunRequest, ResumeRequest,
-        RollbackRequest, SilenceRequest, StopRequest, TriggerRequest,
+        AcknowledgeRequest, Apply, BackfillRequest, DrillRequest, JobChoice, LogSearch, PauseRequest, RerunRequest,
+        ResumeRequest, RollbackRequest, SilenceRequest, StopRequest, TriggerRequest,
     },
     name::{Name, Uid},
 };
@@ -24,6 +24,8 @@ pub enum Command {
     CreateNamespace(Name),
     /// The reply is a `NamespaceRow`.
     DeleteNamespace(Name),
+    /// This ends every sign-in that a person has through single sign-on.
+    SignOutPerson(Name),
     InNamespace(Name, Operation),
 }
 
@@ -112,6 +114,12 @@ pub enum Operation {
         dry_run: bool,
     },
     Rebalance,
+    /// The reply is a `Drill`. No fault has begun yet.
+    StartDrill(DrillRequest),
+    /// The reply is a `Drill`. This judges the last fault, and then begins the next one or ends the drill.
+    AdvanceDrill(Uid),
+    /// The reply is a `Drill`.
+    EndDrill(Uid),
     RaiseAlarm {
         subject: Name,
         shard: Option<u32>,
@@ -124,4 +132,14 @@ pub enum Operation {
     DeleteCalendar(Name),
     /// The reply is a `Change`.
     DeletePool(Name),
+}
+
+impl Operation {
+    /// Returns whether this is refused while the store has an old copy of the namespace. A restore would undo it.
+    pub(crate) fn needs_true_store(&self) -> bool {
+        use Operation::*;
+        let is_about_alerts =
+            matches!(self, Silence(_) | EndSilence(_) | TestChannel(_) | RaiseAlarm { .. } | Acknowledge { .. });
+        !is_about_alerts && !matches!(self, Restore { .. } | Pause(_) | Resume(_) | SetDrained { .. } | SearchLogs(_))
+    }
 }

@@ -8,8 +8,10 @@ use daphnis_engine::plan::apply::Deletion;
 use daphnis_model::{
     access::{Action, AuditEntry, AuditResult, Role},
     api::Apply,
+    explanation::AlertDetail,
     journal::{Event, Subject, What},
     name::{Name, Uid},
+    progress::WentBack,
     time::{MINUTE, WallTime},
     txn::Txn,
 };
@@ -52,6 +54,7 @@ impl Service {
             Command::RevokeToken { name, .. } => {
                 audit.run(self.revoke_token(principal, &name, policy.scope.as_ref())).await
             }
+            Command::SignOutPerson(name) => audit.run(self.sign_out_person(&name)).await,
             Command::CreateNamespace(name) => audit.run(self.create_namespace(&name)).await,
             Command::DeleteNamespace(name) => audit.run(self.delete_namespace(&name)).await,
             Command::InNamespace(name, operation) => {
@@ -60,7 +63,8 @@ impl Service {
                     (Err(error), Operation::Apply(request)) if error.kind == ErrorKind::NotFound => {
                         audit.authorize().await?;
                         // A dry run or a refused file creates nothing, not even the namespace.
-                        let changes = check_in_new_namespace(&self.shared, &name, request).await?;
+                        let changes =
+                            check_in_new_namespace(&self.shared, &name, request, principal.is_cluster_admin()).await?;
                         if request.dry_run {
                             return Ok(changes.into());
                         }
@@ -68,7 +72,7 @@ impl Service {
                     }
                     (found, _) => found?,
                 };
-                Audit { journal: Some(&namespace), ..audit }.run(operate(&namespace, &principal.name, operation)).await
+                Audit { journal: Some(&namespace), ..audit }.run(operate(&namespace, principal, operation)).await
             }
         }
     }
@@ -83,9 +87,17 @@ impl Service {
     }
 }
 
-async fn operate(namespace: &Arc<NamespaceService>, actor: &str, operation: Operation) -> Result<Reply> {
+async fn operate(namespace: &Arc<NamespaceService>, principal: &Principal, operation: Operation) -> Result<Reply> {
+    if operation.needs_true_store()
+        && let Some(WentBack { to, .. }) = namespace.store.went_back().await?
+    {
+        return Err(Error::conflict(AlertDetail::StoreWentBack { to }.to_string()));
+    }
+    let actor = &*principal.name;
     Ok(match operation {
-        Operation::Apply(request) => namespace.apply(request, Deletion::Pruned).await?.into(),
+        Operation::Apply(request) => {
+            namespace.apply_as(request, Deletion::Pruned, principal.is_cluster_admin()).await?.into()
+        }
         Operation::Rollback { job, request } => namespace.rollback(&job, &request).await?.into(),
         Operation::DeleteJob { job, if_revision } => namespace.delete(&job, if_revision).await?.into(),
         Operation::DeleteJobs { jobs, if_revision } => namespace
@@ -110,6 +122,9 @@ async fn operate(namespace: &Arc<NamespaceService>, actor: &str, operation: Oper
         Operation::SetDrained { executor, drained } => namespace.drain(&executor, drained).await?.into(),
         Operation::Restart { executor } => namespace.restart(&executor).await?.into(),
         Operation::DeclareDead { executor, dry_run } => namespace.declare_dead(&executor, dry_run).await?.into(),
+        Operation::StartDrill(request) => namespace.start_drill(request, actor).await?.into(),
+        Operation::AdvanceDrill(id) => namespace.advance_drill(id, false).await?.into(),
+        Operation::EndDrill(id) => namespace.advance_drill(id, true).await?.into(),
         Operation::Rebalance => namespace.rebalance().await?.into(),
         Operation::RaiseAlarm { subject, shard, detail } => {
             namespace.raise_alarm(subject, shard, &detail).await?.into()

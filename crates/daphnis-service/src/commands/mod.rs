@@ -7,6 +7,7 @@ mod calendars;
 mod channels;
 pub mod command;
 mod declare_dead;
+mod drills;
 mod execute;
 mod fleet;
 mod on_call;

@@ -7,7 +7,7 @@ use daphnis_model::{
         Action,
         Role::{self, Admin, Editor, Operator, Viewer},
     },
-    api::{Apply, Change, ChangeKind, JobChoice, ShardName, StopProgress, Switched},
+    api::{Apply, Change, ChangeKind, JobChoice, ShardName, Step, StopProgress, Switched},
     count,
     name::Name,
 };
@@ -48,6 +48,7 @@ impl Command {
             Self::RevokeToken { name, namespace } => {
                 (namespace.as_ref().or(principal.namespace.as_ref()), Policy::new(Admin, Action::RevokeToken, name))
             }
+            Self::SignOutPerson(name) => (None, Policy::new(Admin, Action::SignOut, name)),
             Self::CreateNamespace(name) => (Some(name), Policy::new(Admin, Action::CreateNamespace, name)),
             // The admin of a namespace may not delete it.
             Self::DeleteNamespace(name) => {
@@ -106,6 +107,7 @@ impl Command {
                     Rerun { job, request } => Policy::new(Operator, Action::Rerun, job)
                         .with("run", Some(request.run))
                         .shards(&request.shards)
+                        .flag("force", request.force)
                         .flag("no downstream", request.no_downstream),
                     Backfill { job, request } => Policy::new(Operator, Action::Backfill, job)
                         .with("from", Some(&request.from))
@@ -123,6 +125,9 @@ impl Command {
                     DeclareDead { executor, dry_run } => {
                         Policy::new(Admin, Action::DeclareDead, executor).dry_run(*dry_run)
                     }
+                    StartDrill(request) => Policy::new(Admin, Action::Drill, None).dry_run(request.dry_run),
+                    AdvanceDrill(_) => Policy::new(Admin, Action::Drill, None),
+                    EndDrill(_) => Policy::new(Admin, Action::EndDrill, None),
                     Rebalance => Policy::new(Operator, Action::Rebalance, None),
                     RaiseAlarm { subject, .. } => Policy::new(Operator, Action::RaiseAlarm, subject),
                     TestChannel(channel) => Policy::new(Operator, Action::TestChannel, channel),
@@ -226,6 +231,12 @@ impl Reply {
                     .unwrap_or_default(),
             ),
             Self::Accepted(accepted) => format!("run {}", accepted.run),
+            Self::Drill(drill) => match drill.current_step() {
+                Some(Step { scenario, executor: Some(executor), .. }) => {
+                    format!("drill {}: {scenario} of {executor}", drill.id)
+                }
+                _ => format!("drill {} is {}", drill.id, drill.state),
+            },
             Self::Stop(stop) => describe_stop(stop),
             Self::Backfill(plan) => count(plan.stretches.iter().map(|stretch| stretch.fires).sum::<u64>(), "fire"),
             Self::DeclaredDead(dead) => format!("released {}", count(dead.released.values().sum::<u32>(), "shard")),

@@ -14,15 +14,16 @@ use daphnis_engine::{
 use daphnis_model::{
     api::{Accepted, Backfill, BackfillId, BackfillRequest, BackfillStretch, Follower, RerunRequest},
     chain::Initiator,
+    explanation::Gap,
     level::Level,
     name::Name,
-    run::RunKind,
+    run::{RunId, RunKind},
     time::{WallTime, timestamp},
 };
 
 use super::supply::Supplier;
 use crate::{
-    error::Result,
+    error::{Error, Result},
     namespace::{chain::Chain, levels::Needs, service::NamespaceService},
 };
 
@@ -58,6 +59,13 @@ impl NamespaceService {
         let then = revisions.iter().find(|revision| revision.number == past.revision).map(|revision| &revision.spec);
         let (named, snapshot) = (shard_names::in_run(&past, &request.shards)?, self.snapshot_for_order(&job).await?);
         let plan = rerun::plan(&job, &past, &same_time, then, &named, &snapshot)?;
+        if !request.force
+            && let Some(gap) = self.backup_gap_of(&job, past.id).await?
+        {
+            return Err(Error::conflict(format!(
+                "{gap}, so this run may have succeeded then; if you know that it has not, rerun it with --force"
+            )));
+        }
         if let Some(date) = chain.graph.moves(name).lost_date(at) {
             return Err(Refusal::DateChanged { job: name.clone(), run: past.id, date }.into());
         }
@@ -74,6 +82,12 @@ impl NamespaceService {
         let (run, job) = self.place_runs(name, |edit| plan.place(edit, &supplied.supplies)).await?;
         let accepted = self.accepted(&job, run, Some(supplied)).await;
         Ok(Accepted { shards: plan.keys().or(accepted.shards), ..accepted })
+    }
+
+    /// Returns a gap that a backup of the database has left, if the run may have succeeded in it.
+    pub(crate) async fn backup_gap_of(&self, job: &Job, run: RunId) -> Result<Option<Gap>> {
+        let last_heard = self.database.last_heard_of(self.name(), job.control.uid, run).await?;
+        Ok(self.database.backup_gap_since(self.name(), last_heard).await?)
     }
 
     pub(super) async fn backfill(&self, name: &Name, request: &BackfillRequest) -> Result<Backfill> {
@@ -193,6 +207,7 @@ impl NamespaceService {
         if let Some(since) = database.first_backfill(namespace, &job.name, from, to).await? {
             gaps.extend(database.gaps(namespace, since, WallTime::MAX).await?);
         }
+        gaps.extend(database.backup_gap_since(namespace, from).await?);
         let expired_through = database.forgotten(namespace, &job.name, from, to).await?;
         Ok(Coverage { expired_through, starts_at: database.late_start(namespace, &job.name).await?, gaps })
     }

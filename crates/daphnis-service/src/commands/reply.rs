@@ -3,7 +3,7 @@
 use daphnis_model::{
     access::{NamespaceRow, NewToken, TokenRow},
     api::{
-        Accepted, Acknowledged, Backfill, Change, DeclaredDead, LogMatches, PauseRow, SilenceRow, StopProgress,
+        Accepted, Acknowledged, Backfill, Change, DeclaredDead, Drill, LogMatches, PauseRow, SilenceRow, StopProgress,
         Stopped, Switched,
     },
 };
@@ -47,6 +47,7 @@ replies! {
     Matches(LogMatches),
     Backfill(Backfill),
     DeclaredDead(DeclaredDead),
+    Drill(Drill),
     NewToken(NewToken),
     Token(TokenRow),
     Namespace(NamespaceRow),

@@ -1,15 +1,20 @@
-//! Restores jobs from history after the store has lost its data.
+//! Restores jobs from history after the store has lost its data, or has been replaced by an old copy.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use daphnis_engine::{Refusal, edit::Edit};
+use daphnis_database::Remembered;
+use daphnis_engine::{Job, Refusal, edit::Edit};
 use daphnis_model::{
     api::{Change, ChangeKind},
     calendar::Calendars,
+    control::Period,
+    journal::{Event, Subject, What},
     layout::NodeKey,
+    level::Level,
     name::Name,
+    progress::WentBack,
     seats::Pools,
-    time::{Millis, SECOND, Span, WallTime},
+    time::{MINUTE, Millis, SECOND, Span, WallTime},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -18,6 +23,7 @@ use crate::{
     namespace::{levels::Needs, service::NamespaceService},
 };
 
+const LONGEST_WAIT: Millis = 2 * MINUTE;
 const JOBS_AT_ONCE: usize = 8;
 const MOST_ATTEMPTS_CHECKED: u32 = 1_000_000;
 /// A restored job skips this many order numbers, to leave room for orders that were lost with the journal.
@@ -29,38 +35,87 @@ impl NamespaceService {
     pub(super) async fn restore(&self, dry_run: bool) -> Result<Vec<Change>> {
         let _lock = self.lock_definitions().await?;
         self.require_history().await?;
-        let present = self.catalog.all_jobs().await?;
+        let (mut went_back, mut present) = (self.store.went_back().await?, self.catalog.all_jobs().await?);
+        if let Some(went_back) = went_back.as_mut().filter(|went_back| went_back.cleared_at.is_none()) {
+            self.remember(std::mem::take(&mut present).values()).await?;
+            if !dry_run {
+                self.store.clear_jobs().await?;
+                let now = *went_back.cleared_at.insert(self.now().await?);
+                self.store.move_forward(now, Some(*went_back)).await?;
+            }
+        }
         let mut lost = self.database.remembered(self.name()).await?;
         lost.retain(|job| !present.contains_key(&job.name));
         let changes = lost.iter().map(|job| Change::new(&job.name, ChangeKind::Created, job.revision)).collect();
-        let fleet = &self.fleet().await?;
-        let level = self.check_needs(&Needs::of(lost.iter().map(|job| (&job.name, &job.spec)), []), fleet).await?;
-        if dry_run || lost.is_empty() {
-            return Ok(changes);
+        let needs = Needs::of(lost.iter().map(|job| (&job.name, &job.spec)), []);
+        let level = self.check_needs(&needs, &self.fleet().await?).await?;
+        if !dry_run && !lost.is_empty() {
+            self.outwait_attempts(&lost, went_back).await?;
+            self.put_back(&lost, &present, level, went_back.is_some()).await?;
         }
-        let (now, open_for) = (self.now().await?, self.opened.elapsed().as_millis() as Millis);
-        let session = self.database.longest_session(self.name(), now - open_for).await?;
+        if !dry_run && went_back.is_some() {
+            self.store.move_forward(self.now().await?, None).await?;
+            self.hints.wake.notify_one();
+        }
+        Ok(changes)
+    }
+
+    /// History has each job as the old copy of the store has it, or newer, unless the database is new too.
+    async fn remember(&self, jobs: impl Iterator<Item = &Job>) -> Result<()> {
+        let mut events = Vec::new();
+        for Job { name, control, spec, .. } in jobs.filter(|job| !job.control.deleted) {
+            let (uid, Period { from, revision, enabled, .. }) = (control.uid, &control.current);
+            if self.database.revisions(self.name(), uid).await?.iter().all(|known| known.number < *revision) {
+                let facts =
+                    [What::Defined { revision: *revision, spec: spec.clone() }, What::Switched { enabled: *enabled }];
+                events.extend(facts.map(|what| Event { subject: Subject::Job(name.clone()), uid, at: *from, what }));
+            }
+        }
+        Ok(self.database.ingest(self.name(), &events, &|_, _| false).await?)
+    }
+
+    /// Fails while attempts from before the loss may still be running. After an old copy, it waits out a short time.
+    async fn outwait_attempts(&self, lost: &[Remembered], went_back: Option<WentBack>) -> Result<()> {
+        let opened_at = self.now().await? - self.opened.elapsed().as_millis() as Millis;
+        let since = went_back.and_then(|went_back| went_back.cleared_at).unwrap_or(opened_at);
+        let session = self.database.longest_session(self.name(), since).await?;
+        if went_back.is_some() {
+            tokio::time::sleep(Span((since + session - self.now().await?).clamp(0, LONGEST_WAIT)).duration()).await;
+        }
         // An executor that has reconnected has already ended the attempts of the jobs that it no longer finds. So only
         // the attempts of absent executors may still be running.
-        let mut cut_off = self.database.unfinished_attempts(self.name(), None, MOST_ATTEMPTS_CHECKED).await?;
+        let (fleet, mut cut_off) =
+            (self.fleet().await?, self.database.unfinished_attempts(self.name(), None, MOST_ATTEMPTS_CHECKED).await?);
         cut_off.retain(|attempt| fleet.members.keys().all(|id| id.name != attempt.executor));
         let cut_off: BTreeSet<Name> = cut_off.into_iter().map(|attempt| attempt.job).collect();
         let tolerances = lost.iter().filter(|job| cut_off.contains(&job.name)).map(|job| job.spec.outage_tolerance().0);
-        let left = tolerances.fold(session, Millis::max) - open_for;
-        if left > 0 {
-            return Err(Error::unavailable(format!(
+        match since + tolerances.fold(session, Millis::max) - self.now().await? {
+            ..=0 => Ok(()),
+            left => Err(Error::unavailable(format!(
                 "executors that were cut off by the loss may run attempts for another {}; try again then",
                 Span((left / SECOND + 1) * SECOND)
-            )));
+            ))),
         }
+    }
+
+    async fn put_back(
+        &self,
+        lost: &[Remembered],
+        present: &BTreeMap<Name, Job>,
+        level: Level,
+        is_old_copy: bool,
+    ) -> Result<()> {
+        let (fleet, now) = (&self.fleet().await?, self.now().await?);
         self.raise_level(level).await?;
         // Each job holds a copy of its calendar.
         let copies = lost.iter().filter_map(|job| job.spec.calendar.as_ref().zip(job.spec.calendar_days.as_deref()));
         if copies.clone().next().is_some() {
             let add = |calendars: &mut Calendars| {
-                copies
-                    .clone()
-                    .for_each(|(name, days)| _ = calendars.entry(name.clone()).or_insert_with(|| days.clone()));
+                copies.clone().for_each(|(name, days)| {
+                    if is_old_copy || !calendars.contains_key(name) {
+                        calendars.insert(name.clone(), days.clone());
+                    }
+                });
             };
             self.update(NodeKey::Calendars, add).await?;
         }
@@ -71,7 +126,7 @@ impl NamespaceService {
             self.update(NodeKey::Pools, add).await?;
         }
         let mut last_heard = WallTime(0);
-        for job in &lost {
+        for job in lost {
             let last = self.database.last_run_before(self.name(), &job.name, job.uid, now).await?;
             last_heard = last.map_or(WallTime(0), |run| run.at).max(last_heard);
         }
@@ -99,7 +154,6 @@ impl NamespaceService {
             })
             .await
         });
-        stream::iter(writes.collect::<Vec<_>>()).buffered(JOBS_AT_ONCE).try_collect::<()>().await?;
-        Ok(changes)
+        stream::iter(writes.collect::<Vec<_>>()).buffered(JOBS_AT_ONCE).try_collect::<()>().await
     }
 }

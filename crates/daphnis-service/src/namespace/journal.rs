@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use daphnis_database::Database;
+use daphnis_database::{Database, is_refusal_of_data};
 use daphnis_model::{
     journal::{Event, What},
     layout::NodeKey,
-    name::Name,
+    name::{Name, Uid},
+    progress::{HistoryMark, Sightings},
+    time::WallTime,
     txn::Op,
 };
 use daphnis_store::Namespace;
@@ -19,7 +21,7 @@ use tokio::{
 
 use crate::{
     ErrorKind,
-    error::Result,
+    error::{Error, Result},
     metrics::Meters,
     namespace::{catalog::Catalog, hints::Hints},
     shared::Shared,
@@ -50,6 +52,11 @@ struct Task {
     unchecked_generation: Option<u32>,
     store: Namespace,
     database: Database,
+    history: Uid,
+    /// The database has been checked against this number of the store's mark.
+    checked_number: u64,
+    /// This server has seen these counts in the store. They are read from the database at first.
+    seen: Option<Sightings>,
     catalog: Arc<Catalog>,
     meters: Meters,
     hints: Arc<Hints>,
@@ -68,6 +75,9 @@ impl JournalIngester {
                 store,
                 unchecked_generation: Some(generation),
                 database,
+                history: shared.history,
+                checked_number: 0,
+                seen: None,
                 catalog,
                 meters,
                 hints,
@@ -132,7 +142,8 @@ impl Task {
             self.database.purge_if_deleted(&self.store.name, generation).await?;
             self.unchecked_generation = None;
         }
-        let mut batches = self.store.children(NodeKey::Journal).await?;
+        let (mut batches, mark) = tokio::try_join!(self.store.children(NodeKey::Journal), self.store.history_mark())?;
+        self.check_for_old_copies(mark).await?;
         batches.retain(|batch| !self.unreadable.contains(batch));
         batches.sort_unstable();
         let mut was_alone = true;
@@ -144,6 +155,69 @@ impl Task {
         }
         self.waiting_since.lock().take();
         Ok(was_alone)
+    }
+
+    async fn check_for_old_copies(&mut self, mark: Option<HistoryMark>) -> Result<()> {
+        let name = &self.store.name;
+        if let Some(mark) = mark.filter(|mark| mark.history == self.history) {
+            if self.database.check_history_mark(name, &mark).await? {
+                tracing::error!("the database has been put back from a backup, so the history of `{name}` has a gap");
+                self.hints.wake.notify_one();
+            }
+            self.checked_number = mark.number;
+        }
+        if self.seen.is_none() {
+            let seen = self.database.store_sightings(name).await?;
+            if self.store.check_progress(&seen).await?.progress.went_back.is_some() {
+                tracing::error!(
+                    "ZooKeeper has an old copy of `{name}`, so nothing starts until `daphnis restore` is run"
+                );
+                self.hints.wake.notify_one();
+            }
+            self.seen = Some(seen);
+        }
+        Ok(())
+    }
+
+    /// Makes the database and the store each remember how far the other has come. Returns the write for the store.
+    async fn advance_marks(&mut self) -> Result<Option<Op>> {
+        let seen = self.seen.get_or_insert_default();
+        let now = self.store.check_progress(seen).await?;
+        let count = self.store.advance_progress(&now).await?;
+        seen.insert(now.created_at, count);
+        let number =
+            self.database.advance_marks(&self.store.name, self.checked_number, (now.created_at, count)).await?;
+        let mark = HistoryMark { history: self.history, number, at: daphnis_clock::wall() };
+        Ok((number > self.checked_number).then(|| Namespace::set_history_mark(&mark)))
+    }
+
+    /// Writes all events that the database accepts, and returns the positions of the others.
+    async fn ingest(&self, events: &[Event]) -> Result<Vec<usize>> {
+        // The error is ignored, because one unreadable job must not hold up the history of all jobs.
+        let jobs = self.catalog.recent_jobs().await.unwrap_or_default();
+        let wants = |job: &Name, event| jobs.get(job).is_some_and(|job| job.spec.alerts.covers(event));
+        let (mut parts, mut refused) = (vec![(0, events.len())], Vec::new());
+        while let Some((start, end)) = parts.pop() {
+            match self.database.ingest(&self.store.name, &events[start..end], &wants).await {
+                Ok(()) => {}
+                Err(error) if !is_refusal_of_data(&error) => return Err(error.into()),
+                Err(_) if end - start > 1 => parts.extend([(start.midpoint(end), end), (start, start.midpoint(end))]),
+                Err(error) => {
+                    tracing::error!("an event of `{}` is left in the store: {error:#}", self.store.name);
+                    refused.push(start);
+                }
+            }
+        }
+        Ok(refused)
+    }
+
+    /// The batch stays in the store, and is tried again when the server next starts.
+    async fn set_aside(&mut self, key: &NodeKey, refused: &[&Event]) -> Result<()> {
+        let times = || refused.iter().map(|event| event.at);
+        let (from, to) = (times().min().unwrap_or(WallTime(0)), times().max().unwrap_or(WallTime(0)));
+        self.database.note_refused_events(&self.store.name, daphnis_model::keys::hash(&key.path()), from, to).await?;
+        self.unreadable.insert(key.clone());
+        Ok(())
     }
 
     async fn move_some(&mut self, keys: &[NodeKey]) -> Result<bool> {
@@ -162,13 +236,22 @@ impl Task {
                 }
             }
         }
-        // The error is ignored, because one unreadable job must not hold up the history of all jobs.
-        let jobs = self.catalog.recent_jobs().await.unwrap_or_default();
-        let wants = |job: &Name, event| jobs.get(job).is_some_and(|job| job.spec.alerts.covers(event));
         self.waiting_since.lock().get_or_insert_with(Instant::now);
-        self.database.ingest(&self.store.name, &events, &wants).await?;
+        let refused = self.ingest(&events).await?;
+        for (key, range) in &batches {
+            let own: Vec<&Event> =
+                refused.iter().filter(|index| range.contains(index)).map(|index| &events[*index]).collect();
+            if !own.is_empty() {
+                self.set_aside(key, &own).await?;
+            }
+        }
+        batches.retain(|(key, _)| !self.unreadable.contains(key));
+        let Some(mark) = self.advance_marks().await? else {
+            return Err(Error::unavailable("the database has gone back"));
+        };
         self.waiting_since.lock().take();
-        drop(jobs);
+        // This write is queued ahead of the deletions, so the store never lacks a batch without having its mark.
+        drop(self.store.commit(vec![mark].into()));
         // If a deletion is in doubt, the batch is listed again after the reconnect. Moving a batch twice is harmless.
         let deletes = batches.iter().map(|(key, _)| self.store.commit(vec![Op::Delete((*key).clone(), None)].into()));
         let deleted = join_all(deletes).await;

@@ -2,10 +2,12 @@
 
 pub mod catalog;
 pub mod chain;
+pub mod drills;
 mod health;
 pub mod hints;
 mod jobs;
 pub mod journal;
 pub mod levels;
 pub mod quota;
+mod report;
 pub mod service;

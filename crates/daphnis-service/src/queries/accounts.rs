@@ -36,7 +36,7 @@ impl Service {
         join_all(asked.map(|namespace| namespace.catch_up())).await;
         // Only the admins of the cluster may read the trail of a deleted namespace. The admins of a new namespace with
         // the same name may not.
-        let after = match &principal.namespace {
+        let after = match query.namespace.as_ref().filter(|_| !principal.is_cluster_admin()) {
             Some(namespace) => self.shared.database.deleted_at(namespace).await?,
             None => None,
         };

@@ -8,11 +8,14 @@ use daphnis_model::{
     fleet::{NameHold, Page},
     layout::NodeKey,
     name::Name,
-    time::{Span, timestamp},
+    time::{Span, timestamp, zone_data_version},
     txn::Found,
 };
 
-use crate::{error::Result, queries::handle::NamespaceHandle};
+use crate::{
+    error::Result,
+    queries::{handle::NamespaceHandle, health::HISTORY_WAIT},
+};
 
 impl NamespaceHandle {
     pub async fn executors(&self) -> Result<Vec<ExecutorRow>> {
@@ -22,8 +25,8 @@ impl NamespaceHandle {
         let owned = self.placement_of(&fleet).await?;
         let is_current = self.service.journal.catch_up().await;
         // A database error is tolerated, because users need to see the connected executors even while it is down.
-        let running = self.service.database.running_by_executor(self.name()).await;
-        let running = running.ok().filter(|_| !self.service.journal.is_stuck());
+        let running = tokio::time::timeout(HISTORY_WAIT, self.service.database.running_by_executor(self.name())).await;
+        let running = running.ok().and_then(|running| running.ok()).filter(|_| !self.service.journal.is_stuck());
 
         let mut rows: BTreeMap<&Name, _> = fleet.orders.drained.iter().map(|name| (name, offline(name))).collect();
         for (rank, ((id, member), hold)) in fleet.members.iter().zip(holds).enumerate() {
@@ -44,6 +47,13 @@ impl NamespaceHandle {
                 host: Some(member.host.clone()),
                 version: Some(member.version.clone()),
                 level: Some(member.level),
+                zone_data: member.zone_data.clone(),
+                zone_data_of_server: member
+                    .zone_data
+                    .iter()
+                    .any(|own| own != zone_data_version())
+                    .then(|| zone_data_version().into()),
+                allows_drills: member.allows_drills,
                 unhealthy: member.unhealthy.clone(),
                 cannot_start: member
                     .cannot_start
@@ -102,6 +112,9 @@ fn offline(name: &Name) -> ExecutorRow {
         host: None,
         version: None,
         level: None,
+        zone_data: None,
+        zone_data_of_server: None,
+        allows_drills: false,
         unhealthy: None,
         cannot_start: BTreeMap::new(),
         labels: BTreeMap::new(),

@@ -28,7 +28,7 @@ impl Service {
     pub async fn namespace(&self, principal: &Principal, name: &Name) -> Result<NamespaceHandle> {
         self.authorize_viewer(principal, name).await?;
         let service = self.cluster.namespace(name).await?;
-        Ok(NamespaceHandle { principal: principal.clone(), service, server: self.clone() })
+        Ok(NamespaceHandle { principal: principal.within(name), service, server: self.clone() })
     }
 }
 

@@ -10,8 +10,8 @@ use daphnis_model::{
 
 use crate::{Jobs, NamespaceHandle, Result, commands::pause};
 
-/// Jobs can be listed while the database is down. Their health is then unknown.
-const HISTORY_WAIT: Duration = Duration::from_secs(4);
+/// Jobs and executors can be listed while the database is down. What history says of them is then unknown.
+pub(super) const HISTORY_WAIT: Duration = Duration::from_secs(4);
 
 impl NamespaceHandle {
     /// Returns the troubles of `jobs`, and the number of unrepaired runs of each job that has any.

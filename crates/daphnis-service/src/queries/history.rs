@@ -76,10 +76,10 @@ impl NamespaceHandle {
             (self.service.database.alerts(self.name(), query, &paging).await?, self.jobs_at_hand().await);
         let silences = self.silences().await?;
         for row in page.rows.iter_mut().filter(|row| row.resolved_at.is_none()) {
-            let job = jobs.get(&row.subject).filter(|_| !row.event.is_about_executor());
+            let job = jobs.get(&row.subject).filter(|_| row.event.is_about_job());
             row.silenced = silences.iter().any(|silence| silence.covers(&row.subject, job.map(|job| &job.spec.labels)));
         }
-        for row in page.rows.iter_mut().filter(|row| !row.event.is_about_executor()) {
+        for row in page.rows.iter_mut().filter(|row| row.event.is_about_job()) {
             row.timezone = zone_named(&jobs, &row.subject);
             if query.local_times {
                 row.detail.show_times_in(&row.timezone);
@@ -171,6 +171,11 @@ impl NamespaceHandle {
 
     pub async fn shard_states(&self, job: &Job, run: RunId) -> Result<BTreeMap<u32, State>> {
         Ok(self.service.database.shard_states(self.name(), job.control.uid, run).await?)
+    }
+
+    /// Returns whether the database was put back from a backup that may lack a success of this run.
+    pub async fn may_lack_success(&self, job: &Job, run: RunId) -> Result<bool> {
+        Ok(self.service.backup_gap_of(job, run).await?.is_some())
     }
 
     /// Returns the unfinished attempts, oldest first.

@@ -28,8 +28,12 @@ const LATE: Millis = 2 * SECOND;
 impl NamespaceHandle {
     /// With no time, the question is about the present.
     pub async fn why(&self, name: &Name, query: &WhyQuery) -> Result<Why> {
-        let job = self.job(name).await?;
         self.catch_up().await;
+        if let Some(went_back) = self.service.store.went_back().await? {
+            let fact = Fact::StoreWentBack { to: went_back.to }.into();
+            return Ok(Why { job: name.clone(), reasons: vec![Finding { fact, next_step: None }] });
+        }
+        let job = self.job(name).await?;
         let chain = self.service.chain(&job).await?;
         let time = query
             .at

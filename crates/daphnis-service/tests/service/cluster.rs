@@ -43,7 +43,7 @@ pub fn name(text: &str) -> Name {
 /// This principal has no token, as one from single sign-on would not.
 pub fn person(role: Role, namespace: Option<&str>) -> Principal {
     let (name, namespace) = (format!("{role}@example.org"), namespace.map(name));
-    Principal { name, role, namespace, address: Ipv4Addr::LOCALHOST.into(), expires_at: None }
+    Principal::new(name, vec![daphnis_service::Grant { role, namespace }], Ipv4Addr::LOCALHOST.into()).unwrap()
 }
 
 pub fn admin() -> Principal {
@@ -77,10 +77,14 @@ async fn start_server(store: &Arc<Embedded>, secret: &Secret, folder: &TempDir) 
         data_dir: folder.path().into(),
         database: None,
         admin_token_file: None,
+        oidc: None,
+        authorities: Default::default(),
+        certificates: Default::default(),
         rate_limit: 100.try_into().unwrap(),
         retention: Retention { age: Span(DAY), bytes: u64::MAX },
         catalog_limit: u64::MAX,
         alerts: AlertOptions {
+            allows_loopback: false,
             secrets_dir: None,
             smtp: None,
             public_url: None,

@@ -55,7 +55,7 @@ async fn history_gives_a_cause_as_text_and_as_a_code_and_a_rerun_repeats_only_wh
 
     let rerun = || Operation::Rerun {
         job: name("job"),
-        request: RerunRequest { run, shards: Vec::new(), no_downstream: false },
+        request: RerunRequest { run, shards: Vec::new(), no_downstream: false, force: false },
     };
     assert_eq!(cluster.execute::<Accepted>(rerun()).await.unwrap().shards, Some(vec![1]));
     assert_eq!(cluster.execute::<()>(rerun()).await.unwrap_err().kind, ErrorKind::Conflict);

@@ -6,9 +6,9 @@
 use std::{cell::Cell, future::poll_fn, pin::pin, time::Duration};
 
 use daphnis_model::time::Monotonic;
-use futures_util::future::Either;
+use futures_util::{FutureExt, future::Either};
 use spawns_core::{Spawn, Task};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use zookeeper_client as zk;
 
 use super::{Tls, ZooKeeperOptions};
@@ -44,6 +44,9 @@ impl Connection {
         address: &str,
         session: Option<&zk::SessionInfo>,
     ) -> Result<Self, Error> {
+        if *options.transport.is_cut.borrow() {
+            return Err(options.unreachable());
+        }
         let mut connector = zk::Client::connector()
             .with_session_timeout(options.session_timeout)
             .with_connection_timeout(SILENCE.min(options.session_timeout * 2 / 5))
@@ -82,7 +85,12 @@ impl Connection {
         })?;
         let task = task.ok_or_else(|| Error::Unusable("the ZooKeeper client started no task".into()))?;
         let (in_use, unused) = oneshot::channel();
-        tokio::spawn(run_until_disconnected(task, client.state_watcher(), unused));
+        tokio::spawn(run_until_disconnected(
+            task,
+            client.state_watcher(),
+            unused,
+            options.transport.is_cut.subscribe(),
+        ));
         Ok(Self { client, address: address.into(), opened_at, _in_use: in_use })
     }
 
@@ -106,12 +114,23 @@ pub(super) async fn lost(mut state: zk::StateWatcher) -> zk::SessionState {
     current
 }
 
-async fn run_until_disconnected(task: Task, state: zk::StateWatcher, unused: oneshot::Receiver<()>) {
+async fn run_until_disconnected(
+    task: Task,
+    state: zk::StateWatcher,
+    unused: oneshot::Receiver<()>,
+    mut is_cut: watch::Receiver<bool>,
+) {
     let mut task = Box::into_pin(task.future);
-    tokio::select! {
-        biased;
-        zk::SessionState::Disconnected = lost(state) => {}
-        () = &mut task => return,
+    let mut disconnected = pin!(lost(state).fuse());
+    loop {
+        tokio::select! {
+            biased;
+            zk::SessionState::Disconnected = &mut disconnected => break,
+            Ok(()) = is_cut.changed() => {}
+            () = &mut task => return,
+        }
+        // During a cut the task is not polled, so it sends and receives nothing.
+        _ = is_cut.wait_for(|is_cut| !is_cut).await;
     }
     // The task is no longer polled, so it cannot reconnect and take the session back. The task is kept until the
     // connection is unused, because a request panics if the task is gone.

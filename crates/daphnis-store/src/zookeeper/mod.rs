@@ -3,6 +3,7 @@
 mod access;
 mod addresses;
 mod connection;
+mod progress;
 mod scratch;
 mod session;
 mod watch;
@@ -22,7 +23,7 @@ pub use scratch::ScratchRoot;
 use session::Session;
 use zookeeper_client as zk;
 
-use crate::{Connector, Error, Read, Secret, Store, Watch, WriteError, Written, check_size, op_bytes};
+use crate::{Connector, Error, Read, Secret, Sighting, Store, Watch, WriteError, Written, check_size, op_bytes};
 
 const ROOT: &str = "/daphnis";
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
@@ -44,12 +45,14 @@ pub struct ZooKeeperOptions {
     pub transport: Transport,
 }
 
-/// These are the security settings that the ZooKeeper ensemble itself requires of its clients.
+/// Says how connections are made, with the security settings that the ensemble requires of its clients.
 #[derive(Clone, Default)]
 pub struct Transport {
     pub tls: Option<Tls>,
     /// These are the user and the password for DIGEST-MD5.
     pub sasl: Option<(String, String)>,
+    /// While this is true, no connection sends or receives anything.
+    pub is_cut: tokio::sync::watch::Sender<bool>,
 }
 
 /// All certificates and keys here are in PEM format.
@@ -131,6 +134,15 @@ impl Connector for ZooKeeperOptions {
         let access = access.await.map_err(|_| self.unreachable())??;
         let session_timeout = connection.client.session_timeout();
         Ok(Arc::new(ZooKeeper { session: Session::start(self.clone(), connection), session_timeout, access }))
+    }
+
+    fn cut_off(&self, length: Duration) {
+        let is_cut = self.transport.is_cut.clone();
+        is_cut.send_replace(true);
+        tokio::spawn(async move {
+            tokio::time::sleep(length).await;
+            is_cut.send_replace(false);
+        });
     }
 }
 
@@ -241,6 +253,14 @@ impl Store for ZooKeeper {
     async fn verify(&self, namespace: &str) -> Result<(), Error> {
         let connection = self.session.connections().current().await?;
         connection.answer(self.access.verify_namespace(&connection.client, namespace)).await
+    }
+
+    async fn read_progress(&self, path: &str, is_certain: bool) -> Result<Sighting, Error> {
+        let connection = self.session.connections().current().await?;
+        if is_certain {
+            connection.answer(connection.client.sync(ROOT)).await?;
+        }
+        self.session.seen.read(&connection, path).await
     }
 
     fn session_timeout(&self) -> Duration {

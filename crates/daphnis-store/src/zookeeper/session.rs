@@ -14,6 +14,7 @@ use zookeeper_client as zk;
 use super::{
     ROOT, ZooKeeperOptions, addresses,
     connection::{Connection, lost},
+    progress::Seen,
 };
 use crate::Error;
 
@@ -31,6 +32,7 @@ enum State {
 pub(super) struct Session {
     state: watch::Sender<State>,
     keeper: AbortHandle,
+    pub seen: Seen,
 }
 
 /// Gives out a session's connections, without keeping the session open.
@@ -40,7 +42,8 @@ pub(super) struct Connections(watch::Receiver<State>);
 impl Session {
     pub fn start(options: ZooKeeperOptions, connection: Connection) -> Self {
         let state = watch::Sender::new(State::Connected(Arc::new(connection)));
-        Self { keeper: tokio::spawn(keep(options, state.clone())).abort_handle(), state }
+        let seen = Seen::default();
+        Self { keeper: tokio::spawn(keep(options, state.clone(), seen.clone())).abort_handle(), state, seen }
     }
 
     pub fn connections(&self) -> Connections {
@@ -88,7 +91,7 @@ impl Connections {
     }
 }
 
-async fn keep(options: ZooKeeperOptions, state: watch::Sender<State>) {
+async fn keep(options: ZooKeeperOptions, state: watch::Sender<State>, seen: Seen) {
     // `close` may run while this task reconnects. A closed session must stay closed, so `Ended` is never replaced.
     let set = |new| state.send_modify(|state| *state = if matches!(state, State::Ended) { State::Ended } else { new });
     loop {
@@ -105,7 +108,7 @@ async fn keep(options: ZooKeeperOptions, state: watch::Sender<State>) {
         set(State::Reconnecting);
         tracing::warn!("lost the connection to ZooKeeper; trying its servers");
         let patience = if options.outlasts_outages { Duration::MAX } else { granted };
-        match timeout(patience, resume(&options, &session, &address)).await {
+        match timeout(patience, resume(&options, &session, &address, &seen)).await {
             Ok(Ok(connection)) => {
                 tracing::info!("connected to ZooKeeper again");
                 set(State::Connected(Arc::new(connection)));
@@ -115,8 +118,14 @@ async fn keep(options: ZooKeeperOptions, state: watch::Sender<State>) {
     }
 }
 
-/// Keeps trying to resume the session on a new connection. Fails only if ZooKeeper refuses the session.
-async fn resume(options: &ZooKeeperOptions, session: &zk::SessionInfo, failed: &str) -> Result<Connection, Error> {
+/// Keeps trying to resume the session on a new connection. Fails only if ZooKeeper refuses the session, or has gone
+/// back in time.
+async fn resume(
+    options: &ZooKeeperOptions,
+    session: &zk::SessionInfo,
+    failed: &str,
+    seen: &Seen,
+) -> Result<Connection, Error> {
     loop {
         let mut addresses = addresses::resolve(&options.hosts, options.transport.tls.is_some()).await;
         // The server that just failed is tried last. If it hangs, trying it would cost several seconds again.
@@ -127,6 +136,7 @@ async fn resume(options: &ZooKeeperOptions, session: &zk::SessionInfo, failed: &
                 // The sync is needed because this server may lag behind the last one, and because a write whose reply
                 // was lost may still be on its way.
                 connection.answer(connection.client.sync(ROOT)).await?;
+                seen.check(&connection).await?;
                 Ok(connection)
             };
             match resumed.await {

@@ -4,16 +4,17 @@ pub mod import;
 pub mod incident;
 mod processes;
 mod remote;
+pub mod security;
 
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use daphnis_model::{
     name::Name,
-    time::{Span, Zone},
+    time::{Span, Zone, zone_data_version},
 };
 use processes::session_timeout;
-pub use processes::{Capacity, Executor, Server, Serving, Up, ZooKeeper};
+pub use processes::{Capacity, Executor, MoveHistory, Server, Serving, Up, ZooKeeper};
 pub use remote::{Apply, Backfill, Calendar, Channel, Logs, Namespace, Pool, Remote, Token};
 
 /// A mistake in how a command was called, which exits with status 2.
@@ -28,9 +29,12 @@ impl std::fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+static VERSION: std::sync::LazyLock<String> =
+    std::sync::LazyLock::new(|| format!("{} (time zone data {})", env!("CARGO_PKG_VERSION"), zone_data_version()));
+
 /// A distributed, sharded job scheduler on ZooKeeper
 #[derive(Parser)]
-#[command(name = "daphnis", version, max_term_width = 120)]
+#[command(name = "daphnis", version = VERSION.as_str(), max_term_width = 120)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -50,7 +54,7 @@ pub struct Global {
     /// Print results as JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// A file with the authority of the server's certificate, to trust beside the system's
+    /// A file with private authorities to trust beside the system's. A server trusts them for its database, webhooks, mail and sign-on
     #[arg(long, global = true, env = "DAPHNIS_CA_FILE", value_name = "FILE", hide_short_help = true)]
     pub ca_file: Option<PathBuf>,
     /// How a process writes its own log
@@ -91,8 +95,18 @@ pub enum Command {
     Remote(Remote),
     /// End a rotation: lock all that ZooKeeper holds with the first of the two secrets alone
     Relock(ZooKeeper),
-    /// Prove failover on a scratch fleet, with real faults
+    /// Prove failover with real faults, on a scratch fleet or with --live on your own
     Drill(Drill),
+    /// Write a report of a period from history: lost executors, failovers, every due fire, and overlaps
+    Report(Report),
+    /// Sign this command line in, through single sign-on
+    Login,
+    /// End the sign-in of `daphnis login`
+    Logout {
+        /// End every sign-in of this person instead. It needs an admin of the cluster
+        #[arg(long, value_name = "NAME")]
+        person: Option<Name>,
+    },
     /// Print another scheduler's jobs as a job file, all disabled
     Import(import::Import),
 }
@@ -105,6 +119,18 @@ pub struct Drill {
     /// List the scenarios
     #[arg(long)]
     pub list: bool,
+    /// Harm the real executors of the namespace that were started with --allow-drills, while their jobs run
+    #[arg(long, conflicts_with_all = ["zookeeper", "session_timeout", "seed", "duration"])]
+    pub live: bool,
+    /// Harm only this executor. Can repeat
+    #[arg(long = "executor", value_name = "NAME", requires = "live")]
+    pub executors: Vec<Name>,
+    /// Show the plan of a live drill, and harm nothing
+    #[arg(long, requires = "live")]
+    pub dry_run: bool,
+    /// Do not ask before a live drill
+    #[arg(long, short, requires = "live")]
+    pub yes: bool,
     /// Drill on this ZooKeeper, under a scratch node [default: three servers of the drill's own]
     #[arg(long, value_name = "HOSTS")]
     pub zookeeper: Option<String>,
@@ -120,6 +146,22 @@ pub struct Drill {
     /// How long `random` goes on
     #[arg(long, default_value = "2m", value_name = "DURATION")]
     pub duration: Span,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// The start of the period: a time in UTC or with an offset, a date, or a duration like 2h before now
+    #[arg(long, value_name = "TIME", required_unless_present = "drill")]
+    pub from: Option<String>,
+    /// Its end. A date means the end of that day [default: now]
+    #[arg(long, value_name = "TIME", requires = "from")]
+    pub to: Option<String>,
+    /// Write the report of this live drill instead
+    #[arg(long, value_name = "ID", conflicts_with = "from")]
+    pub drill: Option<daphnis_model::name::Uid>,
+    /// Where the page goes. With --json, the same findings are also printed
+    #[arg(long, default_value = "report.html", value_name = "FILE.html")]
+    pub report: PathBuf,
 }
 
 #[derive(Args)]
@@ -143,6 +185,10 @@ pub enum Offline {
         #[arg(long, value_name = "NUMBER", value_parser = clap::value_parser!(u32).range(1..))]
         generation: Option<u32>,
     },
+    /// Create a private authority, and issue or renew certificates for servers and ZooKeeper
+    Certificates(security::Certificates),
+    /// Copy a stopped server's history, tokens and channels from SQLite into an empty PostgreSQL
+    MoveHistory(MoveHistory),
     /// Check job files, with no server
     Validate(JobFiles),
     /// Print the next fires of a schedule, with no server

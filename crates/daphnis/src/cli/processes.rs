@@ -37,12 +37,8 @@ pub struct Server {
     /// The URL at which executors reach this server [default: from --listen]
     #[arg(long, env = "DAPHNIS_ADVERTISE", value_name = "URL", value_parser = http_url)]
     pub advertise: Option<reqwest::Url>,
-    /// Keep history in PostgreSQL, which several servers can share: postgres://USER:PASSWORD@HOST/NAME
-    #[arg(long, env = "DAPHNIS_DATABASE", value_name = "URL", hide_env_values = true)]
-    pub database: Option<String>,
-    /// A file with that URL
-    #[arg(long, env = "DAPHNIS_DATABASE_FILE", value_name = "FILE", conflicts_with = "database")]
-    pub database_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub database: Database,
     /// A file with the admin token [default: admin.token in the data folder, made at first start]
     #[arg(long, env = "DAPHNIS_ADMIN_TOKEN_FILE", value_name = "FILE")]
     pub admin_token_file: Option<PathBuf>,
@@ -53,6 +49,36 @@ pub struct Server {
     #[arg(long, env = "DAPHNIS_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
     /// Where history, logs and the admin token are kept [default: ~/.local/share/daphnis/server]
+    #[arg(long, env = "DAPHNIS_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Also alert before this certificate expires, such as that of a ZooKeeper server. Can repeat
+    #[arg(long, env = "DAPHNIS_WATCH_CERTIFICATE", value_name = "FILE", value_delimiter = ',')]
+    pub watch_certificate: Vec<PathBuf>,
+    #[command(flatten)]
+    pub oidc: super::security::Oidc,
+}
+
+#[derive(Args)]
+pub struct Database {
+    /// Keep history in PostgreSQL, which several servers can share: postgres://USER:PASSWORD@HOST/NAME
+    #[arg(long, env = "DAPHNIS_DATABASE", value_name = "URL", hide_env_values = true)]
+    database: Option<String>,
+    /// A file with that URL
+    #[arg(long, env = "DAPHNIS_DATABASE_FILE", value_name = "FILE", conflicts_with = "database")]
+    database_file: Option<PathBuf>,
+}
+
+impl Database {
+    pub fn url(self) -> anyhow::Result<Option<String>> {
+        Ok(self.database_file.as_deref().map(crate::files::read_text).transpose()?.or(self.database))
+    }
+}
+
+#[derive(Args)]
+pub struct MoveHistory {
+    #[command(flatten)]
+    pub database: Database,
+    /// The server's data folder, which has history.db [default: ~/.local/share/daphnis/server]
     #[arg(long, env = "DAPHNIS_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
 }
@@ -66,6 +92,9 @@ pub struct Executor {
     /// Take only jobs whose `placement.require` this executor meets
     #[arg(long, env = "DAPHNIS_RESERVED", value_parser = clap::builder::BoolishValueParser::new())]
     pub reserved: bool,
+    /// Let an admin's `daphnis drill --live` crash, freeze, cut off and restart this executor
+    #[arg(long, env = "DAPHNIS_ALLOW_DRILLS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub allow_drills: bool,
     /// How long the shards of a dead or cut-off host wait before they start elsewhere
     #[arg(long, env = "DAPHNIS_SESSION_TIMEOUT", default_value = "30s", value_parser = session_timeout, value_name = "DURATION")]
     pub session_timeout: Span,
@@ -119,6 +148,9 @@ pub struct Serving {
     /// Has a folder for each namespace, with the files that its channels name as `secret`
     #[arg(long, env = "DAPHNIS_SECRETS_DIR", value_name = "DIR")]
     pub secrets_dir: Option<PathBuf>,
+    /// Let any channel post to this host's loopback [default: only those that an admin of the cluster has applied]
+    #[arg(long, env = "DAPHNIS_ALLOW_LOOPBACK_WEBHOOKS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub allow_loopback_webhooks: bool,
     /// The mail server for alerts: smtp://HOST:25, or smtps://USER:PASSWORD@HOST
     #[arg(long, env = "DAPHNIS_SMTP", value_name = "URL", hide_env_values = true)]
     pub smtp: Option<String>,

@@ -101,6 +101,9 @@ pub enum Remote {
         /// Start none of the jobs that come after it
         #[arg(long)]
         no_downstream: bool,
+        /// Although the database was put back from a backup that may lack its success
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         scope: Scope,
     },

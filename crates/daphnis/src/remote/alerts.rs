@@ -23,7 +23,7 @@ impl Commands {
             };
             [
                 row.subject.to_string(),
-                row.event.to_string(),
+                format!("{}{}", row.event, if row.drill { " (drill)" } else { "" }),
                 row.count.to_string(),
                 since,
                 over,

@@ -21,7 +21,8 @@ use crate::{
 impl Commands {
     pub async fn executors(&self) -> Result<()> {
         let rows: Vec<ExecutorRow> = self.client.get("/executors").await?;
-        let header = ["NAME", "STATE", "LEADER", "SHARDS", "RUNNING", "SLOTS", "HOST", "PID", "VERSION", "LABELS"];
+        let header =
+            ["NAME", "STATE", "LEADER", "SHARDS", "RUNNING", "SLOTS", "HOST", "PID", "VERSION", "ZONE DATA", "LABELS"];
         self.list(&rows, "No executor is connected. Start one with `daphnis executor`.", header, |row| {
             [
                 row.name.to_string(),
@@ -33,6 +34,7 @@ impl Commands {
                 or_dash(row.host.as_ref()),
                 or_dash(row.pid),
                 or_dash(row.version.as_ref()),
+                or_dash(row.zone_data.as_ref()),
                 row.labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","),
             ]
         })?;
@@ -43,7 +45,13 @@ impl Commands {
             );
             output::advise(format!("note: clock skew: `{}` is {amount} {side} ZooKeeper", row.name));
         }
-        for ExecutorRow { name, unhealthy, cannot_start, .. } in &rows {
+        for ExecutorRow { name, unhealthy, cannot_start, zone_data, zone_data_of_server, .. } in &rows {
+            if let Some((own, other)) = zone_data.as_ref().zip(zone_data_of_server.as_ref()) {
+                output::advise(format!(
+                    "warning: `{name}` has time zone data {own} and the server {other}, so they may disagree on when a \
+                     fire is due; run the same build everywhere"
+                ));
+            }
             unhealthy.iter().for_each(|problem| output::advise(format!("note: `{name}` can start nothing: {problem}")));
             for (job, reason) in cannot_start {
                 output::advise(format!("note: `{name}` could not start job `{job}`: {reason}"));

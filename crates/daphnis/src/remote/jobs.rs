@@ -142,6 +142,9 @@ impl Commands {
     }
 
     pub async fn restore(&self, dry_run: bool) -> Result<()> {
+        if !dry_run {
+            output::advise("After an old copy of ZooKeeper's data, this first waits for one session timeout.");
+        }
         let changes: Vec<Change> = self.client.post_bulk("/restore", &RestoreRequest { dry_run }).await?;
         self.show_changes(&changes)?;
         output::advise(match (changes.is_empty(), dry_run) {

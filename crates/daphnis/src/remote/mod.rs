@@ -10,7 +10,7 @@ mod jobs;
 mod logs;
 mod orders;
 mod pools;
-mod progress;
+pub mod progress;
 mod runs;
 
 use std::{collections::BTreeMap, process::ExitCode};
@@ -75,9 +75,9 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
             };
             return commands.start(&job, "/trigger", &request, scope.wait).await;
         }
-        Remote::Rerun { job, run, no_downstream, scope } => {
+        Remote::Rerun { job, run, no_downstream, force, scope } => {
             return commands
-                .start(&job, "/rerun", &RerunRequest { run, shards: scope.shards(), no_downstream }, scope.wait)
+                .start(&job, "/rerun", &RerunRequest { run, shards: scope.shards(), no_downstream, force }, scope.wait)
                 .await;
         }
         Remote::ForceStop { job: None, scope, .. } if !scope.shards().is_empty() => {

@@ -30,7 +30,7 @@ const HANDOVER_FILE: &str = "start.json";
 
 pub async fn up(global: &Global, arguments: Up) -> Result<ExitCode> {
     if supervisor::is_supervised() {
-        return run(arguments).await;
+        return run(global, arguments).await;
     }
     let jobs = files::read_jobs(&arguments.files, global)?;
     drop(daphnis_server::listen(&arguments.serving.listen).await?);
@@ -49,7 +49,7 @@ fn hand_over(data_dir: &Path, handover: &Handover) -> Result<()> {
         .with_context(|| format!("cannot write to {}", data_dir.display()))
 }
 
-async fn run(arguments: Up) -> Result<ExitCode> {
+async fn run(global: &Global, arguments: Up) -> Result<ExitCode> {
     let Up { serving, capacity, data_dir, quiet, .. } = arguments;
     let data_dir = local::data_dir(data_dir.as_deref(), "up")?;
     let handover: Handover = decode(&std::fs::read(data_dir.join(HANDOVER_FILE))?)?;
@@ -65,7 +65,7 @@ async fn run(arguments: Up) -> Result<ExitCode> {
     let code = daphnis_store::random_token()?;
     let console = serving.public_url.as_ref().map_or(&*url, |public| public.as_str().trim_end_matches('/'));
     let link = format!("{console}/sign-in?code={code}");
-    let mut server = super::server_options(serving, secret, connector, listener, url, data_dir.clone());
+    let mut server = super::server_options(global, serving, secret, connector, listener, url, data_dir.clone())?;
     server.service.sign_in_code = Some(code);
 
     let finished = Notify::new();

@@ -20,7 +20,8 @@ const NEEDS: [(Role, &str); 4] = [
     (
         Role::Viewer,
         "listNamespaces export listJobs listRuns listAttempts readLog listAlerts listChannels listExecutors getJob \
-         listRevisions getStatus why getStop listCalendars getBackfill listPools listPauses listSilences searchLogs",
+         listRevisions getStatus why getStop listCalendars getBackfill listPools listPauses listSilences searchLogs \
+         getReport listDrills getDrill getDrillReport whoAmI logOut",
     ),
     (
         Role::Operator,
@@ -28,7 +29,11 @@ const NEEDS: [(Role, &str); 4] = [
          enableJobs disableJobs pause resume forceStopJobs silence endSilence acknowledge",
     ),
     (Role::Editor, "apply deleteChannel deleteCalendar deletePool deleteJob rollback"),
-    (Role::Admin, "createNamespace deleteNamespace* listTokens createToken* revokeToken listAudit restore declareDead"),
+    (
+        Role::Admin,
+        "createNamespace deleteNamespace* listTokens createToken* revokeToken listAudit restore declareDead \
+         signOutPerson* startDrill advanceDrill endDrill",
+    ),
 ];
 
 async fn every_route_is_tried_with_every_role(database: Database) {
@@ -57,6 +62,7 @@ async fn every_route_is_tried_with_every_role(database: Database) {
                 _ => "1",
             };
             let line = format!("{} {}", method.to_uppercase(), path.replace("{id}", item));
+            let line = if id == "getReport" { line + "?from=1h" } else { line };
             let body = match id {
                 "apply" => json!({"jobs": {"job": {"command": "true"}}}),
                 "enableJobs" | "disableJobs" | "forceStopJobs" => json!({"jobs": ["job"]}),
@@ -84,7 +90,10 @@ async fn every_route_is_tried_with_every_role(database: Database) {
                     *role < needs || !is_in_scope,
                     "{line} as {role} of `{scope}`: {status} {body}"
                 );
-                assert!([200, 403, 404, 409].contains(&status), "{line} as {role}: {status} {body}");
+                assert!(
+                    [200, 403, 404, 409].contains(&status) || (id, status) == ("logOut", 400),
+                    "{line} as {role}: {status} {body}"
+                );
             }
             tried.insert(id);
         }

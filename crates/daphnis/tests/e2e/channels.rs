@@ -113,3 +113,32 @@ async fn feishu_gets_signed_chinese_with_the_log_and_pagerduty_hears_of_each_end
         );
     }
 }
+
+#[tokio::test]
+async fn only_an_admin_of_the_cluster_can_point_a_channel_at_the_servers_loopback() {
+    let (mut lab, hook) = (Lab::new(&[], &[]).await, Hook::start().await);
+    let editor = lab.new_token("editor --role admin --namespace default").await;
+    let apply = async |lab: &Lab, token: &str, url: &str, language: &str| {
+        lab.write("channel.yaml", &format!("channels: {{ops: {{webhook: '{url}', language: {language}}}}}"));
+        lab.run_as(token, "apply -f channel.yaml").await.stderr
+    };
+    assert_has(&apply(&lab, &editor, &hook.url, "en").await, "the server's own loopback");
+    // A name is judged by what it resolves to, when a message is sent.
+    let by_name = hook.url.replace("127.0.0.1", "localhost");
+    apply(&lab, &editor, &by_name, "en").await;
+    assert_has(&lab.refused("channel test ops").await, "the server's own loopback");
+    assert!(hook.posts().is_empty());
+
+    apply(&lab, &lab.token(), &by_name, "en").await;
+    apply(&lab, &editor, &by_name, "zh").await;
+    lab.cli("channel test ops").await;
+    apply(&lab, &editor, &format!("{by_name}/elsewhere"), "zh").await;
+    lab.refused("channel test ops").await;
+    assert_eq!(hook.posts().len(), 1);
+
+    lab.kill_server();
+    lab.server_flags.push("--allow-loopback-webhooks".into());
+    lab.start_server().await.unwrap();
+    lab.cli("channel test ops").await;
+    assert_eq!(hook.posts().len(), 2);
+}

@@ -46,6 +46,7 @@ const ACTIONS: &[Action] = &[
     ("/jobs/job/delete", Role::Editor, &[("if_revision", "9")]),
     ("/batch/delete", Role::Editor, &[("job", "new"), ("key", "k")]),
     ("/executors/nobody/declare-dead", Role::Admin, &[]),
+    ("/drills/1/end", Role::Admin, &[]),
     ("/new-token", Role::Admin, &[("name", "made"), ("role", "viewer"), ("namespace", "default")]),
     ("/tokens/made/revoke", Role::Admin, &[]),
     ("/new-namespace", Role::Admin, &[("name", "made")]),

@@ -2,6 +2,9 @@
 
 use daphnis_sandbox::{Output, free_address};
 
+use daphnis_testbed::receivers::Hook;
+
+use crate::alerts::heard;
 use crate::lab::{Lab, assert_has, fleet_on};
 
 /// Writes NAME.crt, NAME.key, and both as NAME.pem. The certificate is its own authority.
@@ -31,6 +34,44 @@ async fn clients_and_executors_reach_a_server_over_tls_and_trust_no_other() {
     assert_has(&lab.refused(&format!("jobs --server {url}")).await, "--ca-file");
     assert_has(&lab.refused(&format!("jobs --server {url} --ca-file other.crt")).await, "certificate");
     lab.refused("jobs").await;
+}
+
+#[tokio::test]
+async fn certificates_are_issued_once_raise_an_alert_before_they_expire_and_are_renewed() {
+    let (mut lab, hook) = (Lab::bare().await, Hook::start().await);
+    let (url, address) = (lab.url().replace("http:", "https:"), lab.url().replace("http://", ""));
+    let issue = format!("certificates tls server=Daphnis.example,{}", address.split(':').next().unwrap());
+    lab.cli(&format!("{issue} --valid-for 10d")).await;
+    let read = |lab: &Lab, name: &str| std::fs::read(lab.folder().join("tls").join(name)).unwrap();
+    let (authority, flags) = (read(&lab, "ca.crt"), ["--tls-cert", "tls/server.crt", "--tls-key", "tls/server.key"]);
+    lab.launch_server(&flags).unwrap();
+    lab.logged("server", "serving on https://").await;
+    let secure = async |lab: &Lab, line: &str| lab.cli(&format!("{line} --server {url} --ca-file tls/ca.crt")).await;
+    lab.until("the alert", async || secure(&lab, "alerts").await.contains("certificate_expiring").then_some(())).await;
+    lab.write("channel.yaml", &format!("channels: {{ops: {{webhook: '{}'}}}}", hook.url));
+    secure(&lab, "apply -f channel.yaml").await;
+
+    assert_has(&lab.cli("certificates tls").await, "issued");
+    assert!(!lab.cli(&issue).await.contains("issued") && read(&lab, "ca.crt") == authority);
+    lab.kill_server();
+    lab.launch_server(&flags).unwrap();
+    heard(&lab, &hook, &[&format!("{address} certificate_expiring")]).await;
+    lab.until("its end", async || {
+        let open = lab.run(&["alerts", "--open", "--json", "--server", &url, "--ca-file", "tls/ca.crt"]).await.ok()?;
+        (open.stdout == "[]\n").then_some(())
+    })
+    .await;
+
+    // A renewed authority accepts the old certificates, and the old authority the new ones.
+    lab.write("old.crt", std::str::from_utf8(&authority).unwrap());
+    lab.cli("certificates tls --renew --valid-for 3650d").await;
+    assert_ne!(read(&lab, "ca.crt"), authority);
+    secure(&lab, "jobs").await;
+    let mut openssl = std::process::Command::new("openssl");
+    openssl.args(["verify", "-x509_strict", "-CAfile", "old.crt", "tls/server.crt"]).current_dir(lab.folder());
+    assert_eq!(Output::of(openssl).await.unwrap().code, Some(0));
+    std::fs::remove_file(lab.folder().join("tls/ca.key")).unwrap();
+    assert_has(&lab.refused("certificates tls --renew").await, "ca.key is missing");
 }
 
 #[tokio::test]

@@ -168,6 +168,51 @@ CREATE TABLE silences (
 -- The deliveries of one part keep their order, and wait for no others. A part is a recipient, or a PagerDuty incident.
 ALTER TABLE deliveries ADD COLUMN part TEXT NOT NULL DEFAULT '';
 
+-- A trusted channel may post to the server's loopback. Format 1 did not record who made a channel, so one is trusted if
+-- only admins of the cluster have ever applied to its namespace.
+ALTER TABLE channels ADD COLUMN is_trusted BIGINT NOT NULL DEFAULT 0;
+UPDATE channels SET is_trusted = 1 WHERE NOT EXISTS (
+    SELECT 1 FROM audit WHERE audit.namespace = channels.namespace AND action = 'apply' AND result <> 'denied'
+    AND actor <> 'admin' AND actor NOT IN (SELECT name FROM tokens WHERE tokens.namespace IS NULL AND role = 'admin')
+);
+
+-- When a server found the executor gone.
+ALTER TABLE incarnations ADD COLUMN lost_at BIGINT;
+
+-- How often the journal has been moved here. The store has the same number, so a backup that is put back shows.
+CREATE TABLE history_marks (
+    namespace TEXT PRIMARY KEY,
+    number BIGINT NOT NULL,
+    at BIGINT NOT NULL
+);
+
+-- The highest count that a server has seen in the store, so that an old copy of the store shows.
+CREATE TABLE store_marks (
+    namespace TEXT NOT NULL,
+    created_at BIGINT NOT NULL, -- of the namespace's nodes
+    highest BIGINT NOT NULL,
+    PRIMARY KEY (namespace, created_at)
+);
+
+-- People who have signed in through OpenID Connect.
+CREATE TABLE logins (
+    hash TEXT PRIMARY KEY,
+    nonce TEXT NOT NULL UNIQUE, -- so that no answer of the provider counts twice
+    name TEXT NOT NULL,
+    group_names TEXT NOT NULL, -- a JSON list
+    expires_at BIGINT NOT NULL
+);
+
+CREATE TABLE drills (
+    namespace TEXT NOT NULL,
+    id TEXT NOT NULL,
+    started_at BIGINT NOT NULL,
+    revision BIGINT NOT NULL, -- of two servers that make the same change, only the first succeeds
+    drill TEXT NOT NULL,
+    report TEXT, -- once the drill has ended
+    PRIMARY KEY (namespace, id)
+);
+
 -- The rows of format 1 are copied from here on.
 INSERT INTO jobs
 SELECT job_id, namespace, uid, job, min(job_id) OVER (PARTITION BY namespace, job), min(job_id) OVER (PARTITION BY namespace)
@@ -254,6 +299,8 @@ CREATE INDEX reordered_by_time ON runs (namespace_id, ordered_at) WHERE ordered_
 CREATE INDEX reordered_by_job ON runs (name_id, ordered_at) WHERE ordered_at IS NOT NULL;
 CREATE INDEX stretches_by_run ON stretches (seconds, job_id, series);
 CREATE INDEX shards_queued ON shard_rows (job_id) WHERE state = 2;
+-- The key finds the attempts that ran within ten minutes of their scheduled time. A report finds the others here.
+CREATE INDEX attempts_ended_late ON shard_rows ((1000 * seconds + ended)) WHERE ended > 600000;
 CREATE INDEX attempts_unfinished ON shard_rows (job_id) WHERE fence IS NOT NULL AND ended IS NULL;
 
 CREATE VIEW shards AS

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 
 /// The migration at index N takes the database from version N to version N + 1.
 const MIGRATIONS: &[&str] = &[include_str!("1.sql"), include_str!("2.sql"), include_str!("3.sql")];
-pub const MIGRATIONS_TABLE: &str = "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)";
+pub const MIGRATIONS_TABLE: &str = "CREATE TABLE migrations (version BIGINT PRIMARY KEY)";
+pub const IS_TAKEN: &str = "it has tables of another application; give Daphnis a database or a schema of its own";
 pub const VERSION: &str = "SELECT count(*) FROM migrations";
 
 /// Returns the SQL that brings a database at `version` up to date.
