@@ -74,13 +74,14 @@ spec:
             - {name: data, mountPath: /var/lib/daphnis}
             - {name: secrets, mountPath: /etc/daphnis, readOnly: true}
       volumes:
-        # Jobs can read this, so it holds their own namespace's secret alone.
+        # Jobs can read this, so it holds their own namespace's secret and no other.
         - name: secrets
           secret:
             secretName: daphnis
             defaultMode: 0440
             items:
               - {key: default.secret, path: secret}
+              - {key: ca.crt, path: ca.crt}
   volumeClaimTemplates:
     - metadata: {name: data}
       spec:

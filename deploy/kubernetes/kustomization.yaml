@@ -17,5 +17,7 @@ configMapGenerator:
   # For servers and executors alike. A change restarts them, one at a time.
   - name: fleet
     literals:
-      - DAPHNIS_ZOOKEEPER=zookeeper-0.zookeeper:2181,zookeeper-1.zookeeper:2181,zookeeper-2.zookeeper:2181
+      - DAPHNIS_ZOOKEEPER=zookeeper-0.zookeeper:2281,zookeeper-1.zookeeper:2281,zookeeper-2.zookeeper:2281
+      - DAPHNIS_ZOOKEEPER_CA=/etc/daphnis/ca.crt
+      - DAPHNIS_CA_FILE=/etc/daphnis/ca.crt
       - DAPHNIS_LOG_FORMAT=json

@@ -15,6 +15,8 @@ spec:
             matchExpressions:
               - {key: app.kubernetes.io/name, operator: In, values: [daphnis-server, daphnis-executor]}
       ports:
+        - port: 2281
+        # ZooKeeper listens here for other pods only while a fleet moves to TLS.
         - port: 2181
 ---
 apiVersion: networking.k8s.io/v1

@@ -33,6 +33,7 @@ spec:
       containers:
         - name: postgres
           image: postgres:17
+          args: [postgres, -c, ssl=on, -c, ssl_cert_file=/etc/daphnis/postgres.crt, -c, ssl_key_file=/etc/daphnis/postgres.key]
           env:
             - {name: POSTGRES_USER, value: daphnis}
             - {name: POSTGRES_PASSWORD_FILE, value: /etc/daphnis/database-password}
@@ -58,9 +59,12 @@ spec:
         - name: secrets
           secret:
             secretName: daphnis
+            # PostgreSQL accepts a key that belongs to root if only its group can also read it.
             defaultMode: 0440
             items:
               - {key: database-password, path: database-password}
+              - {key: postgres.crt, path: postgres.crt}
+              - {key: postgres.key, path: postgres.key}
         - name: shared-memory
           emptyDir: {medium: Memory, sizeLimit: 256Mi}
   volumeClaimTemplates:

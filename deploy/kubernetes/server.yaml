@@ -5,7 +5,7 @@ metadata:
 spec:
   selector: {app.kubernetes.io/name: daphnis-server}
   ports:
-    - {name: http, port: 7420}
+    - {name: https, port: 7420}
 ---
 # For Prometheus, which asks each server, ready or not.
 apiVersion: v1
@@ -17,7 +17,7 @@ spec:
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: daphnis-server}
   ports:
-    - {name: http, port: 7420}
+    - {name: https, port: 7420}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -56,23 +56,27 @@ spec:
             - configMapRef: {name: fleet}
           env:
             - {name: DAPHNIS_LISTEN, value: "0.0.0.0:7420"}
-            - {name: DAPHNIS_ADVERTISE, value: "http://server:7420"}
+            - {name: DAPHNIS_ADVERTISE, value: "https://server:7420"}
             - {name: DAPHNIS_SECRET_FILE, value: /etc/daphnis/cluster-secret}
             - {name: DAPHNIS_ADMIN_TOKEN_FILE, value: /etc/daphnis/admin-token}
             - {name: DAPHNIS_DATABASE_FILE, value: /etc/daphnis/database-url}
+            - {name: DAPHNIS_TLS_CERT, value: /etc/daphnis/server.crt}
+            - {name: DAPHNIS_TLS_KEY, value: /etc/daphnis/server.key}
+            - name: DAPHNIS_WATCH_CERTIFICATE
+              value: /etc/daphnis/zookeeper.crt,/etc/daphnis/quorum-ca.crt,/etc/daphnis/quorum.crt,/etc/daphnis/postgres.crt
           ports:
-            - {name: http, containerPort: 7420}
+            - {name: https, containerPort: 7420}
           # Time for a migration of the database.
           startupProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 2
             failureThreshold: 300
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
             periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
             timeoutSeconds: 5
             failureThreshold: 6
           lifecycle:
@@ -101,6 +105,13 @@ spec:
               - {key: cluster-secret, path: cluster-secret}
               - {key: admin-token, path: admin-token}
               - {key: database-url, path: database-url}
+              - {key: ca.crt, path: ca.crt}
+              - {key: server.crt, path: server.crt}
+              - {key: server.key, path: server.key}
+              - {key: zookeeper.crt, path: zookeeper.crt}
+              - {key: quorum-ca.crt, path: quorum-ca.crt}
+              - {key: quorum.crt, path: quorum.crt}
+              - {key: postgres.crt, path: postgres.crt}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

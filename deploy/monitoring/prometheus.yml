@@ -1,4 +1,4 @@
-# Scrapes the fleet of local-fleet or of Compose. For another, change the targets, but not the start of the jobs' names.
+# Scrapes the fleet of Compose or of local-fleet. For another, change the targets, but not the start of the jobs' names.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -7,6 +7,9 @@ rule_files: [alerts.yml]
 
 scrape_configs:
   - job_name: daphnis-server
+    # Delete the next two lines for local-fleet, which has no TLS.
+    scheme: https
+    tls_config: {ca_file: secrets/ca.crt}
     authorization: {credentials_file: secrets/viewer-token}
     static_configs:
       - targets: ["127.0.0.1:7420", "127.0.0.1:7421"]
