@@ -2,7 +2,7 @@
 
 use daphnis_model::{
     api::{FireOutcome, Fires},
-    job::JobSpec,
+    job::{JobSpec, Shards},
     run::State,
     time::{Millis, SECOND, WallTime, timestamp},
 };
@@ -46,6 +46,12 @@ impl Life {
         self.revisions.iter().map(|(at, _)| *at).chain(self.switches.iter().map(|(at, _)| *at))
     }
 
+    /// Such a job has no shard, and so no run, while no executor is eligible. History does not say when that was.
+    fn is_for_each_executor(&self, fire: WallTime) -> bool {
+        let spec = self.revisions.iter().rfind(|(at, _)| *at <= fire).map(|(_, spec)| spec);
+        spec.is_some_and(|spec| spec.shards == Some(Shards::EachExecutor))
+    }
+
     pub fn count_due(&self, from: WallTime, to: WallTime) -> u64 {
         self.periods(from, to).into_iter().map(|(after, through, spec)| spec.count_fires(after + 1, through)).sum()
     }
@@ -87,6 +93,7 @@ impl Life {
                 Some(state) if state.is_final() => FireOutcome::Recorded,
                 _ if let Some(excuse) = excuse(fire) => excuse,
                 _ if covering.is_empty() && self.changes().any(|at| (fire - at).abs() <= NEAR_A_CHANGE) => continue,
+                _ if covering.is_empty() && self.is_for_each_executor(fire) => FireOutcome::Unknown,
                 _ => FireOutcome::NoRecord,
             };
             let (at, state) = (timestamp(fire), state.filter(|_| outcome == FireOutcome::Recorded));
@@ -146,5 +153,9 @@ mod tests {
             "succeeded no_record missed succeeded missed no_record unknown no_record unfinished"
         );
         assert_eq!(life.count_due(minute(0), minute(12)), 10);
+
+        let spec = serde_json::from_str(r#"{"schedule": "* * * * *", "shards": "each_executor", "command": "x"}"#);
+        let life = Life { revisions: vec![(WallTime(30_000), spec.unwrap())], ..life };
+        assert_eq!(life.account((minute(0), minute(3)), Vec::new(), |_| None)[0].outcome, FireOutcome::Unknown);
     }
 }

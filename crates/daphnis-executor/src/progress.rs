@@ -2,7 +2,11 @@
 
 use std::{io::Write, path::PathBuf, sync::Arc, time::Duration};
 
-use daphnis_model::{decode, encode_text, progress::Sightings, time::to_the_second};
+use daphnis_model::{
+    decode, encode_text,
+    progress::{Counter, Sightings},
+    time::to_the_second,
+};
 use daphnis_store::{Error, Namespace, Sighting};
 use parking_lot::Mutex;
 
@@ -27,7 +31,7 @@ impl StoreProgress {
     /// Fails if the store has gone back in time, and no restore has begun.
     pub async fn check(&self, namespace: &Namespace) -> Result<Sighting, Error> {
         let seen = self.seen.lock().clone();
-        let now = namespace.check_progress(&seen).await?;
+        let now = namespace.check_progress(&seen, Counter::OfAll).await?;
         match now.progress.went_back.filter(|_| now.progress.keeps_executors_out()) {
             None => Ok(now),
             Some(went_back) => Err(Error::Unavailable(format!(
@@ -42,12 +46,13 @@ impl StoreProgress {
         let mut last = None;
         loop {
             let seen = self.seen.lock().clone();
-            match namespace.check_progress(&seen).await {
+            match namespace.check_progress(&seen, Counter::OfAll).await {
                 Ok(now) if now.progress.keeps_executors_out() => return,
                 Ok(now) => {
                     // However many executors there are, one write in each interval is enough.
                     let is_still = last.is_none_or(|last| last == now.progress.count);
-                    let raised = if is_still { namespace.advance_progress(&now).await.ok() } else { None };
+                    let raised =
+                        if is_still { namespace.advance_progress(&now, Counter::OfAll).await.ok() } else { None };
                     let count = *last.insert(raised.unwrap_or(now.progress.count));
                     self.remember(&now, count).await;
                 }

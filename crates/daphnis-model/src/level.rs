@@ -26,7 +26,7 @@ impl Level {
     pub const EARLY_CLAIMS: Self = Self(2);
     /// Pauses. They came in that release too.
     pub const PAUSES: Self = Self(2);
-    /// Live drills, and the alerts about certificates and old copies. They came in that release too.
+    /// Definitions that name the alerts about certificates and old copies. They came in that release too.
     pub const DRILLS: Self = Self(2);
     /// What this build understands.
     pub const OWN: Self = Self::LIMITS;

@@ -11,6 +11,12 @@ use crate::{name::Uid, time::WallTime};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     pub count: u64,
+    /// Only servers raise this. So executors that run from an old copy cannot make it look new to a server.
+    #[serde(default)]
+    pub of_servers: u64,
+    /// A server last raised its counter at this time.
+    #[serde(default)]
+    pub moved_at: WallTime,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub went_back: Option<WentBack>,
 }
@@ -22,9 +28,23 @@ pub struct WentBack {
     pub to: WallTime,
     /// A restore has removed the copy's jobs. Executors may join from then on, because they have nothing to start.
     pub cleared_at: Option<WallTime>,
+    /// Executors that did not remember the counter may have run jobs from the copy.
+    #[serde(default)]
+    pub may_have_run: bool,
+}
+
+/// Names the counter that a process remembers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Counter {
+    OfAll,
+    OfServers,
 }
 
 impl Progress {
+    pub fn of(&self, counter: Counter) -> u64 {
+        if counter == Counter::OfAll { self.count } else { self.of_servers }
+    }
+
     pub fn keeps_executors_out(&self) -> bool {
         self.went_back.is_some_and(|went_back| went_back.cleared_at.is_none())
     }

@@ -23,6 +23,11 @@ pub fn verdict(report: &Report) -> String {
         count(report.lost_executors.len() as u64, "executor"),
         count(report.failovers.iter().filter(|failover| failover.to.is_some()).count() as u64, "failover")
     );
+    let without = |state| report.count_fires(|fires| fires.state == Some(state));
+    let counts = match (without(State::Lost), without(State::Missed)) {
+        (0, 0) => counts,
+        (lost, missed) => format!("{counts}. {} recorded as lost, and {missed} as missed", count(lost, "fire")),
+    };
     match state {
         Some(DrillState::Failed) => "A promise was broken, and the drill stopped there.".into(),
         _ if breaches > 0 => format!("History shows {}.", count(breaches, "broken promise")),
@@ -58,7 +63,7 @@ pub fn to_html(report: &Report) -> String {
             td { (lost.executor) } td { (time(lost.noticed_at)) } td { (Span(lost.session_timeout_ms)) }
             td { (lost.back_at.map_or("not yet".into(), time)) }
         }))
-        (table("Failovers", &["Job", "Run", "Shard", "Lost on", "Recorded at", "Started again on", "After", "Now"], &report.failovers, failover))
+        (table("Failovers", &["Job", "Run", "Shard", "Lost on", "Recorded at", "Started again on", "After the fault", "Now"], &report.failovers, |one| failover(report, one)))
         (table("Overlaps", &["Job", "Shard", "Earlier attempt", "Later attempt", "Verdict"], &report.overlaps, |overlap| html! {
             td { (overlap.job) } td { (overlap.shard) } td.long { (attempt(&overlap.earlier)) } td.long { (attempt(&overlap.later)) }
             @if overlap.is_certain { td.result { "an overlap" } } @else { td.long { "Clocks or a gap may explain it" } }
@@ -87,7 +92,9 @@ fn table<T>(title: &str, columns: &[&str], rows: &[T], cells: impl Fn(&T) -> Mar
 }
 
 fn faults(drill: &Drill) -> Markup {
-    let columns = ["Scenario", "Result", "Executor", "Began", "Failovers", "From the fault to the last", "Notes"];
+    let columns =
+        ["Mark", "Scenario", "Result", "Executor", "Began", "Failovers", "From the fault to the last", "Notes"];
+    let begun = Vec::from_iter(drill.steps.iter().filter_map(|step| step.began_at));
     table("Faults", &columns, &drill.steps, |step @ Step { scenario, state, executor, .. }| {
         let state_text = if *state == StepState::Running && drill.state != DrillState::Running {
             "not judged"
@@ -95,6 +102,7 @@ fn faults(drill: &Drill) -> Markup {
             state.as_str()
         };
         html! {
+            td { (begun.iter().position(|at| Some(*at) == step.began_at).map_or("-".into(), |index| (index + 1).to_string())) }
             td title=(scenario.description()) { (scenario) }
             td.result[matches!(state, StepState::Passed | StepState::Failed)].passed[*state == StepState::Passed] { (state_text) }
             td { (executor.as_deref().unwrap_or("the leader")) }
@@ -106,8 +114,26 @@ fn faults(drill: &Drill) -> Markup {
     })
 }
 
-fn failover(Failover { job, run, shard, from, lost_at, to, started_at, state }: &Failover) -> Markup {
-    let after = started_at.map(|at| duration((WallTime::from(at) - WallTime::from(*lost_at)).max(0)));
+/// Only a drill knows when its fault began. Any other fault came at most a session timeout before it was noticed.
+fn time_taken(report: &Report, Failover { from, lost_at, started_at, .. }: &Failover) -> Option<String> {
+    let (lost_at, started_at) = (WallTime::from(*lost_at), WallTime::from((*started_at)?));
+    let steps = report.drill.iter().flat_map(|drill| &drill.steps).filter(|step| step.executor.as_ref() == Some(from));
+    if let Some(began) = steps.filter_map(|step| step.began_at.map(WallTime::from)).rfind(|began| *began <= lost_at) {
+        return Some(duration((started_at - began).max(0)));
+    }
+    let least = (started_at - lost_at).max(0);
+    let losses = report.lost_executors.iter().filter(|lost| lost.executor == *from);
+    Some(match losses.min_by_key(|lost| (WallTime::from(lost.noticed_at) - lost_at).abs()) {
+        Some(lost) => {
+            let most = started_at - lost_at.min(lost.noticed_at.into()) + lost.session_timeout_ms;
+            format!("{} to about {}", duration(least), duration(most.max(least)))
+        }
+        None => format!("at least {}", duration(least)),
+    })
+}
+
+fn failover(report: &Report, one @ Failover { job, run, shard, from, lost_at, to, state, .. }: &Failover) -> Markup {
+    let after = time_taken(report, one);
     html! {
         td { (job) } td { (run) } td { (shard) } td { (from) } td { (format!("{lost_at:.3}")) }
         td { (to.as_deref().unwrap_or("none")) } td { (after.unwrap_or("-".into())) } td { (state.map_or("-", State::as_str)) }
@@ -176,10 +202,11 @@ fn evidence() -> Markup {
         ul {
             li { b { "Due fires " } "are worked out afresh from each job's schedules, and from when it was enabled. Each shard of each "
                 "needs an outcome, or has to be waiting in ZooKeeper. A fire within 5 seconds of an edit counts only if some shard "
-                "has recorded it. Runs that a trigger, a backfill or an upstream job has started are not fires." }
-            li { b { "Failovers " } "count from when the loss was recorded. After a crash that is at once. When a whole host is lost "
-                "or cut off, it is up to one session timeout after the fault, plus the job's outage tolerance. A drill knows when "
-                "its fault began, and counts from then." }
+                "has recorded it. Runs that a trigger, a backfill or an upstream job has started are not fires. A job with "
+                "a shard for each executor has no run while no executor is eligible, so its fires without a run are unknown." }
+            li { b { "Failovers " } "have an exact time in a drill, which knows when its fault began. Otherwise they have a range. "
+                "A crash is recorded at once, so its time is the lower one. A host that is lost or cut off is noticed up to one "
+                "session timeout later, so its time is near the upper one." }
             li { b { "Overlaps " } "compare all attempts of one shard or key, of any kind of run. Each executor uses its own clock, "
                 "so up to 2 seconds between two executors prove nothing. A lost attempt ends when its loss was recorded." }
             li { b { "Executors " } "are lost when their session ends with no word from them. One that is lost while no server runs "

@@ -103,6 +103,12 @@ impl Folder<'_> {
             key_file.display()
         );
         let key = self.key(AUTHORITY)?;
+        ensure!(
+            !file.try_exists()? || has_key(&file, &key)?,
+            "{} is not the key of {}; put the right one back",
+            key_file.display(),
+            file.display()
+        );
         let is_due = self.expires_within(AUTHORITY, valid_for)?;
         if is_due {
             let mut params = self.params(Vec::new(), "", AUTHORITY_LIFE.max(2 * valid_for))?;
@@ -160,8 +166,17 @@ impl Folder<'_> {
     }
 }
 
+fn read_pem(file: &Path) -> Result<x509_parser::pem::Pem> {
+    Ok(x509_parser::pem::parse_x509_pem(&std::fs::read(file)?).ok().context("it is not in PEM")?.1)
+}
+
+fn has_key(file: &Path, key: &KeyPair) -> Result<bool> {
+    let pem = read_pem(file).with_context(|| format!("cannot read {}", file.display()))?;
+    Ok(*pem.parse_x509()?.public_key().subject_public_key.data == *key.public_key_raw())
+}
+
 fn hosts_of(file: &Path) -> Result<BTreeSet<String>> {
-    let (_, pem) = x509_parser::pem::parse_x509_pem(&std::fs::read(file)?).ok().context("it is not in PEM")?;
+    let pem = read_pem(file)?;
     let certificate = pem.parse_x509()?;
     let host = |name: &GeneralName<'_>| match *name {
         GeneralName::DNSName(name) => Some(name.into()),

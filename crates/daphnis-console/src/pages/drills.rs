@@ -53,7 +53,7 @@ pub async fn page(v: View) -> Result<Response> {
     Ok(v.live_page(Section::Drills, title, content))
 }
 
-fn row(v: &View, Drill { id, by, state, started_at, executors, steps, .. }: &Drill) -> Markup {
+fn row(v: &View, Drill { id, by, state, started_at, steps, .. }: &Drill) -> Markup {
     let (sign, label) = match state {
         DrillState::Planned | DrillState::Running => (State::Running, v.t("Running", "进行中")),
         DrillState::Passed => (State::Succeeded, v.t("Passed", "通过")),
@@ -66,7 +66,7 @@ fn row(v: &View, Drill { id, by, state, started_at, executors, steps, .. }: &Dri
         td { (v.time(WallTime::from(*started_at))) }
         td { (parts::badge(sign, label)) }
         td { (say!(v, "{passed} of {all} passed", "通过 {passed} / {all}")) }
-        td.wide { span.clip { (Vec::from_iter(executors.iter().map(|name| &**name)).join(", ")) } }
+        td.wide { span.clip { (Vec::from_iter(std::collections::BTreeSet::from_iter(steps.iter().filter(|step| step.began_at.is_some()).filter_map(|step| step.executor.as_deref()))).join(", ")) } }
         td.quiet { (by) }
         td {
             a.button.small href=(v.url(&format!("/drills/{id}/report"))) { (v.t("Report", "报告")) }

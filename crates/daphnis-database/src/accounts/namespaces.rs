@@ -7,7 +7,8 @@ use serde::Deserialize;
 use crate::{database::Database, sql::statement::params};
 
 /// The audit trail is not among these, because the admins of the cluster still need it.
-const PURGES: [&str; 24] = [
+const PURGES: [&str; 25] = [
+    "DELETE FROM store_marks WHERE namespace = ?1",
     "DELETE FROM drills WHERE namespace = ?1",
     "DELETE FROM revisions WHERE namespace = ?1",
     "DELETE FROM switches WHERE namespace = ?1",

@@ -72,6 +72,9 @@ impl Pass<'_> {
 
     /// The backup shows runs as unfinished whose ends lie in its gap. No event will ever end them.
     pub(super) async fn end_runs_of_backup(&self, gap_end: WallTime) -> Result<()> {
+        if self.namespace.store.went_back().await?.is_none() {
+            self.namespace.relearn_jobs(gap_end).await?;
+        }
         for job in self.jobs.values() {
             self.end_forgotten_runs(job, gap_end).await?;
         }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use daphnis_database::Remembered;
+use daphnis_database::{Paging, Remembered};
 use daphnis_engine::{Job, Refusal, edit::Edit};
 use daphnis_model::{
+    access::{Action, AuditQuery, AuditResult, AuditRow},
     api::{Change, ChangeKind},
     calendar::Calendars,
     control::Period,
@@ -36,6 +37,9 @@ impl NamespaceService {
         let _lock = self.lock_definitions().await?;
         self.require_history().await?;
         let (mut went_back, mut present) = (self.store.went_back().await?, self.catalog.all_jobs().await?);
+        if went_back.is_some() {
+            self.check_for_lost_pause().await?;
+        }
         if let Some(went_back) = went_back.as_mut().filter(|went_back| went_back.cleared_at.is_none()) {
             self.remember(std::mem::take(&mut present).values()).await?;
             if !dry_run {
@@ -51,7 +55,7 @@ impl NamespaceService {
         let level = self.check_needs(&needs, &self.fleet().await?).await?;
         if !dry_run && !lost.is_empty() {
             self.outwait_attempts(&lost, went_back).await?;
-            self.put_back(&lost, &present, level, went_back.is_some()).await?;
+            self.put_back(&lost, &present, level, went_back).await?;
         }
         if !dry_run && went_back.is_some() {
             self.store.move_forward(self.now().await?, None).await?;
@@ -60,7 +64,47 @@ impl NamespaceService {
         Ok(changes)
     }
 
-    /// History has each job as the old copy of the store has it, or newer, unless the database is new too.
+    /// Fails if the audit trail ends with a pause that the store lacks, because the restored jobs would start at once.
+    async fn check_for_lost_pause(&self) -> Result<()> {
+        let since = self.database.deleted_at(self.name()).await?;
+        let newest = async |action: Action| {
+            let (namespace, action) = (Some(self.name().clone()), Some(action.to_string()));
+            let query = AuditQuery { namespace, action, ..AuditQuery::default() };
+            let rows = self.database.audit(&query, since, &Paging::first(100)).await?.rows;
+            Result::Ok(rows.into_iter().find(|row| row.entry.result == AuditResult::Done))
+        };
+        let (resumed, pauses) = (newest(Action::Resume).await?, self.fleet().await?.orders.pauses);
+        let is_lost = |row: &AuditRow| {
+            resumed.as_ref().is_none_or(|resumed| resumed.at < row.at)
+                && !pauses.iter().any(|pause| pause.by == row.entry.actor && row.entry.detail.contains(&pause.reason))
+        };
+        match newest(Action::Pause).await?.filter(is_lost) {
+            None => Ok(()),
+            Some(AuditRow { entry, .. }) => Err(Error::conflict(format!(
+                "the copy lacks a pause by `{}` ({}); first run `daphnis pause` again, or `daphnis resume --all`",
+                entry.actor, entry.detail
+            ))),
+        }
+    }
+
+    /// Tells history of the edits, switches and deletions that a backup of the database lacks.
+    pub(crate) async fn relearn_jobs(&self, gap_end: WallTime) -> Result<()> {
+        let (known, jobs) = (self.database.remembered(self.name()).await?, self.catalog.all_jobs().await?);
+        self.remember(jobs.values()).await?;
+        let changes = known.into_iter().filter_map(|known| {
+            let (at, what) = match jobs.get(&known.name).filter(|job| job.control.uid == known.uid) {
+                None => (gap_end, What::Deleted {}),
+                Some(job) => {
+                    let Period { from, enabled, .. } = job.control.current;
+                    (Some(enabled) != known.spec.enabled).then_some((from, What::Switched { enabled }))?
+                }
+            };
+            Some(Event { subject: Subject::Job(known.name), uid: known.uid, at, what })
+        });
+        Ok(self.database.ingest(self.name(), &Vec::from_iter(changes), &|_, _| false).await?)
+    }
+
+    /// Tells history of each job whose present revision it lacks.
     async fn remember(&self, jobs: impl Iterator<Item = &Job>) -> Result<()> {
         let mut events = Vec::new();
         for Job { name, control, spec, .. } in jobs.filter(|job| !job.control.deleted) {
@@ -103,7 +147,7 @@ impl NamespaceService {
         lost: &[Remembered],
         present: &BTreeMap<Name, Job>,
         level: Level,
-        is_old_copy: bool,
+        went_back: Option<WentBack>,
     ) -> Result<()> {
         let (fleet, now) = (&self.fleet().await?, self.now().await?);
         self.raise_level(level).await?;
@@ -112,7 +156,7 @@ impl NamespaceService {
         if copies.clone().next().is_some() {
             let add = |calendars: &mut Calendars| {
                 copies.clone().for_each(|(name, days)| {
-                    if is_old_copy || !calendars.contains_key(name) {
+                    if went_back.is_some() || !calendars.contains_key(name) {
                         calendars.insert(name.clone(), days.clone());
                     }
                 });
@@ -130,7 +174,9 @@ impl NamespaceService {
             let last = self.database.last_run_before(self.name(), &job.name, job.uid, now).await?;
             last_heard = last.map_or(WallTime(0), |run| run.at).max(last_heard);
         }
-        self.database.note_lost_store(self.name(), last_heard, now).await?;
+        // History cannot tell a fire that ran again from an old copy from its first run.
+        let repeats_from = went_back.filter(|went_back| went_back.may_have_run).map_or(now, |went_back| went_back.to);
+        self.database.note_lost_store(self.name(), last_heard.min(repeats_from), now).await?;
         let specs = || lost.iter().map(|job| &job.spec).chain(present.values().map(|job| &*job.spec));
         let upstream: Vec<&Name> =
             specs().filter_map(|spec| spec.after.as_ref()).flat_map(|after| &after.jobs).collect();

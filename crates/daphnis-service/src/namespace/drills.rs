@@ -63,8 +63,11 @@ impl NamespaceService {
         };
         old.retain(|attempt| attempt.started_at < began - SECOND && !may_go_on(&attempt.job));
         let lost = self.database.failovers(self.name(), began, now).await?;
-        let waiting =
-            lost.iter().filter(|lost| lost.from == *name && lost.to.is_none() && lost.state == Some(State::Queued));
+        // The shard of a job that does not fail over can only be waiting for a retry, which may take any time.
+        let waiting = lost.iter().filter(|lost| {
+            let fails_over = jobs.get(&lost.job).is_some_and(|job| job.spec.fails_over());
+            lost.from == *name && lost.to.is_none() && lost.state == Some(State::Queued) && fails_over
+        });
         let shards = (old.len() + waiting.count()) as u64;
         Ok((shards > 0).then(|| format!("{} of `{name}` to fail over", count(shards, "shard"))))
     }

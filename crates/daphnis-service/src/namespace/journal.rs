@@ -7,7 +7,7 @@ use daphnis_model::{
     journal::{Event, What},
     layout::NodeKey,
     name::{Name, Uid},
-    progress::{HistoryMark, Sightings},
+    progress::{Counter, HistoryMark, Sightings},
     time::WallTime,
     txn::Op,
 };
@@ -168,7 +168,7 @@ impl Task {
         }
         if self.seen.is_none() {
             let seen = self.database.store_sightings(name).await?;
-            if self.store.check_progress(&seen).await?.progress.went_back.is_some() {
+            if self.store.check_progress(&seen, Counter::OfServers).await?.progress.went_back.is_some() {
                 tracing::error!(
                     "ZooKeeper has an old copy of `{name}`, so nothing starts until `daphnis restore` is run"
                 );
@@ -182,8 +182,8 @@ impl Task {
     /// Makes the database and the store each remember how far the other has come. Returns the write for the store.
     async fn advance_marks(&mut self) -> Result<Option<Op>> {
         let seen = self.seen.get_or_insert_default();
-        let now = self.store.check_progress(seen).await?;
-        let count = self.store.advance_progress(&now).await?;
+        let now = self.store.check_progress(seen, Counter::OfServers).await?;
+        let count = self.store.advance_progress(&now, Counter::OfServers).await?;
         seen.insert(now.created_at, count);
         let number =
             self.database.advance_marks(&self.store.name, self.checked_number, (now.created_at, count)).await?;

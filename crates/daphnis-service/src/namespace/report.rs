@@ -88,6 +88,9 @@ impl NamespaceService {
                 "its runs were older than the retention, and have been removed".into(),
             ));
         }
+        if let Some(went_back) = self.store.went_back().await?.filter(|went_back| went_back.to <= to) {
+            gaps.push(gap(None, went_back.to, now, "ZooKeeper has an old copy of its data".into()));
+        }
         let created_at = database.created_at().await?;
         if from < created_at {
             gaps.push(gap(None, from, created_at, "the database did not exist yet".into()));

@@ -3,7 +3,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use daphnis_model::{decode, progress::Sightings, time::WallTime};
+use daphnis_model::{
+    decode,
+    progress::{Counter, Sightings},
+    time::WallTime,
+};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use zookeeper_client as zk;
@@ -26,7 +30,7 @@ impl Seen {
     pub async fn check(&self, connection: &Connection) -> Result<(), Error> {
         let seen = self.0.lock().clone();
         let check = async |(path, seen): (&String, &Sightings)| match read(connection, path).await {
-            Ok(now) if now.is_behind(seen) => Err(Error::Ended),
+            Ok(now) if now.is_behind(seen, Counter::OfAll) => Err(Error::Ended),
             // The namespace has been deleted, and a new one has another secret.
             Err(Error::Unusable(_)) => Ok(()),
             other => other.map(drop),

@@ -238,7 +238,7 @@ pub enum Remote {
         #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
         limit: Option<u32>,
     },
-    /// Put back, from history, the jobs of a ZooKeeper that has lost its data
+    /// Put back, from history, the jobs of a ZooKeeper that has lost its data or has an old copy
     Restore {
         /// Show which jobs, and change nothing
         #[arg(long)]

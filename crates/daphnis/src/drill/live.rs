@@ -48,6 +48,7 @@ pub async fn run(global: &Global, arguments: cli::Drill, file: ReportFile) -> Re
     // The executors are named, so that the drill is the one that was shown.
     let drill: Drill =
         client.post("/drills", &DrillRequest { executors: plan.executors, dry_run: false, ..request }).await?;
+    output::advise(format!("`daphnis report --drill {}` writes the report of this drill again.", drill.id));
     let path = format!("/drills/{}", drill.id);
     tokio::select! {
         result = play(&client, &path) => result?,

@@ -143,7 +143,7 @@ impl Commands {
 
     pub async fn restore(&self, dry_run: bool) -> Result<()> {
         if !dry_run {
-            output::advise("After an old copy of ZooKeeper's data, this first waits for one session timeout.");
+            output::advise("If ZooKeeper has an old copy of its data, this takes about one session timeout.");
         }
         let changes: Vec<Change> = self.client.post_bulk("/restore", &RestoreRequest { dry_run }).await?;
         self.show_changes(&changes)?;

@@ -102,6 +102,7 @@ async fn a_server_remembers_when_no_executor_does() {
     let mut lab = Lab::new(&["a"], SHORT_SESSION).await;
     lab.define(TICKS).await;
     back_up(&mut lab).await;
+    lab.cli("pause --reason migration").await;
     lab.cli("runs").await;
     lab.kill_server();
     lab.kill_host("a").unwrap();
@@ -110,7 +111,26 @@ async fn a_server_remembers_when_no_executor_does() {
     lab.alerted("store_went_back", "default").await;
     lab.launch_executor("new", SHORT_SESSION).await.unwrap();
     lab.logged("new", "has gone back to about").await;
+    assert_has(&lab.refused("restore").await, "the copy lacks a pause");
+    lab.cli("resume --all").await;
     restore_and_check(&lab).await;
+}
+
+#[tokio::test]
+async fn a_server_notices_a_copy_on_which_a_new_executor_has_run_for_longer_than_the_copy_is_old() {
+    let mut lab = Lab::new(&["a"], SHORT_SESSION).await;
+    lab.define(TICKS).await;
+    back_up(&mut lab).await;
+    lab.cli("runs").await;
+    lab.kill_server();
+    lab.kill_host("a").unwrap();
+    put_back(&mut lab);
+    lab.launch_executor("new", SHORT_SESSION).await.unwrap();
+    let first = lab.noted("ticks", "ran", lab.notes("ticks", "ran").len() + 1).await.len();
+    lab.noted("ticks", "ran", first + 25).await;
+    lab.start_server().await.unwrap();
+    lab.alerted("store_went_back", "default").await;
+    assert_has(&lab.run_as(&lab.token(), "report --from 1h --json").await.stdout, "has an old copy");
 }
 
 async fn a_database_from_a_backup_knows_its_gap(database: Database) {
@@ -129,6 +149,7 @@ async fn a_database_from_a_backup_knows_its_gap(database: Database) {
 
     lab.release("mended");
     lab.release("go");
+    lab.define("newer: {command: 'true'}").await;
     lab.cli(&format!("rerun pay {failed} --wait")).await;
     lab.outcome("long", long).await;
     let fire = lab.noted("ticks", "ran", lab.notes("ticks", "ran").len() + 2).await.pop().unwrap().run;
@@ -148,6 +169,7 @@ async fn a_database_from_a_backup_knows_its_gap(database: Database) {
     assert_eq!(lab.notes("pay", "paid").len(), 1);
     lab.alerted("database_went_back", "default").await;
     assert_eq!(lab.outcome("long", long).await.summary.state, Lost);
+    assert_has(&lab.cli("revisions newer").await, "\n1 ");
     assert!(!lab.detail("longer", longer).await.summary.state.is_final());
     assert_has(&lab.refused(&format!("rerun long {long}")).await, "--force");
     lab.cli(&format!("rerun pay {failed} --force --wait")).await;

@@ -70,6 +70,8 @@ async fn certificates_are_issued_once_raise_an_alert_before_they_expire_and_are_
     let mut openssl = std::process::Command::new("openssl");
     openssl.args(["verify", "-x509_strict", "-CAfile", "old.crt", "tls/server.crt"]).current_dir(lab.folder());
     assert_eq!(Output::of(openssl).await.unwrap().code, Some(0));
+    std::fs::copy(lab.folder().join("tls/server.key"), lab.folder().join("tls/ca.key")).unwrap();
+    assert_has(&lab.refused("certificates tls --renew").await, "is not the key of");
     std::fs::remove_file(lab.folder().join("tls/ca.key")).unwrap();
     assert_has(&lab.refused("certificates tls --renew").await, "ca.key is missing");
 }
