@@ -6,12 +6,24 @@
   <version>0.1.0</version>
   <packaging>pom</packaging>
 
+  <!-- Every module inherits this. -->
+  <licenses>
+    <license>
+      <name>Apache-2.0</name>
+      <url>https://www.apache.org/licenses/LICENSE-2.0.txt</url>
+      <distribution>repo</distribution>
+    </license>
+  </licenses>
+
   <modules>
     <module>worker</module>
+    <module>spring-boot-starter</module>
     <module>example</module>
     <module>conformance</module>
     <module>saturn-test-app</module>
     <module>elasticjob-test-app</module>
+    <module>spring-boot-3-test-app</module>
+    <module>spring-boot-4-test-app</module>
     <module>tests</module>
   </modules>
 
@@ -21,6 +33,9 @@
     <gson.version>2.13.2</gson.version>
     <saturn.version>3.5.1</saturn.version>
     <spring.version>5.3.39</spring.version>
+    <spring-boot-3.version>3.5.16</spring-boot-3.version>
+    <spring-boot-4.version>4.2.0</spring-boot-4.version>
+    <h2.version>2.3.232</h2.version>
   </properties>
 
   <dependencyManagement>
