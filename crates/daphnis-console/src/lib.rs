@@ -43,6 +43,7 @@ mod pages {
     pub mod overview;
     pub mod pause;
     pub mod pools;
+    pub mod reload;
     pub mod revisions;
     pub mod run;
     pub mod runs;

@@ -54,6 +54,7 @@ fn pages() -> Router<Arc<Console>> {
         ("/edit", form(editor::edit)),
         ("/trigger", form(actions::trigger)),
         ("/force-stop", form(actions::force_stop)),
+        ("/reload", form(crate::pages::reload::ask)),
         ("/rerun", form(actions::rerun)),
         ("/backfill", form(backfill::order)),
         ("/backfills/{id}", get(backfill::progress)),

@@ -135,8 +135,10 @@ pub fn hostname() -> String {
 }
 
 /// Returns a client builder for `url`. It loads no certificates for plain HTTP, because a small container may have
-/// none.
+/// none. It uses no proxy for this machine's loopback.
 pub fn http_client(url: &str) -> reqwest::ClientBuilder {
     let builder = reqwest::Client::builder().user_agent(concat!("daphnis/", env!("CARGO_PKG_VERSION")));
+    let is_loopback = reqwest::Url::parse(url).is_ok_and(|url| daphnis_model::is_loopback(&url));
+    let builder = if is_loopback { builder.no_proxy() } else { builder };
     if url.to_lowercase().starts_with("https:") { builder } else { builder.tls_certs_only([]) }
 }

@@ -49,6 +49,10 @@ impl Setting {
             let value = Box::pin(setting.resolve(value)).await.with_context(|| format!("env {name}"))?;
             setting.env.insert(name.clone(), value);
         }
+        if task.stall_timeout().is_some() && matches!(task.actions().next(), Some(Action::Command(_))) {
+            // Python holds back what it prints to a pipe, so a busy script would look stalled.
+            setting.env.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
+        }
         if task.job.convention == Some(Convention::Cron)
             && workdir.is_none()
             && let Some(home) = setting.env.get("HOME").cloned().or_else(|| std::env::var("HOME").ok())

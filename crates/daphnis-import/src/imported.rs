@@ -12,6 +12,7 @@ use daphnis_model::{
     jobfile::{JobFile, Reader},
     limits::{JOB_FILE_BYTES, JOBS_PER_NAMESPACE},
     name::Name,
+    shorten,
 };
 use serde::Serialize;
 
@@ -30,7 +31,7 @@ pub struct Remark {
 
 impl Remark {
     pub(crate) fn new(job: &str, field: &str, message: impl Into<String>) -> Self {
-        Self { job: job.into(), field: field.into(), message: message.into() }
+        Self { job: shorten(job.into()), field: field.into(), message: shorten(message.into()) }
     }
 
     fn is_general(&self) -> bool {
@@ -87,17 +88,6 @@ impl Converted {
     /// Every job arrives disabled, so this is what tells those that should stay so.
     pub(crate) fn mark_as_disabled_at_source(&mut self) {
         self.label("was", "disabled");
-    }
-
-    /// Daphnis ends what a command leaves behind, so one that ends in `&` has to wait for its work.
-    pub(crate) fn awaited(&mut self, field: &str, script: &str) -> String {
-        match script.trim_end().strip_suffix('&') {
-            Some(rest) if !rest.ends_with(['&', '\\']) => {
-                self.note(field, "`wait` is added after the final `&`, as Daphnis ends what a command leaves behind");
-                format!("{} wait", script.trim_end())
-            }
-            _ => script.into(),
-        }
     }
 
     /// Fails with the first reason why Daphnis would refuse the job.

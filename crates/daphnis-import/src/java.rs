@@ -20,13 +20,36 @@ pub fn trim(text: &str) -> &str {
 
 /// Java has abbreviations of its own, and fixed offsets such as `GMT+08:00`.
 pub fn zone(id: &str) -> Result<Zone, String> {
-    const ALIASES: [(&str, &str); 6] = [
-        ("CTT", "Asia/Shanghai"),
-        ("JST", "Asia/Tokyo"),
-        ("IST", "Asia/Kolkata"),
-        ("PST", "America/Los_Angeles"),
+    // These are the short ids of `java.time.ZoneId`.
+    const ALIASES: [(&str, &str); 28] = [
+        ("ACT", "Australia/Darwin"),
+        ("AET", "Australia/Sydney"),
+        ("AGT", "America/Argentina/Buenos_Aires"),
+        ("ART", "Africa/Cairo"),
+        ("AST", "America/Anchorage"),
+        ("BET", "America/Sao_Paulo"),
+        ("BST", "Asia/Dhaka"),
+        ("CAT", "Africa/Harare"),
+        ("CNT", "America/St_Johns"),
         ("CST", "America/Chicago"),
+        ("CTT", "Asia/Shanghai"),
+        ("EAT", "Africa/Addis_Ababa"),
         ("ECT", "Europe/Paris"),
+        ("EST", "America/Panama"),
+        ("HST", "Pacific/Honolulu"),
+        ("IET", "America/Indiana/Indianapolis"),
+        ("IST", "Asia/Kolkata"),
+        ("JST", "Asia/Tokyo"),
+        ("MIT", "Pacific/Apia"),
+        ("MST", "America/Phoenix"),
+        ("NET", "Asia/Yerevan"),
+        ("NST", "Pacific/Auckland"),
+        ("PLT", "Asia/Karachi"),
+        ("PNT", "America/Phoenix"),
+        ("PRT", "America/Puerto_Rico"),
+        ("PST", "America/Los_Angeles"),
+        ("SST", "Pacific/Guadalcanal"),
+        ("VST", "Asia/Ho_Chi_Minh"),
     ];
     let id = id.trim();
     let alias = ALIASES.into_iter().find(|(alias, _)| *alias == id).map(|(_, name)| name.to_owned());

@@ -6,11 +6,12 @@ mod imported;
 mod java;
 mod registry;
 pub mod saturn;
+mod spring;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, path::PathBuf};
 
-pub use crontab::{CrontabForm, CrontabOptions};
-use daphnis_model::{limits::JOB_FILE_BYTES, time::Zone};
+pub use crontab::{CrontabForm, CrontabOptions, Dialect};
+use daphnis_model::{limits::JOB_FILE_BYTES, shorten, time::Zone};
 pub use imported::{Converted, Imported, Remark};
 use registry::Registry;
 
@@ -37,6 +38,10 @@ pub struct Options {
     pub class: Option<String>,
     /// The zone of the host, for schedules that name none. Default: UTC.
     pub timezone: Option<Zone>,
+    /// Spring's active profiles. By default they are those that the configuration names.
+    pub profiles: Vec<String>,
+    /// Where the source is, if it is a file. Spring reads further files beside it.
+    pub path: Option<PathBuf>,
     pub crontab: CrontabOptions,
 }
 
@@ -76,11 +81,14 @@ impl Format {
             match self {
                 Self::Saturn if saturn::is_workbook(bytes) => saturn::read_workbook(bytes, options),
                 Self::Saturn => saturn::read_json(&decode(bytes)?, options),
-                Self::ElasticJob => elasticjob::read_file(&decode(bytes)?, options),
+                Self::ElasticJob => elasticjob::read_file(name, &decode(bytes)?, options),
                 Self::Crontab => crontab::read(name, &decode(bytes)?, options),
             }
         };
-        read().and_then(Imported::finish).map_err(|error| Error(format!("{name}: {error}")))
+        read()
+            .map_err(|Error(problem)| Error(shorten(problem)))
+            .and_then(Imported::finish)
+            .map_err(|error| Error(format!("{name}: {error}")))
     }
 
     /// Reads `HOSTS/NAMESPACE` in ZooKeeper, and writes nothing. `digest` is `user:password`.
@@ -101,13 +109,16 @@ pub fn recognises(_name: &str, bytes: &[u8]) -> bool {
 
 /// Reads a file of any of the formats.
 pub fn from_file(name: &str, bytes: &[u8], options: &Options) -> Result<Imported, Error> {
-    let unknown = || Error(format!("{name}: this is not Saturn's workbook or JSON, ElasticJob's YAML, or a crontab"));
+    let unknown =
+        || Error(format!("{name}: this is not Saturn's workbook or JSON, ElasticJob's configuration, or a crontab"));
     Format::of(bytes).ok_or_else(unknown)?.read(name, bytes, options)
 }
 
 fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    match text.lines().position(|line| line.contains('\0') || (malformed && line.contains('\u{fffd}'))) {
+    // The bytes of a comment do not matter.
+    let is_spoiled = |line: &str| malformed && line.contains('\u{fffd}') && !line.trim_start().starts_with('#');
+    match text.lines().position(|line| line.contains('\0') || is_spoiled(line)) {
         Some(index) => Err(Error(format!("line {} is not UTF-8 text; save the file as UTF-8", index + 1))),
         None => Ok(text),
     }

@@ -113,6 +113,7 @@ words! {
         Pause = "pause",
         RaiseAlarm = "raise-alarm",
         Rebalance = "rebalance",
+        Reload = "reload",
         Rerun = "rerun",
         Restart = "restart",
         Restore = "restore",

@@ -42,6 +42,9 @@ pub struct Control {
     /// The job has a folder of keys, because it has had `shards: {from}`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_keys: bool,
+    /// Counts the requests for fresh workers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reloads: u32,
     /// These are the newest unused successes of upstream jobs that have no schedule.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upstream: BTreeMap<Name, Success>,

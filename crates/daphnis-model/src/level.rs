@@ -28,6 +28,10 @@ impl Level {
     pub const PAUSES: Self = Self(2);
     /// Definitions that name the alerts about certificates and old copies. They came in that release too.
     pub const DRILLS: Self = Self(2);
+    /// `expect` and `follow_redirects` of `http` jobs. They came in that release too.
+    pub const HTTP_STATUSES: Self = Self(2);
+    /// Reloads of workers. They came in that release too.
+    pub const RELOADS: Self = Self(2);
     /// What this build understands.
     pub const OWN: Self = Self::LIMITS;
 }

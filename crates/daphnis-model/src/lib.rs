@@ -65,3 +65,24 @@ pub fn decode<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, serde_j
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
+
+/// Leaves out the middle of a message that quotes a long input. The start says where it is, and the end what to do.
+pub fn shorten(message: String) -> String {
+    const START: usize = 300;
+    const END: usize = 700;
+    if message.len() <= START + END {
+        return message;
+    }
+    let (start, end) = (message.floor_char_boundary(START), message.ceil_char_boundary(message.len() - END));
+    format!("{} [...] {}", &message[..start], &message[end..])
+}
+
+/// Returns whether the URL names this machine. A proxy could not reach that, and has no business with the request.
+pub fn is_loopback(url: &url::Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.to_canonical().is_loopback(),
+        Some(url::Host::Domain(name)) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
+        None => false,
+    }
+}

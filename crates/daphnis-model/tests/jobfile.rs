@@ -354,3 +354,27 @@ proptest::proptest! {
         }
     }
 }
+
+#[test]
+fn json_is_read_as_json_with_its_lines_and_errors_quote_little() {
+    let read = |text: &str| {
+        let mut reader = daphnis_model::jobfile::Reader::default();
+        reader.read("f", text.as_bytes());
+        reader.finish().map(|(file, _)| file).map_err(|problems| problems[0].to_string())
+    };
+    let file =
+        read("{\"jobs\":\t{\"a\": {\"description\": \"\\ud83d\\ude80\", \"param\": 1.10\n, \"command\": \"x\"}}}")
+            .unwrap();
+    assert_eq!((file.jobs["a"].description.as_deref(), file.jobs["a"].param.as_deref()), (Some("🚀"), Some("1.10")));
+    assert_eq!(read("{jobs: {a: {command: x}}}").unwrap().jobs.len(), 1);
+    for (text, start, part) in [
+        ("{\"jobs\": {\"a\": {\n\"command\": \"x\",\n\"timeout\": 5\n}}}".into(), "f:3", "timeout"),
+        ("{\"jobs\": {\n\"a\": {},\n\"a\": {}}}".into(), "f:3", "duplicate name"),
+        ("{\"jobs\":\n{\"a\" 1".into(), "f:2", "not valid JSON"),
+        ("[".repeat(100_000), "f:1", "nesting is over the limit"),
+        (format!("jobs: {{a: {{command: x, overlap: {}}}}}", "é".repeat(100_000)), "f:1", "[...]"),
+    ] {
+        let problem = read(&text).unwrap_err();
+        assert!(problem.starts_with(start) && problem.contains(part) && problem.len() < 1100, "{problem}");
+    }
+}

@@ -35,6 +35,7 @@ use crate::wire::{Account, Spawn};
 
 /// Programs are looked for in these folders when there is no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const SHELL: &str = "/bin/sh";
 
 /// A keeper's environment never changes, so it is prepared once for all its trees.
 static INHERITED: LazyLock<BTreeMap<OsString, CString>> = LazyLock::new(|| {
@@ -91,12 +92,14 @@ fn start_here(spawn: &Spawn, input: &File, stdout: &OwnedFd, output: &OwnedFd) -
     let search_path = added.get("PATH").map(OsString::from).or_else(|| std::env::var_os("PATH"));
     let search_path = search_path.as_deref().unwrap_or(OsStr::new(DEFAULT_PATH));
     let find = |program: &String| find(program, search_path).with_context(|| format!("cannot start {program}"));
-    let program_missing = spawn.script_program.as_ref().and_then(|program| {
-        let find_interpreters = |file: PathBuf| interpreters(&file).iter().try_for_each(|name| find(name).map(drop));
-        find(program).and_then(find_interpreters).err()
-    });
+    let find_interpreters = |file: PathBuf| interpreters(&file)?.iter().try_for_each(|name| find(name).map(drop));
+    let mut program_missing =
+        spawn.script_program.as_ref().and_then(|program| find(program).and_then(find_interpreters).err());
     let program = spawn.argv.first().context("the command is empty")?;
     let file = find(program)?;
+    if program != SHELL {
+        program_missing = program_missing.or_else(|| interpreters(&file).err());
+    }
 
     let mut actions = PosixSpawnFileActions::init()?;
     for (from, to) in [(input.as_raw_fd(), 0), (stdout.as_raw_fd(), 1), (output.as_raw_fd(), 2)] {
@@ -118,7 +121,10 @@ fn start_here(spawn: &Spawn, input: &File, stdout: &OwnedFd, output: &OwnedFd) -
     // As in a shell, a file that is no program and has no `#!` line is a shell script.
     if main == Err(Errno::ENOEXEC) && !is_binary(&file) {
         argv.splice(..1, [c"/bin/sh".into(), CString::new(file.as_os_str().as_bytes())?]);
-        main = posix_spawn("/bin/sh", &actions, &attributes, &argv, &env);
+        main = posix_spawn(SHELL, &actions, &attributes, &argv, &env);
+    }
+    if main.is_err() {
+        interpreters(&file)?;
     }
     let main = main.map_err(io::Error::from).with_context(|| format!("cannot start {program}"))?;
     Ok(Started { main, program_missing: program_missing.map(|error| format!("{error:#}")) })
@@ -131,20 +137,27 @@ fn variable(name: &[u8], value: &[u8]) -> Result<CString, NulError> {
 }
 
 /// Returns the program in a script's `#!` line. If that is `env`, also returns the program that `env` runs.
-fn interpreters(script: &Path) -> Vec<String> {
+fn interpreters(script: &Path) -> Result<Vec<String>> {
     let start = first_bytes(script);
     let line = String::from_utf8_lossy(start.split(|byte| *byte == b'\n').next().unwrap_or_default()).into_owned();
-    match line
-        .strip_prefix("#!")
-        .unwrap_or_default()
-        .split([' ', '\t'])
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()[..]
-    {
-        [env, program] if env.ends_with("/env") && !program.starts_with('-') => vec![env.into(), program.into()],
-        [program, ..] => vec![program.into()],
-        [] => Vec::new(),
-    }
+    ensure!(
+        !(line.starts_with("#!") && line.ends_with('\r')),
+        "the #! line of {} ends in CRLF; save the script with LF line ends",
+        script.display()
+    );
+    Ok(
+        match line
+            .strip_prefix("#!")
+            .unwrap_or_default()
+            .split([' ', '\t'])
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()[..]
+        {
+            [env, program] if env.ends_with("/env") && !program.starts_with('-') => vec![env.into(), program.into()],
+            [program, ..] => vec![program.into()],
+            [] => Vec::new(),
+        },
+    )
 }
 
 /// Returns as many bytes as the kernel reads to decide how to run a file, or none if the file cannot be read.

@@ -33,8 +33,10 @@ impl Authorities {
     }
 
     /// The client follows no redirect. Without TLS it loads no certificates, because a small container may have none.
-    pub(crate) fn http_client(&self, has_tls: bool) -> Result<reqwest::ClientBuilder> {
+    pub(crate) fn http_client(&self, url: &url::Url) -> Result<reqwest::ClientBuilder> {
         let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+        let client = if daphnis_model::is_loopback(url) { client.no_proxy() } else { client };
+        let has_tls = url.scheme() == "https";
         Ok(if has_tls { client.tls_certs_merge(self.for_http()?) } else { client.tls_certs_only([]) })
     }
 }

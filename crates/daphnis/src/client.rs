@@ -89,18 +89,13 @@ impl Client {
     }
 
     pub fn new(server: String, token: Option<String>, namespace: Name, authorities: Vec<Certificate>) -> Result<Self> {
-        let url = Url::parse(&server)
-            .map_err(|_| Usage(format!("`{server}` is not a server's URL, like {DEFAULT_SERVER}")))?;
+        Url::parse(&server).map_err(|_| Usage(format!("`{server}` is not a server's URL, like {DEFAULT_SERVER}")))?;
         let token = token.map(|token| token.trim_start_matches('\u{feff}').trim().to_owned());
         if token.as_ref().is_some_and(|token| !token.chars().all(|c| c.is_ascii_graphic())) {
             bail!("DAPHNIS_TOKEN has a character that no token has; set it to the contents of admin.token");
         }
-        let mut builder =
+        let builder =
             daphnis_executor::http_client(&server).tls_certs_merge(authorities).connect_timeout(CONNECT_TIMEOUT);
-        // A proxy could not reach this machine's loopback, and has no business with its token.
-        if url.host_str().is_some_and(|host| ["localhost", "[::1]"].contains(&host) || host.starts_with("127.")) {
-            builder = builder.no_proxy();
-        }
         Ok(Self { http: builder.build()?, server, token, namespace: Some(namespace) })
     }
 

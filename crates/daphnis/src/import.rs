@@ -39,16 +39,17 @@ async fn read(scheduler: Scheduler) -> Result<Imported> {
         Scheduler::Saturn { source, java: Java { app, worker } } => {
             (Format::Saturn, source, Options { worker, app, ..Options::default() })
         }
-        Scheduler::Elasticjob { source, java: Java { app, worker }, class, timezone } => {
+        Scheduler::Elasticjob { source, java: Java { app, worker }, class, profiles, timezone } => {
             let timezone = or_own(timezone);
-            (Format::ElasticJob, source, Options { worker, app, class, timezone, ..Options::default() })
+            let path = (source != "-").then(|| source.clone().into());
+            (Format::ElasticJob, source, Options { worker, app, class, timezone, profiles, path, ..Options::default() })
         }
-        Scheduler::Crontab { source, host, form, user, mailto, timezone } => {
+        Scheduler::Crontab { source, host, form, dialect, user, mailto, timezone } => {
             let form = form.map(|form| match form {
                 Form::User => CrontabForm::User,
                 Form::System => CrontabForm::System,
             });
-            let crontab = CrontabOptions { form, user, host, mailto };
+            let crontab = CrontabOptions { form, dialect, user, host, mailto };
             (Format::Crontab, source, Options { crontab, timezone: or_own(timezone), ..Options::default() })
         }
     };

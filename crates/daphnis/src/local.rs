@@ -11,6 +11,8 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+const PRIVATE_POINTER: &str = "address.json";
+
 /// Left by a running `up`, which holds a lock on it.
 #[derive(Serialize, Deserialize)]
 pub struct Pointer {
@@ -46,6 +48,15 @@ pub fn lock(folder: &Path) -> Result<File> {
 }
 
 impl Pointer {
+    /// Only a process that knows the data folder finds this one.
+    pub fn write_private(&self, data_dir: &Path) -> Result<()> {
+        Ok(std::fs::write(data_dir.join(PRIVATE_POINTER), daphnis_model::encode(self))?)
+    }
+
+    pub fn read_private(data_dir: &Path) -> Option<Self> {
+        daphnis_model::decode(&std::fs::read(data_dir.join(PRIVATE_POINTER)).ok()?).ok()
+    }
+
     /// Stands for as long as the file is kept.
     pub fn publish(&self) -> Result<NamedTempFile> {
         let folder = home()?.join("running");

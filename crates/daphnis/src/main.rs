@@ -18,7 +18,6 @@ mod serve;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 use cli::{Cli, Command, LogFormat};
 use daphnis_sandbox::witness;
 
@@ -36,7 +35,7 @@ fn main() -> ExitCode {
             witness::run(&arguments.collect::<Vec<_>>()).map(|()| ExitCode::SUCCESS)
         }
         _ => {
-            let cli = Cli::parse();
+            let cli = cli::parse();
             log_format = cli.global.log_format;
             log = Some(logging::start(log_format));
             run(cli)
@@ -75,6 +74,7 @@ fn run(Cli { global, command }: Cli) -> Result<ExitCode> {
     let result = runtime.block_on(async {
         match command {
             Command::Up(arguments) => serve::up(&global, *arguments).await,
+            Command::Run(arguments) => remote::run_locally(&global, arguments).await,
             Command::Server(arguments) => serve::server(&global, *arguments).await,
             Command::Executor(arguments) => serve::executor(&global, arguments).await,
             Command::Relock(arguments) => serve::relock(&arguments).await,

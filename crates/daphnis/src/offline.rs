@@ -62,6 +62,12 @@ pub async fn run(global: &Global, command: Offline) -> Result<()> {
         }
         Offline::Next { expression, timezone, calendar, files, after, count } => {
             let schedule = Some(expression.parse().map_err(|problem: String| anyhow!(problem))?);
+            let weekday = expression.split_whitespace().nth(5).and_then(|field| field.split(['#', '/']).next());
+            if weekday.is_some_and(|days| days.contains(|c: char| c.is_ascii_digit())) {
+                output::advise(
+                    "note: weekday 1 is Sunday here, as in Quartz. In Spring it is Monday. Names such as MON are safe",
+                );
+            }
             let calendar_days = match calendar {
                 Some(name) => Some(Arc::new(find_calendar(global, &name, &files).await?)),
                 None => None,

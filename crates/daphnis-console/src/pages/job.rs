@@ -55,6 +55,9 @@ pub fn heading(v: &View, job: &Job, chain: &Graph, tab: &str) -> Markup {
                 @if v.may(Role::Operator) && timetable::has_times(chain, job) {
                     a href=(url("/backfill")) data-ask { (v.t("Backfill", "补跑")) }
                 }
+                @if v.may(Role::Operator) && job.spec.tasks().any(|task| task.handler().is_some()) {
+                    a href=(url("/reload")) data-ask { (v.t("Reload", "重新加载")) }
+                }
                 @if v.may(Role::Operator) {
                     a href=(with_query(&v.url("/silence"), &[("job", &job.name)])) data-ask { (v.t("Silence", "静默")) }
                 }

@@ -31,7 +31,7 @@ use crate::{
 };
 
 const REMARKS: usize = 500;
-const SETTINGS: [&str; 7] = ["timezone", "app", "class", "host", "form", "user", "mailto"];
+const SETTINGS: [&str; 9] = ["timezone", "app", "class", "profile", "host", "form", "dialect", "user", "mailto"];
 
 #[derive(Default)]
 struct Converted {
@@ -103,7 +103,10 @@ fn convert(fields: &Fields, bytes: &[u8]) -> Result<Converted> {
         app: fields.optional("app")?,
         class: fields.optional("class")?,
         timezone: fields.optional("timezone")?,
-        crontab: CrontabOptions { form, user, host, mailto },
+        profiles: fields.get("profile").split([',', ' ']).filter(|name| !name.is_empty()).map(Into::into).collect(),
+        // The server must not read its own files for an upload.
+        path: None,
+        crontab: CrontabOptions { form, dialect: fields.optional("dialect")?, user, host, mailto },
     };
     let imported = daphnis_import::from_file(name, bytes, &options).map_err(|error| Error::invalid(error.0))?;
     Ok(Converted { file: imported.file, is_foreign: true, losses: imported.losses, notes: imported.notes })
@@ -220,6 +223,8 @@ fn chooser(v: &View, fields: &Fields, problem: Option<Error>) -> Response {
                         v.t("Class", "类名"),
                         v.t("Of an ElasticJob job that names none", "用于未指定类的 ElasticJob 作业")
                     ))
+                    (setting("profile", v.t("Profiles", "Profile"), v.t("Spring's active profiles", "Spring 的激活 profile")))
+                    (setting("dialect", v.t("Cron", "cron 实现"), "debian, cronie, busybox, supercronic"))
                     label.field {
                         @let label = v.t("Kind of crontab", "crontab 类型");
                         span { (label) " (--form)" }

@@ -30,6 +30,7 @@ impl Preferences {
             Action::OpenNamespace => "访问命名空间",
             Action::Pause => "暂停",
             Action::RaiseAlarm => "上报告警",
+            Action::Reload => "重新加载",
             Action::Rebalance => "重新均衡",
             Action::Rerun => "重跑",
             Action::Restart => "重启",

@@ -60,6 +60,7 @@ impl Edit {
             deleted: false,
             has_dependants: false,
             has_keys: false,
+            reloads: 0,
             upstream: BTreeMap::new(),
             cycles: Vec::new(),
             departed: BTreeMap::new(),
@@ -97,6 +98,11 @@ impl Edit {
     /// While this is set, each outcome of the job leaves a receipt for the jobs that come after it.
     pub fn set_has_dependants(&mut self, has_dependants: bool) {
         self.job.control.has_dependants = has_dependants;
+    }
+
+    /// Makes every executor give the job's next calls to fresh workers.
+    pub fn reload(&mut self) {
+        self.job.control.reloads = self.job.control.reloads.wrapping_add(1);
     }
 
     /// Makes a new job continue the numbering of an earlier one, which was deleted or which the store has lost.

@@ -141,6 +141,7 @@ pub struct HandlerJob {
     pub revision: u32,
     pub spec: Arc<JobSpec>,
     pub enabled: bool,
+    pub reloads: u32,
     pub lease_extension: Millis,
 }
 

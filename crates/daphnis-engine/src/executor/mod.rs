@@ -507,6 +507,7 @@ impl StateMachine {
             revision: job.control.current.revision,
             spec: job.spec.clone(),
             enabled: job.control.current.enabled,
+            reloads: job.control.reloads,
             lease_extension: shard::lease_extension(&job.spec, self.outlivable_session()),
         });
         if self.handler_jobs.get(name) != state.as_ref() {

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use daphnis_model::{
     cause::Reason,
@@ -10,7 +10,7 @@ use daphnis_model::{
 };
 use daphnis_process::{Body, Outcome, Output};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode, percent_encode, utf8_percent_encode};
-use reqwest::{Client, RequestBuilder, redirect};
+use reqwest::{Client, Method, Request, RequestBuilder, StatusCode, Url, header, redirect};
 
 use super::{Attempt, facts, output::ShardOutput, upstream::List};
 use crate::{log::Log, setting::Setting};
@@ -36,9 +36,10 @@ pub(super) fn start(http: &Http, attempt: &Attempt<'_>) -> Result<Body, Reason> 
     }
     let (request, log, output) =
         (build(http, &attempt.setting, &facts, body), attempt.log.clone(), attempt.output.clone());
+    let http = http.clone();
     Ok(Body::start(|mut remote| async move {
         tokio::select! {
-            result = async { exchange(request?, &log, &output).await } => result.unwrap_or_else(|error| Outcome::failure(format!("{error:#}"))),
+            result = async { exchange(&http, request?, &log, &output).await } => result.unwrap_or_else(|error| Outcome::failure(format!("{error:#}"))),
             _ = remote.signal() => Outcome::failure("the request was abandoned"),
         }
     }))
@@ -57,34 +58,21 @@ fn upstream_header(list: Option<&List>) -> Result<String, Reason> {
     }
 }
 
-fn client(url: &str, only_reads: bool) -> Result<Client> {
+/// Returns a client that follows no redirect by itself.
+fn client(url: &str) -> Result<Client> {
     static CLIENTS: [[OnceLock<Client>; 2]; 2] = [const { [const { OnceLock::new() }; 2] }; 2];
-    let cached = &CLIENTS[usize::from(url.to_lowercase().starts_with("https:"))][usize::from(only_reads)];
+    let parsed = Url::parse(url)?;
+    let cached = &CLIENTS[usize::from(parsed.scheme() == "https")][usize::from(daphnis_model::is_loopback(&parsed))];
     if let Some(client) = cached.get() {
         return Ok(client.clone());
     }
-    // Headers may hold secrets, so they go to no other origin than the job names.
-    let same_origin = redirect::Policy::custom(move |next| match next.previous() {
-        [first, ..] if first.origin() != next.url().origin() => {
-            let problem = format!("it redirects to another site, {}; put that in the job's url", next.url());
-            next.error(problem)
-        }
-        // Following a 301 or 302 would turn the request into a GET, which could succeed without doing the work.
-        _ if !only_reads && [301, 302].contains(&next.status().as_u16()) => {
-            let problem = format!("it has moved to {}; put that in the job's url", next.url());
-            next.error(problem)
-        }
-        earlier if earlier.len() > REDIRECTS => next.error("it redirects too often"),
-        _ => next.follow(),
-    });
     // A pooled connection that the server has closed would fail an attempt through no fault of the job.
-    let client = crate::http_client(url).redirect(same_origin).pool_max_idle_per_host(0).build()?;
+    let client = crate::http_client(url).redirect(redirect::Policy::none()).pool_max_idle_per_host(0).build()?;
     Ok(cached.get_or_init(|| client).clone())
 }
 
 fn build(http: &Http, setting: &Setting, facts: &[(&str, String)], upstream: Option<Bytes>) -> Result<RequestBuilder> {
-    let mut request = client(&http.url, ["GET", "HEAD"].contains(&http.method().as_str()))?
-        .request(http.method().parse()?, &http.url);
+    let mut request = client(&http.url)?.request(http.method().parse()?, &http.url);
     for (name, value) in facts {
         request = request
             .header(format!("Daphnis-{}", name.replace('_', "-")), utf8_percent_encode(value, ESCAPED).to_string());
@@ -105,17 +93,62 @@ fn build(http: &Http, setting: &Setting, facts: &[(&str, String)], upstream: Opt
     })
 }
 
-async fn exchange(request: RequestBuilder, log: &Log, output: &ShardOutput) -> Result<Outcome> {
+/// Returns the URL without the parts that may hold a token.
+fn shown(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+/// Turns the request into the one that a redirect asks for, or says why the redirect is not followed.
+fn follow(http: &Http, request: &mut Request, status: StatusCode, target: Url) -> Result<()> {
+    let (only_reads, place) = ([Method::GET, Method::HEAD].contains(request.method()), shown(&target));
+    // Headers may hold secrets, so they go to no other origin than the job names.
+    ensure!(
+        request.url().origin() == target.origin(),
+        "it redirects to another site, {place}; put that in the job's url"
+    );
+    ensure!(http.follow_redirects, "it redirects to {place}; put that in the job's url, or set `follow_redirects`");
+    match status.as_u16() {
+        307 | 308 => {}
+        301..=303 if only_reads => {}
+        303 => {
+            (*request.method_mut(), *request.body_mut()) = (Method::GET, None);
+            [header::CONTENT_LENGTH, header::CONTENT_TYPE]
+                .iter()
+                .for_each(|name| _ = request.headers_mut().remove(name));
+        }
+        // Following a 301 or 302 would turn the request into a GET, which could succeed without doing the work.
+        _ => bail!("it has moved to {place}; put that in the job's url"),
+    }
+    *request.url_mut() = target;
+    Ok(())
+}
+
+async fn exchange(http: &Http, request: RequestBuilder, log: &Log, output: &ShardOutput) -> Result<Outcome> {
     // The URL is removed from errors, because it may hold a token.
     let plain = |error: reqwest::Error| anyhow!(error.without_url());
-    let mut response = request.send().await.map_err(plain)?;
-    let status = response.status();
-    if let Some(header) = response.headers().get("daphnis-output") {
-        output.set(percent_decode(header.as_bytes()).collect());
+    let (client, request) = request.build_split();
+    let mut request = request.map_err(plain)?;
+    for _ in 0..=REDIRECTS {
+        let copy = request.try_clone().context("the request cannot be sent")?;
+        let mut response = client.execute(copy).await.map_err(plain)?;
+        let (status, headers) = (response.status(), response.headers());
+        let location = headers.get(header::LOCATION).filter(|_| status.is_redirection());
+        let target =
+            location.and_then(|location| request.url().join(&String::from_utf8_lossy(location.as_bytes())).ok());
+        let hop = target.as_ref().map(|target| format!(", to {}", shown(target))).unwrap_or_default();
+        log.write(format!("HTTP {status}{hop}\n").as_bytes()).await;
+        let is_expected = http.expects(status.as_u16());
+        if let Some(target) = target.filter(|_| !is_expected) {
+            follow(http, &mut request, status, target)?;
+            continue;
+        }
+        if let Some(header) = headers.get("daphnis-output") {
+            output.set(percent_decode(header.as_bytes()).collect());
+        }
+        while let Some(bytes) = response.chunk().await.map_err(plain)? {
+            log.write(&bytes).await;
+        }
+        return Ok(if is_expected { Outcome::success() } else { Outcome::failure(format!("HTTP status {status}")) });
     }
-    log.write(format!("HTTP {status}\n").as_bytes()).await;
-    while let Some(bytes) = response.chunk().await.map_err(plain)? {
-        log.write(&bytes).await;
-    }
-    Ok(if status.as_u16() < 400 { Outcome::success() } else { Outcome::failure(format!("HTTP status {status}")) })
+    bail!("it redirects too often")
 }

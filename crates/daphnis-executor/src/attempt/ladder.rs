@@ -101,6 +101,17 @@ impl<T: Target> Ladder<'_, T> {
         if matches!(halt, Halt::Interrupt(_)) { Outcome::lease_lost() } else { stopped }
     }
 
+    /// Gives the processes that outlive the main one the grace to finish. Returns `None` if they do not, or on a halt.
+    pub async fn await_leftovers(&mut self, body: &Body) -> Option<Outcome> {
+        let is_halted = self.halts.borrow_and_update().is_some();
+        tokio::select! {
+            biased;
+            outcome = body.gone() => Some(outcome),
+            _ = next_halt(&mut self.halts) => None,
+            () = sleep(if is_halted { Duration::ZERO } else { self.grace.duration() }) => None,
+        }
+    }
+
     pub async fn end_leftovers(&mut self, body: &Body) -> Outcome {
         body.signal(Signal::Terminate);
         self.target.note("the main process has exited; ending the processes that it left behind").await;

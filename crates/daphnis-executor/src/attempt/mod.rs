@@ -250,6 +250,8 @@ impl Attempt<'_> {
     async fn watch(&mut self, body: &Body, result_file: Option<ResultFile>) -> Outcome {
         let task = self.launch.spec.task(self.launch.stage);
         let timeout = task.timeout().map(|timeout| Instant::now() + timeout.duration());
+        // The schedulers that a convention stands for let background work finish, so there it is part of the attempt.
+        let awaits_all = task.job.convention.is_some() && !task.job.service;
         let halt = loop {
             let stall = task.stall_timeout().map(|limit| self.log.last_activity() + limit.duration());
             let (deadline, cause) = [(timeout, StopCause::Timeout), (stall, StopCause::Stalled)]
@@ -262,8 +264,11 @@ impl Attempt<'_> {
             }
             tokio::select! {
                 biased;
-                outcome = body.exited() => {
-                    let last = if body.is_gone() { body.gone().await } else { Box::pin(self.ladder().end_leftovers(body)).await };
+                outcome = async { if awaits_all { body.gone().await; } body.exited().await } => {
+                    let (last, outcome) = match body.is_gone() {
+                        true => (body.gone().await, outcome),
+                        false => Box::pin(self.end_leftovers(body, outcome)).await,
+                    };
                     let outcome = Outcome { usage: last.usage, ..outcome };
                     return match &result_file {
                         Some(file) if outcome.verdict == Verdict::Succeeded => Outcome { exit_code: outcome.exit_code, usage: outcome.usage, ..file.outcome() },
@@ -279,6 +284,17 @@ impl Attempt<'_> {
         };
         // The future is boxed, so that the many attempts that are never stopped need no memory for it.
         Box::pin(self.ladder().stop(Some(body), halt)).await
+    }
+
+    /// Deals with the processes that outlive the main one. Returns how the tree ended, and the attempt's outcome.
+    async fn end_leftovers(&mut self, body: &Body, outcome: Outcome) -> (Outcome, Outcome) {
+        let may_finish = outcome.verdict == Verdict::Succeeded && !self.launch.spec.service;
+        if may_finish && let Some(last) = self.ladder().await_leftovers(body).await {
+            return (last, outcome);
+        }
+        let killed =
+            may_finish.then(|| "processes that it left in the background were killed before they had ended".into());
+        (self.ladder().end_leftovers(body).await, Outcome { message: outcome.message.or(killed), ..outcome })
     }
 
     fn ladder(&mut self) -> Ladder<'_, Self> {

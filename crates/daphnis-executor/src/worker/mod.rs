@@ -122,6 +122,8 @@ struct State {
     posts: FxHashMap<WorkerKind, Post>,
     /// Each job is stored with the tasks that keep its resident workers running.
     jobs: FxHashMap<Name, (HandlerJob, JoinSet<()>)>,
+    /// These reloads have been carried out. They outlive a job's stay here, because a shared worker does too.
+    reloads: FxHashMap<Uid, u32>,
 }
 
 #[derive(Default)]
@@ -217,14 +219,44 @@ impl Workers {
             }
         }
         let Some(job) = job else { return };
+        if job.reloads != 0 && state.reloads.insert(job.uid, job.reloads) != Some(job.reloads) {
+            self.reload(&mut state, &job);
+            residents = JoinSet::new();
+        }
         if residents.is_empty() {
-            let stays =
-                |stage: &u32| job.spec.task(*stage).handler().is_some_and(|handler| handler.idle_timeout().is_none());
-            for stage in job.spec.stage_numbers().filter(stays) {
-                residents.spawn(self.clone().keep_resident(name.clone(), job.clone(), stage));
-            }
+            residents = self.start_residents(&name, &job);
         }
         state.jobs.insert(name, (job, residents));
+    }
+
+    /// Replaces every worker that the job could be given. Each exits once its running calls have ended.
+    fn reload(&self, state: &mut State, job: &HandlerJob) {
+        let commands = |job: &HandlerJob, is_shared: bool| -> Vec<Vec<String>> {
+            let handlers = job.spec.tasks().filter_map(|task| task.handler());
+            let wanted = handlers.filter(|handler| is_shared == (handler.isolation(&job.spec) == Isolation::Shared));
+            wanted.map(|handler| handler.worker.argv()).collect()
+        };
+        let shared = commands(job, true);
+        for (key, post) in &mut state.posts {
+            if key.owner.map_or(shared.contains(&key.spawn.argv), |(uid, _)| uid == job.uid) {
+                post.workers.iter().for_each(|worker| worker.replace());
+                // The new code may be the cure for workers that have failed.
+                (post.failures, post.not_before) = (0, None);
+            }
+        }
+        // Other jobs keep a shared worker in use, and have to let go of the old one.
+        for (name, (other, residents)) in &mut state.jobs {
+            if commands(other, true).iter().any(|command| shared.contains(command)) {
+                *residents = self.start_residents(name, other);
+            }
+        }
+    }
+
+    fn start_residents(&self, name: &Name, job: &HandlerJob) -> JoinSet<()> {
+        let stays =
+            |stage: &u32| job.spec.task(*stage).handler().is_some_and(|handler| handler.idle_timeout().is_none());
+        let stages = job.spec.stage_numbers().filter(stays);
+        stages.map(|stage| self.clone().keep_resident(name.clone(), job.clone(), stage)).collect()
     }
 
     async fn keep_resident(self, name: Name, job: HandlerJob, stage: u32) {

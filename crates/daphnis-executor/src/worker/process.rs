@@ -78,6 +78,8 @@ enum Demand {
     Stay,
     /// The worker should exit as soon as nobody needs it.
     Retire,
+    /// Its code is out of date, so it also takes no new calls.
+    Replace,
     ShutDown,
     Kill,
 }
@@ -183,10 +185,10 @@ impl Worker {
         self.state.lock()
     }
 
-    /// Returns `None` if the worker is being shut down or killed, or has had its last attempt.
+    /// Returns `None` if the worker is being replaced, shut down or killed, or has had its last attempt.
     pub(super) fn hire(self: &Arc<Self>) -> Option<Hired> {
         let mut state = self.state();
-        (state.demand < Demand::ShutDown && !self.is_spent()).then(|| {
+        (state.demand < Demand::Replace && !self.is_spent()).then(|| {
             state.users += 1;
             Hired(self.clone())
         })
@@ -252,6 +254,10 @@ impl Worker {
 
     pub(super) fn retire(&self) {
         self.demand(Demand::Retire);
+    }
+
+    pub(super) fn replace(&self) {
+        self.demand(Demand::Replace);
     }
 
     pub async fn shut_down(&self) -> Outcome {
@@ -398,7 +404,7 @@ impl Worker {
             let (demand, is_idle) = {
                 let mut state = self.state();
                 let is_over =
-                    state.demand == Demand::Retire || idle_since.elapsed() >= self.recipe.idle_timeout.duration();
+                    state.demand >= Demand::Retire || idle_since.elapsed() >= self.recipe.idle_timeout.duration();
                 if state.users == 0 && state.demand < Demand::ShutDown && is_over {
                     state.demand = Demand::ShutDown;
                 }

@@ -238,6 +238,8 @@ fn of_job() -> ApiRouter<Service> {
             async |In(ns): In, Named(job)| {
                 json::<Change>(ns.execute(Operation::SetEnabled { job, enabled: false }).await)
             };
+        post_with "/reload" "reload" Operator "Move a job to fresh workers" =>
+            async |In(ns): In, Named(job)| json::<()>(ns.execute(Operation::Reload { job }).await);
         get_with "/revisions" "listRevisions" Viewer "List a job's revisions" =>
             async |In(ns): In, Named(job)| json(ns.revisions(&job).await);
         post_with "/rollback" "rollback" Editor "Make an earlier revision the current one" =>

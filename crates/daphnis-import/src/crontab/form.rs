@@ -1,6 +1,6 @@
 //! Whether a crontab has a user column. Nothing in the file says so: cron goes by where it is.
 
-use super::{line::first_word, subject::is_program};
+use super::{dialect::is_field, line::first_word, subject::is_program};
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,13 +22,16 @@ pub fn tell(path: &str, entries: &[&str]) -> Result<CrontabForm, Error> {
     if path.ends_with("etc/crontab") || path.rsplit('/').nth(1) == Some("cron.d") {
         return Ok(CrontabForm::System);
     }
-    let could_be_user =
-        |word: &str| word.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) && word != "." && !is_program(word);
+    let could_be_user = |word: &str| {
+        word.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+            && word != "."
+            && !is_field(word)
+            && !is_program(word)
+    };
     let columns: Vec<_> =
         entries.iter().filter_map(|entry| first_word(entry)).filter(|(word, _)| could_be_user(word)).collect();
-    let starts_command = |rest: &str| {
-        rest.starts_with(['/', '.', '[', '(', '$', '~']) || rest.split_whitespace().next().is_some_and(is_program)
-    };
+    // Any word can be a program, so only an option or a redirection shows that the word before it was one.
+    let starts_command = |rest: &str| !rest.starts_with(['-', '>', '<', '|', '&', ';', '#']) && !rest.starts_with("2>");
     let names_account = columns.iter().any(|(word, _)| ACCOUNTS.contains(word));
     let fits_system = columns.len() == entries.len();
     match columns.iter().find(|(word, rest)| ACCOUNTS.contains(word) || (fits_system && starts_command(rest))) {

@@ -1,4 +1,4 @@
-//! The lines of a crontab, as Debian's cron reads them.
+//! The lines of a crontab, as far as all crons read them alike.
 
 pub enum Line<'a> {
     Blank,
@@ -55,29 +55,11 @@ pub fn first_word(text: &str) -> Option<(&str, &str)> {
         .filter(|(word, _)| !word.is_empty())
 }
 
-/// The command, and its standard input: what follows the first `%`, with a line end for each further one.
-pub fn split_input(text: &str) -> (String, Option<String>) {
-    let (mut command, mut input, mut chars) = (String::new(), None::<String>, text.chars());
-    while let Some(c) = chars.next() {
-        let is_input = input.is_some();
-        let target = input.as_mut().unwrap_or(&mut command);
-        match c {
-            '\\' => match chars.next() {
-                Some('%') => target.push('%'),
-                Some('\\') if !is_input => target.push('\\'),
-                other => target.extend([c].into_iter().chain(other)),
-            },
-            '%' if is_input => target.push('\n'),
-            '%' => input = Some(String::new()),
-            _ => target.push(c),
-        }
-    }
-    let input = input.filter(|input| !input.is_empty());
-    (command, input.map(|input| if input.ends_with('\n') { input } else { input + "\n" }))
-}
-
 /// Cron takes a step that is longer than the hour or the day for its start alone, where Daphnis refuses it.
 pub fn without_long_steps(schedule: &str) -> String {
+    if schedule.split(' ').count() > 5 {
+        return schedule.into();
+    }
     let fields = schedule.split(' ').enumerate().map(|(index, field)| {
         let step = field.strip_prefix("*/").and_then(|step| step.parse::<u32>().ok());
         if step.zip([60, 24].get(index)).is_some_and(|(step, size)| step > *size) { "0" } else { field }
@@ -102,6 +84,8 @@ pub fn is_boilerplate(comment: &str) -> bool {
         "(/tmp/",
         "(- installed",
     ];
-    matches!(parse(comment), Line::Entry(..) | Line::Variable(..))
+    // A comment in another encoding cannot be read, and no encoding is guessed.
+    comment.contains('\u{fffd}')
+        || matches!(parse(comment), Line::Entry(..) | Line::Variable(..))
         || starts.iter().any(|start| words.starts_with(start))
 }

@@ -1,5 +1,6 @@
 //! Crontabs, of a user or of the system.
 
+mod dialect;
 mod form;
 mod line;
 mod subject;
@@ -13,6 +14,7 @@ use daphnis_model::{
     name::Name,
     time::{MINUTE, Millis, Span, Zone},
 };
+pub use dialect::Dialect;
 pub use form::CrontabForm;
 use line::Line;
 
@@ -26,6 +28,7 @@ const MOST_VARIABLES: usize = 1000;
 pub struct CrontabOptions {
     /// By default it is told from the file's path and lines.
     pub form: Option<CrontabForm>,
+    pub dialect: Option<Dialect>,
     /// The owner of a user's crontab.
     pub user: Option<String>,
     /// The only executor on which the jobs may run.
@@ -38,6 +41,7 @@ pub struct CrontabOptions {
 struct Entry<'a> {
     number: usize,
     schedule: &'a str,
+    form: CrontabForm,
     user: Option<&'a str>,
     command: &'a str,
     comments: &'a [&'a str],
@@ -55,7 +59,9 @@ pub fn read(path: &str, text: &str, options: &Options) -> Result<Imported, Error
     let lines: Vec<_> = text.split(['\n', '\r']).map(line::parse).collect();
     let mut imported = Imported::default();
     let owner = options.crontab.user.as_deref().or(form::owner(path));
-    let form = match options.crontab.form.or(options.crontab.user.as_ref().map(|_| CrontabForm::User)) {
+    let dialect = options.crontab.dialect;
+    let has_no_user_column = options.crontab.user.is_some() || dialect.is_some_and(|dialect| !dialect.is_vixie());
+    let form = match options.crontab.form.or(has_no_user_column.then_some(CrontabForm::User)) {
         Some(form) => form,
         None => {
             let entries =
@@ -71,7 +77,7 @@ pub fn read(path: &str, text: &str, options: &Options) -> Result<Imported, Error
     }
     let (mut variables, mut comments, mut is_new_paragraph) = (BTreeMap::new(), Vec::new(), false);
     for (number, line) in (1..).zip(&lines) {
-        let unreadable = |message| Remark::new("", &format!("line {number}"), message);
+        let unreadable = |message: String| Remark::new("", &format!("line {number}"), message);
         match line {
             Line::Comment(text) if !line::is_boilerplate(text) => {
                 let has_words = text.contains(char::is_alphanumeric);
@@ -93,19 +99,20 @@ pub fn read(path: &str, text: &str, options: &Options) -> Result<Imported, Error
                 }
             }
             Line::Unreadable => {
-                imported.add(Err(unreadable("this is neither a variable nor a schedule with a command")))?
+                imported.add(Err(unreadable("this is neither a variable nor a schedule with a command".into())))?
             }
             Line::Entry(schedule, rest) => {
-                let columns = match form {
-                    CrontabForm::User => Some((owner, *rest)),
-                    CrontabForm::System => line::first_word(rest).map(|(user, command)| (Some(user), command)),
-                };
-                let converted =
-                    columns.ok_or_else(|| unreadable("expected a user and a command")).and_then(|(user, command)| {
-                        let entry =
-                            Entry { number, schedule, user, command, comments: &comments, variables: &variables };
-                        entry.convert(options, &mut imported)
-                    });
+                let converted = dialect::whole_schedule(schedule, rest, dialect).and_then(|(schedule, rest)| {
+                    let columns = match form {
+                        CrontabForm::User => Some((owner, rest)),
+                        CrontabForm::System => line::first_word(rest).map(|(user, command)| (Some(user), command)),
+                    };
+                    Ok((schedule, columns.ok_or("expected a user and a command")?))
+                });
+                let converted = converted.map_err(unreadable).and_then(|(schedule, (user, command))| {
+                    let (schedule, comments, variables) = (&schedule, &comments, &variables);
+                    Entry { number, schedule, form, user, command, comments, variables }.convert(options, &mut imported)
+                });
                 imported.add(converted)?;
             }
         }
@@ -116,9 +123,10 @@ pub fn read(path: &str, text: &str, options: &Options) -> Result<Imported, Error
 
 impl Entry<'_> {
     fn convert(&self, options: &Options, imported: &mut Imported) -> Result<Converted, Remark> {
-        let (script, stdin) = line::split_input(self.command);
+        let (line, dialect) = (format!("line {}", self.number), options.crontab.dialect);
+        let (script, stdin) = dialect::split_input(self.command, dialect, self.form == CrontabForm::System)
+            .map_err(|problem| Remark::new("", &line, problem))?;
         let mut out = Converted::new(&self.name(&script, options, imported), "")?;
-        let line = format!("line {}", self.number);
         if self.schedule.eq_ignore_ascii_case("@reboot") {
             return Err(out.remark(&line, "Daphnis has no @reboot; start it with the host's service manager"));
         }
@@ -134,15 +142,19 @@ impl Entry<'_> {
                 Ok(zone)
             }
         };
-        match schedule
-            .parse()
+        match dialect::check_ranges(&schedule, dialect)
+            .and_then(|()| schedule.parse())
             .map_err(|problem: String| (line.as_str(), problem))
             .and_then(|schedule| Ok((schedule, zone?)))
         {
             Ok((schedule, zone)) => (out.job.schedule, out.job.timezone) = (Some(schedule), Some(zone)),
             Err((field, problem)) => out.lose(field, format!("{problem}. The job gets no schedule")),
         }
-        let script = out.awaited(&line, &script);
+        if subject::may_start_daemon(&script) {
+            let advice = "a run lasts until all its processes have ended. If this starts a daemon, run that in the \
+                          foreground with `service: true`";
+            out.note(&line, advice);
+        }
         out.job.command = Some(match self.variables.get("SHELL").copied() {
             None | Some("/bin/sh" | "") => Command::Shell(script),
             Some(shell) => Command::Direct(vec![shell.into(), "-c".into(), script]),

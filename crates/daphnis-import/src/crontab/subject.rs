@@ -2,10 +2,14 @@
 
 const LONGEST_NAME: usize = 40;
 /// Commands that only prepare for the next.
-const PRELUDES: &str = "cd command export if sleep source test umask";
+const PRELUDES: &str = "cd command done elif export false fi for if mkdir pgrep pidof set sleep source test true \
+                        umask until which while";
+/// Words of the shell that stand before a command.
+const KEYWORDS: [&str; 5] = ["then", "else", "do", "!", "{"];
 /// Commands that run what their arguments name.
-const LAUNCHERS: &str = "bash chronic env exec flock ionice java nice node nohup perl php python ruby sh sudo timeout";
-const TOOLS: &str = "cat cp curl date docker echo find gzip logrotate mail mv rm rsync run-parts tar touch wget";
+const LAUNCHERS: &str =
+    "bash bundle chronic env exec flock ionice java nice node nohup perl php python ruby setsid sh sudo timeout";
+const TOOLS: &str = "cat cp curl date docker echo find gzip logrotate mail make mv mysqldump npm pg_dump psql rm rsync run-parts systemctl tar touch wget";
 
 /// Whether the word is a command that every host has, rather than a user.
 pub fn is_program(word: &str) -> bool {
@@ -16,6 +20,7 @@ pub fn is_program(word: &str) -> bool {
 pub fn of(script: &str) -> String {
     let names = script.split([';', '&', '|', '(']).flat_map(|command| {
         let words = command.split(['>', '<', '#']).next().unwrap_or_default().split_whitespace();
+        let words = words.skip_while(|word| KEYWORDS.contains(word));
         let words = words.filter(|word| !word.starts_with('-') && !word.contains('=') && !word.ends_with(".lock"));
         let names: Vec<_> = words.map(stem).collect();
         let is_prelude = names.first().is_some_and(|first| first.is_empty() || is_in(PRELUDES, first));
@@ -23,6 +28,12 @@ pub fn of(script: &str) -> String {
     });
     let names: Vec<_> = names.filter(|name| name.starts_with(char::is_alphabetic)).collect();
     names.iter().find(|name| !is_in(LAUNCHERS, name)).or(names.first()).map_or("job".into(), Clone::clone)
+}
+
+/// Recognises the usual ways in which a crontab keeps a program alive.
+pub fn may_start_daemon(script: &str) -> bool {
+    let signs = "daemon daemonize pgrep pidof screen start-stop-daemon tmux";
+    script.split([' ', '\t', ';', '&', '|', '(']).any(|word| is_in(signs, &stem(word)))
 }
 
 /// `python3.12` counts as `python`.

@@ -91,7 +91,7 @@ fn request(config: &Config, out: &mut Converted) -> Result<(), Remark> {
     out.job.stall_timeout = (read > 0).then_some(Span(connect + read));
     out.job.convention = Some(Convention::ElasticJob);
     let headers = content_type.map(|text| ("Content-Type".into(), EnvValue::Text(text.into()))).into_iter().collect();
-    out.job.http = Some(Http { method: Some(method), url, headers, body: body.map(Into::into), upstream: None });
+    out.job.http = Some(Http { method: Some(method), url, headers, body: body.map(Into::into), ..Http::default() });
     Ok(())
 }
 

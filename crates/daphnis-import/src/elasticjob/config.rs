@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use daphnis_model::jobfile::tree::{self, Element, Value};
-
-use crate::{Error, bare_key};
+use crate::{
+    bare_key,
+    spring::{Document, Placeholders},
+};
 
 /// Spring Boot takes keys in any letter case, with dashes or without, and nested or joined by dots.
 #[derive(Default)]
@@ -12,12 +13,9 @@ pub struct Config {
     /// By their bare keys. The items of a list are joined by commas.
     settings: BTreeMap<String, String>,
     props: BTreeMap<String, String>,
-    /// Spring replaces `${name}` in values.
-    pub is_spring: bool,
+    /// This setting has a placeholder that cannot be filled in, for this reason.
+    pub unresolved: Option<(String, String)>,
 }
-
-/// A scalar, and the keys that lead to it.
-type Leaf<'a> = (Vec<&'a str>, &'a str);
 
 impl Config {
     /// Empty if it is not set.
@@ -42,72 +40,71 @@ impl Config {
         }
     }
 
+    /// Adds a value of Spring's configuration.
+    pub fn add_resolved(&mut self, path: &[&str], text: &str, placeholders: &mut Placeholders<'_>) {
+        // These are secrets, which usually come from the environment. They never reach the job file.
+        const UNUSED: [&str; 6] = ["password", "username", "secret", "webhook", "host", "port"];
+        let key = path.join(".");
+        match placeholders.resolve(text) {
+            Ok(value) => self.add(path, &value),
+            Err(_) if UNUSED.iter().any(|end| key.ends_with(end)) => self.add(path, text),
+            Err(problem) => {
+                self.add(path, text);
+                self.unresolved.get_or_insert((key, problem));
+            }
+        }
+    }
+
     fn add(&mut self, path: &[&str], text: &str) {
         let (map, key) = match path {
+            _ if text.is_empty() => return,
             [first, rest @ ..] if bare_key(first) == "props" => (&mut self.props, bare_key(&rest.concat())),
             // Version 2 had these beside the other settings.
             ["scriptCommandLine" | "streamingProcess"] => (&mut self.props, bare_key(path[0])),
             ["jobClass"] if text.ends_with(".script.ScriptJob") => return,
             ["jobClass"] => (&mut self.settings, bare_key("elasticJobClass")),
-            // Spring may number the items of a list, as in `jobListenerTypes[0]`.
-            [first, ..] => (&mut self.settings, bare_key(first).trim_end_matches(char::is_numeric).into()),
+            [first, ..] => (&mut self.settings, bare_key(first)),
             [] => return,
         };
         map.entry(key).and_modify(|list| *list += &format!(",{text}")).or_insert_with(|| text.into());
     }
 }
 
-/// The jobs of a file, or the one of a `config` node.
-pub fn parse(text: &str) -> Result<Vec<Config>, Error> {
-    let documents =
-        tree::parse(text).map_err(|error| Error(format!("line {}: {}", error.line.unwrap_or(1), error.message)))?;
-    let mut configs = Vec::new();
-    for document in &documents {
-        for element in
-            if let Value::List(nodes) = &document.value { &nodes[..] } else { std::slice::from_ref(document) }
-        {
-            let mut leaves = Vec::new();
-            flatten(element, &mut Vec::new(), &mut leaves);
-            let (mut stored, mut spring) = (Config::default(), BTreeMap::<&str, Config>::new());
-            for (path, text) in &leaves {
-                match &path[..] {
-                    [root, jobs, name, rest @ ..] if bare_key(root) == "elasticjob" && bare_key(jobs) == "jobs" => {
-                        spring.entry(name).or_default().add(rest, text);
-                    }
-                    path => stored.add(path, text),
-                }
-            }
-            let is_traced = leaves.iter().any(|(path, _)| path.starts_with(&["elasticjob", "tracing"]));
-            configs.extend(Some(stored).filter(|config| config.settings.contains_key("jobname")));
-            for (name, mut config) in spring {
-                // The starter adds its tracing to every job.
-                if is_traced {
-                    config.set("jobExtraConfigurations", "tracing");
-                }
-                config.set("jobName", name);
-                configs.push(Config { is_spring: true, ..config });
-            }
-        }
+/// Returns the job of a document that ElasticJob has stored, if it is one.
+pub fn stored(document: &Document) -> Option<Config> {
+    let mut config = Config::default();
+    for property in document.properties() {
+        config.add(&Vec::from_iter(property.path.iter().map(|part| &**part)), &property.value);
     }
-    Ok(configs)
+    config.settings.contains_key("jobname").then_some(config)
 }
 
-fn flatten<'a>(element: &'a Element, path: &mut Vec<&'a str>, leaves: &mut Vec<Leaf<'a>>) {
-    match &element.value {
-        Value::Null => {}
-        Value::Text(text) => leaves.push((path.clone(), text)),
-        Value::List(items) => items.iter().for_each(|item| flatten(item, path, leaves)),
-        Value::Map(entries) => {
-            for entry in entries.iter() {
-                let depth = path.len();
-                // Spring's way to keep a dot in a key.
-                match entry.key.strip_prefix('[').and_then(|key| key.strip_suffix(']')) {
-                    Some(key) => path.push(key),
-                    None => path.extend(entry.key.split('.')),
-                }
-                flatten(&entry.element, path, leaves);
-                path.truncate(depth);
+/// Returns the jobs below `elasticjob.jobs`.
+pub fn of_spring_boot(properties: &Document, placeholders: &mut Placeholders<'_>) -> Vec<Config> {
+    let (mut jobs, mut all) = (BTreeMap::<&str, Config>::new(), Config::default());
+    for property in properties.properties() {
+        let path = Vec::from_iter(property.path.iter().map(|part| &**part));
+        let [root, section, rest @ ..] = &path[..] else { continue };
+        match (&*bare_key(root), &*bare_key(section), rest) {
+            ("elasticjob", "jobs", [name, rest @ ..]) => {
+                jobs.entry(name).or_default().add_resolved(rest, &property.value, placeholders);
             }
+            ("elasticjob", "enabled", []) => all.add_resolved(&["enabled"], &property.value, placeholders),
+            ("elasticjob", "tracing", _) => all.set("tracing", "true"),
+            _ => {}
         }
     }
+    let finish = |(name, mut config): (&str, Config)| {
+        // The starter adds its tracing to every job.
+        if all.flag("tracing") == Ok(true) {
+            config.set("jobExtraConfigurations", "tracing");
+        }
+        // The starter works only if this is missing or says `true`.
+        if !["", "true"].contains(&&*all.get("enabled").trim().to_lowercase()) {
+            config.set("disabled", "true");
+        }
+        config.set("jobName", name);
+        Config { unresolved: config.unresolved.take().or(all.unresolved.clone()), ..config }
+    };
+    jobs.into_iter().map(finish).collect()
 }

@@ -13,21 +13,13 @@ use super::{action, config::Config};
 use crate::{Converted, Imported, Options, Remark, comma_list, imported::fingerprint, java};
 
 const STRATEGIES: [&str; 5] = ["", "AVG_ALLOCATION", "ODEVITY", "ROUND_ROBIN", "SINGLE_SHARDING_BALANCE"];
-/// Settings and props whose text ends up in the job.
-const CARRIED: [&str; 5] = ["cron", "timeZone", "shardingItemParameters", "jobParameter", "elasticJobClass"];
-const CARRIED_PROPS: [&str; 6] =
-    [action::SCRIPT, action::URI, "http.data", "http.content.type", "email.to", "email.cc"];
 
 /// The job's channel, if it has one, is added to `imported`.
 pub fn convert(config: &Config, options: &Options, imported: &mut Imported) -> Result<Converted, Remark> {
-    let mut out = Converted::new(config.get("jobName").trim(), "jobName")?;
-    let settings = CARRIED.map(|key| (key, config.get(key))).into_iter();
-    if let Some((key, _)) = settings
-        .chain(CARRIED_PROPS.map(|key| (key, config.prop(key))))
-        .find(|(_, text)| config.is_spring && text.contains("${"))
-    {
-        return Err(out.remark(key, "Spring fills in `${...}` at start-up; write the value, or import from zk://"));
+    if let Some((key, problem)) = &config.unresolved {
+        return Err(Remark::new(config.get("jobName"), key, problem));
     }
+    let mut out = Converted::new(config.get("jobName").trim(), "jobName")?;
     let flag = |key| config.flag(key).map_err(|problem| out.remark(key, problem));
     let (failover, misfire, disabled, is_static) =
         (flag("failover")?, flag("misfire")?, flag("disabled")?, flag("staticSharding")?);

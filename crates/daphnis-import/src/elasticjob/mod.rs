@@ -1,13 +1,14 @@
-//! ElasticJob's jobs, from its YAML or from its ZooKeeper.
+//! ElasticJob's jobs, from its files or from its ZooKeeper.
 
 mod action;
 mod config;
 mod convert;
+mod xml;
 
 use config::Config;
 use futures_util::future::try_join_all;
 
-use crate::{Error, Imported, Options, Registry, Remark};
+use crate::{Error, Imported, Options, Registry, Remark, spring};
 
 /// A job in the registry, with the switches that its config does not show.
 struct Registered {
@@ -20,21 +21,48 @@ struct Registered {
     disabled_shards: Vec<String>,
 }
 
+fn is_xml(text: &str) -> bool {
+    text.trim_start().starts_with('<')
+}
+
 pub fn is_config(text: &str) -> bool {
+    if is_xml(text) {
+        return xml::has_namespace(text);
+    }
+    let has_jobs = |document: &spring::Document| {
+        config::stored(document).is_some()
+            || !config::of_spring_boot(document, &mut spring::Placeholders::new(&Default::default())).is_empty()
+    };
     // Most files that are asked about are job files, which need not be parsed twice.
     let text_only = text.to_lowercase().replace(['-', '_'], "");
     (text_only.contains("jobname") || text_only.contains("elasticjob"))
-        && config::parse(text).is_ok_and(|configs| !configs.is_empty())
+        && spring::parse("", text).is_ok_and(|documents| documents.iter().any(has_jobs))
 }
 
-pub fn read_file(text: &str, options: &Options) -> Result<Imported, Error> {
-    let configs = config::parse(text)?;
+fn configs(name: &str, text: &str, options: &Options, imported: &mut Imported) -> Result<Vec<Config>, Error> {
+    if is_xml(text) {
+        return xml::read(text, options, imported);
+    }
+    let documents = spring::parse(name, text)?;
+    let mut configs: Vec<Config> = documents.iter().filter_map(config::stored).collect();
+    let properties = spring::environment(documents, options, imported)?;
+    let mut placeholders = spring::Placeholders::new(&properties);
+    configs.extend(config::of_spring_boot(&properties, &mut placeholders));
+    placeholders.describe_defaults().into_iter().for_each(|note| imported.note(note));
+    Ok(configs)
+}
+
+pub fn read_file(name: &str, text: &str, options: &Options) -> Result<Imported, Error> {
+    let mut imported = Imported::default();
+    let configs = configs(name, text, options, &mut imported)?;
     if configs.is_empty() {
-        return Err(Error("expected a job's config, with `jobName`, or Spring Boot's `elasticjob.jobs`".into()));
+        let notes: String = imported.notes.iter().map(|note| format!("\n{note}")).collect();
+        return Err(Error(format!(
+            "expected a job's config with `jobName`, Spring Boot's `elasticjob.jobs`, or jobs in Spring's XML{notes}"
+        )));
     } else if options.class.is_some() && configs.len() > 1 {
         return Err(Error("--class is for a file of one job; give each of these an `elasticJobClass`".into()));
     }
-    let mut imported = Imported::default();
     for config in configs {
         let converted = convert::convert(&config, options, &mut imported);
         imported.add(converted)?;
@@ -94,7 +122,10 @@ async fn switches(registry: &Registry, path: &str, below: &str) -> Result<Vec<(S
 impl Registered {
     fn config(&self) -> Result<Config, Remark> {
         let unreadable = |problem| Remark::new(&self.name, "config", problem);
-        let config = config::parse(&self.config).map_err(|Error(problem)| unreadable(problem))?.pop();
+        let config = spring::parse("", &self.config)
+            .map_err(|Error(problem)| unreadable(problem))?
+            .last()
+            .and_then(config::stored);
         let mut config = config.ok_or_else(|| unreadable("it has no jobName".into()))?;
         // No class's name is in capitals alone.
         let is_type = !self.kind.contains(|c: char| c.is_lowercase() || c == '.');

@@ -82,6 +82,9 @@ fn shard_values(config: &Config, is_local: bool) -> Result<Vec<&str>, (&'static 
         let value = entries.into_iter().rfind(|(key, _)| *key == "*").map(|(_, value)| vec![value]);
         return value.ok_or((PARAMETERS, "local mode needs an entry `*=`".into()));
     }
+    if config.sharding_total_count.is_none() && entries.iter().any(|(key, _)| *key != "0") {
+        return Err(("shardingTotalCount", "it is missing, and there are entries for several shards".into()));
+    }
     let count = config.sharding_total_count.unwrap_or(1);
     if !(1..=SHARDS_PER_JOB as i32).contains(&count) {
         return Err(("shardingTotalCount", format!("{count} is not from 1 to the limit of {SHARDS_PER_JOB}")));
@@ -122,9 +125,8 @@ fn shell_action(config: &Config, values: &[&str], out: &mut Converted) -> Result
         if bytes > JOB_BYTES {
             return Err(out.remark(PARAMETERS, "the commands are over the limit of 256 KiB"));
         }
-        scripts.insert(value, out.awaited(PARAMETERS, &parameters::unescaped(&script)));
+        scripts.insert(value, parameters::unescaped(&script));
     }
-    out.notes.dedup();
     if was_substituted {
         out.label(&format!("{ORIGINAL}{PARAMETERS}"), text(&config.sharding_item_parameters));
     }

@@ -43,6 +43,7 @@ pub(crate) fn is_json(text: &str) -> bool {
 pub(crate) fn read_workbook(bytes: &[u8], options: &Options) -> Result<Imported, Error> {
     let mut imported = Imported::default();
     let drafts = workbook::read(bytes, &mut imported)?;
+    imported.note("Saturn's workbook never has customContext; if your jobs use it, import the JSON of allJobs");
     gather(drafts, imported, options)
 }
 

@@ -128,7 +128,13 @@ fn job(columns: &[Option<&'static str>], row: &[Data], place: &str) -> Option<Dr
     let name = text(&config.job_name);
     let essentials = [&config.job_type, &config.job_class, &config.cron, &config.sharding_item_parameters];
     match problem {
-        _ if essentials.into_iter().all(|field| text(field).is_empty()) => None,
+        _ if essentials.into_iter().all(|field| text(field).is_empty()) => {
+            // Saturn allows only these characters in a job's name.
+            let is_job = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            let problem = "the row has only a name. Saturn exports a job so if it is in its database but not in its \
+                           ZooKeeper; import the JSON of allJobs, or delete the row";
+            is_job.then(|| Err(Remark::new(name, "jobType", format!("{place}: {problem}"))))
+        }
         Some((field, problem)) => Some(Err(Remark::new(name, field, format!("{place}: {problem}")))),
         None if name.is_empty() => Some(Err(Remark::new("", "jobName", format!("{place}: it is missing")))),
         None => Some(Ok(config)),

@@ -1,4 +1,4 @@
-use daphnis_import::{CrontabForm, CrontabOptions, Imported, Options};
+use daphnis_import::{CrontabForm, CrontabOptions, Dialect, Imported, Options};
 use serde_json::{Value, json};
 
 use crate::{assert_has, import, import_with, places, refusal};
@@ -50,7 +50,7 @@ fn each_job_has_what_the_lines_above_it_set() {
     let last = job(&imported, "清理");
     assert_eq!(
         json!(["command", "timezone", "jitter", "alerts", "description"].map(|key| &last[key])),
-        json!([["/bin/bash", "-c", "python3 /srv/清理.py & wait"], "Asia/Tokyo", "5m", null, null])
+        json!([["/bin/bash", "-c", "python3 /srv/清理.py &"], "Asia/Tokyo", "5m", null, null])
     );
     let from_windows = format!("\u{feff}{}", SYSTEM.trim_end().replace('\n', " \r\n"));
     assert_eq!(import_with("file", from_windows, &options).file, imported.file);
@@ -95,4 +95,49 @@ fn what_cannot_be_carried_over_is_named() {
     let imported = import_with("file", "@daily /bin/a\nMAILTO=root\n@daily /bin/d", &options);
     assert_eq!(places(&imported.losses), "");
     assert!(imported.file.jobs.values().all(|job| *job.alerts.notify[0] == *"ops@example.com"));
+}
+
+#[test]
+fn a_line_that_crons_read_differently_is_read_by_its_dialect_and_refused_without_one() {
+    use Dialect::{BusyBox, Cronie, Debian, Supercronic};
+    let read = |line: &str, dialect| {
+        let options = with(CrontabOptions { dialect: Some(dialect), ..CrontabOptions::default() });
+        let imported = import_with("file", format!("{line}\n@daily /bin/other"), &options);
+        match imported.losses.first() {
+            Some(loss) => loss.message.clone(),
+            None => ["schedule", "command", "stdin"]
+                .map(|key| job(&imported, "a")[key].as_str().unwrap_or("-").to_owned())
+                .join(" | "),
+        }
+    };
+    for (line, dialect, expected) in [
+        ("*/30 * * * * * * /bin/a", Supercronic, "*/30 * * * * * * | /bin/a | -"),
+        ("5 0 7 * * 1-5 * /bin/a", Supercronic, "5 0 7 * * MON-FRI * | /bin/a | -"),
+        ("0 7 * * 0 2099 /bin/a", Supercronic, "0 0 7 * * SUN 2099 | /bin/a | -"),
+        ("0 0 7 * * ? /bin/a", Supercronic, "a sixth field for the year"),
+        ("0 0 7 * * MON /bin/a", Debian, "only 5 fields"),
+        ("0 8 * * * /bin/a $(date +%F)", BusyBox, "0 8 * * * | /bin/a $(date +%F) | -"),
+        ("0 8 * * * /bin/a $(date +%F)", Cronie, "this line was broken"),
+        ("0 8 * * * /bin/a%one%two", Debian, "0 8 * * * | /bin/a | one\ntwo\n"),
+        ("5 22-5 * * * /bin/a", BusyBox, "5 22-5 * * * | /bin/a | -"),
+        ("5 22-5 * * * /bin/a", Cronie, "does not wrap it around"),
+        ("5 1 * nov-feb * /bin/a", Debian, "does not wrap it around"),
+        (r"0 1 * * * /bin/a '\\b'", Debian, r"| /bin/a '\b' |"),
+        (r"0 1 * * * /bin/a '\\b'", Cronie, r"| /bin/a '\\b' |"),
+    ] {
+        assert_has(&read(line, dialect), expected);
+        assert_has(&import(format!("{line}\n@daily /bin/other")).losses[0].message, "--dialect");
+    }
+    assert_has(&refusal("0 3 * * * deploy bundle exec rake cleanup"), "--form");
+}
+
+#[test]
+fn a_job_is_named_for_its_program_and_a_daemon_gets_a_note() {
+    for script in
+        ["if [ -x /bin/digest ]; then /bin/digest; fi", "true && /bin/digest", "mkdir -p /x && /bin/digest || true"]
+    {
+        assert_eq!(job(&import(format!("@daily {script}")), "digest")["command"], script);
+    }
+    let imported = import("@daily /bin/a & /bin/b\n* * * * * /bin/pgrep -x w || screen -dmS w /bin/w");
+    assert!(places(&imported.notes).ends_with(".line 2") && !places(&imported.notes).contains("line 1"));
 }

@@ -4,6 +4,7 @@
 mod crontab;
 mod elasticjob;
 mod saturn;
+mod spring;
 
 use daphnis_import::{Imported, Options, Remark, from_file, recognises};
 use daphnis_model::jobfile::{JobFile, Reader};
@@ -57,7 +58,9 @@ fn a_job_file_is_not_taken_for_another_schedulers() {
 
 #[test]
 fn files_that_cannot_be_read_are_refused_with_the_cause() {
-    assert_has(&refusal(b"0 2 * * * true\n# caf\xe9\n"), "line 2 is not UTF-8");
+    assert_has(&refusal(b"0 2 * * * true\n0 3 * * * caf\xe9\n"), "line 2 is not UTF-8");
+    assert!(import(b"# caf\xe9\n0 2 * * * true\n").file.jobs.values().all(|job| job.description.is_none()));
+    assert!(refusal(format!("elasticjob.jobs.a.failover={}", "x".repeat(100_000))).len() < 5000);
     assert_has(&refusal(r#"[{"jobName": "a", "jobType": "SHELL_JOB""#), "EOF");
     assert_has(&refusal("0 2 * * * true\n".repeat(3 << 20)), "32 MiB");
     assert_has(&refusal(format!("A={}\n{}", "x".repeat(200_000), "@daily /bin/a\n".repeat(1000))), "32 MiB");

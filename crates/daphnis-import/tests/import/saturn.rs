@@ -10,8 +10,7 @@ use crate::{assert_has, import, job_file, places, refusal};
 const EXPORTED: &[u8] = include_bytes!("workbooks/exported.xls");
 
 fn config(fields: Value) -> Config {
-    let usual =
-        json!({"jobName": "a", "jobType": "SHELL_JOB", "cron": "0 0 * * * ?", "shardingItemParameters": "0=true"});
+    let usual = json!({"jobName": "a", "jobType": "SHELL_JOB", "cron": "0 0 * * * ?", "shardingTotalCount": 1, "shardingItemParameters": "0=true"});
     serde_json::from_value::<Config>(usual).unwrap().with(serde_json::from_value(fields).unwrap())
 }
 
@@ -213,4 +212,12 @@ fn a_small_workbook_that_stands_for_a_huge_one_is_refused() {
     let far = r#"<row r="1048576"><c r="XFD1048576"><v>1</v></c></row></sheetData>"#;
     assert_has(&refusal(rezipped(|sheet| sheet.replace("</sheetData>", far))), "10 million cells");
     assert_has(&refusal(rezipped(|sheet| sheet + &" ".repeat(257 << 20))), "256 MiB");
+}
+
+#[test]
+fn a_missing_count_drops_no_shard_and_javas_short_zones_are_known() {
+    let job = |fields: &str| format!(r#"{{"jobName": "a", "jobType": "SHELL_JOB", "cron": "0 0 1 * * ?", {fields}}}"#);
+    assert_has(&refusal(job(r#""shardingItemParameters": "0=a,1=b""#)), "shardingTotalCount: it is missing");
+    let imported = import(job(r#""shardingItemParameters": "0=a", "timeZone": "AET""#));
+    assert_eq!(imported.file.jobs["a"].timezone, Some("Australia/Sydney".parse().unwrap()));
 }

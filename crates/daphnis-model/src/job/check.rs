@@ -240,6 +240,9 @@ impl Faults {
         if http::Method::from_bytes(http.method().as_bytes()).is_err() {
             self.add(field, format!("`{}` is not a method; use one such as GET or POST", http.method()));
         }
+        if let Some(status) = http.expect.iter().find(|status| !(200..600).contains(*status)) {
+            self.add(field, format!("{status} is not a status; use one from 200 to 599"));
+        }
         let has_two_bodies = http.body.is_some() && http.upstream == Some(UpstreamIn::Body);
         self.when(has_two_bodies, field, "`upstream: body` fills the body; remove `body`, or `upstream`");
         for (name, value) in &http.headers {

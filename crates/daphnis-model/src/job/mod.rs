@@ -338,6 +338,12 @@ impl JobSpec {
             (self.pools().next().is_some(), "pool", Level::LIMITS),
             (self.service, "service", Level::LIMITS),
             (self.delay().is_some(), "@delay", Level::LIMITS),
+            (any_task(|task| task.http().is_some_and(|http| !http.expect.is_empty())), "expect", Level::HTTP_STATUSES),
+            (
+                any_task(|task| task.http().is_some_and(|http| http.follow_redirects)),
+                "follow_redirects",
+                Level::HTTP_STATUSES,
+            ),
             (has_limit, "memory", Level::LIMITS),
         ];
         let fields = fields.into_iter().filter(|field| field.0).map(|(_, name, level)| (format!("`{name}`"), level));

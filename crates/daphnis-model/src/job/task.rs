@@ -47,8 +47,8 @@ pub struct Stage {
 /// The listing of a job with `shards: {from}` has this in place of the number of a stage.
 pub const LISTING_STAGE: u32 = u32::MAX;
 
-/// A request to send. A status of 400 or more is a failure.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// A request to send. A status from 200 to 299 is a success.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Http {
     /// Default: GET, or POST when there is a body.
@@ -62,6 +62,12 @@ pub struct Http {
     /// Where a job with `after` sends the results of its upstream jobs. Default: header.
     #[serde(default, skip_serializing_if = "is_default")]
     pub upstream: Option<UpstreamIn>,
+    /// The statuses that are a success. Default: those from 200 to 299.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expect: Vec<u32>,
+    /// Follow up to 10 redirects within the URL's own scheme, host and port. Default: a redirect is a failure.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follow_redirects: bool,
 }
 
 words! {
@@ -75,6 +81,10 @@ words! {
 }
 
 impl Http {
+    pub fn expects(&self, status: u16) -> bool {
+        if self.expect.is_empty() { (200..300).contains(&status) } else { self.expect.contains(&status.into()) }
+    }
+
     pub fn method(&self) -> String {
         let has_body =
             self.body.as_ref().is_some_and(|body| !body.is_empty()) || self.upstream == Some(UpstreamIn::Body);

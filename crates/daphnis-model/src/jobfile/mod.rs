@@ -3,6 +3,7 @@
 mod de;
 mod defaults;
 mod error;
+mod json;
 mod mistakes;
 mod reader;
 mod repair;

@@ -126,7 +126,10 @@ impl Reader {
 
     fn problem(&mut self, line: usize, message: impl Into<String>) {
         if self.problems.len() < REPORTED_PROBLEMS {
-            self.problems.push(Problem { origin: Origin { file: self.file.clone(), line }, message: message.into() });
+            self.problems.push(Problem {
+                origin: Origin { file: self.file.clone(), line },
+                message: crate::shorten(message.into()),
+            });
         }
     }
 

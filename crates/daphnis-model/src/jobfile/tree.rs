@@ -1,4 +1,4 @@
-//! YAML as a tree that keeps line numbers and the text of every scalar, so `010` and `no` stay as typed.
+//! YAML or JSON as a tree that keeps line numbers and the text of every scalar, so `010` and `no` stay as typed.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -7,12 +7,14 @@ use std::{
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-use super::error::Error;
+use super::{error::Error, json};
 use crate::limits::{JOB_FILE_BYTES, JOB_FILE_DEPTH};
 
 /// Aliases can make a file expand to many times its size, so the expanded size is limited.
 pub(super) const EXPANDED_BYTES: usize = 4 * JOB_FILE_BYTES;
 const NODE_BYTES: usize = 8;
+/// The YAML parser keeps all of a text in brackets in memory, at about 300 times its size.
+const BRACKETED_YAML_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Element {
@@ -85,13 +87,25 @@ struct Open {
     size_before: usize,
 }
 
-/// Returns the documents of a YAML stream.
+/// Returns the documents of a YAML stream, or the one value of JSON.
 pub fn parse(text: &str) -> Result<Vec<Element>, Error> {
     parse_with_size(text).map(|(documents, _)| documents)
 }
 
 /// Returns the documents, and their size with aliases written out.
 pub(super) fn parse_with_size(text: &str) -> Result<(Vec<Element>, usize), Error> {
+    let Some(inside) = text.trim_start().strip_prefix(['{', '[']) else { return parse_yaml(text) };
+    match json::parse(text) {
+        Ok(element) => element.map(|element| (element.size(), element)).map(|(size, element)| (vec![element], size)),
+        Err(error) if text.len() > BRACKETED_YAML_BYTES => Err(error),
+        // YAML can start with a bracket too. Its author would not put the first key in quotes.
+        Err(error) => {
+            parse_yaml(text).map_err(|of_yaml| if inside.trim_start().starts_with('"') { error } else { of_yaml })
+        }
+    }
+}
+
+fn parse_yaml(text: &str) -> Result<(Vec<Element>, usize), Error> {
     let mut documents = Vec::new();
     let mut open: Vec<Open> = Vec::new();
     let mut anchors: HashMap<usize, (Element, usize)> = HashMap::new();
@@ -148,7 +162,7 @@ pub(super) fn parse_with_size(text: &str) -> Result<(Vec<Element>, usize), Error
 }
 
 /// Pairs up keys and values, and folds in `<<` merges.
-fn entries(items: Vec<Element>) -> Result<Vec<Entry>, Error> {
+pub(super) fn entries(items: Vec<Element>) -> Result<Vec<Entry>, Error> {
     let mut entries = Vec::with_capacity(items.len() / 2);
     let mut lines: HashMap<Rc<str>, usize> = HashMap::new();
     let mut merged = Vec::new();

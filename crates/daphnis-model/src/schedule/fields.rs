@@ -39,6 +39,9 @@ pub fn parse(text: &str) -> Result<CronRule, String> {
         return Err(format!("the schedule is over the limit of {LONGEST_EXPRESSION} bytes"));
     }
     let upper = text.to_uppercase();
+    if ["CRON_TZ=", "TZ="].iter().any(|prefix| upper.trim_start().starts_with(prefix)) {
+        return Err("a schedule has no zone; put that in the job's `timezone`, or give --timezone".into());
+    }
     let (dialect, [second, minute, hour, day, month, weekday, year]) = match upper
         .split_whitespace()
         .collect::<Vec<_>>()[..]
@@ -189,7 +192,9 @@ impl Field {
         }
         let (first, last) = match range.split_once('-') {
             _ if range == "*" || (range.is_empty() && step.is_some()) => {
-                if stride > if dialect == Dialect::Quartz { self.max } else { size } {
+                if stride == size && dialect == Dialect::Quartz && self.min == 0 {
+                    return Err(format!("{name} `{item}`: the step is as long as the field; write `0` in its place"));
+                } else if stride > if dialect == Dialect::Quartz { self.max } else { size } {
                     return Err(format!("{name} `{item}`: the step is longer than the field; use \"@every\" instead"));
                 }
                 (self.min, top)

@@ -153,7 +153,7 @@ impl Notifier {
 
     async fn client_for(&self, url: &Url, may_use_loopback: bool) -> Result<reqwest::Client> {
         addresses::judge_as_written(url, may_use_loopback)?;
-        let mut client = self.authorities.http_client(url.scheme() == "https")?;
+        let mut client = self.authorities.http_client(url)?;
         if let Some(name) = url.domain() {
             client = client.resolve_to_addrs(name, &addresses::resolve(name, may_use_loopback).await?);
         }

@@ -19,7 +19,7 @@ use openidconnect::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use url::{Host, Url};
+use url::Url;
 
 use crate::{Authorities, Error, ErrorKind, GroupRole, Result, auth::logins::PERSON};
 
@@ -90,12 +90,7 @@ struct OtherClaims(Map<String, Value>);
 impl AdditionalClaims for OtherClaims {}
 
 fn is_private(url: &Url) -> bool {
-    let is_loopback = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
-    url.scheme() == "https" || is_loopback
+    url.scheme() == "https" || daphnis_model::is_loopback(url)
 }
 
 impl Oidc {
@@ -107,7 +102,7 @@ impl Oidc {
         if options.roles.is_empty() {
             tracing::warn!("nobody can use single sign-on, because no --oidc-role gives a group a role");
         }
-        let http = authorities.http_client(issuer.url().scheme() == "https")?.timeout(TIMEOUT).build()?;
+        let http = authorities.http_client(issuer.url())?.timeout(TIMEOUT).build()?;
         Ok(Self { options, issuer, callback, http: Http(http) })
     }
 

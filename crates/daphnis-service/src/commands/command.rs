@@ -59,6 +59,10 @@ pub enum Operation {
         job: Name,
         enabled: bool,
     },
+    /// The reply is `()`.
+    Reload {
+        job: Name,
+    },
     /// The reply is a `Switched`.
     SetAllEnabled {
         jobs: JobChoice,

@@ -107,6 +107,7 @@ async fn operate(namespace: &Arc<NamespaceService>, principal: &Principal, opera
         Operation::DeleteAllJobs => namespace.apply(Default::default(), Deletion::All).await?.into(),
         Operation::Restore { dry_run } => namespace.restore(dry_run).await?.into(),
         Operation::SetEnabled { job, enabled } => namespace.set_enabled(&job, enabled).await?.into(),
+        Operation::Reload { job } => namespace.reload(&job).await?.into(),
         Operation::SetAllEnabled { jobs, enabled } => namespace.set_all_enabled(jobs, enabled).await?.into(),
         Operation::Trigger { job, request } => namespace.trigger(&job, &request).await?.into(),
         Operation::ForceStop { job, request } => namespace.force_stop(&job, &request).await?.into(),

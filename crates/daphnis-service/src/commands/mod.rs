@@ -14,6 +14,7 @@ mod on_call;
 pub mod pause;
 mod policy;
 mod pools;
+mod reload;
 mod replay;
 pub mod reply;
 mod restore;

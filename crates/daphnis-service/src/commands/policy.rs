@@ -67,6 +67,7 @@ impl Command {
                     SetEnabled { job, enabled } => {
                         Policy::new(Operator, if *enabled { Action::Enable } else { Action::Disable }, job)
                     }
+                    Reload { job } => Policy::new(Operator, Action::Reload, job),
                     SetAllEnabled { jobs, enabled } => {
                         Policy::new(Operator, if *enabled { Action::Enable } else { Action::Disable }, None)
                             .choosing(jobs)

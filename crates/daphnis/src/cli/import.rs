@@ -21,7 +21,7 @@ pub enum Scheduler {
         #[command(flatten)]
         java: Java,
     },
-    /// From ElasticJob's ZooKeeper, a job's config, or Spring Boot's application.yml
+    /// From ElasticJob's ZooKeeper, a job's config, or Spring's YAML, properties or XML
     Elasticjob {
         /// A file, - or zk://HOSTS/NAMESPACE. ZooKeeper's user:password goes in DAPHNIS_IMPORT_DIGEST
         source: String,
@@ -30,6 +30,9 @@ pub enum Scheduler {
         /// The class of a Java job whose config names none
         #[arg(long)]
         class: Option<String>,
+        /// An active profile of Spring. Can repeat [default: those that the configuration names]
+        #[arg(long = "profile", value_name = "NAME", value_delimiter = ',')]
+        profiles: Vec<String>,
         /// The zone of jobs that name none [default: this host's]
         #[arg(long, value_name = "ZONE")]
         timezone: Option<Zone>,
@@ -44,6 +47,9 @@ pub enum Scheduler {
         /// Whether the lines have a user column [default: told from the file]
         #[arg(long)]
         form: Option<Form>,
+        /// The cron that has run the file: debian, cronie, busybox or supercronic. Lines that they read differently need it
+        #[arg(long)]
+        dialect: Option<daphnis_import::Dialect>,
         /// Run the jobs of a user's crontab as this user
         #[arg(long, conflicts_with = "form")]
         user: Option<String>,

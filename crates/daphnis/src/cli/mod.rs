@@ -1,5 +1,6 @@
 //! The commands and their flags.
 
+mod help;
 pub mod import;
 pub mod incident;
 mod processes;
@@ -13,6 +14,7 @@ use daphnis_model::{
     name::Name,
     time::{Span, Zone, zone_data_version},
 };
+pub use help::parse;
 use processes::session_timeout;
 pub use processes::{Capacity, Executor, MoveHistory, Server, Serving, Up, ZooKeeper};
 pub use remote::{Apply, Backfill, Calendar, Channel, Logs, Namespace, Pool, Remote, Token};
@@ -85,6 +87,8 @@ impl Global {
 pub enum Command {
     /// Run everything on this machine, with no ZooKeeper
     Up(Box<Up>),
+    /// Run one shard of a job from a file in this terminal, with no server. Ctrl-C force-stops it
+    Run(Run),
     /// Serve the API, history and logs of a fleet
     Server(Box<Server>),
     /// Join a fleet and run its jobs
@@ -109,6 +113,25 @@ pub enum Command {
     },
     /// Print another scheduler's jobs as a job file, all disabled
     Import(import::Import),
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub files: JobFiles,
+    pub job: Name,
+    /// The shard, by its number, parameter or key [default: 0]
+    #[arg(long, allow_hyphen_values = true)]
+    pub shard: Option<String>,
+    /// Run it as of this past time, in the job's zone. A bare date means that day's fire
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<String>,
+    /// Replaces the job's `param`
+    #[arg(long, allow_hyphen_values = true)]
+    pub param: Option<String>,
+    /// Ignore the job's time limits, so that it can wait for a debugger
+    #[arg(long)]
+    pub no_timeouts: bool,
 }
 
 #[derive(Args)]

@@ -26,6 +26,9 @@ pub struct Up {
     /// Do not print what jobs write
     #[arg(long, short, env = "DAPHNIS_QUIET", value_parser = clap::builder::BoolishValueParser::new())]
     pub quiet: bool,
+    /// Serve only the `daphnis run` that has started this, and end with it
+    #[arg(long, hide = true)]
+    pub private: bool,
 }
 
 #[derive(Args)]

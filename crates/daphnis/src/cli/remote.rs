@@ -109,6 +109,8 @@ pub enum Remote {
     },
     /// Run the fires of a past range that have not succeeded
     Backfill(Backfill),
+    /// Move a job to fresh workers, so that it runs new code. Running calls finish first
+    Reload { job: Name },
     /// Take an executor out of service, also across its restarts
     Drain {
         executor: Name,
@@ -254,6 +256,9 @@ pub struct Apply {
     /// Show what would change, and change nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Exit with status 3 if the dry run finds a change
+    #[arg(long, requires = "dry_run")]
+    pub exit_code: bool,
     /// Also delete jobs that the files do not have
     #[arg(long, requires = "scope")]
     pub prune: bool,
@@ -322,7 +327,7 @@ impl Scope {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Logs {
     #[arg(required_unless_present = "grep")]
     pub job: Option<Name>,

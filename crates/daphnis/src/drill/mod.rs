@@ -47,7 +47,7 @@ pub async fn run(global: &Global, arguments: Drill) -> Result<ExitCode> {
 }
 
 /// The future is ready at the first Ctrl-C, or other signal to end.
-fn interruption() -> Result<impl Future<Output = ()>> {
+pub fn interruption() -> Result<impl Future<Output = ()>> {
     let [mut interrupt, mut terminate, mut hangup] =
         [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
     Ok(async move {

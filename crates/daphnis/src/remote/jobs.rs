@@ -3,6 +3,8 @@
 use daphnis_model::selector::Selector;
 use std::collections::BTreeMap;
 
+use std::process::ExitCode;
+
 use anyhow::Result;
 use daphnis_model::{
     api::{
@@ -32,8 +34,11 @@ fn describe(FieldChange { field, old, new }: &FieldChange) -> String {
     }
 }
 
+/// Status 1 is an error, and status 2 a mistake in the command.
+const WOULD_CHANGE: u8 = 3;
+
 impl Commands {
-    pub async fn apply(&self, jobs: Jobs, arguments: cli::Apply) -> Result<()> {
+    pub async fn apply(&self, jobs: Jobs, arguments: cli::Apply) -> Result<ExitCode> {
         let prune = arguments.prune.then(|| Selector::from_iter(arguments.selector).into_labels());
         let request = Apply {
             dry_run: arguments.dry_run,
@@ -52,7 +57,15 @@ impl Commands {
         if self.client.get::<Vec<ExecutorRow>>("/executors").await.is_ok_and(|executors| executors.is_empty()) {
             output::advise("note: no executor is connected to this namespace, so nothing runs yet");
         }
-        Ok(())
+        let has_changes = changes.iter().any(|change| change.change != ChangeKind::Unchanged);
+        Ok(if arguments.exit_code && has_changes { ExitCode::from(WOULD_CHANGE) } else { ExitCode::SUCCESS })
+    }
+
+    pub async fn reload(&self, job: &Name) -> Result<()> {
+        self.client.post::<()>(&job_path(job, "/reload"), &()).await?;
+        self.show(&serde_json::json!({"job": job, "order": "reload"}), |_| {
+            output::print(format!("{job}: new calls go to fresh workers, and running calls finish in the old ones"))
+        })
     }
 
     pub(super) fn show_changes(&self, changes: &[Change]) -> Result<()> {

@@ -7,6 +7,7 @@ mod calendars;
 mod fleet;
 mod incident;
 mod jobs;
+mod local_run;
 mod logs;
 mod orders;
 mod pools;
@@ -27,6 +28,7 @@ use daphnis_model::{
     name::Name,
 };
 pub use jobs::summarise;
+pub use local_run::run_locally;
 use serde::Serialize;
 
 use crate::{
@@ -45,7 +47,7 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
     let connect = |namespace| Client::find(global, namespace).map(|client| Commands { client, json: global.json });
     if let Remote::Apply(arguments) = command {
         let jobs = files::read_jobs(&arguments.files.files, global)?;
-        return connect(jobs.namespace.clone())?.apply(jobs, arguments).await.map(|()| ExitCode::SUCCESS);
+        return connect(jobs.namespace.clone())?.apply(jobs, arguments).await;
     }
     let commands = connect(global.namespace())?;
     match command {
@@ -90,6 +92,7 @@ pub async fn run(global: &Global, command: Remote) -> Result<ExitCode> {
             commands.force_stop(&job, &StopRequest { run, shards: scope.shards() }, scope.wait).await
         }
         Remote::Backfill(arguments) => return commands.backfill(arguments).await,
+        Remote::Reload { job } => commands.reload(&job).await,
         Remote::Drain { executor, wait } => commands.drain(&executor, wait).await,
         Remote::Undrain { executor } => commands.order_executor(&executor, "undrain", "is back in service").await,
         Remote::Restart { executor } => {

@@ -32,6 +32,9 @@ pub async fn up(global: &Global, arguments: Up) -> Result<ExitCode> {
     if supervisor::is_supervised() {
         return run(global, arguments).await;
     }
+    if arguments.private {
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGTERM)?;
+    }
     let jobs = files::read_jobs(&arguments.files, global)?;
     drop(daphnis_server::listen(&arguments.serving.listen).await?);
     let data_dir = local::data_dir(arguments.data_dir.as_deref(), "up")?;
@@ -50,7 +53,7 @@ fn hand_over(data_dir: &Path, handover: &Handover) -> Result<()> {
 }
 
 async fn run(global: &Global, arguments: Up) -> Result<ExitCode> {
-    let Up { serving, capacity, data_dir, quiet, .. } = arguments;
+    let Up { serving, capacity, data_dir, quiet, private, .. } = arguments;
     let data_dir = local::data_dir(data_dir.as_deref(), "up")?;
     let handover: Handover = decode(&std::fs::read(data_dir.join(HANDOVER_FILE))?)?;
     let namespace = handover.namespace.clone();
@@ -77,8 +80,10 @@ async fn run(global: &Global, arguments: Up) -> Result<ExitCode> {
                 &data_dir,
                 &Handover { namespace: namespace.clone(), request: Apply::default(), origins: BTreeMap::new() },
             )?;
-            let _published =
-                pointer.publish().inspect_err(|error| tracing::warn!("clients will need DAPHNIS_SERVER: {error:#}"));
+            private.then(|| pointer.write_private(&data_dir)).transpose()?;
+            let _published = (!private).then(|| {
+                pointer.publish().inspect_err(|error| tracing::warn!("clients will need DAPHNIS_SERVER: {error:#}"))
+            });
             let flag = if namespace == Name::default_namespace() {
                 String::new()
             } else {

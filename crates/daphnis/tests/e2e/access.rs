@@ -25,7 +25,7 @@ const NEEDS: [(Role, &str); 4] = [
     ),
     (
         Role::Operator,
-        "testChannel drain undrain restart rebalance enable disable trigger forceStop rerun backfill \
+        "testChannel drain undrain restart rebalance reload enable disable trigger forceStop rerun backfill \
          enableJobs disableJobs pause resume forceStopJobs silence endSilence acknowledge",
     ),
     (Role::Editor, "apply deleteChannel deleteCalendar deletePool deleteJob rollback"),

@@ -19,6 +19,7 @@ const ACTIONS: &[Action] = &[
     ("/jobs/job/force-stop", Role::Operator, &[]),
     ("/jobs/job/rerun", Role::Operator, &[RUN]),
     ("/jobs/job/backfill", Role::Operator, &[("from", "2026-01-01"), ("to", "2026-01-02")]),
+    ("/jobs/job/reload", Role::Operator, &[]),
     ("/jobs/job/disable", Role::Operator, &[]),
     ("/jobs/job/enable", Role::Operator, &[]),
     ("/executors/nobody/drain", Role::Operator, &[]),

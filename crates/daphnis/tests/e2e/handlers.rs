@@ -378,3 +378,23 @@ async fn what_a_failed_handler_leaves_behind_is_gone_before_its_retry() {
     lab.complete("job").await;
     assert_eq!(lab.attempt_states("job").await, [Failed, Succeeded]);
 }
+
+#[tokio::test]
+async fn a_reload_gives_new_calls_a_fresh_worker_and_lets_running_ones_go_on() {
+    for (isolation, has_neighbour) in [("job, idle_timeout: 1h", false), ("shared, idle_timeout: none", true)] {
+        let lab = Lab::new(&["a"], &[]).await;
+        define(&lab, &rust(), "job", &format!("behave, isolation: {isolation}"), "shards: [heed, heed]").await;
+        if has_neighbour {
+            define(&lab, &rust(), "neighbour", &format!("echo, isolation: {isolation}"), "").await;
+        }
+        lab.trigger("job --shard 0").await;
+        let old = await_lines(&lab, "start", 1).await.remove(0).remove(PID);
+        lab.cli("reload job").await;
+        lab.trigger("job --shard 1").await;
+        let new = await_lines(&lab, "start", 2).await.remove(1).remove(PID);
+        assert!(old != new && is_alive(&old) && lines(&lab, "end").is_empty());
+        lab.cli("force-stop job --shard 0 --wait").await;
+        lab.until("the old worker to exit", async || (!is_alive(&old)).then_some(())).await;
+        assert!(is_alive(&new));
+    }
+}

@@ -217,7 +217,7 @@ async fn a_crontabs_job_keeps_its_host_shell_home_variables_and_input() {
     let lab = Lab::new(&["a", "b"], &[]).await;
     let line = r#"30 2 * * * echo "$DAPHNIS_EXECUTOR ${BASH_VERSION:+bash} $PWD [$GREETING] 5\%"; cat%one%two"#;
     write(&lab, "tab", format!("SHELL=/bin/bash\r\nHOME=/usr\r\nGREETING = ' $hi '\r\n# Greets\r\n{line}\r\n"));
-    assert_has(&move_in(&lab, &["crontab", "tab", "--host", "b"]).await, "description: Greets");
+    assert_has(&move_in(&lab, &["crontab", "tab", "--dialect", "debian", "--host", "b"]).await, "description: Greets");
     let job = lab.list::<Vec<Value>>("jobs").await[0]["name"].as_str().unwrap().to_owned();
     try_out(&lab, &job, "").await;
     assert_eq!(lab.cli(&format!("logs {job}")).await, "b bash /usr [ $hi ] 5%\none\ntwo\n");

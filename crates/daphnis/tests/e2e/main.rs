@@ -31,6 +31,7 @@ mod keys;
 mod lab;
 mod levels;
 mod live_drill;
+mod local_run;
 mod memory;
 mod mistakes;
 mod old_copies;

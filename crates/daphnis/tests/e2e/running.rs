@@ -100,6 +100,39 @@ async fn what_the_main_process_leaves_behind_is_ended_and_the_log_says_so() {
     lab.cli("trigger job --wait").await;
     assert!(!process::is_alive(lab.remarks("job", "pid")[0].parse().unwrap()));
     assert_has(&lab.cli("logs job").await, "ending the processes that it left behind");
+    assert_has(&lab.cli("attempts job").await, "were killed before they had ended");
+}
+
+#[tokio::test]
+async fn background_work_finishes_before_a_run_succeeds() {
+    let lab = Lab::new(&["a"], &[]).await;
+    // The background process goes on only once the main one has gone.
+    let command = "'(while kill -0 $$ 2>/dev/null; do sleep 0.05; done; sleep 0.3; note finished) &'";
+    for (job, fields) in [("graced", "grace: 5m"), ("moved", "grace: 1ms, convention: cron")] {
+        lab.define(&format!("{job}: {{{fields}, command: {command}}}")).await;
+        assert_eq!(lab.complete(job).await.summary.state, State::Succeeded);
+        assert_eq!(lab.notes(job, "finished").len(), 1);
+    }
+    lab.define("daemon: {convention: cron, timeout: 500ms, command: 'sleep 600 &'}").await;
+    assert_eq!(lab.complete("daemon").await.summary.state, State::TimedOut);
+}
+
+#[tokio::test]
+async fn a_script_with_crlf_is_named_as_such_and_python_is_not_buffered_under_a_stall_timeout() {
+    use std::os::unix::fs::PermissionsExt;
+    let lab = Lab::new(&["a"], &[]).await;
+    for (name, text) in [("sh", "#!/bin/sh\r\ntrue\r\n"), ("env", "#!/usr/bin/env sh\r\ntrue\r\n")] {
+        let file = lab.folder().join(format!("{name}.sh"));
+        std::fs::write(&file, text).unwrap();
+        std::fs::set_permissions(file, std::fs::Permissions::from_mode(0o755)).unwrap();
+        for command in [format!("./{name}.sh"), format!("[./{name}.sh]")] {
+            lab.define(&format!("job: {{command: {command}}}")).await;
+            assert_has(&lab.complete("job").await.summary.cause.unwrap(), "ends in CRLF");
+        }
+    }
+    lab.define(r#"job: {stall_timeout: 1m, command: [python3, -c, "import os; print('early'); os._exit(0)"]}"#).await;
+    lab.cli("trigger job --wait").await;
+    assert_has(&lab.cli("logs job").await, "early");
 }
 
 #[tokio::test]
@@ -180,13 +213,13 @@ fn certified() -> (TlsAcceptor, String) {
 }
 
 #[tokio::test]
-async fn an_http_job_sends_its_facts_and_fails_from_status_400() {
+async fn an_http_job_sends_its_facts_and_succeeds_only_with_an_expected_status() {
     let (mut lab, (trusted, certificate)) = (Lab::bare().await, certified());
     let [plain, secure, impostor] =
         [web_server(None).await, web_server(Some(trusted)).await, web_server(Some(certified().0)).await];
     std::fs::write(lab.folder().join("ca.pem"), certificate).unwrap();
     std::fs::write(lab.folder().join("token"), "Bearer s3cret\n").unwrap();
-    lab.env.extend([("SSL_CERT_FILE".into(), "ca.pem".into()), ("NO_PROXY".into(), "127.0.0.1".into())]);
+    lab.env.extend([("SSL_CERT_FILE".into(), "ca.pem".into()), ("ALL_PROXY".into(), "http://127.0.0.1:1".into())]);
     lab.start(&["a"], &[]).await;
 
     let headers = "{Authorization: {file: token}}";
@@ -203,10 +236,23 @@ async fn an_http_job_sends_its_facts_and_fails_from_status_400() {
     ] {
         assert_has(&log, part);
     }
-    for (body, state) in [("~", State::Succeeded), ("END", State::Failed)] {
-        lab.define(&format!("job: {{http: {{url: 'http://127.0.0.1:{plain}/301', body: {body}}}}}")).await;
-        assert_eq!(lab.complete("job").await.summary.state, state, "a redirect, with the body {body}");
+    for (status, fields, state) in [
+        (301, "body: ~", State::Failed),
+        (304, "body: ~", State::Failed),
+        (301, "follow_redirects: true, body: END", State::Failed),
+        (302, "follow_redirects: true", State::Failed),
+        (200, "expect: [204]", State::Failed),
+        (302, "expect: [204, 302]", State::Succeeded),
+        (409, "expect: [409]", State::Succeeded),
+        (301, "follow_redirects: true", State::Succeeded),
+    ] {
+        lab.define(&format!("job: {{http: {{url: 'http://127.0.0.1:{plain}/{status}', {fields}}}}}")).await;
+        assert_eq!(lab.complete("job").await.summary.state, state, "{status} with {fields}");
     }
+    assert_has(
+        &lab.cli("logs job").await,
+        &format!("HTTP 301 Moved Permanently, to http://127.0.0.1:{plain}/200\nHTTP 200"),
+    );
     for (url, state, cause) in [
         (format!("http://127.0.0.1:{plain}/400"), State::Failed, "HTTP status 400"),
         (format!("http://127.0.0.1:{plain}/302"), State::Failed, "redirects to another site"),
