@@ -29,6 +29,15 @@ impl std::str::FromStr for Dialect {
 }
 
 impl Dialect {
+    /// Returns whether the variable steers this cron. If it does not, it has had no effect.
+    pub(super) fn obeys(self, variable: &str) -> bool {
+        match variable {
+            "CRON_TZ" => matches!(self, Self::Cronie | Self::Supercronic),
+            "RANDOM_DELAY" => self == Self::Cronie,
+            _ => true,
+        }
+    }
+
     /// Only the two descendants of Vixie cron know a user column, and give `%` a meaning.
     pub(super) fn is_vixie(self) -> bool {
         matches!(self, Self::Debian | Self::Cronie)
@@ -85,6 +94,22 @@ fn with_names(weekdays: &str) -> String {
     }
     // A range from Sunday to Sunday has every day, and by name it would have one.
     if weekdays.contains("0-7") { "*".into() } else { named }
+}
+
+/// Fails if a day of the month and a weekday are joined by another rule than that of Debian's cron and Daphnis.
+pub fn check_days(schedule: &str, dialect: Option<Dialect>) -> Result<(), String> {
+    let fields = Vec::from_iter(schedule.split(' '));
+    let is_special = |field: &&str| field.starts_with('*') || ["1-31", "0-6", "0-7"].contains(field);
+    match fields[..] {
+        [_, _, day, _, weekday] | [_, _, _, day, _, weekday, _]
+            if dialect.is_some_and(|dialect| !dialect.is_vixie())
+                && ![day, weekday].iter().any(|field| ["*", "?"].contains(field))
+                && [day, weekday].iter().any(is_special) =>
+        {
+            Err(format!("this cron joins the day `{day}` and the weekday `{weekday}` by another rule; list the days"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Fails for a range such as `22-5`, unless the cron wraps it around as Daphnis does.

@@ -25,6 +25,7 @@ pub fn tell(path: &str, entries: &[&str]) -> Result<CrontabForm, Error> {
     let could_be_user = |word: &str| {
         word.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
             && word != "."
+            && !word.starts_with('-')
             && !is_field(word)
             && !is_program(word)
     };

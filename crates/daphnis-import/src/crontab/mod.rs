@@ -76,6 +76,15 @@ pub fn read(path: &str, text: &str, options: &Options) -> Result<Imported, Error
         imported.note("the jobs may run on any executor; --host pins them to one");
     }
     let (mut variables, mut comments, mut is_new_paragraph) = (BTreeMap::new(), Vec::new(), false);
+    // Supercronic gives every job all the variables of the file, wherever they stand.
+    for (number, line) in (1..).zip(&lines).filter(|_| dialect == Some(Dialect::Supercronic)) {
+        if let Line::Variable(name, value) = line
+            && Dialect::Supercronic.obeys(name)
+        {
+            variables.insert(*name, *value);
+            check_variables(&variables, number)?;
+        }
+    }
     for (number, line) in (1..).zip(&lines) {
         let unreadable = |message: String| Remark::new("", &format!("line {number}"), message);
         match line {
@@ -88,15 +97,13 @@ pub fn read(path: &str, text: &str, options: &Options) -> Result<Imported, Error
                 continue;
             }
             Line::Comment(_) | Line::Blank => {}
+            Line::Variable(name, _) if dialect.is_some_and(|dialect| !dialect.obeys(name)) => {
+                imported.note(format!("this cron ignores {name}, and so does the import"));
+            }
+            Line::Variable(..) if dialect == Some(Dialect::Supercronic) => {}
             Line::Variable(name, value) => {
                 variables.insert(*name, *value);
-                if variables.len() > MOST_VARIABLES
-                    || variables.values().map(|value| value.len()).sum::<usize>() > JOB_BYTES
-                {
-                    return Err(Error(format!(
-                        "line {number}: the variables are over the limit of {MOST_VARIABLES}, or 256 KiB"
-                    )));
-                }
+                check_variables(&variables, number)?;
             }
             Line::Unreadable => {
                 imported.add(Err(unreadable("this is neither a variable nor a schedule with a command".into())))?
@@ -121,6 +128,13 @@ pub fn read(path: &str, text: &str, options: &Options) -> Result<Imported, Error
     Ok(imported)
 }
 
+fn check_variables(variables: &BTreeMap<&str, &str>, number: usize) -> Result<(), Error> {
+    if variables.len() > MOST_VARIABLES || variables.values().map(|value| value.len()).sum::<usize>() > JOB_BYTES {
+        return Err(Error(format!("line {number}: the variables are over the limit of {MOST_VARIABLES}, or 256 KiB")));
+    }
+    Ok(())
+}
+
 impl Entry<'_> {
     fn convert(&self, options: &Options, imported: &mut Imported) -> Result<Converted, Remark> {
         let (line, dialect) = (format!("line {}", self.number), options.crontab.dialect);
@@ -129,6 +143,9 @@ impl Entry<'_> {
         let mut out = Converted::new(&self.name(&script, options, imported), "")?;
         if self.schedule.eq_ignore_ascii_case("@reboot") {
             return Err(out.remark(&line, "Daphnis has no @reboot; start it with the host's service manager"));
+        }
+        if script.starts_with('-') {
+            return Err(out.remark(&line, "the command starts with an option of cron, such as -n; remove it"));
         }
         let schedule = line::without_long_steps(self.schedule);
         if schedule != self.schedule {
@@ -143,6 +160,7 @@ impl Entry<'_> {
             }
         };
         match dialect::check_ranges(&schedule, dialect)
+            .and(dialect::check_days(&schedule, dialect))
             .and_then(|()| schedule.parse())
             .map_err(|problem: String| (line.as_str(), problem))
             .and_then(|schedule| Ok((schedule, zone?)))

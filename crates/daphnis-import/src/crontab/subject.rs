@@ -21,6 +21,7 @@ pub fn of(script: &str) -> String {
     let names = script.split([';', '&', '|', '(']).flat_map(|command| {
         let words = command.split(['>', '<', '#']).next().unwrap_or_default().split_whitespace();
         let words = words.skip_while(|word| KEYWORDS.contains(word));
+        let words = without_operands(words);
         let words = words.filter(|word| !word.starts_with('-') && !word.contains('=') && !word.ends_with(".lock"));
         let names: Vec<_> = words.map(stem).collect();
         let is_prelude = names.first().is_some_and(|first| first.is_empty() || is_in(PRELUDES, first));
@@ -28,6 +29,19 @@ pub fn of(script: &str) -> String {
     });
     let names: Vec<_> = names.filter(|name| name.starts_with(char::is_alphabetic)).collect();
     names.iter().find(|name| !is_in(LAUNCHERS, name)).or(names.first()).map_or("job".into(), Clone::clone)
+}
+
+/// Leaves out the user of `sudo -u`, and the lock file of `flock`.
+fn without_operands<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
+    let (mut previous, mut launcher) = ("", String::new());
+    words.filter(move |word| {
+        let is_user = launcher == "sudo" && ["-u", "-g"].contains(&std::mem::replace(&mut previous, word));
+        let is_lock = launcher == "flock" && !word.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+        if is_lock || is_in("flock sudo", &stem(word)) {
+            launcher = if is_lock { String::new() } else { stem(word) };
+        }
+        !is_user && !is_lock
+    })
 }
 
 /// Recognises the usual ways in which a crontab keeps a program alive.

@@ -36,7 +36,13 @@ pub fn read(text: &str, options: &Options, imported: &mut Imported) -> Result<Ve
     }
     let named = |name: &'static str| active.iter().filter(move |node| node.tag_name().name() == name);
     let mut documents = Vec::new();
-    for location in named("property-placeholder").filter_map(|node| node.attribute("location")).flat_map(comma_list) {
+    let configurers = named("bean")
+        .filter(|bean| bean.attribute("class").is_some_and(|class| class.ends_with("PlaceholderConfigurer")));
+    let values = configurers
+        .flat_map(Node::descendants)
+        .filter_map(|node| node.attribute("value").or(node.text().filter(|_| node.is_text())));
+    let lists = named("property-placeholder").filter_map(|node| node.attribute("location"));
+    for location in lists.chain(values.filter(|value| value.contains(".properties"))).flat_map(comma_list) {
         documents.extend(spring::read_location(location, options.path.as_deref(), imported)?);
     }
     for resource in named("import").filter_map(|node| node.attribute("resource")).take(10) {
@@ -76,6 +82,10 @@ fn job(node: Node<'_, '_>, classes: &BTreeMap<String, String>, placeholders: &mu
             _ => &[attribute.name()],
         };
         config.add_resolved(path, value, placeholders);
+    }
+    if let Some(attribute) = node.attributes().find(|attribute| attribute.value().contains("#{")) {
+        let problem = "Spring computes `#{...}` at start-up; write the value, or import from zk://";
+        config.unresolved = Some((attribute.name().into(), problem.into()));
     }
     // The schemas of both versions have this default.
     if !node.has_attribute("misfire") {

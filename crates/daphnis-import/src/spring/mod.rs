@@ -23,15 +23,24 @@ const BASE_NAME: &str = "application";
 
 /// Returns the properties that are in force. `own` are the documents of the file that the user has named.
 pub fn environment(own: Vec<Document>, options: &Options, imported: &mut Imported) -> Result<Document, Error> {
-    let path = options.path.as_deref().filter(|path| path.file_stem().is_some_and(|stem| stem == BASE_NAME));
+    let stem = options.path.as_deref().and_then(Path::file_stem).and_then(|stem| stem.to_str()).unwrap_or_default();
+    // The file of a profile holds only what differs from the base file.
+    let own_profile = stem.strip_prefix("application-").map(|profile| vec![profile.to_owned()]);
+    let path = options.path.as_deref().filter(|_| stem == BASE_NAME || own_profile.is_some());
+    let path = path.filter(|path| path.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending == *known)));
+    let given = own_profile.filter(|_| options.profiles.is_empty()).unwrap_or(options.profiles.clone());
     let mut documents = match path {
-        Some(path) => read_beside(path, BASE_NAME, imported)?,
+        Some(path) => [read_beside(path, "bootstrap", imported)?, read_beside(path, BASE_NAME, imported)?].concat(),
         None => own,
     };
     let always = Document::merged(documents.iter().filter(|document| !document.has_condition()));
-    let profiles = Profiles::active(&always, &options.profiles, imported)?;
+    let profiles = Profiles::active(&always, &given, imported)?;
     for (path, profile) in path.iter().flat_map(|path| profiles.names().map(move |profile| (path, profile))) {
-        documents.extend(read_beside(path, &format!("{BASE_NAME}-{profile}"), imported)?);
+        let found = read_beside(path, &format!("{BASE_NAME}-{profile}"), imported)?;
+        if found.is_empty() && given.iter().any(|name| name == profile) {
+            imported.note(format!("there is no file for the profile `{profile}`; check its spelling and letter case"));
+        }
+        documents.extend(found);
     }
     let mut active = Vec::new();
     for document in &documents {
@@ -54,7 +63,8 @@ pub fn environment(own: Vec<Document>, options: &Options, imported: &mut Importe
 
 fn read_beside(path: &Path, stem: &str, imported: &mut Imported) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
-    for file in ENDINGS.map(|ending| path.with_file_name(format!("{stem}.{ending}"))) {
+    let names = ["", "config/"].into_iter().flat_map(|folder| ENDINGS.map(|ending| format!("{folder}{stem}.{ending}")));
+    for file in names.map(|name| path.with_file_name(name)) {
         if file.is_file() {
             documents.extend(read_file(&file)?);
             if file != path {

@@ -133,11 +133,31 @@ fn a_line_that_crons_read_differently_is_read_by_its_dialect_and_refused_without
 
 #[test]
 fn a_job_is_named_for_its_program_and_a_daemon_gets_a_note() {
-    for script in
-        ["if [ -x /bin/digest ]; then /bin/digest; fi", "true && /bin/digest", "mkdir -p /x && /bin/digest || true"]
-    {
+    for script in [
+        "if [ -x /bin/digest ]; then /bin/digest; fi",
+        "true && /bin/digest",
+        "sudo -u bob /bin/flock -w 5 /tmp/l /bin/digest",
+        "mkdir -p /x && /bin/digest || true",
+    ] {
         assert_eq!(job(&import(format!("@daily {script}")), "digest")["command"], script);
     }
     let imported = import("@daily /bin/a & /bin/b\n* * * * * /bin/pgrep -x w || screen -dmS w /bin/w");
     assert!(places(&imported.notes).ends_with(".line 2") && !places(&imported.notes).contains("line 1"));
+}
+
+#[test]
+fn zones_and_days_follow_the_dialect() {
+    let read = |text: &str, dialect| {
+        import_with("file", text, &with(CrontabOptions { dialect: Some(dialect), ..Default::default() }))
+    };
+    let text = "0 1 * * * /bin/a\nCRON_TZ=Asia/Tokyo\n0 1 * * * /bin/b";
+    for (dialect, zones) in [
+        (Dialect::Debian, ["Europe/Berlin", "Europe/Berlin"]),
+        (Dialect::Cronie, ["Europe/Berlin", "Asia/Tokyo"]),
+        (Dialect::Supercronic, ["Asia/Tokyo", "Asia/Tokyo"]),
+    ] {
+        assert_eq!(["a", "b"].map(|name| job(&read(text, dialect), name)["timezone"].clone()), zones);
+    }
+    assert_has(&read("0 1 */2 * 1 /bin/a", Dialect::BusyBox).losses[0].message, "by another rule");
+    assert_has(&refusal("0 1 * * * -n /bin/a\n0 1 * * * -q /bin/b"), "an option of cron");
 }

@@ -53,6 +53,8 @@ fn the_files_beside_application_yml_are_read_in_springs_order() {
     }
     let options = Options { path: Some(folder.path().join("application.yml")), ..Options::default() };
     assert_eq!(outline(&import_with("application.yml", base, &options)), "pay 0 0 2 * * ? x2");
+    let options = Options { path: Some(folder.path().join("application-dev.yml")), ..Options::default() };
+    assert_eq!(outline(&Format::ElasticJob.read("f", b"at: 0 0 3 * * ?", &options).unwrap()), "pay 0 0 3 * * ? x2");
 }
 
 #[test]
@@ -103,6 +105,11 @@ fn the_xml_of_both_versions_is_read() {
     let imported = import_with("jobs.xml", xml, &options);
     assert_eq!(outline(&imported), "flow 0 0 1 * * ? x3, pay 0 0 2 * * ? x1 off, script 0 0 3 * * ? x1");
     assert_eq!(places(&imported.losses), "flow.jobListenerTypes");
+    let bean =
+        r#"bean class="a.PropertyPlaceholderConfigurer"><property value="classpath:conf/job.properties"/></bean"#;
+    let older = xml.replace(r#"property-placeholder location="classpath:conf/*.properties"/"#, bean);
+    let older = import_with("jobs.xml", older.replace("0 0 2 * * ?", "#{at}"), &options);
+    assert_eq!(outline(&older), "flow 0 0 1 * * ? x3, script 0 0 3 * * ? x1");
     let jobs = json!(imported.file.jobs);
     assert_eq!(
         json!([

@@ -47,7 +47,13 @@ impl Commands {
             ..jobs.file.into()
         };
         let changes = self.client.apply(&request, &jobs.origins).await?;
-        self.show_changes(&changes)?;
+        let has_changes = changes.iter().any(|change| change.change != ChangeKind::Unchanged);
+        let status = if arguments.exit_code && has_changes { ExitCode::from(WOULD_CHANGE) } else { ExitCode::SUCCESS };
+        match self.show_changes(&changes) {
+            // A reader that has gone away must not turn a change into exit status 0.
+            Err(error) if error.is::<output::Closed>() => return Ok(status),
+            shown => shown?,
+        }
         let (place, summary) =
             (self.client.place(), if changes.is_empty() { "no jobs".into() } else { summarise(&changes) });
         output::advise(match arguments.dry_run {
@@ -57,8 +63,7 @@ impl Commands {
         if self.client.get::<Vec<ExecutorRow>>("/executors").await.is_ok_and(|executors| executors.is_empty()) {
             output::advise("note: no executor is connected to this namespace, so nothing runs yet");
         }
-        let has_changes = changes.iter().any(|change| change.change != ChangeKind::Unchanged);
-        Ok(if arguments.exit_code && has_changes { ExitCode::from(WOULD_CHANGE) } else { ExitCode::SUCCESS })
+        Ok(status)
     }
 
     pub async fn reload(&self, job: &Name) -> Result<()> {

@@ -47,7 +47,7 @@ pub async fn run_locally(global: &Global, arguments: Run) -> Result<ExitCode> {
         let accepted: Accepted = commands.client.post(&job_path(&arguments.job, "/trigger"), &request).await?;
         let logs = Logs { job: Some(arguments.job.clone()), run: Some(accepted.run), follow: true, ..Logs::default() };
         tokio::select! {
-            printed = commands.logs(&arguments.job, &logs) => printed?,
+            printed = commands.print_or_stop(&arguments.job, &logs) => printed?,
             stopped = commands.stop_on(interrupted, &arguments.job) => stopped?,
         }
         commands.conclude(&arguments.job, accepted.run).await
@@ -126,6 +126,16 @@ async fn connect(up: &mut Child, folder: &Path, namespace: Name) -> Result<Clien
 }
 
 impl Commands {
+    /// If the log cannot be printed, as when its reader has gone, the job is stopped with its hooks and its grace.
+    async fn print_or_stop(&self, job: &Name, logs: &Logs) -> Result<()> {
+        let Err(error) = self.logs(job, logs).await else { return Ok(()) };
+        let progress: StopProgress = self.client.post(&job_path(job, "/force-stop"), &StopRequest::default()).await?;
+        if progress.remaining > 0 {
+            self.await_stop(job, progress.stop).await?;
+        }
+        bail!("the log cannot be printed, so the job was stopped: {error:#}")
+    }
+
     /// Force-stops the job at the first signal. Returns only at the second, with an error.
     async fn stop_on(&self, interrupted: impl Future<Output = ()>, job: &Name) -> Result<()> {
         interrupted.await;
