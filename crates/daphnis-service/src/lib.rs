@@ -47,6 +47,9 @@ mod service;
 mod shared;
 
 pub use alerts::notifier::AlertOptions;
+/// Makes an async method return a boxed future. Every async method that another crate calls has this attribute. Without
+/// it, each of those crates compiles the method again and proves many times that it is `Send`, which takes minutes.
+use async_recursion::async_recursion as boxed;
 pub use auth::{
     logins::{GroupRole, login_token},
     oidc::{OidcOptions, PendingSignIn},

@@ -21,6 +21,7 @@ use crate::{
         tokens::{SIGNED_OUT, Tokens, admin_token, hash},
     },
     background::delivery,
+    boxed,
     certificates::{Authorities, WatchedCertificates},
     cluster::Cluster,
     error::{Error, ErrorKind, Result},
@@ -81,6 +82,7 @@ pub struct LogSink {
 
 impl Service {
     /// Waits until the database answers. Namespaces are served only while [`Service::run`] is running.
+    #[boxed]
     pub async fn open(options: Options) -> anyhow::Result<Self> {
         let admin = hash(&admin_token(&options.data_dir, options.admin_token_file.as_deref())?);
         let (authorities, public_url) = (&options.authorities, options.alerts.public_url.as_deref());
@@ -110,6 +112,7 @@ impl Service {
     }
 
     /// Does the background work. It returns only if the store turns out to be unusable.
+    #[boxed]
     pub async fn run(&self) -> anyhow::Error {
         tokio::select! {
             error = self.cluster.keep_connected() => error.into(),
@@ -120,6 +123,7 @@ impl Service {
         }
     }
 
+    #[boxed]
     pub async fn close(&self) {
         self.cluster.close().await;
     }
@@ -130,11 +134,13 @@ impl Service {
     }
 
     /// Succeeds if the store answers now, and events in the store are reaching history.
+    #[boxed]
     pub async fn check_ready(&self) -> Result<()> {
         self.cluster.check().await
     }
 
     /// Returns whether the store answers now.
+    #[boxed]
     pub async fn has_store(&self) -> bool {
         self.cluster.check_store().await.is_ok()
     }
@@ -143,6 +149,7 @@ impl Service {
         self.shared.metrics.count_request(status);
     }
 
+    #[boxed]
     pub async fn authenticate(&self, credential: &Credential, address: IpAddr) -> Result<Principal> {
         let token_hash = match credential {
             Credential::Missing => return Err(self.tokens.refuse("a token is needed", address)),
@@ -164,12 +171,14 @@ impl Service {
     }
 
     /// Returns the secret of a new session, which stands for the token.
+    #[boxed]
     pub async fn sign_in(&self, token: &str, address: IpAddr) -> Result<String> {
         self.tokens.authenticate(&hash(token), address).await?;
         self.sessions.begin(hash(token)).await
     }
 
     /// Trades the one-time code of [`Options::sign_in_code`] for a session.
+    #[boxed]
     pub async fn sign_in_with_code(&self, code: &str, address: IpAddr) -> Result<String> {
         match self.sessions.redeem(code) {
             Some(token_hash) => self.sessions.begin(token_hash).await,
@@ -177,6 +186,7 @@ impl Service {
         }
     }
 
+    #[boxed]
     pub async fn sign_out(&self, secret: &str, address: IpAddr) {
         // Anybody can ask to sign out, so nothing is written for a session that is known not to exist. While the database
         // is down, another server may know a session that this one does not.
@@ -199,6 +209,7 @@ impl Service {
 }
 
 impl LogSink {
+    #[boxed]
     pub async fn store(&self, chunks: &[u8]) -> Result<()> {
         Ok(self.database.store_logs(&self.namespace, chunks).await?)
     }

@@ -16,6 +16,7 @@ use crate::{
         oidc::{Oidc, PendingSignIn},
         tokens::{LOGIN_KEY, hash},
     },
+    boxed,
 };
 
 /// The name of every person starts with this, and the name of no token does.
@@ -79,11 +80,13 @@ impl Service {
     }
 
     /// Returns the provider's page, and what the browser has to keep until it comes back.
+    #[boxed]
     pub async fn begin_single_sign_on(&self, address: IpAddr) -> Result<(String, PendingSignIn)> {
         self.oidc(address)?.begin().await
     }
 
     /// Returns the secret of a session or, with the `challenge` of a command line, the code to type there.
+    #[boxed]
     pub async fn finish_single_sign_on(
         &self,
         pending: &PendingSignIn,
@@ -127,6 +130,7 @@ impl Service {
     }
 
     /// Ends the login that `token` stands for. Any other token stays as it is.
+    #[boxed]
     pub async fn log_out(&self, token: &str) -> Result<()> {
         if !token.starts_with(LOGIN_TOKEN) {
             return Err(Error::invalid("this is no token of `daphnis login`; `daphnis token revoke` ends any other"));

@@ -21,6 +21,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     auth::principal::Principal,
+    boxed,
     commands::{
         apply::check_in_new_namespace,
         command::{Command, Operation},
@@ -35,10 +36,11 @@ use crate::{
 impl Service {
     /// `T` is the type of reply that [`Command`] names, or `()` to ignore the reply.
     pub async fn execute<T: FromReply>(&self, principal: &Principal, command: Command) -> Result<T> {
-        let reply = Box::pin(self.authorize_and_run(principal, command)).await?;
+        let reply = self.authorize_and_run(principal, command).await?;
         T::from_reply(reply).ok_or_else(|| Error::new(ErrorKind::Internal, "the command has another type of reply"))
     }
 
+    #[boxed]
     async fn authorize_and_run(&self, principal: &Principal, command: Command) -> Result<Reply> {
         let policy = command.policy(principal);
         let audit = Audit {
@@ -78,6 +80,7 @@ impl Service {
     }
 
     /// Refuses a principal of another namespace, and records the refusal.
+    #[boxed]
     pub async fn authorize_viewer(&self, principal: &Principal, namespace: &Name) -> Result<()> {
         let scope = Some(namespace.clone());
         let policy =

@@ -4,12 +4,13 @@ use daphnis_database::{Page, Paging};
 use daphnis_model::access::{AuditQuery, AuditRow, NamespaceRow, Role, TokenRow};
 use futures_util::future::join_all;
 
-use crate::{auth::principal::Principal, error::Result, service::Service};
+use crate::{auth::principal::Principal, boxed, error::Result, service::Service};
 
 const DEFAULT_ENTRIES: u32 = 100;
 
 impl Service {
     /// Returns the tokens, newest first.
+    #[boxed]
     pub async fn tokens(&self, principal: &Principal) -> Result<Vec<TokenRow>> {
         principal.require(Role::Admin, principal.namespace.as_ref())?;
         let tokens = self.shared.database.tokens().await?.into_iter().map(|(_, token)| token);
@@ -17,6 +18,7 @@ impl Service {
     }
 
     /// Returns the namespaces that the principal may use, sorted by name.
+    #[boxed]
     pub async fn namespaces(&self, principal: &Principal) -> Result<Vec<NamespaceRow>> {
         let mut rows = Vec::new();
         for namespace in self.cluster.namespaces().await?.iter().filter(|namespace| principal.reaches(namespace.name()))
@@ -27,6 +29,7 @@ impl Service {
     }
 
     /// Returns entries of the audit trail, newest first.
+    #[boxed]
     pub async fn audit(&self, principal: &Principal, mut query: AuditQuery) -> Result<Page<AuditRow>> {
         query.namespace = query.namespace.or(principal.namespace.clone());
         principal.require(Role::Admin, query.namespace.as_ref())?;

@@ -17,9 +17,10 @@ use daphnis_model::{
     txn::Found,
 };
 
-use crate::{NamespaceHandle, Result};
+use crate::{NamespaceHandle, Result, boxed};
 
 impl NamespaceHandle {
+    #[boxed]
     pub async fn backfill_progress(&self, name: &Name, id: &BackfillId) -> Result<BackfillProgress> {
         let chain = self.service.chain(&self.job(name).await?).await?;
         // A fan-in job may have a time between two of this job's.

@@ -7,11 +7,12 @@ use daphnis_model::{
 };
 
 use crate::{
-    Error, NamespaceHandle, Result,
+    Error, NamespaceHandle, Result, boxed,
     namespace::drills::{as_of_now, is_overdue},
 };
 
 impl NamespaceHandle {
+    #[boxed]
     pub async fn report(&self, ReportQuery { from, to }: &ReportQuery) -> Result<Report> {
         let (zone, now) = (Zone::default(), self.service.now().await?);
         let from = parse_since(from.trim(), &zone, now).map_err(Error::invalid)?;
@@ -22,10 +23,12 @@ impl NamespaceHandle {
         self.service.report(from, to).await
     }
 
+    #[boxed]
     pub async fn drills(&self) -> Result<Vec<Drill>> {
         Ok(self.service.database.drills(self.name()).await?.into_iter().map(as_of_now).collect())
     }
 
+    #[boxed]
     pub async fn drill(&self, id: Uid) -> Result<Drill> {
         let (mut drill, _) = self.service.drill(id).await?;
         if let Some(step) = drill.current_step().filter(|step| !is_overdue(step)) {
@@ -35,6 +38,7 @@ impl NamespaceHandle {
     }
 
     /// The report of a drill that was ended is kept, and outlives the runs that it tells of.
+    #[boxed]
     pub async fn drill_report(&self, id: Uid) -> Result<Report> {
         if let Some(report) = self.service.database.drill_report(self.name(), id).await? {
             return Ok(report);

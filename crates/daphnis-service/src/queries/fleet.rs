@@ -13,11 +13,13 @@ use daphnis_model::{
 };
 
 use crate::{
+    boxed,
     error::Result,
     queries::{handle::NamespaceHandle, health::HISTORY_WAIT},
 };
 
 impl NamespaceHandle {
+    #[boxed]
     pub async fn executors(&self) -> Result<Vec<ExecutorRow>> {
         let fleet = self.service.fleet().await?;
         let holds: Vec<NodeKey> = fleet.members.keys().map(|id| NodeKey::NameHold(id.name.clone())).collect();
@@ -77,11 +79,13 @@ impl NamespaceHandle {
     }
 
     /// Returns the names of all executors that history remembers.
+    #[boxed]
     pub async fn executor_names(&self) -> Result<Vec<Name>> {
         Ok(self.service.database.executor_names(self.name()).await?)
     }
 
     /// Returns the shards that each executor owns.
+    #[boxed]
     pub async fn placement(&self) -> Result<BTreeMap<Name, Page>> {
         self.placement_of(&*self.recent_fleet().await?).await
     }

@@ -7,6 +7,7 @@ use daphnis_model::{access::Role, name::Name};
 
 use crate::{
     auth::principal::Principal,
+    boxed,
     commands::{
         command::{Command, Operation},
         reply::FromReply,
@@ -25,6 +26,7 @@ pub struct NamespaceHandle {
 }
 
 impl Service {
+    #[boxed]
     pub async fn namespace(&self, principal: &Principal, name: &Name) -> Result<NamespaceHandle> {
         self.authorize_viewer(principal, name).await?;
         let service = self.cluster.namespace(name).await?;
@@ -48,16 +50,19 @@ impl NamespaceHandle {
 
     /// Returns the cached jobs, and reads the store only after a change. Another server's change may take a moment to
     /// show.
+    #[boxed]
     pub async fn recent_jobs(&self) -> Result<Arc<Jobs>> {
         self.service.recent_jobs().await
     }
 
     /// Returns the cached fleet, which is as recent as [`NamespaceHandle::recent_jobs`].
+    #[boxed]
     pub async fn recent_fleet(&self) -> Result<Arc<Fleet>> {
         self.service.recent_fleet().await
     }
 
     /// Waits, though not for long, until history has all that the journal held.
+    #[boxed]
     pub async fn catch_up(&self) {
         self.service.catch_up().await;
     }

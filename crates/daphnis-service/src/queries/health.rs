@@ -8,13 +8,14 @@ use daphnis_model::{
     name::{Name, Uid},
 };
 
-use crate::{Jobs, NamespaceHandle, Result, commands::pause};
+use crate::{Jobs, NamespaceHandle, Result, boxed, commands::pause};
 
 /// Jobs and executors can be listed while the database is down. What history says of them is then unknown.
 pub(super) const HISTORY_WAIT: Duration = Duration::from_secs(4);
 
 impl NamespaceHandle {
     /// Returns the troubles of `jobs`, and the number of unrepaired runs of each job that has any.
+    #[boxed]
     pub async fn health(&self, jobs: &Jobs) -> Result<(Troubles, BTreeMap<Name, u64>)> {
         self.catch_up().await;
         let failures = self.service.failures().await?;
@@ -49,11 +50,13 @@ impl NamespaceHandle {
         Ok(())
     }
 
+    #[boxed]
     pub async fn pauses(&self) -> Result<Vec<PauseRow>> {
         let (fleet, jobs) = (self.recent_fleet().await?, self.recent_jobs().await?);
         Ok(fleet.orders.pauses.iter().map(|stored| pause::row(stored, &jobs)).collect())
     }
 
+    #[boxed]
     pub async fn silences(&self) -> Result<Vec<SilenceRow>> {
         Ok(self.service.database.silences(self.name()).await?)
     }

@@ -17,12 +17,15 @@ use daphnis_model::{
 };
 
 use super::rows::{STORE_WAIT, zone_named};
-use crate::{Error, error::Result, namespace::service::NamespaceService, queries::handle::NamespaceHandle, zone_of};
+use crate::{
+    Error, boxed, error::Result, namespace::service::NamespaceService, queries::handle::NamespaceHandle, zone_of,
+};
 
 const DEFAULT_RUNS: u32 = 20;
 const DEFAULT_ROWS: u32 = 100;
 
 impl NamespaceHandle {
+    #[boxed]
     pub async fn runs(&self, query: &RunQuery) -> Result<Page<RunRow>> {
         let paging = Paging::new(query.limit, DEFAULT_RUNS, query.cursor.as_deref())?;
         let uid = self.service.uid_in_history(query.job.as_ref()).await?;
@@ -39,6 +42,7 @@ impl NamespaceHandle {
         Ok(page)
     }
 
+    #[boxed]
     pub async fn attempts(&self, query: &AttemptQuery) -> Result<Page<AttemptRow>> {
         let paging = Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?;
         let uid = self.service.uid_in_history(query.job.as_ref()).await?;
@@ -70,6 +74,7 @@ impl NamespaceHandle {
         Ok(AttemptQuery { shard: numbers.first().copied().map(Into::into), ..query })
     }
 
+    #[boxed]
     pub async fn alerts(&self, query: &AlertQuery) -> Result<Page<AlertRow>> {
         let paging = Paging::new(query.limit, DEFAULT_ROWS, query.cursor.as_deref())?;
         let (mut page, jobs) =
@@ -88,10 +93,12 @@ impl NamespaceHandle {
         Ok(page)
     }
 
+    #[boxed]
     pub async fn log(&self, attempt: AttemptId, offset: u64) -> Result<LogPiece> {
         Ok(self.service.database.log(self.name(), attempt, offset).await?)
     }
 
+    #[boxed]
     pub async fn running_jobs(&self) -> Result<BTreeSet<Name>> {
         self.catch_up().await;
         Ok(self
@@ -104,6 +111,7 @@ impl NamespaceHandle {
             .collect())
     }
 
+    #[boxed]
     pub async fn last_started_run(&self, job: &Job) -> Result<Option<RunRow>> {
         let query = AttemptQuery { job: Some(job.name.clone()), ..AttemptQuery::default() };
         let newest =
@@ -113,10 +121,12 @@ impl NamespaceHandle {
     }
 
     /// Returns how many of the job's attempts have ended, and how many of those did not succeed.
+    #[boxed]
     pub async fn outcomes_since(&self, job: &Job, since: WallTime) -> Result<(u64, u64)> {
         Ok(self.service.database.count_attempts(self.name(), &job.name, since).await?)
     }
 
+    #[boxed]
     pub async fn run(&self, job: &Job, run: RunId) -> Result<StoredRun> {
         let mut run = self.service.stored_run(job, run).await?;
         self.complete_runs(std::slice::from_mut(&mut run.summary), false).await?;
@@ -124,12 +134,14 @@ impl NamespaceHandle {
     }
 
     /// Returns a run of the last job that had this name, which has been deleted.
+    #[boxed]
     pub async fn run_of_deleted_job(&self, name: &Name, run: RunId) -> Result<Option<StoredRun>> {
         let Some(uid) = self.service.database.last_uid(self.name(), name).await? else { return Ok(None) };
         Ok(self.service.database.run(self.name(), uid, run).await?)
     }
 
     /// Returns the revisions of the job, newest first.
+    #[boxed]
     pub async fn revisions(&self, name: &Name) -> Result<Vec<RevisionRow>> {
         let job = self.service.job(name).await?;
         self.catch_up().await;
@@ -150,41 +162,49 @@ impl NamespaceHandle {
     }
 
     /// Returns the alerts that are open, or can still change.
+    #[boxed]
     pub async fn live_incidents(&self) -> Result<Vec<Incident>> {
         Ok(self.service.database.live_incidents(self.name()).await?)
     }
 
     /// Returns the alerts of failures that were open at some time since `from`.
+    #[boxed]
     pub async fn failures_since(&self, from: WallTime) -> Result<Vec<Incident>> {
         Ok(self.service.database.failures_since(self.name(), from).await?)
     }
 
     /// Returns the counts for each interval of length `step`, keyed by the number of steps since `from`.
+    #[boxed]
     pub async fn activity(&self, from: WallTime, step: Millis) -> Result<BTreeMap<i64, Activity>> {
         Ok(self.service.database.activity(self.name(), from, step).await?)
     }
 
     /// Returns the states of the job's last runs, oldest first.
+    #[boxed]
     pub async fn outcomes(&self, job: &Job, limit: u32) -> Result<Vec<(RunId, State)>> {
         Ok(self.service.database.outcomes(self.name(), &job.name, job.control.uid, limit).await?)
     }
 
+    #[boxed]
     pub async fn shard_states(&self, job: &Job, run: RunId) -> Result<BTreeMap<u32, State>> {
         Ok(self.service.database.shard_states(self.name(), job.control.uid, run).await?)
     }
 
     /// Returns whether the database was put back from a backup that may lack a success of this run.
+    #[boxed]
     pub async fn may_lack_success(&self, job: &Job, run: RunId) -> Result<bool> {
         Ok(self.service.backup_gap_of(job, run).await?.is_some())
     }
 
     /// Returns the unfinished attempts, oldest first.
+    #[boxed]
     pub async fn unfinished_attempts(&self, executor: Option<&Name>, limit: u32) -> Result<Vec<UnfinishedAttempt>> {
         self.catch_up().await;
         Ok(self.service.database.unfinished_attempts(self.name(), executor, limit).await?)
     }
 
     /// Returns where to read from to get at least the last `bytes` of a log.
+    #[boxed]
     pub async fn log_tail_offset(&self, attempt: AttemptId, bytes: u64) -> Result<u64> {
         Ok(self.service.database.log_tail_offset(self.name(), attempt, bytes).await?)
     }

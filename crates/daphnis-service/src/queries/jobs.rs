@@ -27,11 +27,12 @@ use daphnis_model::{
 };
 
 use crate::{
-    Error, Jobs, error::Result, namespace::service::NamespaceService, queries::handle::NamespaceHandle, zone_of,
+    Error, Jobs, boxed, error::Result, namespace::service::NamespaceService, queries::handle::NamespaceHandle, zone_of,
 };
 
 impl NamespaceHandle {
     /// Returns one page of jobs, sorted by name.
+    #[boxed]
     pub async fn jobs(&self, query: &JobQuery) -> Result<Page<JobRow>> {
         let paging = Paging::new(query.limit, JOBS_PER_NAMESPACE as u32, query.cursor.as_deref())?;
         let (jobs, after) =
@@ -44,10 +45,12 @@ impl NamespaceHandle {
         Ok(page)
     }
 
+    #[boxed]
     pub async fn definition(&self, name: &Name) -> Result<JobSpec> {
         Ok(self.service.job(name).await?.exported())
     }
 
+    #[boxed]
     pub async fn export(&self) -> Result<JobFile> {
         let jobs = self.service.catalog.all_jobs().await?.into_iter().filter(|(_, job)| !job.control.deleted);
         let channels = self.service.database.channels(self.name()).await?.into_iter();
@@ -60,29 +63,35 @@ impl NamespaceHandle {
         })
     }
 
+    #[boxed]
     pub async fn job(&self, name: &Name) -> Result<Job> {
         self.service.job(name).await
     }
 
     /// Returns the records of the job's shards. This needs no database.
+    #[boxed]
     pub async fn snapshot(&self, job: &Job) -> Result<Snapshot> {
         self.service.snapshot(job).await
     }
 
     /// Returns whether any shard of the job has a run that is in progress or waiting.
+    #[boxed]
     pub async fn is_busy(&self, name: &Name) -> Result<bool> {
         let job = self.service.job(name).await?;
         Ok(self.snapshot(&job).await?.backlogs(&job).any(|backlog| backlog.runs().next().is_some()))
     }
 
+    #[boxed]
     pub async fn stop_progress(&self, name: &Name, stop: u64) -> Result<StopProgress> {
         self.service.stop_progress(name, stop).await
     }
 
+    #[boxed]
     pub async fn channels(&self) -> Result<Vec<ChannelRow>> {
         Ok(self.service.database.channel_rows(self.name()).await?)
     }
 
+    #[boxed]
     pub async fn calendars(&self) -> Result<Vec<CalendarRow>> {
         let (calendars, jobs) = (self.service.calendars().await?, self.recent_jobs().await?);
         let row = |(name, calendar): (Name, _)| (name.clone(), CalendarRow { name, calendar, jobs: Vec::new() });
@@ -95,15 +104,18 @@ impl NamespaceHandle {
         Ok(rows.into_values().collect())
     }
 
+    #[boxed]
     pub async fn pools(&self) -> Result<Vec<PoolRow>> {
         self.service.pool_rows().await
     }
 
     /// Returns the links between the job and others, from which its zone and its scheduled times follow.
+    #[boxed]
     pub async fn graph(&self, job: &Job) -> Result<Graph> {
         Ok(self.service.chain(job).await?.graph)
     }
 
+    #[boxed]
     pub async fn status(&self, name: &Name, query: &StatusQuery) -> Result<Status> {
         let job = self.service.job(name).await?;
         // History has not been told of any early claim, even if it has just started.

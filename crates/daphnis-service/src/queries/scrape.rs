@@ -14,6 +14,7 @@ use prometheus_client::{
 
 use crate::{
     auth::principal::Principal,
+    boxed,
     error::Result,
     metrics::{Labels, labels},
     namespace::service::NamespaceService,
@@ -80,6 +81,7 @@ impl Gauges {
 impl Service {
     /// Returns the metrics. A value that cannot be read now is left out, because the other values matter most at such a
     /// time.
+    #[boxed]
     pub async fn scrape(&self, principal: &Principal) -> Result<String> {
         principal.require(Role::Viewer, None)?;
         const PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);

@@ -20,13 +20,14 @@ use daphnis_model::{
 };
 use std::sync::Arc;
 
-use crate::{error::Result, namespace::chain::Chain, queries::handle::NamespaceHandle};
+use crate::{boxed, error::Result, namespace::chain::Chain, queries::handle::NamespaceHandle};
 
 /// A start that is later than this is explained.
 const LATE: Millis = 2 * SECOND;
 
 impl NamespaceHandle {
     /// With no time, the question is about the present.
+    #[boxed]
     pub async fn why(&self, name: &Name, query: &WhyQuery) -> Result<Why> {
         self.catch_up().await;
         if let Some(went_back) = self.service.store.went_back().await? {
