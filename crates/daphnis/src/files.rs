@@ -62,7 +62,7 @@ pub fn read_jobs(paths: &[PathBuf], global: &Global) -> Result<Jobs> {
 }
 
 /// Reads a file, or with `-` the standard input, up to one byte past `limit`.
-fn read_past(path: &Path, limit: usize) -> Result<Vec<u8>> {
+pub fn read_past(path: &Path, limit: usize) -> Result<Vec<u8>> {
     let source: std::io::Result<Box<dyn Read>> = match path == Path::new("-") {
         true => Ok(Box::new(std::io::stdin())),
         false => std::fs::File::open(path).map(|file| Box::new(file) as _),

@@ -1,8 +1,8 @@
 //! `daphnis import`.
 
-use std::io::Read;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use daphnis_import::{CrontabForm, CrontabOptions, Format, Imported, Options};
 use daphnis_model::{count, limits::JOB_FILE_BYTES, time::Zone};
 
@@ -11,7 +11,7 @@ use crate::{
         Global,
         import::{Form, Import, Java, Scheduler},
     },
-    output,
+    files, output,
 };
 
 pub async fn run(global: &Global, Import { scheduler, allow_lossy }: Import) -> Result<()> {
@@ -57,12 +57,7 @@ async fn read(scheduler: Scheduler) -> Result<Imported> {
         let digest = std::env::var("DAPHNIS_IMPORT_DIGEST").ok().filter(|digest| !digest.is_empty());
         return Ok(format.read_live(address, digest.as_deref(), &options).await?);
     }
-    let unreadable = || format!("cannot read {source}");
-    let (name, file): (_, Box<dyn Read>) = match source.as_str() {
-        "-" => ("<stdin>", Box::new(std::io::stdin())),
-        path => (path, Box::new(std::fs::File::open(path).with_context(unreadable)?)),
-    };
-    let mut bytes = Vec::new();
-    file.take(JOB_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(unreadable)?;
+    let name = if source == "-" { "<stdin>" } else { &source };
+    let bytes = files::read_past(Path::new(&source), JOB_FILE_BYTES)?;
     Ok(format.read(name, &bytes, &options)?)
 }

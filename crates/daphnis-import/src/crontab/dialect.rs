@@ -29,9 +29,10 @@ impl std::str::FromStr for Dialect {
 }
 
 impl Dialect {
-    /// Returns whether the variable steers this cron. If it does not, it has had no effect.
+    /// Returns whether the variable steers this cron or reaches its jobs. If it does neither, it has had no effect.
     pub(super) fn obeys(self, variable: &str) -> bool {
         match variable {
+            _ if self == Self::BusyBox => ["MAILTO", "SHELL", "PATH"].contains(&variable),
             "CRON_TZ" => matches!(self, Self::Cronie | Self::Supercronic),
             "RANDOM_DELAY" => self == Self::Cronie,
             _ => true,
@@ -93,7 +94,13 @@ fn with_names(weekdays: &str) -> String {
         before = c;
     }
     // A range from Sunday to Sunday has every day, and by name it would have one.
-    if weekdays.contains("0-7") { "*".into() } else { named }
+    if weekdays.contains("0-7") {
+        "*".into()
+    } else if weekdays.contains("-7") && !weekdays.contains('/') {
+        named.replace("-SUN", "-SAT,SUN")
+    } else {
+        named
+    }
 }
 
 /// Fails if a day of the month and a weekday are joined by another rule than that of Debian's cron and Daphnis.
@@ -110,6 +117,37 @@ pub fn check_days(schedule: &str, dialect: Option<Dialect>) -> Result<(), String
         }
         _ => Ok(()),
     }
+}
+
+/// Fails for a form that Daphnis knows, and that this cron refuses or reads in another way.
+pub fn check_forms(schedule: &str, dialect: Option<Dialect>) -> Result<(), String> {
+    let fields = Vec::from_iter(schedule.split(' '));
+    let (&[_, _, day, _, weekday], false) = (&fields[..], dialect == Some(Dialect::Supercronic)) else { return Ok(()) };
+    let has_bare_step = |item: &&str| item.split_once('/').is_some_and(|(start, _)| !start.contains(['*', '-']));
+    let extension = [
+        schedule.split([' ', ',']).find(has_bare_step),
+        Some(day).filter(|day| day.contains(|c: char| c.is_alphabetic() || c == '?')),
+        Some(weekday).filter(|weekday| weekday.contains(['#', '?', 'L', 'l'])),
+    ];
+    let has_seven = weekday.split(',').any(|item| item.split('/').next().is_some_and(|days| days.contains('7')));
+    match (extension.into_iter().flatten().next(), dialect) {
+        (Some(form), None) => Err(ambiguous(&format!("only some crons know the form `{form}`"))),
+        (Some(form), _) => {
+            Err(format!("this cron does not read `{form}` as Daphnis would; use numbers, ranges and lists"))
+        }
+        (None, Some(Dialect::BusyBox)) if has_seven => Err("BusyBox refuses 7 as a weekday; write 0 for Sunday".into()),
+        _ => Ok(()),
+    }
+}
+
+/// BusyBox counts the steps of days from 0, so its `*/2` means the even days.
+pub fn with_own_day_steps(schedule: &str, dialect: Option<Dialect>) -> String {
+    let day = |item: &str| item.strip_prefix("*/").map_or(item.into(), |step| format!("{step}-31/{step}"));
+    let fields = schedule.split(' ').enumerate().map(|(index, field)| match (index, dialect) {
+        (2, Some(Dialect::BusyBox)) => Vec::from_iter(field.split(',').map(day)).join(","),
+        _ => field.into(),
+    });
+    Vec::from_iter(fields).join(" ")
 }
 
 /// Fails for a range such as `22-5`, unless the cron wraps it around as Daphnis does.

@@ -1,6 +1,6 @@
 //! Whether a crontab has a user column. Nothing in the file says so: cron goes by where it is.
 
-use super::{dialect::is_field, line::first_word, subject::is_program};
+use super::{CrontabOptions, dialect::is_field, line::first_word, subject::is_program};
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,8 +18,23 @@ pub fn owner(path: &str) -> Option<&str> {
 }
 
 /// `entries` are what follows each schedule.
-pub fn tell(path: &str, entries: &[&str]) -> Result<CrontabForm, Error> {
-    if path.ends_with("etc/crontab") || path.rsplit('/').nth(1) == Some("cron.d") {
+pub fn tell(path: &str, entries: &[&str], options: &CrontabOptions) -> Result<CrontabForm, Error> {
+    let may_be_vixie = options.dialect.is_none_or(|dialect| dialect.is_vixie());
+    let is_system_path = may_be_vixie && (path.ends_with("etc/crontab") || path.rsplit('/').nth(1) == Some("cron.d"));
+    let ask = |word: &str| {
+        Error(format!(
+            "`{word}` may be a user or a command; give `daphnis import crontab` --form system or --form user"
+        ))
+    };
+    if let Some(form) = options.form {
+        return Ok(form);
+    } else if options.user.is_some() || !may_be_vixie {
+        // The flags say that there is no user column, so only a clear sign of one is worth a question.
+        let mut words = entries.iter().filter_map(|entry| first_word(entry)).map(|(word, _)| word);
+        return words
+            .find(|word| is_system_path || ACCOUNTS.contains(word))
+            .map_or(Ok(CrontabForm::User), |word| Err(ask(word)));
+    } else if is_system_path {
         return Ok(CrontabForm::System);
     }
     let could_be_user = |word: &str| {
@@ -38,9 +53,7 @@ pub fn tell(path: &str, entries: &[&str]) -> Result<CrontabForm, Error> {
     match columns.iter().find(|(word, rest)| ACCOUNTS.contains(word) || (fits_system && starts_command(rest))) {
         _ if owner(path).is_some() => Ok(CrontabForm::User),
         _ if fits_system && names_account => Ok(CrontabForm::System),
-        Some((word, _)) => Err(Error(format!(
-            "`{word}` may be a user or a command; give `daphnis import crontab` --form system or --form user"
-        ))),
+        Some((word, _)) => Err(ask(word)),
         None => Ok(CrontabForm::User),
     }
 }

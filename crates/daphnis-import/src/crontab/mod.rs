@@ -60,15 +60,8 @@ pub fn read(path: &str, text: &str, options: &Options) -> Result<Imported, Error
     let mut imported = Imported::default();
     let owner = options.crontab.user.as_deref().or(form::owner(path));
     let dialect = options.crontab.dialect;
-    let has_no_user_column = options.crontab.user.is_some() || dialect.is_some_and(|dialect| !dialect.is_vixie());
-    let form = match options.crontab.form.or(has_no_user_column.then_some(CrontabForm::User)) {
-        Some(form) => form,
-        None => {
-            let entries =
-                lines.iter().filter_map(|line| if let Line::Entry(_, rest) = line { Some(*rest) } else { None });
-            form::tell(path, &entries.collect::<Vec<_>>())?
-        }
-    };
+    let entries = lines.iter().filter_map(|line| if let Line::Entry(_, rest) = line { Some(*rest) } else { None });
+    let form = form::tell(path, &Vec::from_iter(entries), &options.crontab)?;
     if form == CrontabForm::User && owner.is_none() {
         imported.note("read as a user's crontab, whose jobs run as the executor's user; see --user and --form");
     }
@@ -144,10 +137,12 @@ impl Entry<'_> {
         if self.schedule.eq_ignore_ascii_case("@reboot") {
             return Err(out.remark(&line, "Daphnis has no @reboot; start it with the host's service manager"));
         }
-        if script.starts_with('-') {
+        if script.starts_with("- ") || script.starts_with(',') {
+            return Err(out.remark(&line, "a range or a list of the schedule has a space in it; remove the space"));
+        } else if script.starts_with('-') {
             return Err(out.remark(&line, "the command starts with an option of cron, such as -n; remove it"));
         }
-        let schedule = line::without_long_steps(self.schedule);
+        let schedule = dialect::with_own_day_steps(&line::without_long_steps(self.schedule), dialect);
         if schedule != self.schedule {
             out.note(&line, format!("cron runs `{}` as `{schedule}`, and so will Daphnis", self.schedule));
         }
@@ -160,7 +155,8 @@ impl Entry<'_> {
             }
         };
         match dialect::check_ranges(&schedule, dialect)
-            .and(dialect::check_days(&schedule, dialect))
+            .and(dialect::check_forms(&schedule, dialect))
+            .and(dialect::check_days(self.schedule, dialect))
             .and_then(|()| schedule.parse())
             .map_err(|problem: String| (line.as_str(), problem))
             .and_then(|schedule| Ok((schedule, zone?)))

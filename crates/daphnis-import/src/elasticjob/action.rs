@@ -9,6 +9,7 @@ use super::config::Config;
 use crate::{Converted, Options, Remark, java};
 
 pub const SCRIPT: &str = "script.command.line";
+pub const STREAMING: &str = "streaming.process";
 pub const URI: &str = "http.uri";
 
 pub fn set(config: &Config, options: &Options, out: &mut Converted) -> Result<(), Remark> {
@@ -19,8 +20,9 @@ pub fn set(config: &Config, options: &Options, out: &mut Converted) -> Result<()
         Some(kind) => kind.trim(),
         None if !config.prop(SCRIPT).is_empty() => "SCRIPT",
         None if !config.prop(URI).is_empty() => "HTTP",
-        None => options.class.as_deref().ok_or_else(|| {
-            out.remark("elasticJobClass", "a stored config does not name its class; give --class, or import from zk://")
+        None => options.class.as_deref().ok_or_else(|| match &config.bean {
+            Some(bean) => out.remark("job-ref", format!("the file does not name the class of `{bean}`; add <bean id=\"{bean}\" class=\"...\"/>, or import from zk://")),
+            None => out.remark("elasticJobClass", "a stored config does not name its class; give --class, or import from zk://"),
         })?,
     };
     match kind.to_uppercase().as_str() {
@@ -100,10 +102,22 @@ fn class(name: &str, config: &Config, options: &Options, out: &mut Converted) {
     let name = name.split("$$").next().unwrap_or(name);
     if name.contains("$Proxy") || name.is_empty() {
         out.lose("elasticJobClass", format!("`{name}` is a proxy; write the job's own class as the handler's name"));
+    } else if ["SimpleJob", "DataflowJob"].iter().any(|interface| name.ends_with(&format!(".{interface}")))
+        && ["org.apache.shardingsphere.", "com.dangdang.ddframe.job.api."]
+            .iter()
+            .any(|package| name.starts_with(package))
+    {
+        out.lose(
+            "elasticJobClass",
+            format!("`{name}` is an interface; write the job's own class as the handler's name"),
+        );
+    }
+    if config.is_configured_bean {
+        out.lose("job-ref", "the bean's properties are not set; have the worker's --factory supply the bean");
     }
     out.job.handler =
         Some(java::handler("java -cp daphnis-worker.jar io.daphnis.elasticjob.Main", name, &out.job, options));
-    if config.prop("streaming.process").trim().eq_ignore_ascii_case("true") {
+    if config.prop(STREAMING).trim().eq_ignore_ascii_case("true") {
         out.job.env.insert("ELASTICJOB_STREAMING_PROCESS".into(), EnvValue::Text("true".into()));
     }
 }

@@ -45,6 +45,7 @@ pub fn convert(config: &Config, options: &Options, imported: &mut Imported) -> R
         out.lose("jobErrorHandlerType", problem);
     }
     plugins(config, &mut out);
+    config.notes.iter().for_each(|(key, note)| out.note(key, *note));
     out.checked()
 }
 

@@ -44,24 +44,25 @@ fn configs(name: &str, text: &str, options: &Options, imported: &mut Imported) -
         return xml::read(text, options, imported);
     }
     let documents = spring::parse(name, text)?;
-    let mut configs: Vec<Config> = documents.iter().filter_map(config::stored).collect();
+    let stored: Vec<Config> = documents.iter().filter_map(config::stored).collect();
     let properties = spring::environment(documents, options, imported)?;
     let mut placeholders = spring::Placeholders::new(&properties);
-    configs.extend(config::of_spring_boot(&properties, &mut placeholders));
+    let configs = config::of_spring_boot(&properties, &mut placeholders);
     placeholders.describe_defaults().into_iter().for_each(|note| imported.note(note));
-    Ok(configs)
+    // Beside the starter's jobs, a `jobName` is a property of the application's own.
+    Ok(if configs.is_empty() { stored } else { configs })
 }
 
 pub fn read_file(name: &str, text: &str, options: &Options) -> Result<Imported, Error> {
     let mut imported = Imported::default();
     let configs = configs(name, text, options, &mut imported)?;
     if configs.is_empty() {
-        let notes: String = imported.notes.iter().map(|note| format!("\n{note}")).collect();
+        let notes: String = imported.losses.iter().chain(&imported.notes).map(|note| format!("\n{note}")).collect();
         return Err(Error(format!(
             "expected a job's config with `jobName`, Spring Boot's `elasticjob.jobs`, or jobs in Spring's XML{notes}"
         )));
     } else if options.class.is_some() && configs.len() > 1 {
-        return Err(Error("--class is for a file of one job; give each of these an `elasticJobClass`".into()));
+        return Err(Error("--class is for a file of one job; name the class of each of these in the file".into()));
     }
     for config in configs {
         let converted = convert::convert(&config, options, &mut imported);

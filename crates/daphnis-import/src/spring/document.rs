@@ -9,7 +9,11 @@ use crate::{Error, bare_key};
 
 /// Spring takes keys in any letter case, with dashes or without, and nested or joined by dots.
 #[derive(Clone, Default)]
-pub struct Document(BTreeMap<Vec<String>, Property>);
+pub struct Document {
+    properties: BTreeMap<Vec<String>, Property>,
+    /// The values by their keys as typed, because most placeholders find only their own spelling.
+    exact: BTreeMap<String, String>,
+}
 
 #[derive(Clone)]
 pub struct Property {
@@ -17,6 +21,7 @@ pub struct Property {
     pub path: Vec<String>,
     /// The items of a list are joined by commas.
     pub value: String,
+    pub is_list: bool,
 }
 
 /// A job's name is the key of a map, where Spring keeps letter case and dashes.
@@ -41,15 +46,27 @@ fn parts(key: &str) -> impl Iterator<Item = String> {
 
 impl Document {
     pub fn merged<'a>(documents: impl Iterator<Item = &'a Self>) -> Self {
-        Self(documents.flat_map(|document| document.0.clone()).collect())
+        documents.fold(Self::default(), |mut merged, document| {
+            merged.properties.extend(document.properties.clone());
+            merged.exact.extend(document.exact.clone());
+            merged
+        })
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(&canonical(&Vec::from_iter(parts(key)))).map(|property| &*property.value)
+        self.properties.get(&canonical(&Vec::from_iter(parts(key)))).map(|property| &*property.value)
+    }
+
+    pub(super) fn get_exact(&self, key: &str) -> Option<&str> {
+        self.exact.get(&Vec::from_iter(parts(key)).join(".")).map(String::as_str)
+    }
+
+    pub fn set(&mut self, key: &str, value: &str) {
+        self.add(&Vec::from_iter(parts(key)), value, is_numbered(key));
     }
 
     pub fn properties(&self) -> impl Iterator<Item = &Property> {
-        self.0.values()
+        self.properties.values()
     }
 
     /// Spring Boot had `spring.profiles` for this until version 2.4.
@@ -62,9 +79,16 @@ impl Document {
     }
 
     fn add(&mut self, path: &[String], value: &str, is_item: bool) {
-        match self.0.get_mut(&canonical(path)).filter(|_| is_item) {
+        if !is_item {
+            self.exact.insert(path.join("."), value.into());
+        }
+        match self.properties.get_mut(&canonical(path)).filter(|_| is_item) {
             Some(list) => list.value += &format!(",{value}"),
-            None => _ = self.0.insert(canonical(path), Property { path: path.into(), value: value.into() }),
+            None => {
+                _ = self
+                    .properties
+                    .insert(canonical(path), Property { path: path.into(), value: value.into(), is_list: is_item })
+            }
         }
     }
 
@@ -119,15 +143,41 @@ pub fn parse(name: &str, text: &str) -> Result<Vec<Document>, Error> {
 
 fn parse_properties(text: &str) -> Result<Vec<Document>, Error> {
     let (mut documents, mut document) = (Vec::new(), Document::default());
+    let text = with_whole_surrogates(text);
+    let lines = Vec::from_iter(text.lines());
+    // Spring takes a separator that stands next to a comment for a part of that comment.
+    let is_separator = |index: usize| match lines.get(index).map(|line| line.trim_end()) {
+        Some(line @ ("#---" | "!---")) => [index.wrapping_sub(1), index + 1]
+            .iter()
+            .filter_map(|next| lines.get(*next))
+            .all(|next| !next.starts_with(&line[..1])),
+        _ => false,
+    };
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8) {
-        match line.map_err(|error| Error(error.to_string()))?.consume_content() {
-            LineContent::KVPair(key, value) => document.add(&Vec::from_iter(parts(&key)), &value, is_numbered(&key)),
-            LineContent::Comment(text) if text == "---" => documents.push(std::mem::take(&mut document)),
+        let line = line.map_err(|error| Error(error.to_string()))?;
+        match line.content() {
+            LineContent::KVPair(key, value) => document.set(key, value),
+            _ if is_separator(line.line_number().wrapping_sub(1)) => documents.push(std::mem::take(&mut document)),
             LineContent::Comment(_) => {}
         }
     }
     documents.push(document);
     Ok(documents)
+}
+
+/// Java escapes an emoji as two halves, like `\ud83d\ude00`, and the parser refuses each half.
+fn with_whole_surrogates(mut rest: &str) -> String {
+    let mut joined = String::with_capacity(rest.len());
+    while let Some(at) = rest.find('\\') {
+        let half = |from: usize| u16::from_str_radix(rest.get(from..from + 6)?.strip_prefix("\\u")?, 16).ok();
+        let pair = half(at).zip(half(at + 6)).and_then(|(high, low)| char::decode_utf16([high, low]).next()?.ok());
+        let pair = pair.filter(|whole| whole.len_utf16() == 2);
+        let end = at + if pair.is_some() { 12 } else { 1 + usize::from(rest[at + 1..].starts_with('\\')) };
+        joined += &rest[..if pair.is_some() { at } else { end }];
+        joined.extend(pair);
+        rest = &rest[end..];
+    }
+    joined + rest
 }
 
 /// Says what is wrong with a value such as `@profiles.active@`.

@@ -5,21 +5,31 @@ mod placeholders;
 mod profiles;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::Read,
     path::{Path, PathBuf},
 };
 
 use daphnis_model::limits::JOB_FILE_BYTES;
-pub use document::{Document, parse};
+pub use document::{Document, Property, parse};
 pub use placeholders::Placeholders;
 pub use profiles::Profiles;
 
-use crate::{Error, Imported, Options, Remark, decode};
+use crate::{Error, Imported, Options, Remark, bare_key, comma_list, decode};
 
 /// A later one overrides an earlier one.
 const ENDINGS: [&str; 3] = ["yaml", "yml", "properties"];
 const BASE_NAME: &str = "application";
+const BOOTSTRAP: &str = "bootstrap";
+/// The keys below these make Spring read properties from somewhere else, which can override those of the files.
+const OTHER_SOURCES: [&str; 6] = [
+    "spring.config.import",
+    "spring.cloud.config",
+    "spring.cloud.nacos.config",
+    "spring.cloud.consul.config",
+    "spring.cloud.zookeeper.config",
+    "apollo.bootstrap",
+];
 
 /// Returns the properties that are in force. `own` are the documents of the file that the user has named.
 pub fn environment(own: Vec<Document>, options: &Options, imported: &mut Imported) -> Result<Document, Error> {
@@ -29,18 +39,27 @@ pub fn environment(own: Vec<Document>, options: &Options, imported: &mut Importe
     let path = options.path.as_deref().filter(|_| stem == BASE_NAME || own_profile.is_some());
     let path = path.filter(|path| path.extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending == *known)));
     let given = own_profile.filter(|_| options.profiles.is_empty()).unwrap_or(options.profiles.clone());
-    let mut documents = match path {
-        Some(path) => [read_beside(path, "bootstrap", imported)?, read_beside(path, BASE_NAME, imported)?].concat(),
-        None => own,
+    let (bootstrap, mut base) = match path {
+        Some(path) => (read_beside(path, BOOTSTRAP, imported)?, read_beside(path, BASE_NAME, imported)?),
+        None => (Vec::new(), own),
     };
-    let always = Document::merged(documents.iter().filter(|document| !document.has_condition()));
-    let profiles = Profiles::active(&always, &given, imported)?;
-    for (path, profile) in path.iter().flat_map(|path| profiles.names().map(move |profile| (path, profile))) {
-        let found = read_beside(path, &format!("{BASE_NAME}-{profile}"), imported)?;
-        if found.is_empty() && given.iter().any(|name| name == profile) {
-            imported.note(format!("there is no file for the profile `{profile}`; check its spelling and letter case"));
+    let profiles = Profiles::active(&[&bootstrap[..], &base].concat(), &given, imported)?;
+    // Before Spring Boot 2.4, the document of a profile won wherever it stood, and the last profile won among those.
+    base.sort_by_key(|document| {
+        Some(profiles.names().position(|name| Some(name) == document.get("spring.profiles")))
+            .filter(|_| document.get("spring.profiles").is_some())
+    });
+    let (mut documents, mut has_file) = (Vec::new(), BTreeSet::new());
+    for (stem, own) in [(BOOTSTRAP, bootstrap), (BASE_NAME, base)] {
+        documents.extend(own);
+        for (path, profile) in path.iter().flat_map(|path| profiles.names().map(move |profile| (path, profile))) {
+            let found = read_beside(path, &format!("{stem}-{profile}"), imported)?;
+            has_file.extend((!found.is_empty()).then_some(profile));
+            documents.extend(found);
         }
-        documents.extend(found);
+    }
+    for profile in given.iter().filter(|profile| path.is_some() && !has_file.contains(profile.as_str())) {
+        imported.note(format!("there is no file for the profile `{profile}`; check its spelling and letter case"));
     }
     let mut active = Vec::new();
     for document in &documents {
@@ -53,18 +72,35 @@ pub fn environment(own: Vec<Document>, options: &Options, imported: &mut Importe
     if path.is_some() || documents.iter().any(Document::has_condition) {
         imported.note(profiles.describe());
     }
+    let includes = active.iter().filter_map(|document| document.get(profiles::INCLUDE)).flat_map(comma_list);
+    if let Some(name) =
+        includes.filter(|name| !name.contains('$')).find(|name| profiles.names().all(|active| active != *name))
+    {
+        let problem = format!("an active profile includes `{name}`, which is not followed; name both with --profile");
+        imported.losses.push(Remark::new("", profiles::INCLUDE, problem));
+    }
     let merged = Document::merged(active.into_iter());
-    if merged.get("spring.config.import").is_some() {
+    for source in OTHER_SOURCES.into_iter().filter(|source| is_used(&merged, source)) {
         let problem = "what it names is not read, and may change the jobs; to be sure, import from zk://";
-        imported.losses.push(Remark::new("", "spring.config.import", problem));
+        imported.losses.push(Remark::new("", source, problem));
     }
     Ok(merged)
 }
 
+fn is_used(properties: &Document, source: &str) -> bool {
+    let prefix = Vec::from_iter(source.split('.'));
+    let is_below = |property: &Property| {
+        property.path.iter().map(|part| bare_key(part)).take(prefix.len()).eq(prefix.iter().copied())
+    };
+    properties.properties().any(is_below) && properties.get(&format!("{source}.enabled")) != Some("false")
+}
+
 fn read_beside(path: &Path, stem: &str, imported: &mut Imported) -> Result<Vec<Document>, Error> {
+    let folder = path.parent().unwrap_or(path);
+    let root = folder.parent().filter(|_| folder.ends_with("config")).unwrap_or(folder);
     let mut documents = Vec::new();
     let names = ["", "config/"].into_iter().flat_map(|folder| ENDINGS.map(|ending| format!("{folder}{stem}.{ending}")));
-    for file in names.map(|name| path.with_file_name(name)) {
+    for file in names.map(|name| root.join(name)) {
         if file.is_file() {
             documents.extend(read_file(&file)?);
             if file != path {

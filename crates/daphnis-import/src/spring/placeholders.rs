@@ -12,6 +12,8 @@ const PLACEHOLDER_COST: usize = 64;
 
 pub struct Placeholders<'a> {
     properties: &'a Document,
+    /// This is set for XML. It holds what the first configurer knows, which also fills in every default.
+    first_configurer: Option<&'a Document>,
     /// These names have no value in the files, so their defaults were used. The real environment may have had one.
     pub defaulted: BTreeSet<String>,
     /// Placeholders can multiply a text, so the work for one import is limited.
@@ -30,7 +32,20 @@ fn find_outside_braces(text: &str, wanted: char) -> Option<usize> {
 
 impl<'a> Placeholders<'a> {
     pub fn new(properties: &'a Document) -> Self {
-        Self { properties, defaulted: BTreeSet::new(), budget: 2 * JOB_FILE_BYTES }
+        Self { properties, first_configurer: None, defaulted: BTreeSet::new(), budget: 2 * JOB_FILE_BYTES }
+    }
+
+    pub fn of_xml(properties: &'a Document, first_configurer: &'a Document) -> Self {
+        Self { first_configurer: Some(first_configurer), ..Self::new(properties) }
+    }
+
+    /// Only Spring Boot finds a key in another spelling, and only for a name in lower case with dashes.
+    fn find(&self, name: &str, has_default: bool) -> Option<&'a str> {
+        match self.first_configurer {
+            Some(first) if has_default => first.get_exact(name),
+            None if !name.contains(|c: char| c.is_uppercase() || c == '_') => self.properties.get(name),
+            _ => self.properties.get_exact(name),
+        }
     }
 
     pub fn resolve(&mut self, text: &str) -> Result<String, String> {
@@ -52,8 +67,8 @@ impl<'a> Placeholders<'a> {
             let inner = &after[..end];
             let (name, default) =
                 find_outside_braces(inner, ':').map_or((inner, None), |at| (&inner[..at], Some(&inner[at + 1..])));
-            let (name, properties) = (self.resolve_at(name, depth + 1)?, self.properties);
-            let value = match (properties.get(&name), default) {
+            let name = self.resolve_at(name, depth + 1)?;
+            let value = match (self.find(&name, default.is_some()), default) {
                 (Some(value), _) => value,
                 (None, Some(default)) => {
                     self.defaulted.insert(name);

@@ -5,6 +5,7 @@ use std::iter::Peekable;
 use super::{Document, Placeholders};
 use crate::{Error, Imported, comma_list};
 
+pub(super) const INCLUDE: &str = "spring.profiles.include";
 const MOST_PROFILES: usize = 100;
 const LONGEST_CONDITION: usize = 1024;
 
@@ -13,8 +14,13 @@ pub struct Profiles(Vec<String>);
 
 impl Profiles {
     /// `given` takes the place of `spring.profiles.active`, as on Spring's own command line.
-    pub fn active(properties: &Document, given: &[String], imported: &mut Imported) -> Result<Self, Error> {
-        let mut placeholders = Placeholders::new(properties);
+    pub fn active(documents: &[Document], given: &[String], imported: &mut Imported) -> Result<Self, Error> {
+        let always = documents.iter().filter(|document| !document.has_condition());
+        let mut properties = Document::merged(always.clone());
+        // Unlike other properties, the includes of all documents add up.
+        let includes = Vec::from_iter(always.rev().filter_map(|document| document.get(INCLUDE)));
+        properties.set(INCLUDE, &includes.join(","));
+        let mut placeholders = Placeholders::new(&properties);
         let mut list = |key: &str| -> Result<Vec<String>, Error> {
             let key = format!("spring.profiles.{key}");
             let value = placeholders.resolve(properties.get(&key).unwrap_or_default());

@@ -161,3 +161,31 @@ fn zones_and_days_follow_the_dialect() {
     assert_has(&read("0 1 */2 * 1 /bin/a", Dialect::BusyBox).losses[0].message, "by another rule");
     assert_has(&refusal("0 1 * * * -n /bin/a\n0 1 * * * -q /bin/b"), "an option of cron");
 }
+
+#[test]
+fn a_schedule_fires_as_its_own_cron_fired_it() {
+    let read = |text: &str, dialect| import_with("file", text, &with(CrontabOptions { dialect, ..Default::default() }));
+    let busybox = read("FOO=bar\n0 0 */2 * * /bin/a", Some(Dialect::BusyBox));
+    assert_eq!(job(&busybox, "a")["schedule"], "0 0 2-31/2 * *");
+    assert!(job(&busybox, "a")["env"].is_null());
+    let week = read("0 0 0 * * 1-7 * /bin/a", Some(Dialect::Supercronic));
+    assert_eq!(job(&week, "a")["schedule"], "0 0 0 * * MON-SAT,SUN *");
+    assert!(read("5/15 * L * * /bin/a", Some(Dialect::Supercronic)).losses.is_empty());
+    for (schedule, dialect, loss) in [
+        ("5/15 * * * *", Some(Dialect::BusyBox), "does not read `5/15`"),
+        ("5/15 * * * *", None, "--dialect"),
+        ("0 0 * * 1-7", Some(Dialect::BusyBox), "refuses 7"),
+        ("0 0 L * *", Some(Dialect::Debian), "does not read `L`"),
+        ("30 7 * * 2 - 5", None, "has a space"),
+    ] {
+        assert_has(&read(&format!("{schedule} /bin/a\n@daily /bin/b"), dialect).losses[0].message, loss);
+    }
+}
+
+#[test]
+fn a_flag_does_not_turn_a_user_column_into_a_command() {
+    for (path, line) in [("cron.d/x", "0 1 * * * deploy /bin/a"), ("file", "0 1 * * * www-data /bin/a")] {
+        let options = with(CrontabOptions { user: Some("root".into()), ..Default::default() });
+        assert_has(&daphnis_import::from_file(path, line.as_bytes(), &options).unwrap_err().0, "--form");
+    }
+}

@@ -72,7 +72,7 @@ props: {dingtalk.webhook: 'https://robot.example/?token=hunter2', dingtalk.secre
     let options = Options { class: Some("A".into()), app: Some("/srv/my app".into()), ..Options::default() };
     let imported = import_with("config", config, &options);
     assert_eq!(places(&imported.losses), "a.jobListenerTypes a.jobExtraConfigurations a.jobExecutorServiceHandlerType");
-    assert_eq!(places(&imported.notes), "a.dingtalk.webhook a.dingtalk.secret");
+    assert_eq!(places(&imported.notes), "a.dingtalk.webhook a.dingtalk.secret a.futureKey");
     let yaml = imported.to_yaml().unwrap();
     assert!(!format!("{yaml}{:?}{:?}", imported.losses, imported.notes).contains("hunter2"));
     for part in ["format: dingtalk", "Main '/srv/my app'", "timezone: UTC"] {

@@ -215,6 +215,16 @@ fn a_small_workbook_that_stands_for_a_huge_one_is_refused() {
 }
 
 #[test]
+fn a_row_with_only_a_name_is_a_loss() {
+    let cell = |at, text| format!(r#"<c r="{at}" t="inlineStr"><is><t>{text}</t></is></c>"#);
+    let header = cell("A2", "jobName") + &cell("B2", "jobType") + &cell("C2", "cron");
+    let rows = format!(r#"<row r="2">{header}</row><row r="3">{}</row></sheetData>"#, cell("A3", "only_in_database"));
+    let imported = import(rezipped(|sheet| sheet.replace("</sheetData>", &rows)));
+    assert_eq!(places(&imported.losses), "only_in_database.jobType");
+    assert_has(&imported.losses[0].message, "the row has only a name");
+}
+
+#[test]
 fn a_missing_count_drops_no_shard_and_javas_short_zones_are_known() {
     let job = |fields: &str| format!(r#"{{"jobName": "a", "jobType": "SHELL_JOB", "cron": "0 0 1 * * ?", {fields}}}"#);
     assert_has(&refusal(job(r#""shardingItemParameters": "0=a,1=b""#)), "shardingTotalCount: it is missing");

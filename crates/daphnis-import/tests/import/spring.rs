@@ -122,3 +122,104 @@ fn the_xml_of_both_versions_is_read() {
         json!(["com.acme.Pay", null, "queue", {"ELASTICJOB_STREAMING_PROCESS": "true"}, ["run.sh", "-v"]])
     );
 }
+
+const PAY: &str = "elasticjob.jobs.pay: {elasticJobClass: Pay, cron: 0 0 1 * * ?, shardingTotalCount: 1}\n";
+
+/// Imports the first of the files.
+fn import_files(files: &[(&str, &str)]) -> Imported {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("config")).unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    let options = Options { path: Some(folder.path().join(files[0].0)), ..Options::default() };
+    Format::ElasticJob.read(files[0].0, files[0].1.as_bytes(), &options).unwrap()
+}
+
+#[test]
+fn every_source_that_spring_reads_is_read_or_named_as_a_loss() {
+    let (base, off) =
+        (format!("{PAY}spring.profiles: {{active: p, include: i}}"), "elasticjob.jobs.pay.disabled: true");
+    let base = ("application.yml", &*base);
+    for files in [
+        &[base, ("bootstrap-p.yml", off)][..],
+        &[base, ("application.properties", "spring.profiles.include=j"), ("application-i.yml", off)],
+        &[("config/application.yml", PAY), ("application.yml", off)],
+        &[(
+            "application.yml",
+            &format!("spring.profiles: p\n{off}\n---\n{}\nelasticjob.jobs.pay.disabled: no", base.1),
+        )],
+    ] {
+        assert_eq!(outline(&import_files(files)), "pay 0 0 1 * * ? x1 off", "{files:?}");
+    }
+    for (text, loss) in [
+        ("spring.profiles.include: jobs", ".spring.profiles.include"),
+        ("spring.cloud.nacos.config.server-addr: a", ".spring.cloud.nacos.config"),
+        ("spring.cloud.nacos.config: {server-addr: a, enabled: false}", ""),
+    ] {
+        assert_eq!(places(&import_files(&[base, ("application-p.yml", text)]).losses), loss);
+    }
+}
+
+#[test]
+fn a_value_that_spring_or_elasticjob_would_not_take_is_not_taken() {
+    for (setting, losses, notes) in [
+        ("jobs.pay.jobParameter: {a: 1}", "pay.jobParameter", ""),
+        ("jobs.pay.shardingItemParameters: [0=a]", "pay.shardingItemParameters", ""),
+        ("jobs.pay.jobParameter: 12:30", "", "pay.jobParameter"),
+        ("jobs.pay.jobParameter: 1.5", "", ""),
+        ("jobs.pay.failovr: true", "", "pay.failovr"),
+        ("jobs.pay.props.streamingProcess: true", "", "pay.props.streamingProcess"),
+        (
+            "jobs.pay.elastic-job-class: org.apache.shardingsphere.elasticjob.simple.job.SimpleJob",
+            "pay.elasticJobClass",
+            "",
+        ),
+        ("tracing: {type: RDB, includeJobNames: pay}", "pay.jobExtraConfigurations", ""),
+        ("tracing: {type: RDB, excludeJobNames: [pay, other]}", "", ""),
+        ("other: 1\njobName: mine", "", ""),
+    ] {
+        let imported = import(format!("{PAY}{}elasticjob.{setting}", PAY.replace("pay", "other")));
+        assert_eq!([places(&imported.losses), places(&imported.notes)], [losses, notes], "{setting}");
+        assert!(imported.file.jobs.values().all(|job| job.env.is_empty()));
+    }
+}
+
+#[test]
+fn properties_keep_their_spelling_their_emoji_and_their_comments() {
+    let text = r"a.order_sync=one
+a.orderSync=two
+jobCron=three
+elasticjob.jobs.pay.elastic-job-class=Pay
+elasticjob.jobs.pay.sharding-total-count=1
+elasticjob.jobs.pay.job-parameter=${a.order_sync} ${JOB_CRON:default} \ud83d\uDE00 \\ud83d\\ude00
+#---
+spring.config.activate.on-profile=dev
+# ---
+# A comment.
+#---
+elasticjob.jobs.pay.job-parameter=dev";
+    assert_eq!(import(text).file.jobs["pay"].param.as_deref(), Some(r"one default 😀 \ud83d\ude00"));
+}
+
+#[test]
+fn xml_has_springs_values_and_loses_no_job_silently() {
+    let xml = r#"<beans xmlns:j="http://shardingsphere.apache.org/schema/elasticjob">
+  <bean class="a.PropertyPlaceholderConfigurer"><property name="properties"><props><prop key="a">first</prop></props></property></bean>
+  <property-placeholder location="classpath:job.properties"/>
+  <j:job id="clean" sharding-total-count="1" job-parameter="${a:none} ${b} ${b:default}">
+    <props><prop key="script.command.line">clean.sh <!-- keep --> --dry-run</prop></props>
+  </j:job>
+  <j:job id="computed" sharding-total-count="1"><props><prop key="script.command.line">#{home}/a</prop></props></j:job>
+  <j:job id="scanned" job-ref="somewhere" sharding-total-count="1"/>
+  <bean id="bean" class="Pay"><property name="limit" value="5"/></bean>
+  <j:job id="configured" job-ref="bean" sharding-total-count="1"/>
+  <j:job-scanner base-package="a"/>
+  <bean id="plain" class="a.SpringJobScheduler"/>
+</beans>"#;
+    let imported = import_files(&[("jobs.xml", xml), ("job.properties", "a=second\nb=second")]);
+    let clean = json!(imported.file.jobs["clean"]);
+    assert_eq!(json!([clean["param"], clean["command"]]), json!(["first second default", ["clean.sh", "--dry-run"]]));
+    assert_eq!(
+        places(&imported.losses),
+        ".job-scanner .plain computed.script.command.line scanned.job-ref configured.job-ref"
+    );
+}

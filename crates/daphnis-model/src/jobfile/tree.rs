@@ -197,6 +197,10 @@ fn syntax_error(text: &str, line: usize, info: &str) -> Error {
     let has_hard_space = text.lines().skip(line.saturating_sub(2)).take(2).any(|line| line.contains('\u{a0}'));
     let hint = if has_hard_space {
         "here or just above is a no-break space; type a plain one"
+    } else if text.lines().any(|line| line.starts_with("```")) {
+        "remove the lines of Markdown's code fence, which start with ```"
+    } else if text.trim_start().starts_with("//") {
+        "JSON has no comments, and those of YAML start with #"
     } else if source.trim_start_matches(' ').starts_with('\t') {
         "indent with spaces, not tabs"
     } else if value.starts_with(['*', '@', '%', '`']) || value.contains(": ") {
