@@ -47,8 +47,6 @@ enum Phase {
     /// The body is waiting for its worker.
     Starting,
     Running,
-    /// The main process has ended, and left others behind.
-    Lingering(Outcome),
     Gone(Outcome),
 }
 
@@ -60,6 +58,8 @@ struct Shared {
 
 struct State {
     phase: Phase,
+    /// This is set if the main process has ended and left others behind.
+    main: Option<Box<Outcome>>,
     signals: VecDeque<Signal>,
     is_unkillable: bool,
 }
@@ -98,7 +98,7 @@ impl Body {
     }
 
     fn start_in<F: Future<Output = Outcome> + Send + 'static>(phase: Phase, run: impl FnOnce(Remote) -> F) -> Self {
-        let state = Mutex::new(State { phase, signals: VecDeque::new(), is_unkillable: false });
+        let state = Mutex::new(State { phase, main: None, signals: VecDeque::new(), is_unkillable: false });
         let shared = Arc::new(Shared { state, changed: Notify::new() });
         let (running, end) = (Box::pin(run(Remote(shared.clone()))), shared.clone());
         tokio::spawn(async move {
@@ -124,14 +124,15 @@ impl Body {
 
     /// Waits until the main process has ended.
     pub async fn exited(&self) -> Outcome {
-        let outcome = |state: &mut State| match &state.phase {
-            Phase::Lingering(outcome) | Phase::Gone(outcome) => Some(outcome.clone()),
-            Phase::Starting | Phase::Running => None,
+        let outcome = |state: &mut State| match (state.main.as_deref(), &state.phase) {
+            (Some(outcome), _) | (_, Phase::Gone(outcome)) => Some(outcome.clone()),
+            _ => None,
         };
         self.0.until(outcome).await
     }
 
-    /// Waits until nothing of the body is left.
+    /// Waits until nothing of the body is left. This outcome differs from that of [`Body::exited`] if the processes that
+    /// outlived the main one were killed for the lease or for their memory, or died with their keeper.
     pub async fn gone(&self) -> Outcome {
         self.0.until(|state| if let Phase::Gone(outcome) = &state.phase { Some(outcome.clone()) } else { None }).await
     }
@@ -162,6 +163,6 @@ impl Remote {
     }
 
     pub fn linger(&self, outcome: Outcome) {
-        self.0.change(|state| state.phase = Phase::Lingering(outcome));
+        self.0.change(|state| _ = state.main.get_or_insert(outcome.into()));
     }
 }

@@ -97,8 +97,7 @@ pub fn run(executor: UnixStream, output: OwnedFd, cgroup: Option<Cgroup>, child_
         } else if let Some(tree) =
             keeper.tree.as_mut().filter(|tree| tree.kill_pause.is_none() && daphnis_clock::monotonic() >= tree.lease)
         {
-            tree.status.get_or_insert(Status::LeaseEnded);
-            (tree.kill_pause, tree.is_status_reported) = (Some(0), true);
+            tree.kill_for(Status::LeaseEnded);
         }
         while let Some(end) = received.iter().position(|byte| *byte == b'\n') {
             keeper.serve(daphnis_model::decode(received.drain(..=end).as_slice())?)?;
@@ -157,11 +156,7 @@ impl Keeper {
         if tree.kill_pause.is_none()
             && let Some(limit) = tree.meter.enforced_limit().or_else(|| tree.meter.exceeded_limit())
         {
-            // An outcome that has been reported stands, and then only what the job left behind is killed.
-            if !tree.is_status_reported {
-                (tree.status, tree.is_status_reported) = (Some(Status::OutOfMemory(limit)), true);
-            }
-            tree.kill_pause = Some(0);
+            tree.kill_for(Status::OutOfMemory(limit));
         }
         if !is_alive {
             self.death_signals.set_lease(None);
@@ -192,6 +187,11 @@ impl Keeper {
 }
 
 impl Tree {
+    /// The cause replaces the main process's status. If that process has ended, the executor already has its status.
+    fn kill_for(&mut self, cause: Status) {
+        (self.status, self.is_status_reported, self.kill_pause) = (Some(cause), true, Some(0));
+    }
+
     fn note(&mut self, child: Pid, change: Change, used: Usage) {
         if change != Change::Stopped {
             self.meter.add(used);

@@ -231,7 +231,9 @@ impl Line {
                         // The kernel kills a keeper that was frozen when its lease ended.
                         let is_overdue = daphnis_clock::monotonic() >= *lease.borrow() + terms.lease_extension;
                         let status = if is_overdue { Status::LeaseEnded } else { Status::KeeperDied };
-                        return (main_status.unwrap_or(status), false);
+                        // The main process's success says nothing about the processes that died with the keeper.
+                        let stands = |status: &Status| kill_ordered_at.is_some() || !matches!(status, Status::Exited(0));
+                        return (main_status.filter(stands).unwrap_or(status), false);
                     }
                     Some(Reply::Gone(status)) => return (status, unsent.is_empty()),
                     // The fork server has died too. Nobody can say that the tree is gone, and the executor is ending.

@@ -50,7 +50,7 @@ pub enum Reply {
     Lingering(Status),
     /// The tree has used this much. `Gone` follows.
     Used(Usage),
-    /// No process of the tree is left.
+    /// No process of the tree is left. The status is that of the main process, unless the keeper killed the tree unasked.
     Gone(Status),
 }
 

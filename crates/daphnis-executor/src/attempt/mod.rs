@@ -46,6 +46,7 @@ use crate::{
 };
 
 const MESSAGE_CHARS: usize = 1000;
+const LEFTOVERS_KILLED: &str = "processes that it left in the background were killed before they had ended";
 
 /// All attempts of an executor share these services.
 pub struct Services {
@@ -269,7 +270,13 @@ impl Attempt<'_> {
                         true => (body.gone().await, outcome),
                         false => Box::pin(self.end_leftovers(body, outcome)).await,
                     };
-                    let outcome = Outcome { usage: last.usage, ..outcome };
+                    let outcome = match (outcome.verdict, last.verdict) {
+                        (Verdict::Succeeded, Verdict::Failed | Verdict::Interrupted) if awaits_all => last,
+                        (Verdict::Succeeded, Verdict::Failed | Verdict::Interrupted) => {
+                            Outcome { message: Some(LEFTOVERS_KILLED.into()), usage: last.usage, ..outcome }
+                        }
+                        _ => Outcome { usage: last.usage, ..outcome },
+                    };
                     return match &result_file {
                         Some(file) if outcome.verdict == Verdict::Succeeded => Outcome { exit_code: outcome.exit_code, usage: outcome.usage, ..file.outcome() },
                         _ => outcome,
@@ -292,8 +299,7 @@ impl Attempt<'_> {
         if may_finish && let Some(last) = self.ladder().await_leftovers(body).await {
             return (last, outcome);
         }
-        let killed =
-            may_finish.then(|| "processes that it left in the background were killed before they had ended".into());
+        let killed = may_finish.then(|| LEFTOVERS_KILLED.into());
         (self.ladder().end_leftovers(body).await, Outcome { message: outcome.message.or(killed), ..outcome })
     }
 

@@ -118,6 +118,22 @@ async fn background_work_finishes_before_a_run_succeeds() {
 }
 
 #[tokio::test]
+async fn background_work_that_is_cut_short_is_never_a_plain_success() {
+    let lab = Lab::new(&["a"], &[]).await;
+    // The shell's parent is its keeper.
+    for (harm, cause) in [("kill -9 $PPID", "keeper"), ("exec tail /dev/zero", "memory limit")] {
+        let command = format!("'(while kill -0 $$ 2>/dev/null; do sleep 0.05; done; sleep 0.3; {harm}; sleep 600) &'");
+        lab.define(&format!("moved: {{convention: cron, memory: 30MiB, command: {command}}}")).await;
+        let summary = lab.complete("moved").await.summary;
+        assert_eq!(summary.state, State::Failed);
+        assert_has(&summary.cause.unwrap(), cause);
+        lab.define(&format!("graced: {{grace: 5m, memory: 30MiB, command: {command}}}")).await;
+        assert_eq!(lab.complete("graced").await.summary.state, State::Succeeded);
+        assert_has(&lab.cli("status graced").await, "in the background were killed");
+    }
+}
+
+#[tokio::test]
 async fn a_script_with_crlf_is_named_as_such_and_python_is_not_buffered_under_a_stall_timeout() {
     use std::os::unix::fs::PermissionsExt;
     let lab = Lab::new(&["a"], &[]).await;
