@@ -86,7 +86,7 @@ pub async fn drive(joiner: Joiner<'_>, joined: Joined, config: Config, host: Hos
     let attempts = Arc::new(attempt::Services {
         namespace: options.namespace.clone(),
         executor: options.name.clone(),
-        workers: Workers::new(keepers.clone(), session.clone(), start_folder.clone(), scratch.clone()),
+        workers: Workers::new(keepers.clone(), session.clone(), start_folder.clone(), scratch.clone(), inputs.clone()),
         spool: Spool::start(folder.spool(), Uploader::new(session.clone(), options.authorities.clone()))?,
         upstream: attempt::upstream::Upstream::new(session.clone()),
         journal: Journal::open(folder.backlog(), session, options, monitor.backlog())?,

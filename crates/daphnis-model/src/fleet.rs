@@ -126,6 +126,9 @@ impl Member {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StartFailure {
+    /// The executor found the problem when it started the job's worker, so no attempt has failed for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_before_attempt: bool,
     pub revision: u32,
     pub reason: String,
 }

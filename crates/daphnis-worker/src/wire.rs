@@ -24,6 +24,10 @@ pub enum Incoming {
         handler: String,
         context: Given,
     },
+    Load {
+        job: String,
+        handler: String,
+    },
     Reply {
         request: u64,
         error: Option<String>,
@@ -47,6 +51,11 @@ pub struct Given {
 pub enum Outgoing {
     Hello {
         protocol: u32,
+    },
+    Loaded {
+        job: String,
+        handler: String,
+        error: Option<String>,
     },
     Log {
         id: u64,

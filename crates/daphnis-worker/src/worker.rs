@@ -95,6 +95,13 @@ impl Worker {
                     };
                     channel.start(runtime, id, context, self.find(&handler).map(pick));
                 }
+                Incoming::Load { job, handler } => {
+                    channel.send(Outgoing::Loaded {
+                        error: self.find(&handler).err().map(|text| piece(&text).into()),
+                        job,
+                        handler,
+                    });
+                }
                 Incoming::Cancel { id } => lock(&channel.calls).get(&id).into_iter().for_each(Context::cancel),
                 Incoming::Reply { request, error } => {
                     _ = lock(&channel.requests).remove(&request).map(|asker| asker.send(error))

@@ -4,7 +4,7 @@
   <parent>
     <groupId>io.daphnis</groupId>
     <artifactId>daphnis-parent</artifactId>
-    <version>0.1.0</version>
+    <version>0.2.0</version>
   </parent>
   <artifactId>daphnis-spring-boot-3-test-app</artifactId>
 

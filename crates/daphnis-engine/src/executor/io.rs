@@ -47,6 +47,12 @@ pub enum Input {
     Rejoined(Registration),
     /// This says why the executor can start nothing. It is `None` once the executor can start attempts again.
     Health(Option<String>),
+    /// A worker has tried to load the job's handler, outside any attempt. `problem` says why it could not.
+    Loaded {
+        job: Name,
+        revision: u32,
+        problem: Option<String>,
+    },
     /// This answers [`Effect::Read`], with the results in the same sequence as the keys.
     Read(Vec<Found>),
     Committed(u64, Result<(), Rejection>),

@@ -19,7 +19,7 @@ use agent::{Agent, Context, Duty};
 use catalog::Catalog;
 use daphnis_model::{
     encode,
-    fleet::{FleetOrders, Member, MemberId, NameHold, Page},
+    fleet::{FleetOrders, Member, MemberId, NameHold, Page, StartFailure},
     layout::NodeKey,
     level::{Format, Level},
     name::Name,
@@ -169,6 +169,11 @@ impl StateMachine {
             Input::Health(problem) => {
                 self.agent.profile.change().unhealthy = problem;
                 self.agent.revisit_all();
+            }
+            Input::Loaded { job, problem: None, .. } => self.agent.profile.clear_start_failure(&job),
+            Input::Loaded { job, revision, problem: Some(reason) } => {
+                let failure = StartFailure { revision, reason, is_before_attempt: true };
+                self.agent.profile.note_start_failure(&job, failure, now.monotonic);
             }
             Input::Read(answers) => {
                 for (key, found) in self.io.take_read().into_iter().zip(answers) {

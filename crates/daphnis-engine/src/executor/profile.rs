@@ -52,11 +52,13 @@ impl Profile {
         &mut self.member
     }
 
-    pub fn note_start_failure(&mut self, job: &Name, revision: u32, reason: &str, now: Monotonic) {
-        if self.expiries.len() < MOST_START_FAILURES || self.expiries.contains_key(job) {
+    /// The fault of an unhealthy executor is not about the job, and ends when the executor is healthy again.
+    pub fn note_start_failure(&mut self, job: &Name, failure: StartFailure, now: Monotonic) {
+        let has_room = self.expiries.len() < MOST_START_FAILURES || self.expiries.contains_key(job);
+        if has_room && self.member.unhealthy.is_none() {
             self.expiries.insert(job.clone(), now + KEEP_AWAY);
-            if self.member.start_failure(job, revision).is_none() {
-                let failure = StartFailure { revision, reason: reason.chars().take(REASON_CHARS).collect() };
+            if self.member.start_failure(job, failure.revision).is_none() {
+                let failure = StartFailure { reason: shorten(&failure.reason), ..failure };
                 self.change().cannot_start.insert(job.clone(), failure);
             }
         }
@@ -101,5 +103,16 @@ impl Profile {
         if matches!(result, Err(Rejection::Refused(_) | Rejection::Conflict(_))) {
             self.resume_at = now + SECOND;
         }
+    }
+}
+
+/// Leaves out the middle of a long reason, because the cause of a crash is often in the last line of its output.
+fn shorten(reason: &str) -> String {
+    let chars: Vec<char> = reason.chars().collect();
+    match chars.len() > REASON_CHARS {
+        true => {
+            chars[..REASON_CHARS / 2].iter().chain(&['…']).chain(&chars[chars.len() - REASON_CHARS / 2..]).collect()
+        }
+        false => reason.into(),
     }
 }

@@ -1,14 +1,18 @@
-//! Manages resident workers: which attempts share one, when one starts and ends, and the wait after one has failed.
+//! Manages workers: which attempts share one, when one starts and ends, and the wait after one has failed.
 
 mod channel;
 mod process;
+mod resident;
 mod schedule;
 mod wire;
 
 use rustc_hash::FxHashMap;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use daphnis_engine::{executor::HandlerJob, shard::Verdict};
+use daphnis_engine::{
+    executor::{HandlerJob, Input},
+    shard::Verdict,
+};
 use daphnis_model::{
     job::{Handler, Isolation, JobSpec},
     name::{Name, Uid},
@@ -20,16 +24,15 @@ use parking_lot::{Mutex, MutexGuard};
 use process::Worker;
 pub use process::{Hired, Listener};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
     task::JoinSet,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 pub use wire::{Context, Done, ToWorker};
 
 use crate::{mask::Secrets, scratch::Scratch, session::CurrentSession, setting::Setting};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const SECRET_POLL: Duration = Duration::from_secs(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// At most this many attempts at once get their own worker because a shared worker died. A worker can be a whole JVM,
 /// so hundreds would use up the host's memory. The other attempts share again, and have their turn next time.
@@ -113,6 +116,7 @@ struct Pool {
     session: CurrentSession,
     start_folder: PathBuf,
     scratch: Scratch,
+    inputs: mpsc::UnboundedSender<Input>,
     own_workers: Arc<Semaphore>,
     state: Mutex<State>,
 }
@@ -136,9 +140,15 @@ struct Post {
 }
 
 impl Workers {
-    pub fn new(keepers: Keepers, session: CurrentSession, start_folder: PathBuf, scratch: Scratch) -> Self {
+    pub fn new(
+        keepers: Keepers,
+        session: CurrentSession,
+        start_folder: PathBuf,
+        scratch: Scratch,
+        inputs: mpsc::UnboundedSender<Input>,
+    ) -> Self {
         let own_workers = Arc::new(Semaphore::new(OWN_WORKERS));
-        Self(Arc::new(Pool { keepers, session, start_folder, scratch, own_workers, state: Mutex::default() }))
+        Self(Arc::new(Pool { keepers, session, start_folder, scratch, inputs, own_workers, state: Mutex::default() }))
     }
 
     /// Returns a permit for one attempt to have its own worker, or `None` if too many attempts have one already.
@@ -221,6 +231,7 @@ impl Workers {
         let Some(job) = job else { return };
         if job.reloads != 0 && state.reloads.insert(job.uid, job.reloads) != Some(job.reloads) {
             self.reload(&mut state, &job);
+            _ = self.0.inputs.send(Input::Loaded { job: name.clone(), revision: job.revision, problem: None });
             residents = JoinSet::new();
         }
         if residents.is_empty() {
@@ -249,39 +260,6 @@ impl Workers {
             if commands(other, true).iter().any(|command| shared.contains(command)) {
                 *residents = self.start_residents(name, other);
             }
-        }
-    }
-
-    fn start_residents(&self, name: &Name, job: &HandlerJob) -> JoinSet<()> {
-        let stays =
-            |stage: &u32| job.spec.task(*stage).handler().is_some_and(|handler| handler.idle_timeout().is_none());
-        let stages = job.spec.stage_numbers().filter(stays);
-        stages.map(|stage| self.clone().keep_resident(name.clone(), job.clone(), stage)).collect()
-    }
-
-    async fn keep_resident(self, name: Name, job: HandlerJob, stage: u32) {
-        let task = job.spec.task(stage);
-        let Some(handler) = task.handler() else { return };
-        let recipe = async || {
-            let setting = Setting::prepare(task, &self.0.start_folder).await.ok()?;
-            Some(Recipe::new((job.uid, job.revision), &job.spec, handler, &setting, job.lease_extension))
-        };
-        loop {
-            // An error is ignored here, because the attempt that next needs the worker reports it.
-            if let Some(current) = recipe().await
-                && let Ok(worker) = self.hire(&current, Purpose::Standby).await
-            {
-                self.announce(&worker, &name, &handler.name);
-                // A value from a file may change, and then attempts need another worker.
-                while timeout(SECRET_POLL, worker.end_of_service()).await.is_err()
-                    && recipe().await.is_none_or(|new| new.key == current.key)
-                {}
-                // The next worker would exit as soon as it is idle, unless this task holds it by then.
-                if worker.is_spent() {
-                    continue;
-                }
-            }
-            sleep(FIRST_BACKOFF).await;
         }
     }
 

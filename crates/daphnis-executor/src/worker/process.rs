@@ -93,6 +93,8 @@ struct State {
     has_worked: bool,
     outbox: Vec<u8>,
     announced: FxHashMap<(Name, String), bool>,
+    /// These wait to hear whether a job's handler can be loaded.
+    loads: FxHashMap<(Name, String), oneshot::Sender<Option<String>>>,
     /// The worker already had these processes when it said hello.
     own_processes: Vec<ProcessId>,
     mask: Option<Mask>,
@@ -303,6 +305,20 @@ impl Worker {
         }
     }
 
+    /// Returns why the worker cannot load the handler, or `None` if it can. This never returns if the worker's SDK does
+    /// not know the question.
+    pub(super) async fn load_problem(&self, job: &Name, handler: &str) -> Option<String> {
+        let (asker, answer) = oneshot::channel();
+        self.state().loads.insert((job.clone(), handler.into()), asker);
+        self.send(&ToWorker::Load { job, handler });
+        let Ok(problem) = answer.await else { return std::future::pending().await };
+        problem.map(|problem| self.masked(problem))
+    }
+
+    fn masked(&self, text: String) -> String {
+        self.recipe.secrets.as_ref().map(|secrets| secrets.hide(&text)).unwrap_or(text)
+    }
+
     /// Passes on a job's state, if the worker knows the job. With `None`, the job has left this executor.
     pub(super) fn set_enabled(&self, job: &Name, enabled: Option<bool>) {
         let known: Vec<String> =
@@ -486,6 +502,9 @@ impl Worker {
                 };
                 call.map(|call| call.done.send(Done { ok, message, cancelled, unavailable }));
             }
+            FromWorker::Loaded { job, handler, error } => {
+                _ = self.state().loads.remove(&(job, handler)).map(|asker| asker.send(error));
+            }
             FromWorker::Log { id, text } if let Some(listener) = listener(id) => {
                 for piece in text.as_bytes().chunks(32 << 10) {
                     listener.log().write(piece).await;
@@ -506,8 +525,7 @@ impl Worker {
             FromWorker::Shards { id, keys } if let Some(listener) = listener(id) => listener.on_shards(&keys),
             FromWorker::Alarm { id, level, title, message } => {
                 let [level, title, message] = [level, title, message].map(Option::unwrap_or_default);
-                let alarm = format!("alarm ({level}): {title}: {message}");
-                let alarm = self.recipe.secrets.as_ref().map(|secrets| secrets.hide(&alarm)).unwrap_or(alarm);
+                let alarm = self.masked(format!("alarm ({level}): {title}: {message}"));
                 self.remark(alarm.as_bytes());
                 if let Some(listener) = id.and_then(listener) {
                     listener.on_alarm(&alarm);

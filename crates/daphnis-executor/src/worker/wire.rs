@@ -18,6 +18,7 @@ pub enum ToWorker<'a> {
     Cancel { id: u64 },
     Hook { id: u64, hook: &'a str, handler: &'a str, context: &'a Context, of: Option<u64> },
     Job { job: &'a Name, handler: &'a str, enabled: bool },
+    Load { job: &'a Name, handler: &'a str },
     Reply { request: u64, error: Option<String> },
     Shutdown,
 }
@@ -50,6 +51,11 @@ pub struct Context {
 pub enum FromWorker {
     Hello {
         protocol: u32,
+    },
+    Loaded {
+        job: Name,
+        handler: String,
+        error: Option<String>,
     },
     Log {
         id: u64,

@@ -17,6 +17,7 @@ use daphnis_model::{
     alert::{AlertEvent, Closure},
     api::AttemptQuery,
     explanation::AlertDetail,
+    fleet::Member,
     level::Level,
     name::Name,
     time::{DAY, SECOND, WallTime},
@@ -198,9 +199,11 @@ impl Pass<'_> {
             self.fleet.members.values().flat_map(|member| member.cannot_start.keys()).collect();
         for job in names.into_iter().filter_map(|name| self.jobs.get(name)) {
             let failures: Vec<_> = self.fleet.start_failures(job).collect();
-            // If no executor can start the job, its shards fail, and the alert about that failure is enough.
+            let is_early = |member: &Member| member.cannot_start.get(&job.name).is_some_and(|it| it.is_before_attempt);
+            // If attempts have found that no executor can start the job, the alert about their failure is enough.
             if let Some((executor, reason)) = failures.first()
-                && failures.len() < self.fleet.eligible(&job.spec.placement).count()
+                && (failures.len() < self.fleet.eligible(&job.spec.placement).count()
+                    || self.fleet.members.values().any(is_early))
             {
                 let (executor, others) = (Name::clone(executor), failures.len() as u32 - 1);
                 let detail = AlertDetail::CannotStart { executor, others, problem: reason.to_string() };

@@ -398,3 +398,23 @@ async fn a_reload_gives_new_calls_a_fresh_worker_and_lets_running_ones_go_on() {
         assert!(is_alive(&new));
     }
 }
+
+#[tokio::test]
+async fn a_handler_that_cannot_load_is_reported_before_its_first_run() {
+    let lab = Lab::new(&["a"], &[]).await;
+    for (job, worker) in [("rust", rust()), ("java", java()), ("python", python())] {
+        define(&lab, &worker, job, "ecko, idle_timeout: none", "").await;
+    }
+    lab.write("worker.sh", "seq 100; echo no module named billing; exit 1");
+    define(&lab, "sh worker.sh", "crash", "echo, idle_timeout: none", "").await;
+    for (job, reason) in [("rust", "ecko"), ("java", "ecko"), ("python", "ecko"), ("crash", "no module named billing")]
+    {
+        assert_has(&lab.alerted("cannot_start", job).await.detail, reason);
+        assert_has(&lab.cli(&format!("why {job}")).await, reason);
+        assert!(lab.attempts(job).await.is_empty());
+    }
+    lab.write("worker.sh", &format!("exec {}", rust()));
+    lab.cli("reload crash").await;
+    lab.until("the report to end", async || (!lab.cli("why crash").await.contains("billing")).then_some(())).await;
+    assert_eq!(lab.complete("crash").await.summary.state, Succeeded);
+}

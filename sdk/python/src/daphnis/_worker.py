@@ -13,7 +13,7 @@ from typing import Any
 
 from . import _output, _ownership
 from ._call import Call
-from ._channel import Channel, Message
+from ._channel import MAX_TEXT_CHARS, Channel, Message
 from ._context import Context
 from ._handler import Function, Handler, R
 from ._invoke import invoke
@@ -67,6 +67,9 @@ class Worker:
                 calls[message["id"]] = self._start(message, Call(message["id"], channel), threads, loop)
             elif kind == "cancel" and (call := calls.get(message["id"])):
                 call.cancel()
+            elif kind == "load":
+                error = None if message["handler"] in self._handlers else self._describe_unknown(message["handler"])
+                channel.post({"type": "loaded", "job": message["job"], "handler": message["handler"], "error": error})
             elif kind == "shutdown":
                 return
         os._exit(1)  # with no executor to answer for them, handlers may not run on
@@ -74,10 +77,8 @@ class Worker:
     def _start(self, message: Message, call: Call, threads: CallThreads, loop: SharedLoop) -> Call:
         handler = self._handlers.get(message["handler"])
         if handler is None:
-            known = ", ".join(sorted(self._handlers)) or "none"
-            reason = f"there is no handler named {message['handler']!r}; this worker has: {known}"
             # None of the job's code has run, so the executor may start the attempt on another host.
-            call.finish(False, reason, unavailable=message["type"] == "run")
+            call.finish(False, self._describe_unknown(message["handler"]), unavailable=message["type"] == "run")
         elif function := (handler if message["type"] == "run" else handler.hooks.get(message["hook"])):
             try:
                 threads.start(functools.partial(call.run, lambda: _invoke(function, message["context"], call, loop)))
@@ -86,6 +87,10 @@ class Worker:
         else:
             call.finish(True, None)
         return call
+
+    def _describe_unknown(self, name: str) -> str:
+        known = ", ".join(sorted(self._handlers)) or "none"
+        return f"there is no handler named {name!r}; this worker has: {known}"[:MAX_TEXT_CHARS]
 
 
 def _invoke(function: Function, fields: Message, call: Call, loop: SharedLoop) -> object:

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use agenda::Agenda;
 use daphnis_model::{
     cause::Reason,
-    fleet::{FleetOrders, Member, MemberId},
+    fleet::{FleetOrders, Member, MemberId, StartFailure},
     layout::NodeKey,
     logs::AttemptId,
     name::{Name, Uid},
@@ -303,13 +303,13 @@ impl Agent {
         let Some(item) = self.registry.item(id).filter(|item| item.ending.is_none()) else { return };
         io.emit(Effect::Keep(Note::Ended(id, ending.clone(), item.progress.checkpoint.clone())));
         match ending.verdict {
-            // The fault of an unhealthy executor is not about this job, and ends when the executor is healthy again.
-            Verdict::NotStarted if self.profile.member().unhealthy.is_none() => {
+            Verdict::NotStarted => {
                 let reason = match &ending.message {
                     Some(Reason::CannotStart { problem: text } | Reason::Message { text }) => text,
                     _ => "",
                 };
-                self.profile.note_start_failure(&item.shard.0, item.revision, reason, now.monotonic);
+                let failure = StartFailure { revision: item.revision, reason: reason.into(), is_before_attempt: false };
+                self.profile.note_start_failure(&item.shard.0, failure, now.monotonic);
             }
             Verdict::Succeeded | Verdict::Failed => self.profile.clear_start_failure(&item.shard.0),
             _ => {}

@@ -63,6 +63,15 @@ class ElasticJobIT extends WorkerTestBase {
     }
 
     @Test
+    void aJobIsLoadedOnRequestAndNotRun() throws Exception {
+        startWithoutTheLibrary();
+        assertEquals("the app has no class a.B", executor.load("a.B"));
+        assertEquals("no database", executor.load(JOBS + "Broken$Constructor"));
+        assertEquals(null, executor.load(JOBS + "EchoJob"));
+        assertEquals(-1, executor.ledger(0).indexOf("start"));
+    }
+
+    @Test
     void aJobThatCannotBeCreatedIsUnavailableButNotForAHook() throws Exception {
         startWithoutTheLibrary();
         assertEquals("unavailable: the app has no class a.B", executor.call("a.B"));

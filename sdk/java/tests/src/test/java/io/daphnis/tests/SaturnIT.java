@@ -64,6 +64,15 @@ class SaturnIT extends WorkerTestBase {
     }
 
     @Test
+    void aJobIsLoadedOnRequestAndNotRun() throws Exception {
+        startWithoutTheLibrary();
+        assertEquals("the app has no class a.B", executor.load("a.B"));
+        assertEquals("no database", executor.load(JOBS + "Broken$Constructor"));
+        assertEquals(null, executor.load(JOBS + "EchoJob"));
+        assertEquals(-1, executor.ledger(0).indexOf("start"));
+    }
+
+    @Test
     void aJobThatCannotBeCreatedIsUnavailableButNotForAHook() throws Exception {
         startWithoutTheLibrary();
         assertEquals("unavailable: the app has no class a.B", executor.call("a.B"));

@@ -119,6 +119,15 @@ final class StandIn {
         return done(run(handler, overrides));
     }
 
+    /** Returns why the handler cannot be loaded, or null. */
+    String load(String handler) throws Exception {
+        send("type", "load", "job", "settle", "handler", handler);
+        JsonObject answer = next("loaded");
+        return answer.has("error") && !answer.get("error").isJsonNull()
+                ? answer.get("error").getAsString()
+                : null;
+    }
+
     void cancel(long id) throws IOException {
         send("type", "cancel", "id", id);
     }

@@ -154,7 +154,7 @@ final class Call {
     }
 
     /** Wrappers such as Saturn's own exception have no message, so this takes the first one among the causes. */
-    private static String describe(Throwable error) {
+    static String describe(Throwable error) {
         Set<Throwable> seen = new HashSet<>();
         for (Throwable cause = error; cause != null && seen.add(cause); cause = cause.getCause()) {
             if (cause.getMessage() != null) {

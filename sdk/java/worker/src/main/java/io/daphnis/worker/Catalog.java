@@ -3,7 +3,7 @@ package io.daphnis.worker;
 /** Where a worker's handlers come from. */
 interface Catalog {
     /**
-     * Called on the call's own thread, so it may block. An exception fails the call, and lets a run start on another
+     * Called on a thread of its own, so it may block. An exception fails the call, and lets a run start on another
      * host, so this must not enter the handler.
      */
     Registration find(String job, String handler) throws Exception;

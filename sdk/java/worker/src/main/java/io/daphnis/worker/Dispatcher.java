@@ -32,6 +32,11 @@ final class Dispatcher {
                         handler,
                         message.get("enabled").getAsBoolean());
                 break;
+            case "load":
+                Thread loader = new Thread(() -> load(Messages.text(message, "job"), handler), "daphnis-load");
+                loader.setDaemon(true);
+                loader.start();
+                break;
             default:
                 // A newer executor may send more types.
                 break;
@@ -40,6 +45,16 @@ final class Dispatcher {
 
     void close() {
         runners.close();
+    }
+
+    private void load(String job, String handler) {
+        String error = null;
+        try {
+            catalog.find(job, handler);
+        } catch (Throwable reason) {
+            error = Call.describe(reason);
+        }
+        uplink.send(Messages.loaded(job, handler, error));
     }
 
     /** When an error comes decides, not its type, since a job can hit a missing class halfway through its work. */

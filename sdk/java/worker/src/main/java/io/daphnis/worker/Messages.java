@@ -22,6 +22,15 @@ final class Messages {
         return message;
     }
 
+    /** The error is null if the handler is ready. */
+    static JsonObject loaded(String job, String handler, String error) {
+        JsonObject message = typed("loaded");
+        message.addProperty("job", job);
+        message.addProperty("handler", handler);
+        message.addProperty("error", clip(error));
+        return message;
+    }
+
     /** The text must be no longer than {@link #pieceEnd} allows. */
     static JsonObject log(long id, String text) {
         JsonObject message = about(id, "log");
