@@ -80,6 +80,7 @@ pub struct Silence {
 
 #[derive(Args)]
 pub struct Acknowledge {
+    /// The job's name
     pub job: Name,
     /// `daphnis runs JOB --unrepaired` lists them
     #[arg(required_unless_present = "all", conflicts_with = "all")]

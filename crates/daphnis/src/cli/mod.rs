@@ -119,6 +119,7 @@ pub enum Command {
 pub struct Run {
     #[command(flatten)]
     pub files: JobFiles,
+    /// The job's name
     pub job: Name,
     /// The shard, by its number, parameter or key [default: 0]
     #[arg(long, allow_hyphen_values = true)]

@@ -28,6 +28,7 @@ pub enum Remote {
     },
     /// Force-stop a job and remove it
     Delete {
+        /// The job's name
         job: Name,
         /// Refuse unless this is the job's current revision
         #[arg(long, value_name = "N")]
@@ -52,7 +53,9 @@ pub enum Remote {
     Revisions { job: Name },
     /// Make an earlier revision of a job the current one
     Rollback {
+        /// The job's name
         job: Name,
+        /// The revision's number, from `daphnis revisions`
         revision: u32,
         /// Refuse unless this is the job's current revision
         #[arg(long, value_name = "N")]
@@ -60,6 +63,7 @@ pub enum Remote {
     },
     /// Run a job now
     Trigger {
+        /// The job's name
         job: Name,
         /// Replaces the job's `param` for this run
         #[arg(long, allow_hyphen_values = true)]
@@ -96,7 +100,9 @@ pub enum Remote {
     },
     /// Run again the shards of a run that did not succeed, or start a run that waits for upstream jobs
     Rerun {
+        /// The job's name
         job: Name,
+        /// The run's id, from `daphnis runs`
         run: RunId,
         /// Start none of the jobs that come after it
         #[arg(long)]
@@ -113,6 +119,7 @@ pub enum Remote {
     Reload { job: Name },
     /// Take an executor out of service, also across its restarts
     Drain {
+        /// The executor's name
         executor: Name,
         /// Return only when nothing runs on it
         #[arg(long)]
@@ -124,6 +131,7 @@ pub enum Remote {
     Restart { executor: Name },
     /// Confirm that an executor's host is dead, so that its shards move at once
     DeclareDead {
+        /// The executor's name
         executor: Name,
         /// Do not ask first
         #[arg(long, short)]
@@ -137,6 +145,7 @@ pub enum Remote {
     Executors,
     /// List runs, newest first
     Runs {
+        /// Only this job [default: all jobs]
         job: Option<Name>,
         /// Only those in this state
         #[arg(long)]
@@ -153,6 +162,7 @@ pub enum Remote {
     },
     /// Show a job, and each shard of its current or last run
     Status {
+        /// The job's name
         job: Name,
         /// Show this run
         #[arg(long)]
@@ -163,6 +173,7 @@ pub enum Remote {
     },
     /// List attempts, newest first
     Attempts {
+        /// Only this job [default: all jobs]
         job: Option<Name>,
         /// Only those of this run
         #[arg(long, requires = "job")]
@@ -184,6 +195,7 @@ pub enum Remote {
     Logs(Logs),
     /// Explain why a job is not running, or did not run
     Why {
+        /// The job's name
         job: Name,
         /// A past time. With no offset, it is in the job's zone
         #[arg(long, value_name = "TIME")]
@@ -275,6 +287,7 @@ pub struct Apply {
 
 #[derive(Args)]
 pub struct Backfill {
+    /// The job's name
     pub job: Name,
     /// The start of the range. With no offset, it is in the job's zone
     #[arg(long, value_name = "TIME")]
@@ -358,6 +371,7 @@ pub struct Logs {
 pub enum Token {
     /// Make a token, and print it this once. With --namespace, it opens that one alone
     Create {
+        /// The token's name, which the audit trail shows
         name: Name,
         /// viewer, operator, editor or admin
         #[arg(long)]

@@ -71,6 +71,10 @@ impl Commands {
             let job = job.in_shell();
             bail!("there is no such attempt; see `daphnis attempts {job}` and `daphnis why {job}`");
         }
+        // What is printed next must start on a new line, and the log itself must stay as the job wrote it.
+        if printer.is_mid_line && arguments.follow {
+            output::advise("");
+        }
         if self.json && !arguments.follow { output::json(&printer.entries) } else { Ok(()) }
     }
 

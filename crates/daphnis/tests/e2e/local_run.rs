@@ -56,12 +56,31 @@ async fn run_runs_one_shard_with_no_server_and_ctrl_c_is_a_force_stop() {
     assert!(!fleet.folder().join("wrong").exists());
 }
 
+/// Runs a command whose standard output has no reader.
+async fn without_reader(mut command: tokio::process::Command) -> Option<i32> {
+    let (_, writer) = std::io::pipe().unwrap();
+    command.stdout(writer).status().await.unwrap().code()
+}
+
+#[tokio::test]
+async fn run_stops_the_job_with_its_hook_when_nobody_reads_its_output() {
+    let fleet = fleet_on("");
+    let jobs = "jobs: {job: {command: 'echo one; sleep 600', hooks: {post_force_stop: touch cleaned}}}";
+    std::fs::write(fleet.folder().join("jobs.yaml"), jobs).unwrap();
+    let mut command = fleet.command();
+    command.args(["run", "-f", "jobs.yaml", "job"]);
+    assert_eq!(without_reader(command.into()).await, Some(1));
+    assert!(fleet.folder().join("cleaned").exists());
+}
+
 #[tokio::test]
 async fn a_dry_run_can_say_by_its_status_whether_something_would_change() {
     let lab = Lab::new(&[], &[]).await;
     std::fs::write(lab.folder().join("jobs.yaml"), "jobs: {job: {command: 'true'}}").unwrap();
     let check = async || lab.run(&["apply", "-f", "jobs.yaml", "--dry-run", "--exit-code"]).await.unwrap().code;
     assert_eq!(check().await, Some(3));
+    let command = lab.client(&["apply", "-f", "jobs.yaml", "--dry-run", "--exit-code"]);
+    assert_eq!(without_reader(command.into()).await, Some(3));
     lab.cli("apply -f jobs.yaml").await;
     assert_eq!(check().await, Some(0));
     assert_has(&lab.refused("reload job").await, "has no handler");
