@@ -3,7 +3,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
-RUN cargo build --profile tuned --locked --package daphnis
+RUN cargo build --release --locked --package daphnis
 
 # Jobs run in this image, so it has a shell and a package manager to build on.
 FROM debian:bookworm-slim
@@ -12,7 +12,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --create-home daphnis \
     && install -d -o daphnis -g daphnis /var/lib/daphnis
-COPY --from=build /source/target/tuned/daphnis /usr/local/bin/daphnis
+COPY --from=build /source/target/release/daphnis /usr/local/bin/daphnis
 
 # By number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
