@@ -58,16 +58,17 @@ impl Meter {
         }
         let mut processes = Vec::new();
         tree::walk(getpid(), |pid| {
-            processes.push((pid, kibibytes(pid, "status", ["RssAnon:", "RssShmem:"]).unwrap_or(0) << 10));
+            processes.push((pid, kibibytes(&read(pid, "status"), &["RssAnon:", "RssShmem:"]).unwrap_or(0) << 10));
             true
         });
         let (mut bytes, limit) =
             (processes.iter().map(|(_, bytes)| bytes).sum::<u64>(), self.limit.map_or(u64::MAX, |size| size.0));
         // That sum counts a page once for each process that shares it. The exact figure is slow to read.
         if processes.len() > 1 && bytes > self.usage.peak_memory.min(limit) {
-            let exact = |pid| kibibytes(pid, "smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"]).map(|size| size << 10);
+            let exact = |pid, own: u64| Some(own.min(share(&read(pid, "smaps_rollup"))? << 10));
             let is_alive = |pid| tree::Process::find(pid).is_some();
-            bytes = processes.into_iter().filter_map(|(pid, own)| exact(pid).or(is_alive(pid).then_some(own))).sum();
+            bytes =
+                processes.into_iter().filter_map(|(pid, own)| exact(pid, own).or(is_alive(pid).then_some(own))).sum();
         }
         self.usage.peak_memory = self.usage.peak_memory.max(bytes);
         let now = daphnis_clock::monotonic();
@@ -83,11 +84,32 @@ impl Drop for Meter {
     }
 }
 
-/// Adds up fields of a file in `/proc`. The pages of files are left out, because the kernel can drop them at any time.
-fn kibibytes(pid: Pid, file: &str, fields: [&str; 2]) -> Option<u64> {
-    let bytes = std::fs::read(format!("/proc/{pid}/{file}")).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
+/// Returns a file of the process in `/proc`, which is empty if the process has gone.
+fn read(pid: Pid, file: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into()
+}
+
+/// Returns a process's share of its pages. The pages of files are left out, because the kernel can drop them at any
+/// time. Before Linux 5.3, as in RHEL 8, the kernel gives only a share that includes them.
+fn share(rollup: &str) -> Option<u64> {
+    kibibytes(rollup, &["Pss_Anon:", "Pss_Shmem:"]).or_else(|| kibibytes(rollup, &["Pss:"]))
+}
+
+fn kibibytes(text: &str, fields: &[&str]) -> Option<u64> {
     let value =
         |field| text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse::<u64>().ok());
-    fields.into_iter().map(value).sum()
+    fields.iter().copied().map(value).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shared_pages_count_once_on_an_old_kernel_too() {
+        let old = "Rss: 900 kB\nPss: 310 kB\n";
+        assert_eq!(share(old), Some(310));
+        assert_eq!(share(&format!("{old}Pss_Anon: 290 kB\nPss_File: 10 kB\nPss_Shmem: 10 kB\n")), Some(300));
+        assert_eq!(share(""), None);
+    }
 }
