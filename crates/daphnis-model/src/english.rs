@@ -1,9 +1,6 @@
 //! Causes and explanations in English, as the API, the command line and alerts show them.
 
-use std::{borrow::Cow, fmt, ops::Deref};
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::fmt;
 
 use crate::{
     api::SeatHolder,
@@ -21,7 +18,6 @@ use crate::{
     pause::Pause,
     sentence,
     sentence::Sentence,
-    time::Zone,
 };
 
 /// A list of old processes names this many of each kind, and counts the rest.
@@ -31,81 +27,9 @@ pub trait English {
     fn english(&self) -> Sentence;
 }
 
-/// A value that JSON shows as its English text. Inside the server it is typed too; a client gets only the text.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Rendered<T> {
-    text: String,
-    value: Option<T>,
-}
-
-impl<T> Rendered<T> {
-    pub fn value(&self) -> Option<&T> {
-        self.value.as_ref()
-    }
-}
-
-impl<T: English> Rendered<T> {
-    /// Writes the times in the text as they are in `zone`.
-    pub fn show_times_in(&mut self, zone: &Zone) {
-        self.text = self.english().in_zone(zone);
-    }
-}
-
-impl<T: English> From<T> for Rendered<T> {
-    fn from(value: T) -> Self {
-        Self { text: value.english().to_string(), value: Some(value) }
-    }
-}
-
-impl<T: English> English for Rendered<T> {
-    fn english(&self) -> Sentence {
-        self.value.as_ref().map_or_else(|| sentence![self.text], T::english)
-    }
-}
-
 impl<T: English> English for Option<T> {
     fn english(&self) -> Sentence {
         sentence![self.as_ref().map(T::english)]
-    }
-}
-
-impl<T> Deref for Rendered<T> {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        &self.text
-    }
-}
-
-impl<T> fmt::Display for Rendered<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.text.fmt(f)
-    }
-}
-
-impl<T> Serialize for Rendered<T> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.text.serialize(serializer)
-    }
-}
-
-impl<'de, T> Deserialize<'de> for Rendered<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer).map(|text| Self { text, value: None })
-    }
-}
-
-impl<T> JsonSchema for Rendered<T> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        String::schema_name()
-    }
-
-    fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        String::json_schema(generator)
     }
 }
 
@@ -279,8 +203,11 @@ impl English for Fact {
                 sentence!["Executor ", executor, " is unhealthy, and takes no work: ", problem, "."]
             }
             Self::CannotStart { executor, problem, is_passed_over } => {
-                let effect =
-                    if *is_passed_over { "is passed over for now" } else { "the leader is too old to move it" };
+                let effect = if *is_passed_over {
+                    "for now gets its shards only if no other executor can"
+                } else {
+                    "the leader is too old to move it"
+                };
                 sentence!["Executor ", executor, " could not start it, and ", effect, ": ", problem, "."]
             }
             Self::ToleranceNotInForce => {

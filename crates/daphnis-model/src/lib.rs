@@ -31,6 +31,7 @@ pub mod name;
 pub mod pause;
 pub mod progress;
 pub mod record;
+pub mod rendered;
 pub mod run;
 pub mod schedule;
 pub mod seats;

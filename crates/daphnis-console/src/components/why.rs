@@ -4,9 +4,9 @@ use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
     api::{Backfill, BackfillRequest, Why, WhyQuery},
-    english::Rendered,
     explanation::NextStep,
     name::Name,
+    rendered::Rendered,
     sentence::{Piece, Sentence},
     time::Zone,
 };

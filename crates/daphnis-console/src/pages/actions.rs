@@ -14,11 +14,11 @@ use daphnis_http::{Error, Result};
 use daphnis_model::{
     access::Role,
     api::{Accepted, RerunRequest, ShardName, StopProgress, StopRequest, TriggerRequest},
-    english::Rendered,
     explanation::Note,
     keys::Key,
     limits::SHARDS_PER_JOB,
     name::Name,
+    rendered::Rendered,
     run::{RunId, RunKind, State},
 };
 use daphnis_service::{NamespaceHandle, Operation};

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     alert::{AlertEvent, Channel, Closure},
-    english::Rendered,
     explanation::AlertDetail,
     name::{Name, Uid},
+    rendered::Rendered,
     run::RunId,
     selector::Selector,
     time::{Span, Zone},

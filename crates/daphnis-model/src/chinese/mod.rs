@@ -10,7 +10,7 @@ use crate::{
     api::SeatHolder,
     cause::{Cause, Consequence, Reason},
     chain::Awaited,
-    english::{English, NAMED_PROCESSES, Rendered},
+    english::{English, NAMED_PROCESSES},
     explanation::{
         Activity, AlertDetail, Delay, Exclusion, Fact, Gap, Ineligibility, NextStep, Note, Obstacle, OldProcesses,
         OldRevision, WhichRun,
@@ -20,6 +20,7 @@ use crate::{
     limits::{KEYS_PER_JOB, WAITING_TRIGGERS},
     name::Name,
     pause::Pause,
+    rendered::Rendered,
     run::State,
     sentence,
     sentence::Sentence,
@@ -203,8 +204,11 @@ impl Chinese for Fact {
                 sentence!["执行器 ", executor, " 异常，不再接收任务：", translate(problem), "。"]
             }
             Self::CannotStart { executor, problem, is_passed_over } => {
-                let effect =
-                    if *is_passed_over { "暂时不再使用" } else { "而主节点版本过旧，无法迁移" };
+                let effect = if *is_passed_over {
+                    "目前仅在其他执行器都无法启动时才会使用"
+                } else {
+                    "而主节点版本过旧，无法迁移"
+                };
                 sentence!["执行器 ", executor, " 无法启动它，", effect, "：", translate(problem), "。"]
             }
             Self::ToleranceNotInForce => sentence!["outage_tolerance 尚未生效，ZooKeeper 不可用时任务会被终止。"],

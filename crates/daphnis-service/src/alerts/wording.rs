@@ -45,8 +45,8 @@ fn verbs(event: AlertEvent) -> [(&'static str, &'static str); 2] {
             [("has a gap in its history", "has handed in what it held"), ("的历史记录有缺口", "已补交暂存的记录")]
         }
         AlertEvent::CannotStart => [
-            ("cannot start on some executors", "is tried on every executor again"),
-            ("无法在部分执行器上启动", "已重新在所有执行器上尝试"),
+            ("cannot start on one or more executors", "is tried on every executor again"),
+            ("无法在一个或多个执行器上启动", "已重新在所有执行器上尝试"),
         ],
         AlertEvent::ExecutorUnhealthy => [("is unhealthy", "is healthy again"), ("异常", "已恢复正常")],
         AlertEvent::CertificateExpiring => {

@@ -13,12 +13,12 @@ use daphnis_engine::{
 use daphnis_model::{
     api::Follower,
     chain::{Outputs, ShardResult, UpstreamRun},
-    english::Rendered,
     explanation::Note,
     keys::{LISTING, List, NewList},
     layout::NodeKey,
     limits::HELD_OUTPUT_BYTES,
     name::Uid,
+    rendered::Rendered,
     run::RunId,
     time::WallTime,
     txn::{Found as Stored, Life, Op},

@@ -17,10 +17,10 @@ use daphnis_engine::{
 };
 use daphnis_model::{
     api::{ShardName, StopProgress},
-    english::Rendered,
     explanation::Note,
     layout::NodeKey,
     name::Name,
+    rendered::Rendered,
     run::RunId,
     suggest,
     time::{Span, WallTime},

@@ -23,9 +23,9 @@ use daphnis_model::{
         AlertQuery, AttemptQuery, JobQuery, LogSearch, RerunRequest, RollbackRequest, RunQuery, StatusQuery,
         StopRequest, TriggerRequest,
     },
-    english::Rendered,
     explanation::Note,
     name::Name,
+    rendered::Rendered,
 };
 pub use jobs::summarise;
 pub use local_run::run_locally;
