@@ -5,6 +5,7 @@ import io.daphnis.spring.DaphnisBeforeForceStop;
 import io.daphnis.spring.DaphnisHandler;
 import io.daphnis.spring.DaphnisPostForceStop;
 import io.daphnis.worker.Context;
+import java.util.concurrent.locks.LockSupport;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import org.springframework.beans.factory.annotation.Qualifier;
@@ -13,6 +14,7 @@ import org.springframework.core.task.AsyncTaskExecutor;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.stereotype.Service;
 import org.springframework.transaction.annotation.Transactional;
+import org.springframework.transaction.support.TransactionTemplate;
 
 /** It is lazy, has a proxy and asks for the pool by its own class, because the starter must cope with all three. */
 @Lazy
@@ -23,12 +25,17 @@ class Settlement {
     private final JdbcTemplate jdbc;
     private final HikariDataSource pool;
     private final AsyncTaskExecutor tasks;
+    private final TransactionTemplate transactions;
 
     Settlement(
-            JdbcTemplate jdbc, HikariDataSource pool, @Qualifier("applicationTaskExecutor") AsyncTaskExecutor tasks) {
+            JdbcTemplate jdbc,
+            HikariDataSource pool,
+            TransactionTemplate transactions,
+            @Qualifier("applicationTaskExecutor") AsyncTaskExecutor tasks) {
         this.jdbc = jdbc;
         this.pool = pool;
         this.tasks = tasks;
+        this.transactions = transactions;
     }
 
     @DaphnisHandler("regions")
@@ -48,6 +55,31 @@ class Settlement {
             jdbc.execute(context.param());
         }
         return "settled " + context.shardParam();
+    }
+
+    /** It takes no notice of the stop. It then returns or, with a parameter, repeats that statement for ever. */
+    @DaphnisHandler("stubborn")
+    @Transactional
+    public void stubborn(Context context) {
+        jdbc.update("insert into settled values ('stubborn')");
+        awaitStop();
+        while (!context.param().isEmpty()) {
+            jdbc.execute(context.param());
+        }
+    }
+
+    @DaphnisHandler("tidy")
+    void tidy() {
+        awaitStop();
+        transactions.executeWithoutResult(status -> jdbc.update("delete from settled where region = 'tidy'"));
+    }
+
+    /** The interrupt is the last step of a cancel, so none can come after this has cleared it. */
+    private static void awaitStop() {
+        LOG.info("waiting for the stop");
+        while (!Thread.interrupted()) {
+            LockSupport.park();
+        }
     }
 
     @DaphnisBeforeForceStop("settle")

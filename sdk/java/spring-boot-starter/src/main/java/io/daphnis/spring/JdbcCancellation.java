@@ -23,20 +23,24 @@ import org.springframework.scheduling.concurrent.CustomizableThreadFactory;
 
 /**
  * Cancels the SQL statement of a stopped handler. An interrupt does not end a driver's read from its socket, so without
- * this the worker would be killed, and the database would go on with the statement and keep its locks.
+ * this the worker would be killed, and the database would go on with the statement and keep its locks. It also keeps the
+ * handler's transaction from committing, because a loop of short statements never notices a cancel.
  */
 final class JdbcCancellation implements BeanPostProcessor {
     /** A driver ignores a cancel that comes before it has sent the statement, so the check repeats. */
     private static final long CHECK_MILLIS = 200;
 
-    /** A statement that begins after the stop is probably cleaning up, so it gets some time. */
+    /** Statements that begin after the stop may be cleaning up, so they get this much time in all. */
     private static final long CLEAN_UP_MILLIS = 1000;
+
+    /** This is the standard SQL state for a cancelled operation. Unlike a deadlock's, it invites no retry. */
+    private static final String CANCELLED = "HY008";
 
     /** A cancel can block on the network, and one slow database should not hold up the other stops. */
     private static final int WATCHER_THREADS = 4;
 
     /** It is not inherited, because a pool's thread would then answer to whichever call created it. */
-    private static final ThreadLocal<Context> CURRENT = new ThreadLocal<>();
+    private static final ThreadLocal<Call> CURRENT = new ThreadLocal<>();
 
     private final ScheduledThreadPoolExecutor watchers;
 
@@ -50,7 +54,7 @@ final class JdbcCancellation implements BeanPostProcessor {
 
     /** Runs a handler, so that the statements of this thread end with its call. */
     static String during(Context context, Handler handler) throws Exception {
-        CURRENT.set(context);
+        CURRENT.set(new Call(context));
         try {
             return handler.handle(context);
         } finally {
@@ -95,20 +99,27 @@ final class JdbcCancellation implements BeanPostProcessor {
     }
 
     private Object watched(Connection connection) {
+        Transaction transaction = new Transaction(connection);
         return proxy(Connection.class, (method, arguments) -> {
+            if (method.getName().equals("commit")) {
+                transaction.refuseIfStopped();
+            }
             Object result = method.invoke(connection, arguments);
+            if (method.getName().equals("rollback") && arguments == null) {
+                transaction.begin();
+            }
             return result instanceof Statement statement ? watched(method.getReturnType(), statement) : result;
         });
     }
 
     private Object watched(Class<?> type, Statement statement) {
         return proxy(type, (method, arguments) -> {
-            Context context = CURRENT.get();
-            if (context == null || !method.getName().startsWith("execute")) {
+            Call call = CURRENT.get();
+            if (call == null || !method.getName().startsWith("execute")) {
                 return method.invoke(statement, arguments);
             }
-            Execution execution = new Execution(context, statement);
-            long delay = context.cancelled() ? CLEAN_UP_MILLIS : CHECK_MILLIS;
+            Execution execution = new Execution(call.context, statement);
+            long delay = call.context.cancelled() ? call.cleanUpMillisLeft() : CHECK_MILLIS;
             Future<?> checks =
                     watchers.scheduleWithFixedDelay(execution::check, delay, CHECK_MILLIS, TimeUnit.MILLISECONDS);
             try {
@@ -136,7 +147,60 @@ final class JdbcCancellation implements BeanPostProcessor {
     }
 
     private interface Forwarder {
-        Object forward(Method method, Object[] arguments) throws ReflectiveOperationException;
+        Object forward(Method method, Object[] arguments) throws ReflectiveOperationException, SQLException;
+    }
+
+    /** Only the handler's own thread uses it. */
+    private static final class Call {
+        private final Context context;
+        private Long cleanUpStart;
+
+        Call(Context context) {
+            this.context = context;
+        }
+
+        long cleanUpMillisLeft() throws SQLException {
+            if (cleanUpStart == null) {
+                cleanUpStart = System.nanoTime();
+            }
+            long left = CLEAN_UP_MILLIS - TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - cleanUpStart);
+            if (left <= 0) {
+                throw new SQLException("the job is being stopped, so it may run no more SQL statements", CANCELLED);
+            }
+            return left;
+        }
+    }
+
+    /** It stands for the present transaction of one connection. */
+    private static final class Transaction {
+        private final Connection connection;
+
+        /** The transaction began after the stop of this call, so it is a clean-up and may commit. */
+        private Call cleansUpFor;
+
+        Transaction(Connection connection) {
+            this.connection = connection;
+            begin();
+        }
+
+        void begin() {
+            cleansUpFor = stoppedCall();
+        }
+
+        /** It rolls back first, because Spring next turns auto-commit on, which would commit the work. */
+        void refuseIfStopped() throws SQLException {
+            Call stopped = stoppedCall();
+            if (stopped != null && stopped != cleansUpFor && !connection.getAutoCommit()) {
+                connection.rollback();
+                begin();
+                throw new SQLException("the job is being stopped, so its transaction was rolled back", CANCELLED);
+            }
+        }
+
+        private static Call stoppedCall() {
+            Call call = CURRENT.get();
+            return call != null && call.context.cancelled() ? call : null;
+        }
     }
 
     /** Its lock keeps a late cancel from reaching the connection's next statement, which may be another call's. */

@@ -92,7 +92,7 @@ class ElasticJobIT extends WorkerTestBase {
     @Test
     void aJobThatWasEnteredIsNeverUnavailable() throws Exception {
         startWithoutTheLibrary();
-        String failed = "failed: io/daphnis/elasticjobtest/Broken$Library";
+        String failed = "failed: java.lang.NoClassDefFoundError: io/daphnis/elasticjobtest/Broken$Library";
         assertEquals(failed, executor.call(JOBS + "Broken$Midway"));
         assertTrue(executor.lastLog().startsWith("java.lang.NoClassDefFoundError"));
         assertEquals("failed: a.B", executor.call(JOBS + "Broken$Midway", "param", "a.B"));

@@ -12,7 +12,7 @@ class MissingClassIT extends WorkerTestBase {
         executor.hello();
         assertEquals("failed: a.B", executor.call("load"));
         assertContains("ClassNotFoundException", executor.lastLog());
-        assertEquals("failed: org/junit/jupiter/api/Test", executor.call("link"));
+        assertEquals("failed: java.lang.NoClassDefFoundError: org/junit/jupiter/api/Test", executor.call("link"));
         assertContains("NoClassDefFoundError", executor.lastLog());
     }
 

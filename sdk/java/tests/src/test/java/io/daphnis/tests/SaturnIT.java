@@ -92,7 +92,9 @@ class SaturnIT extends WorkerTestBase {
     @Test
     void aJobThatWasEnteredIsNeverUnavailable() throws Exception {
         startWithoutTheLibrary();
-        assertEquals("failed: io/daphnis/saturntest/Broken$Library", executor.call(JOBS + "Broken$Midway"));
+        assertEquals(
+                "failed: java.lang.NoClassDefFoundError: io/daphnis/saturntest/Broken$Library",
+                executor.call(JOBS + "Broken$Midway"));
         assertTrue(executor.lastLog().startsWith("java.lang.NoClassDefFoundError"));
         assertEquals("failed: a.B", executor.call(JOBS + "Broken$Midway", "shard_param", "a.B"));
         assertTrue(executor.lastLog().startsWith("java.lang.ClassNotFoundException"));

@@ -74,12 +74,13 @@ class SpringBootIT extends WorkerTestBase {
             assertEquals("ok: ports=0 tasks=0", executor.call("status"));
 
             aStopCancelsTheStatementAndRollsBack(sql);
+            onlyATransactionThatBeginsAfterTheStopCommits(sql);
             aTransactionCommitsOrRollsBack(sql);
 
             assertEquals("ok", executor.call("regions", "is_listing", true));
             assertEquals(
                     "[\"hook\",\"北京\"]", executor.next("shards").get("keys").toString());
-            assertUnavailable("[regions, settle, status]", executor.call("absent"));
+            assertUnavailable("[regions, settle, status, stubborn, tidy]", executor.call("absent"));
 
             assertEquals(0, executor.shutDown());
             assertContains("the context is closed", executor.output());
@@ -112,6 +113,22 @@ class SpringBootIT extends WorkerTestBase {
         assertEquals(Arrays.asList("hook"), column(sql, "select region from settled"));
     }
 
+    private void onlyATransactionThatBeginsAfterTheStopCommits(Statement sql) throws Exception {
+        sql.execute("insert into settled values ('tidy')");
+        stop("stubborn", "");
+        assertContains("its transaction was rolled back", executor.lastLog());
+        stop("stubborn", "select 1");
+        stop("tidy", "");
+        assertEquals(Arrays.asList("hook"), column(sql, "select region from settled"));
+    }
+
+    private void stop(String handler, String param) throws Exception {
+        long call = executor.run(handler, "param", param);
+        executor.awaitLog(call, "waiting for the stop");
+        executor.cancel(call);
+        executor.done(call);
+    }
+
     private void aTransactionCommitsOrRollsBack(Statement sql) throws Exception {
         assertEquals("ok: settled 北京", executor.call("settle", "shard_param", "北京"));
         assertContains("settling 北京", executor.lastLog());
@@ -121,8 +138,7 @@ class SpringBootIT extends WorkerTestBase {
 
     @Test
     void scheduledTasksCanBeKept() throws Exception {
-        environment.put("DAPHNIS_WORKER_SCHEDULING", "true");
-        launch(command(4));
+        launch(command(4, "--daphnis.worker.scheduling=true"));
         executor.hello();
         assertEquals("ok: ports=0 tasks=1", executor.call("status"));
     }

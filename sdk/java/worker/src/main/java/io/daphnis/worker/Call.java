@@ -158,7 +158,8 @@ final class Call {
         Set<Throwable> seen = new HashSet<>();
         for (Throwable cause = error; cause != null && seen.add(cause); cause = cause.getCause()) {
             if (cause.getMessage() != null) {
-                return cause.getMessage();
+                // The message of such an error is only the name of a class or a method.
+                return cause instanceof LinkageError ? cause.toString() : cause.getMessage();
             }
         }
         return error.toString();
