@@ -142,6 +142,7 @@ def test_outcomes(start, kind):
     failed = executor.run("do", shard_param="raise", param="ValueError('boom')")
     assert executor.done(failed) == (False, "boom")
     assert "in do\n" in executor.log(failed) and executor.log(failed).endswith("ValueError: boom\n")
+    assert "_call.py" not in executor.log(failed)
 
 
 def test_a_checkpoint_outlives_a_crash(start):

@@ -117,7 +117,7 @@ class Call:
         except BaseException as error:
             if self.cancelled and isinstance(error, (asyncio.CancelledError, concurrent.futures.CancelledError)):
                 return False, "cancelled"
-            self.write(traceback.format_exc())
+            self.write(_traceback_of(error))
             return False, _describe(error)
 
     def _forget(self, work: Work) -> None:
@@ -151,3 +151,11 @@ def _describe(error: BaseException) -> str:
         return str(error) or type(error).__name__
     except Exception:  # a broken __str__ must not cost the call its `done`
         return type(error).__name__
+
+
+def _traceback_of(error: BaseException) -> str:
+    """Leave out the SDK's own frames at the top, so that the traceback starts in the handler."""
+    top = error.__traceback__
+    while top and top.tb_next and top.tb_frame.f_globals.get("__package__") == __package__:
+        top = top.tb_next
+    return "".join(traceback.format_exception(type(error), error, top))
