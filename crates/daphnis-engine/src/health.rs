@@ -47,10 +47,12 @@ impl Troubles {
         }
         // The answer is kept for each rule, because thousands of jobs share only a few rules.
         let (mut troubles, mut is_unplaced) = (Self::default(), BTreeMap::new());
-        for Job { name, spec, control, .. } in jobs {
+        let unable: BTreeSet<&Name> = fleet.members.values().flat_map(|member| member.cannot_start.keys()).collect();
+        for job @ Job { name, spec, control, .. } in jobs {
             let rule = &spec.placement;
             let is_unplaced =
-                *is_unplaced.entry(&rule.require).or_insert_with(|| fleet.eligible(rule).next().is_none());
+                *is_unplaced.entry(&rule.require).or_insert_with(|| fleet.eligible(rule).next().is_none())
+                    || (unable.contains(name) && fleet.start_failures(job).count() == fleet.eligible(rule).count());
             let kinds = (alerted.remove(name).into_iter().flatten())
                 .chain(failing.contains(name).then_some(Health::Failed))
                 .chain((is_unplaced && control.current.enabled).then_some(Health::Unplaced));

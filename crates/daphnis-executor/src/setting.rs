@@ -49,7 +49,9 @@ impl Setting {
             let value = Box::pin(setting.resolve(value)).await.with_context(|| format!("env {name}"))?;
             setting.env.insert(name.clone(), value);
         }
-        if task.stall_timeout().is_some() && matches!(task.actions().next(), Some(Action::Command(_))) {
+        // Every worker gets this, so that jobs with and without a `stall_timeout` can still share one.
+        let is_command = matches!(task.actions().next(), Some(Action::Command(_)));
+        if task.handler().is_some() || (is_command && task.stall_timeout().is_some()) {
             // Python holds back what it prints to a pipe, so a busy script would look stalled.
             setting.env.entry("PYTHONUNBUFFERED".into()).or_insert("1".into());
         }

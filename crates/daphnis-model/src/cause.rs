@@ -10,6 +10,11 @@ use crate::{
     time::{Span, WallTime},
 };
 
+/// An attempt that has succeeded has this message if part of its work may not be done.
+pub const BACKGROUND_KILLED: &str = "processes that it left in the background were killed before they had ended";
+/// In the message about a worker's death, this comes before the end of the worker's output.
+pub const LAST_OUTPUT: &str = "; its last output: ";
+
 /// A reason, and what Daphnis did about it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(remote = "Self")]
@@ -202,6 +207,12 @@ impl Cause {
 }
 
 stored_as_text!(Cause);
+
+impl Cause {
+    pub fn is_background_killed(&self) -> bool {
+        matches!(&self.reason, Reason::Message { text } if text == BACKGROUND_KILLED)
+    }
+}
 
 impl From<Reason> for Cause {
     fn from(reason: Reason) -> Self {

@@ -203,12 +203,11 @@ impl English for Fact {
                 sentence!["Executor ", executor, " is unhealthy, and takes no work: ", problem, "."]
             }
             Self::CannotStart { executor, problem, is_passed_over } => {
-                let effect = if *is_passed_over {
-                    "for now gets its shards only if no other executor can"
-                } else {
-                    "the leader is too old to move it"
+                let effect = match is_passed_over {
+                    true => "For now, Daphnis prefers other executors for this job.",
+                    false => "The leader is too old to move the job.",
                 };
-                sentence!["Executor ", executor, " could not start it, and ", effect, ": ", problem, "."]
+                sentence!["Executor ", executor, " could not start it: ", problem, ". ", effect]
             }
             Self::ToleranceNotInForce => {
                 sentence!["Its outage_tolerance is not in force yet, so an outage of ZooKeeper ends its attempts."]

@@ -11,7 +11,7 @@ words! {
         Hung = "hung",
         Overdue = "overdue",
         Missed = "missed",
-        /// No executor is eligible.
+        /// No executor is eligible, or none of them can start the job.
         Unplaced = "unplaced",
         Healthy = "healthy",
     }

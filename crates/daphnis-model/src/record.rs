@@ -129,6 +129,9 @@ pub struct Work {
     /// This is the last output that a successful stage has written.
     #[serde(default, skip_serializing_if = "is_default")]
     pub output: Option<String>,
+    /// A stage has succeeded although its background processes were killed. The shard's outcome says so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub background_killed: bool,
     /// These executors could not start the attempt that is now due.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unable: Vec<Name>,
@@ -165,6 +168,7 @@ impl Work {
             stop: None,
             checkpoint,
             output,
+            background_killed: false,
             unable: Vec::new(),
             failed_on: None,
             seats: Vec::new(),

@@ -367,6 +367,7 @@ fn json_is_read_as_json_with_its_lines_and_errors_quote_little() {
             .unwrap();
     assert_eq!((file.jobs["a"].description.as_deref(), file.jobs["a"].param.as_deref()), (Some("🚀"), Some("1.10")));
     assert_eq!(read("{jobs: {a: {command: x}}}").unwrap().jobs.len(), 1);
+    assert_eq!(read(r#"{"$schema": "jobs.schema.json", "jobs": {"a": {"command": "x"}}}"#).unwrap().jobs.len(), 1);
     for (text, start, part) in [
         ("{\"jobs\": {\"a\": {\n\"command\": \"x\",\n\"timeout\": 5\n}}}".into(), "f:3", "timeout"),
         ("{\"jobs\": {\n\"a\": {},\n\"a\": {}}}".into(), "f:3", "duplicate name"),

@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap,
     ffi::{CString, NulError, OsStr, OsString},
     fs::File,
-    io::{self, Read, Seek, Write},
+    io::{self, Seek, Write},
     os::{
         fd::{AsRawFd, OwnedFd},
         unix::{
@@ -15,7 +15,7 @@ use std::{
             fs::{FileTypeExt, OpenOptionsExt},
         },
     },
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::LazyLock,
 };
 
@@ -31,7 +31,10 @@ use nix::{
     unistd::{AccessFlags, Gid, Pid, Uid, access, getgroups, getresgid, getresuid, setgroups, setresgid, setresuid},
 };
 
-use crate::wire::{Account, Spawn};
+use crate::{
+    script::Header,
+    wire::{Account, Spawn},
+};
 
 /// Programs are looked for in these folders when there is no `PATH`.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -91,15 +94,19 @@ fn start_here(spawn: &Spawn, input: &File, stdout: &OwnedFd, output: &OwnedFd) -
     let added: BTreeMap<&str, &str> = [("PWD", spawn.workdir.as_str())].into_iter().chain(added).collect();
     let search_path = added.get("PATH").map(OsString::from).or_else(|| std::env::var_os("PATH"));
     let search_path = search_path.as_deref().unwrap_or(OsStr::new(DEFAULT_PATH));
-    let find = |program: &String| find(program, search_path).with_context(|| format!("cannot start {program}"));
-    let find_interpreters = |file: PathBuf| interpreters(&file)?.iter().try_for_each(|name| find(name).map(drop));
-    let mut program_missing =
-        spawn.script_program.as_ref().and_then(|program| find(program).and_then(find_interpreters).err());
+    let find = |program: &str| find(program, search_path).with_context(|| format!("cannot start {program}"));
+    let mut program_missing = match spawn.script_program.as_deref().map(find) {
+        Some(Ok(file)) => {
+            let header = Header::read(file)?;
+            header.interpreters().and_then(|names| names.into_iter().try_for_each(|name| find(name).map(drop))).err()
+        }
+        missing => missing.and_then(Result::err),
+    };
     let program = spawn.argv.first().context("the command is empty")?;
     let file = find(program)?;
-    if program != SHELL {
-        program_missing = program_missing.or_else(|| interpreters(&file).err());
-    }
+    let header = (program != SHELL).then(|| Header::read(file.clone())).transpose()?;
+    let check_line_end = || header.as_ref().map_or(Ok(()), Header::check_line_end);
+    program_missing = program_missing.or_else(|| check_line_end().err());
 
     let mut actions = PosixSpawnFileActions::init()?;
     for (from, to) in [(input.as_raw_fd(), 0), (stdout.as_raw_fd(), 1), (output.as_raw_fd(), 2)] {
@@ -119,12 +126,12 @@ fn start_here(spawn: &Spawn, input: &File, stdout: &OwnedFd, output: &OwnedFd) -
 
     let mut main = posix_spawn(&file, &actions, &attributes, &argv, &env);
     // As in a shell, a file that is no program and has no `#!` line is a shell script.
-    if main == Err(Errno::ENOEXEC) && !is_binary(&file) {
+    if main == Err(Errno::ENOEXEC) && !header.as_ref().is_some_and(Header::is_binary) {
         argv.splice(..1, [c"/bin/sh".into(), CString::new(file.as_os_str().as_bytes())?]);
         main = posix_spawn(SHELL, &actions, &attributes, &argv, &env);
     }
     if main.is_err() {
-        interpreters(&file)?;
+        check_line_end()?;
     }
     let main = main.map_err(io::Error::from).with_context(|| format!("cannot start {program}"))?;
     Ok(Started { main, program_missing: program_missing.map(|error| format!("{error:#}")) })
@@ -134,42 +141,6 @@ fn variable(name: &[u8], value: &[u8]) -> Result<CString, NulError> {
     let mut bytes = Vec::with_capacity(name.len() + value.len() + b"=\0".len());
     [name, b"=", value].iter().for_each(|part| bytes.extend(*part));
     CString::new(bytes)
-}
-
-/// Returns the program in a script's `#!` line. If that is `env`, also returns the program that `env` runs.
-fn interpreters(script: &Path) -> Result<Vec<String>> {
-    let start = first_bytes(script);
-    let line = String::from_utf8_lossy(start.split(|byte| *byte == b'\n').next().unwrap_or_default()).into_owned();
-    ensure!(
-        !(line.starts_with("#!") && line.ends_with('\r')),
-        "the #! line of {} ends in CRLF; save the script with LF line ends",
-        script.display()
-    );
-    Ok(
-        match line
-            .strip_prefix("#!")
-            .unwrap_or_default()
-            .split([' ', '\t'])
-            .filter(|word| !word.is_empty())
-            .collect::<Vec<_>>()[..]
-        {
-            [env, program] if env.ends_with("/env") && !program.starts_with('-') => vec![env.into(), program.into()],
-            [program, ..] => vec![program.into()],
-            [] => Vec::new(),
-        },
-    )
-}
-
-/// Returns as many bytes as the kernel reads to decide how to run a file, or none if the file cannot be read.
-fn first_bytes(file: &Path) -> Vec<u8> {
-    let mut start = Vec::with_capacity(256);
-    _ = File::open(file).and_then(|file| file.take(256).read_to_end(&mut start));
-    start
-}
-
-/// Recognises a binary, such as a program for another processor, which a shell could not run as a script.
-fn is_binary(file: &Path) -> bool {
-    first_bytes(file).starts_with(b"\x7fELF")
 }
 
 fn find(program: &str, search_path: &OsStr) -> io::Result<PathBuf> {

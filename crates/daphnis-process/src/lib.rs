@@ -11,6 +11,7 @@ mod keeper;
 mod launch;
 mod meter;
 mod pool;
+mod script;
 pub mod tree;
 mod wire;
 

@@ -19,7 +19,9 @@ pub async fn run(global: &Global, Import { scheduler, allow_lossy }: Import) -> 
     imported.file.namespace.clone_from(&global.namespace);
     if !imported.losses.is_empty() && !allow_lossy {
         imported.losses.iter().for_each(|loss| output::advise(format!("error: {loss}")));
-        bail!("that cannot be carried over; change it at the source, or accept the loss with --allow-lossy");
+        bail!(
+            "that cannot be carried over; follow the advice above, change it at the source, or accept the loss with --allow-lossy"
+        );
     }
     if global.json {
         output::json(&imported.file)?;

@@ -103,7 +103,10 @@ impl NeedsAttention<'_> {
         row(
             parts::badge(State::Missed, Concern::Unplaced.label(v)),
             link,
-            &v.phrase(&reason),
+            &match reason {
+                Some(_) => v.phrase(&reason),
+                None => v.t("No executor can start it", "没有执行器能启动该作业").into(),
+            },
             html! { (v.t("now", "当前")) },
         )
     }

@@ -413,6 +413,10 @@ impl StateMachine {
                 self.agent.revisit_job(&name);
                 self.tell_workers(&name);
                 let job = self.catalog.job(&name);
+                // A new job of the same name starts again at the first revision, and must not inherit the failure.
+                if job.is_none_or(|job| job.control.deleted) {
+                    self.agent.profile.clear_start_failure(&name);
+                }
                 if let Some(leader) = &mut self.leader {
                     leader.on_job(&name, job, now);
                 }

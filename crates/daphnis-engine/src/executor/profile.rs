@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use daphnis_model::{
+    cause::LAST_OUTPUT,
     encode,
     fleet::{Member, MemberId, StartFailure},
     layout::NodeKey,
@@ -19,7 +20,7 @@ pub const KEEP_AWAY: Millis = 5 * MINUTE;
 /// `MOST_MOVES`, an attempt waits for a move that does not come, and then starts where it is.
 const MOST_START_FAILURES: usize = 200;
 const MOST_MOVES: usize = 500;
-const REASON_CHARS: usize = 200;
+const REASON_CHARS: usize = 300;
 
 pub(super) struct Profile {
     member: Member,
@@ -106,13 +107,28 @@ impl Profile {
     }
 }
 
-/// Leaves out the middle of a long reason, because the cause of a crash is often in the last line of its output.
+/// Keeps one line of a worker's output. The last line that is not indented has the cause, also in a stack trace.
 fn shorten(reason: &str) -> String {
-    let chars: Vec<char> = reason.chars().collect();
-    match chars.len() > REASON_CHARS {
-        true => {
-            chars[..REASON_CHARS / 2].iter().chain(&['…']).chain(&chars[chars.len() - REASON_CHARS / 2..]).collect()
+    let reason = reason.split_once(LAST_OUTPUT).map_or(reason.into(), |(what, output)| {
+        let cause = output.lines().rfind(|line| line.starts_with(|first: char| !first.is_whitespace()));
+        format!("{what}{LAST_OUTPUT}{}", cause.unwrap_or(output))
+    });
+    let mut chars = reason.chars();
+    let kept: String = chars.by_ref().take(REASON_CHARS).collect();
+    kept + chars.next().map_or("", |_| "…")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_start_failure_keeps_the_cause_from_a_stack_trace() {
+        let python = "Traceback:\n  File \"w.py\"\n    import x\nModuleNotFoundError: x";
+        let java = "at a.b()\nCaused by: IOException: x\n\tat c.d()\n\t... 3 more";
+        for (output, cause) in [(python, "ModuleNotFoundError: x"), (java, "Caused by: IOException: x")] {
+            assert_eq!(shorten(&format!("it exited{LAST_OUTPUT}{output}")), format!("it exited{LAST_OUTPUT}{cause}"));
         }
-        false => reason.into(),
+        assert_eq!(shorten(&"北".repeat(1000)), "北".repeat(REASON_CHARS) + "…");
     }
 }

@@ -4,7 +4,7 @@ use crate::shard::pause::work_waits_in_pause;
 use std::collections::{BTreeMap, BTreeSet};
 
 use daphnis_model::{
-    cause::Reason,
+    cause::{Cause, Reason},
     explanation::{Activity, Exclusion, Fact, Gap, NextStep, Note, Obstacle, OldProcesses, OldRevision, WhichRun},
     level::Level,
     name::Name,
@@ -352,10 +352,13 @@ fn group(shards: impl Iterator<Item = ShardFinding>) -> Vec<Finding> {
 
 fn outcome(job: &Job, which: WhichRun, (past, repairer): Outcome<'_>) -> Vec<Finding> {
     let run = past.id;
-    let shards = past.shards.iter().filter(|shard| shard.state != State::Succeeded).map(|shard| {
+    let is_plain_success =
+        |state, cause: &Option<Cause>| state == State::Succeeded && !cause.iter().any(Cause::is_background_killed);
+    let shards = past.shards.iter().filter(|shard| !is_plain_success(shard.state, &shard.cause)).map(|shard| {
         let after_reading_logs = matches!(shard.state, State::Failed | State::TimedOut);
         let step = match shard.cause.as_ref().map(|cause| &cause.reason) {
             _ if job.spec.service || repairer.is_some() || !shard.state.is_final() => None,
+            _ if shard.state == State::Succeeded => Some(NextStep::ReadLogs { job: job.name.clone(), run }),
             Some(Reason::UpstreamUnsuccessful { job, at, .. }) => {
                 Some(NextStep::AskWhyAt { job: job.clone(), at: *at })
             }

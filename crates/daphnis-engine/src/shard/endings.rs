@@ -1,7 +1,7 @@
 //! Follows a shard's attempt to its end, and decides what comes after it.
 
 use daphnis_model::{
-    cause::{Cause, Consequence, Reason},
+    cause::{BACKGROUND_KILLED, Cause, Consequence, Reason},
     job::JobSpec,
     journal::AttemptFacts,
     name::Name,
@@ -127,8 +127,13 @@ impl Pass<'_> {
             }
             State::Failed | State::TimedOut if spec.service => None,
             State::Succeeded if work.stage + 1 < spec.stage_count() => {
+                work.background_killed |= cause.as_ref().is_some_and(Cause::is_background_killed);
                 work = Work { stage: work.stage + 1, attempts: 0, retries: 0, ..work };
                 None
+            }
+            State::Succeeded if work.background_killed => {
+                cause = Some(Reason::from(BACKGROUND_KILLED).into());
+                Some(state)
             }
             State::Lost if attempt.hook_only && out_of_failovers => {
                 cause = Some(Reason::HookLost.into());

@@ -163,7 +163,7 @@ impl Shared {
         if let Some(current) = self.state().worker.clone().filter(|(worker, _)| worker.is_usable()) {
             return Ok(current);
         }
-        let mut hiring = std::pin::pin!(self.workers.hire(&self.recipe, Purpose::Attempt));
+        let mut hiring = std::pin::pin!(self.workers.hire(&self.recipe, Purpose::Attempt(&self.log)));
         loop {
             tokio::select! {
                 biased;
@@ -242,6 +242,9 @@ impl Shared {
                 && Box::pin(timeout(grace, await_strays(&worker, started, &mut remote))).await != Ok(true))
         {
             Box::pin(self.kill(&worker, &remote, "the handler may have left threads or processes running")).await;
+        }
+        if ok && hook.is_none() && is_stopping {
+            self.log.note("the handler returned without an error, so it may have finished its work").await;
         }
         let verdict = match (ok, unavailable) {
             (true, _) => Verdict::Succeeded,

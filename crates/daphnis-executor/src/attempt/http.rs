@@ -101,23 +101,21 @@ fn shown(url: &Url) -> String {
 /// Turns the request into the one that a redirect asks for, or says why the redirect is not followed.
 fn follow(http: &Http, request: &mut Request, status: StatusCode, target: Url) -> Result<()> {
     let (only_reads, place) = ([Method::GET, Method::HEAD].contains(request.method()), shown(&target));
+    // Following a 301 or 302 would turn the request into a GET, which could succeed without doing the work.
+    let keeps_work = matches!((status.as_u16(), only_reads), (303 | 307 | 308, _) | (301 | 302, true));
     // Headers may hold secrets, so they go to no other origin than the job names.
+    let can_follow = keeps_work && request.url().origin() == target.origin();
     ensure!(
-        request.url().origin() == target.origin(),
-        "it redirects to another site, {place}; put that in the job's url"
-    );
-    ensure!(http.follow_redirects, "it redirects to {place}; put that in the job's url, or set `follow_redirects`");
-    match status.as_u16() {
-        307 | 308 => {}
-        301..=303 if only_reads => {}
-        303 => {
-            (*request.method_mut(), *request.body_mut()) = (Method::GET, None);
-            [header::CONTENT_LENGTH, header::CONTENT_TYPE]
-                .iter()
-                .for_each(|name| _ = request.headers_mut().remove(name));
+        can_follow && http.follow_redirects,
+        "it redirects to {place}; if that is a sign-in page, check the job's credentials; {}",
+        match can_follow {
+            true => "otherwise put it in the job's url, or set `follow_redirects`",
+            false => "otherwise put it in the job's url",
         }
-        // Following a 301 or 302 would turn the request into a GET, which could succeed without doing the work.
-        _ => bail!("it has moved to {place}; put that in the job's url"),
+    );
+    if status == StatusCode::SEE_OTHER && !only_reads {
+        (*request.method_mut(), *request.body_mut()) = (Method::GET, None);
+        [header::CONTENT_LENGTH, header::CONTENT_TYPE].iter().for_each(|name| _ = request.headers_mut().remove(name));
     }
     *request.url_mut() = target;
     Ok(())

@@ -101,14 +101,16 @@ impl<T: Target> Ladder<'_, T> {
         if matches!(halt, Halt::Interrupt(_)) { Outcome::lease_lost() } else { stopped }
     }
 
-    /// Gives the processes that outlive the main one the grace to finish. Returns `None` if they do not, or on a halt.
-    pub async fn await_leftovers(&mut self, body: &Body) -> Option<Outcome> {
+    /// Gives the processes that outlive the main one the grace to finish, but no time past the attempt's `timeout`.
+    /// Returns `None` if they do not finish, or on a halt.
+    pub async fn await_leftovers(&mut self, body: &Body, timeout: Option<Instant>) -> Option<Outcome> {
         let is_halted = self.halts.borrow_and_update().is_some();
+        let end = Instant::now() + if is_halted { Duration::ZERO } else { self.grace.duration() };
         tokio::select! {
             biased;
             outcome = body.gone() => Some(outcome),
             _ = next_halt(&mut self.halts) => None,
-            () = sleep(if is_halted { Duration::ZERO } else { self.grace.duration() }) => None,
+            () = sleep_until(timeout.unwrap_or(end).min(end)) => None,
         }
     }
 

@@ -20,7 +20,7 @@ use daphnis_engine::{
 };
 use daphnis_model::{
     alert::AlertEvent,
-    cause::Reason,
+    cause::{BACKGROUND_KILLED, Reason},
     chain::Inputs,
     explanation::AlertDetail,
     job::{Action, Command, Convention, UpstreamIn},
@@ -46,7 +46,6 @@ use crate::{
 };
 
 const MESSAGE_CHARS: usize = 1000;
-const LEFTOVERS_KILLED: &str = "processes that it left in the background were killed before they had ended";
 
 /// All attempts of an executor share these services.
 pub struct Services {
@@ -268,12 +267,12 @@ impl Attempt<'_> {
                 outcome = async { if awaits_all { body.gone().await; } body.exited().await } => {
                     let (last, outcome) = match body.is_gone() {
                         true => (body.gone().await, outcome),
-                        false => Box::pin(self.end_leftovers(body, outcome)).await,
+                        false => Box::pin(self.end_leftovers(body, outcome, timeout)).await,
                     };
                     let outcome = match (outcome.verdict, last.verdict) {
                         (Verdict::Succeeded, Verdict::Failed | Verdict::Interrupted) if awaits_all => last,
                         (Verdict::Succeeded, Verdict::Failed | Verdict::Interrupted) => {
-                            Outcome { message: Some(LEFTOVERS_KILLED.into()), usage: last.usage, ..outcome }
+                            Outcome { message: Some(BACKGROUND_KILLED.into()), usage: last.usage, ..outcome }
                         }
                         _ => Outcome { usage: last.usage, ..outcome },
                     };
@@ -294,12 +293,12 @@ impl Attempt<'_> {
     }
 
     /// Deals with the processes that outlive the main one. Returns how the tree ended, and the attempt's outcome.
-    async fn end_leftovers(&mut self, body: &Body, outcome: Outcome) -> (Outcome, Outcome) {
+    async fn end_leftovers(&mut self, body: &Body, outcome: Outcome, timeout: Option<Instant>) -> (Outcome, Outcome) {
         let may_finish = outcome.verdict == Verdict::Succeeded && !self.launch.spec.service;
-        if may_finish && let Some(last) = self.ladder().await_leftovers(body).await {
+        if may_finish && let Some(last) = self.ladder().await_leftovers(body, timeout).await {
             return (last, outcome);
         }
-        let killed = may_finish.then(|| LEFTOVERS_KILLED.into());
+        let killed = may_finish.then(|| BACKGROUND_KILLED.into());
         (self.ladder().end_leftovers(body).await, Outcome { message: outcome.message.or(killed), ..outcome })
     }
 

@@ -30,7 +30,7 @@ use tokio::{
 };
 pub use wire::{Context, Done, ToWorker};
 
-use crate::{mask::Secrets, scratch::Scratch, session::CurrentSession, setting::Setting};
+use crate::{log::Log, mask::Secrets, scratch::Scratch, session::CurrentSession, setting::Setting};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -53,9 +53,10 @@ struct WorkerKind {
 }
 
 /// Why a worker is wanted.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
-    Attempt,
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    /// If a worker has to be started, what it prints until it is ready goes to this attempt's log.
+    Attempt(&'a Arc<Log>),
     /// The worker is kept ready for later attempts, so this does not count towards `max_calls`.
     Standby,
 }
@@ -80,6 +81,9 @@ impl Recipe {
         lease_extension: Millis,
     ) -> Self {
         let isolation = handler.isolation(job);
+        // The listing or another stage may be the first to start the job's worker.
+        let handlers = job.tasks().filter_map(|task| task.handler());
+        let patient = handlers.filter(|other| other.worker == handler.worker).max_by_key(|other| other.start_timeout);
         Self {
             key: WorkerKind {
                 spawn: setting.spawn(&handler.worker),
@@ -89,7 +93,7 @@ impl Recipe {
                 max_calls: handler.max_calls,
             },
             secrets: setting.secrets.clone(),
-            start_timeout: handler.start_timeout(),
+            start_timeout: patient.filter(|_| handler.start_timeout.is_none()).unwrap_or(handler).start_timeout(),
             idle_timeout: handler.idle_timeout().filter(|_| isolation != Isolation::Attempt).unwrap_or_default(),
             grace: job.grace(),
         }
@@ -161,7 +165,7 @@ impl Workers {
     }
 
     /// Returns a worker that is ready, and starts one if necessary.
-    pub async fn hire(&self, recipe: &Recipe, purpose: Purpose) -> Result<Hired, Outcome> {
+    pub async fn hire(&self, recipe: &Recipe, purpose: Purpose<'_>) -> Result<Hired, Outcome> {
         loop {
             match self.find_or_start(recipe, purpose) {
                 Ok(worker) => return worker.ready().await.map(|()| worker),
@@ -181,8 +185,9 @@ impl Workers {
             return Err(not_before);
         }
         let (workers, key) = (self.clone(), recipe.key.clone());
-        let hired =
-            Worker::start(self.0.clone(), recipe.clone(), move |worker, death| workers.on_death(&key, worker, death));
+        let hired = Worker::start(self.0.clone(), recipe.clone(), purpose, move |worker, death| {
+            workers.on_death(&key, worker, death)
+        });
         post.workers.push(hired.worker());
         Ok(hired.used_for(purpose))
     }
@@ -205,8 +210,7 @@ impl Workers {
 
     /// Tells a worker about a job before the job's first call.
     pub fn announce(&self, worker: &Hired, job: &Name, handler: &str) {
-        let enabled = self.state().jobs.get(job).is_none_or(|(job, _)| job.enabled);
-        worker.announce(job, handler, enabled);
+        worker.announce(job, handler, self.is_enabled(job));
     }
 
     pub fn set_job(&self, name: Name, job: Option<HandlerJob>) {
@@ -231,7 +235,7 @@ impl Workers {
         let Some(job) = job else { return };
         if job.reloads != 0 && state.reloads.insert(job.uid, job.reloads) != Some(job.reloads) {
             self.reload(&mut state, &job);
-            _ = self.0.inputs.send(Input::Loaded { job: name.clone(), revision: job.revision, problem: None });
+            self.withdraw_problem(&name, &job);
             residents = JoinSet::new();
         }
         if residents.is_empty() {
@@ -258,9 +262,18 @@ impl Workers {
         // Other jobs keep a shared worker in use, and have to let go of the old one.
         for (name, (other, residents)) in &mut state.jobs {
             if commands(other, true).iter().any(|command| shared.contains(command)) {
+                self.withdraw_problem(name, other);
                 *residents = self.start_residents(name, other);
             }
         }
+    }
+
+    fn withdraw_problem(&self, name: &Name, job: &HandlerJob) {
+        _ = self.0.inputs.send(Input::Loaded { job: name.clone(), revision: job.revision, problem: None });
+    }
+
+    fn is_enabled(&self, job: &Name) -> bool {
+        self.state().jobs.get(job).is_none_or(|(job, _)| job.enabled)
     }
 
     /// Shuts down all workers. The caller makes sure that no attempt is running.

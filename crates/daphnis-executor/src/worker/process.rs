@@ -4,13 +4,19 @@ use rustc_hash::FxHashMap;
 use std::{
     collections::VecDeque,
     ops::Deref,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
 use anyhow::{Result, bail, ensure};
 use daphnis_engine::shard::Verdict;
-use daphnis_model::{Blob, cause::Reason, limits::CHECKPOINT_BYTES, name::Name, time::Monotonic};
+use daphnis_model::{
+    Blob,
+    cause::{LAST_OUTPUT, Reason},
+    limits::CHECKPOINT_BYTES,
+    name::Name,
+    time::Monotonic,
+};
 use daphnis_process::{Body, Outcome, Output, Signal, Terms, tree, tree::ProcessId};
 use nix::{sys::signal, unistd::Pid};
 use parking_lot::{Mutex, MutexGuard};
@@ -99,6 +105,8 @@ struct State {
     own_processes: Vec<ProcessId>,
     mask: Option<Mask>,
     tail: VecDeque<u8>,
+    /// Until the worker is ready, this is the log of the attempt for which it was started.
+    start_log: Weak<Log>,
     /// This holds when the present minute began, and how many bytes have been logged in that minute.
     remarks: Option<(Instant, usize)>,
 }
@@ -119,7 +127,7 @@ impl Hired {
 
     /// Counts an attempt. After its last one, the worker exits as soon as its calls have ended.
     pub(super) fn used_for(self, purpose: Purpose) -> Self {
-        if purpose == Purpose::Attempt && self.recipe.key.max_calls.is_some() {
+        if matches!(purpose, Purpose::Attempt(_)) && self.recipe.key.max_calls.is_some() {
             self.attempts.send_modify(|attempts| *attempts += 1);
             if self.is_spent() {
                 self.retire();
@@ -158,9 +166,12 @@ impl Worker {
     pub(super) fn start(
         pool: Arc<Pool>,
         recipe: Recipe,
+        purpose: Purpose,
         on_death: impl FnOnce(&Arc<Self>, &Outcome) + Send + 'static,
     ) -> Hired {
-        let state = Mutex::new(State { users: 1, mask: recipe.secrets.as_ref().map(Mask::new), ..State::default() });
+        let start_log = if let Purpose::Attempt(log) = purpose { Arc::downgrade(log) } else { Weak::new() };
+        let mask = recipe.secrets.as_ref().map(Mask::new);
+        let state = Mutex::new(State { users: 1, mask, start_log, ..State::default() });
         let phase = watch::Sender::new(Phase::Starting);
         let worker = Arc::new(Self {
             recipe,
@@ -380,8 +391,7 @@ impl Worker {
             Phase::Starting => ("the worker did not start", Outcome::not_started),
             _ => ("the worker failed", Outcome::failure),
         };
-        let tail = String::from_utf8_lossy(self.state().tail.make_contiguous()).trim().to_owned();
-        let tail = if tail.is_empty() { tail } else { format!("; its last output: {tail}") };
+        let tail = quote(self.state().tail.make_contiguous());
         let death = match ending {
             Some(Ok(exit)) if exit.verdict == Verdict::Interrupted => exit,
             Some(Ok(exit)) if matches!(exit.message, Some(Reason::OutOfMemory { .. })) => exit,
@@ -458,9 +468,12 @@ impl Worker {
             }
             Ok(Ok(_)) => bail!("its first message was not `hello`"),
             Ok(Err(problem)) => return Err(problem),
-            Err(_) => bail!("it was not ready within its start_timeout of {limit}; does it call serve()?"),
+            Err(_) => bail!(
+                "it was not ready within its start_timeout of {limit}; raise that, or check that the program is a worker"
+            ),
         }
         self.state().own_processes = self.keeper.get().map(|keeper| tree::descendants(*keeper)).unwrap_or_default();
+        self.state().start_log = Weak::new();
         self.phase.send_replace(Phase::Ready);
         let mut requests = JoinSet::new();
         loop {
@@ -549,20 +562,32 @@ impl Worker {
     }
 }
 
+/// Returns the end of a worker's output for a message. A first line whose start is missing is left out.
+fn quote(tail: &[u8]) -> String {
+    let text = String::from_utf8_lossy(tail);
+    let whole_lines = text.trim_end().split_once('\n').filter(|_| tail.len() == TAIL_BYTES);
+    match whole_lines.map_or(&*text, |(_, rest)| rest).trim() {
+        "" => String::new(),
+        text => format!("{LAST_OUTPUT}{text}"),
+    }
+}
+
 /// Receives the worker's own standard output and standard error.
 impl Output for Worker {
     async fn write(&self, bytes: &[u8]) {
-        let (bytes, only_call) = {
+        let (bytes, log) = {
             let mut state = self.state();
             let bytes = state.mask.as_mut().map_or_else(|| bytes.to_vec(), |mask| mask.push(bytes));
             state.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
             let excess = state.tail.len().saturating_sub(TAIL_BYTES);
             state.tail.drain(..excess);
             let is_attributable = state.calls.len() == 1 && self.recipe.key.owner.is_some();
-            (bytes, state.calls.values().next().filter(|_| is_attributable).map(|call| call.listener.clone()))
+            let of_call =
+                state.calls.values().next().filter(|_| is_attributable).map(|call| call.listener.log().clone());
+            (bytes, of_call.or_else(|| state.start_log.upgrade()))
         };
-        match only_call {
-            Some(listener) => listener.log().write(&bytes).await,
+        match log {
+            Some(log) => log.write(&bytes).await,
             None => self.remark(&bytes),
         }
     }

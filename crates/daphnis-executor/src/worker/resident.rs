@@ -64,6 +64,10 @@ impl Workers {
                 },
             }
             sleep(FIRST_BACKOFF).await;
+            // Each try runs the worker's start-up code, which is what somebody who disables a broken job wants to end.
+            while reporter.last.is_some() && !self.is_enabled(&name) {
+                sleep(FIRST_BACKOFF).await;
+            }
         }
     }
 }

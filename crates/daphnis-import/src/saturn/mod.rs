@@ -33,7 +33,7 @@ pub fn after(jobs: BTreeSet<Name>) -> Option<After> {
 pub(crate) fn is_json(text: &str) -> bool {
     let Some(rest) = text.trim_start().strip_prefix(['[', '{']) else { return false };
     let first_key = rest.trim_start().trim_start_matches('{').split(':').next().unwrap_or_default();
-    let is_job_file = ["jobs", "namespace", "channels"].contains(&bare_key(first_key).as_str())
+    let is_job_file = ["jobs", "namespace", "channels", "schema"].contains(&bare_key(first_key).as_str())
         || first_key.trim_start().starts_with("\"x-");
     let text = text.to_lowercase().replace(['_', '-'], "");
     // ElasticJob 2 has a `jobType` too.

@@ -204,12 +204,11 @@ impl Chinese for Fact {
                 sentence!["执行器 ", executor, " 异常，不再接收任务：", translate(problem), "。"]
             }
             Self::CannotStart { executor, problem, is_passed_over } => {
-                let effect = if *is_passed_over {
-                    "目前仅在其他执行器都无法启动时才会使用"
-                } else {
-                    "而主节点版本过旧，无法迁移"
+                let effect = match is_passed_over {
+                    true => "该作业暂时优先使用其他执行器。",
+                    false => "主节点版本过旧，无法迁移该作业。",
                 };
-                sentence!["执行器 ", executor, " 无法启动它，", effect, "：", translate(problem), "。"]
+                sentence!["执行器 ", executor, " 无法启动它：", translate(problem), "。", effect]
             }
             Self::ToleranceNotInForce => sentence!["outage_tolerance 尚未生效，ZooKeeper 不可用时任务会被终止。"],
             Self::Shards { count, activity, behind } => {

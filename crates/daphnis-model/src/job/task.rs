@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Command, EnvValue, Handler, JobSpec};
+use super::{Command, EnvValue, Handler, Isolation, JobSpec};
 use crate::{
     is_default,
     name::Name,
@@ -162,6 +162,10 @@ impl JobSpec {
 
     pub fn tasks(&self) -> impl Iterator<Item = Task<'_>> {
         self.stage_numbers().map(|stage| self.task(stage))
+    }
+
+    pub fn shares_a_worker(&self) -> bool {
+        self.tasks().filter_map(Task::handler).any(|handler| handler.isolation(self) == Isolation::Shared)
     }
 
     /// Returns the number of each stage, and of the listing if the job has one.

@@ -27,7 +27,7 @@ const ACTIONS: [&str; 4] = ["command", "handler", "http", "stages"];
 /// A Daphnis job file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(extend("patternProperties" = {"^x-": {"description": "Ignored: a place for YAML anchors."}}))]
+#[schemars(extend("patternProperties" = {"^x-": {"description": "Ignored: a place for YAML anchors."}, "^\\$schema$": {"description": "Ignored: it tells an editor where this schema is."}}))]
 pub struct JobFile {
     /// Applying the file to another namespace is an error.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -161,7 +161,7 @@ impl Reader {
                 ("channels", _) => self.problem(*line, "`channels` maps each name to its channel, with no dash"),
                 ("jobs", _) => self.problem(*line, "`jobs` maps each name to its job; write `name:`, with no dash"),
                 ("namespace", _) => self.namespace(*line, element),
-                (other, _) if other.starts_with("x-") => {}
+                (other, _) if other.starts_with("x-") || other == "$schema" => {}
                 _ => self.problem(
                     *line,
                     match crate::suggest(key, ["jobs", "defaults", "calendars", "pools", "channels", "namespace"]) {

@@ -30,6 +30,10 @@ impl NamespaceHandle {
         let running = tokio::time::timeout(HISTORY_WAIT, self.service.database.running_by_executor(self.name())).await;
         let running = running.ok().and_then(|running| running.ok()).filter(|_| !self.service.journal.is_stuck());
 
+        let has_failures = fleet.members.values().any(|member| !member.cannot_start.is_empty());
+        let jobs = if has_failures { Some(self.recent_jobs().await?) } else { None };
+        let revision = |name: &Name| Some(jobs.as_ref()?.get(name)?.control.current.revision);
+
         let mut rows: BTreeMap<&Name, _> = fleet.orders.drained.iter().map(|name| (name, offline(name))).collect();
         for (rank, ((id, member), hold)) in fleet.members.iter().zip(holds).enumerate() {
             let running = running.as_ref().map(|running| running.get(&id.name).copied().unwrap_or(0));
@@ -60,6 +64,7 @@ impl NamespaceHandle {
                 cannot_start: member
                     .cannot_start
                     .iter()
+                    .filter(|(job, failure)| revision(job).is_some_and(|current| current <= failure.revision))
                     .map(|(job, failure)| (job.clone(), failure.reason.clone()))
                     .collect(),
                 labels: member.labels.clone(),

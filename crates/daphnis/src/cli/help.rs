@@ -18,8 +18,14 @@ const GROUPS: [(&str, &str); 8] = [
     ("Set up a shell", "completions"),
 ];
 /// Other tools use these words, and none of them is spelled like the command that does the same here.
-const SYNONYMS: [(&str, &str); 4] =
-    [("stop", "force-stop"), ("kill", "force-stop"), ("cancel", "force-stop"), ("list", "jobs")];
+const SYNONYMS: [(&str, &str); 6] = [
+    ("stop", "force-stop"),
+    ("kill", "force-stop"),
+    ("cancel", "force-stop"),
+    ("list", "jobs"),
+    ("start", "trigger"),
+    ("history", "runs"),
+];
 
 fn with_groups(command: clap::Command) -> clap::Command {
     let mut text = String::new();

@@ -34,7 +34,7 @@ impl std::error::Error for Usage {}
 static VERSION: std::sync::LazyLock<String> =
     std::sync::LazyLock::new(|| format!("{} (time zone data {})", env!("CARGO_PKG_VERSION"), zone_data_version()));
 
-/// A distributed, sharded job scheduler on ZooKeeper
+/// A job scheduler that splits jobs into shards, and runs them on one host or on a fleet
 #[derive(Parser)]
 #[command(name = "daphnis", version = VERSION.as_str(), max_term_width = 120)]
 pub struct Cli {

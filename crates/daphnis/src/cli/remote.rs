@@ -116,7 +116,10 @@ pub enum Remote {
     /// Run the fires of a past range that have not succeeded
     Backfill(Backfill),
     /// Move a job to fresh workers, so that it runs new code. Running calls finish first
-    Reload { job: Name },
+    Reload {
+        /// The name of a job that has a handler
+        job: Name,
+    },
     /// Take an executor out of service, also across its restarts
     Drain {
         /// The executor's name

@@ -67,7 +67,16 @@ impl Commands {
     }
 
     pub async fn reload(&self, job: &Name) -> Result<()> {
+        let spec: JobSpec = self.client.get(&job_path(job, "")).await?;
         self.client.post::<()>(&job_path(job, "/reload"), &()).await?;
+        if spec.service {
+            output::advise(format!(
+                "note: {job} is a service, so it keeps the old code until you disable and enable it"
+            ));
+        }
+        if spec.shares_a_worker() {
+            output::advise(format!("note: the other jobs that share a worker with {job} are reloaded too"));
+        }
         self.show(&serde_json::json!({"job": job, "order": "reload"}), |_| {
             output::print(format!("{job}: new calls go to fresh workers, and running calls finish in the old ones"))
         })

@@ -70,6 +70,9 @@ fn prepare(file: JobFile, arguments: &Run) -> Result<(JobFile, TriggerRequest)> 
             Some(likely) => format!("the files have no job `{name}`; did you mean `{likely}`?"),
             None => format!("the files have no job `{name}`"),
         })?;
+    if job.after.is_some() {
+        output::advise(format!("note: no other job runs here, so `{name}` gets no upstream results"));
+    }
     (job.enabled, job.service, job.retry, job.jitter) = (Some(false), false, None, None);
     (job.placement, job.alerts, job.blackout) = Default::default();
     job.stages.iter_mut().for_each(|stage| stage.retry = None);
@@ -143,6 +146,7 @@ impl Commands {
         output::advise("Force-stopping. Press Ctrl-C again to skip the grace.");
         self.client.post::<StopProgress>(&job_path(job, "/force-stop"), &StopRequest::default()).await?;
         again.await;
+        output::advise("Killing the job. Its post_force_stop hooks still run, but their output is not shown.");
         bail!("interrupted")
     }
 

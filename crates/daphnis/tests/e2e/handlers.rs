@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use daphnis_model::{run::State::*, time::to_the_second};
+use daphnis_model::{api::ExecutorRow, run::State::*, time::to_the_second};
 use daphnis_sandbox::{LinkState, process, process::Signal};
 
 use crate::lab::{Lab, SHORT_SESSION, assert_has, repository};
@@ -389,7 +389,9 @@ async fn a_reload_gives_new_calls_a_fresh_worker_and_lets_running_ones_go_on() {
         }
         lab.trigger("job --shard 0").await;
         let old = await_lines(&lab, "start", 1).await.remove(0).remove(PID);
-        lab.cli("reload job").await;
+        let reloaded = lab.run(&["reload", "job"]).await.unwrap();
+        assert_eq!(reloaded.code, Some(0));
+        assert_eq!(reloaded.stderr.contains("are reloaded too"), has_neighbour);
         lab.trigger("job --shard 1").await;
         let new = await_lines(&lab, "start", 2).await.remove(1).remove(PID);
         assert!(old != new && is_alive(&old) && lines(&lab, "end").is_empty());
@@ -413,8 +415,32 @@ async fn a_handler_that_cannot_load_is_reported_before_its_first_run() {
         assert_has(&lab.cli(&format!("why {job}")).await, reason);
         assert!(lab.attempts(job).await.is_empty());
     }
+    assert_has(&lab.cli("jobs").await, "unplaced");
+    let is_listed = async || lab.list::<Vec<ExecutorRow>>("executors").await[0].cannot_start.contains_key("python");
+    assert!(is_listed().await);
+    define(&lab, &python(), "python", "echo", "").await;
+    lab.until("the edit to end the report", async || (!is_listed().await).then_some(())).await;
+
     lab.write("worker.sh", &format!("exec {}", rust()));
     lab.cli("reload crash").await;
     lab.until("the report to end", async || (!lab.cli("why crash").await.contains("billing")).then_some(())).await;
     assert_eq!(lab.complete("crash").await.summary.state, Succeeded);
+}
+
+#[tokio::test]
+async fn what_a_worker_prints_before_it_is_ready_is_in_the_log_of_the_attempt_that_started_it() {
+    let lab = Lab::new(&["a"], &[]).await;
+    lab.write("worker.sh", &format!("echo reading the settings; exec {}", rust()));
+    define(&lab, "sh worker.sh", "job", "echo", "").await;
+    assert_eq!(lab.complete("job").await.summary.state, Succeeded);
+    assert_has(&lab.cli("logs job").await, "reading the settings");
+}
+
+#[tokio::test]
+async fn a_listing_has_the_start_timeout_of_the_handler_with_the_same_worker() {
+    let lab = Lab::new(&["a"], &[]).await;
+    let handler = "worker: sleep 600, name: echo";
+    lab.define(&format!("job: {{shards: {{from: {{{handler}}}}}, handler: {{{handler}, start_timeout: 1s}}}}")).await;
+    lab.trigger("job").await;
+    lab.explained("job", "start_timeout of 1s").await;
 }

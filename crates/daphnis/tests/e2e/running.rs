@@ -131,19 +131,29 @@ async fn background_work_that_is_cut_short_is_never_a_plain_success() {
         assert_eq!(lab.complete("graced").await.summary.state, State::Succeeded);
         assert_has(&lab.cli("status graced").await, "in the background were killed");
     }
+    // The timeout ends the long grace, and the success of the next stage does not hide the kill.
+    let stages = "[{name: first, timeout: 1s, command: 'sleep 600 &'}, {name: second, command: 'true'}]";
+    lab.define(&format!("staged: {{grace: 5m, stages: {stages}}}")).await;
+    assert_eq!(lab.complete("staged").await.summary.state, State::Succeeded);
+    assert_has(&lab.cli("why staged").await, "in the background were killed");
 }
 
 #[tokio::test]
-async fn a_script_with_crlf_is_named_as_such_and_python_is_not_buffered_under_a_stall_timeout() {
+async fn a_script_with_crlf_or_a_bom_is_named_as_such_and_python_is_not_buffered_under_a_stall_timeout() {
     use std::os::unix::fs::PermissionsExt;
     let lab = Lab::new(&["a"], &[]).await;
-    for (name, text) in [("sh", "#!/bin/sh\r\ntrue\r\n"), ("env", "#!/usr/bin/env sh\r\ntrue\r\n")] {
+    for (name, text, cause) in [
+        ("sh", "#!/bin/sh\r\ntrue\r\n", "ends in CRLF"),
+        ("option", "#!/bin/sh -e\r\ntrue\r\n", "ends in CRLF"),
+        ("env", "#!/usr/bin/env sh\r\ntrue\r\n", "ends in CRLF"),
+        ("bom", "\u{feff}#!/usr/bin/env python3\ntrue\n", "byte order mark"),
+    ] {
         let file = lab.folder().join(format!("{name}.sh"));
         std::fs::write(&file, text).unwrap();
         std::fs::set_permissions(file, std::fs::Permissions::from_mode(0o755)).unwrap();
         for command in [format!("./{name}.sh"), format!("[./{name}.sh]")] {
             lab.define(&format!("job: {{command: {command}}}")).await;
-            assert_has(&lab.complete("job").await.summary.cause.unwrap(), "ends in CRLF");
+            assert_has(&lab.complete("job").await.summary.cause.unwrap(), cause);
         }
     }
     lab.define(r#"job: {stall_timeout: 1m, command: [python3, -c, "import os; print('early'); os._exit(0)"]}"#).await;
@@ -271,7 +281,7 @@ async fn an_http_job_sends_its_facts_and_succeeds_only_with_an_expected_status()
     );
     for (url, state, cause) in [
         (format!("http://127.0.0.1:{plain}/400"), State::Failed, "HTTP status 400"),
-        (format!("http://127.0.0.1:{plain}/302"), State::Failed, "redirects to another site"),
+        (format!("http://127.0.0.1:{plain}/302"), State::Failed, "if that is a sign-in page"),
         (format!("https://127.0.0.1:{impostor}/200"), State::Failed, "certificate"),
         (format!("http://127.0.0.1:{plain}/hang"), State::TimedOut, "timeout of 3s"),
     ] {
