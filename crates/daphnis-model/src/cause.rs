@@ -204,15 +204,13 @@ impl Cause {
             _ => None,
         }
     }
-}
 
-stored_as_text!(Cause);
-
-impl Cause {
     pub fn is_background_killed(&self) -> bool {
         matches!(&self.reason, Reason::Message { text } if text == BACKGROUND_KILLED)
     }
 }
+
+stored_as_text!(Cause);
 
 impl From<Reason> for Cause {
     fn from(reason: Reason) -> Self {

@@ -82,8 +82,8 @@ impl Recipe {
     ) -> Self {
         let isolation = handler.isolation(job);
         // The listing or another stage may be the first to start the job's worker.
-        let handlers = job.tasks().filter_map(|task| task.handler());
-        let patient = handlers.filter(|other| other.worker == handler.worker).max_by_key(|other| other.start_timeout);
+        let same_worker = job.handlers().filter(|other| other.worker == handler.worker);
+        let slowest_to_start = same_worker.max_by_key(|other| other.start_timeout);
         Self {
             key: WorkerKind {
                 spawn: setting.spawn(&handler.worker),
@@ -93,7 +93,10 @@ impl Recipe {
                 max_calls: handler.max_calls,
             },
             secrets: setting.secrets.clone(),
-            start_timeout: patient.filter(|_| handler.start_timeout.is_none()).unwrap_or(handler).start_timeout(),
+            start_timeout: slowest_to_start
+                .filter(|_| handler.start_timeout.is_none())
+                .unwrap_or(handler)
+                .start_timeout(),
             idle_timeout: handler.idle_timeout().filter(|_| isolation != Isolation::Attempt).unwrap_or_default(),
             grace: job.grace(),
         }
@@ -247,7 +250,7 @@ impl Workers {
     /// Replaces every worker that the job could be given. Each exits once its running calls have ended.
     fn reload(&self, state: &mut State, job: &HandlerJob) {
         let commands = |job: &HandlerJob, is_shared: bool| -> Vec<Vec<String>> {
-            let handlers = job.spec.tasks().filter_map(|task| task.handler());
+            let handlers = job.spec.handlers();
             let wanted = handlers.filter(|handler| is_shared == (handler.isolation(&job.spec) == Isolation::Shared));
             wanted.map(|handler| handler.worker.argv()).collect()
         };

@@ -164,8 +164,12 @@ impl JobSpec {
         self.stage_numbers().map(|stage| self.task(stage))
     }
 
+    pub fn handlers(&self) -> impl Iterator<Item = &Handler> {
+        self.tasks().filter_map(Task::handler)
+    }
+
     pub fn shares_a_worker(&self) -> bool {
-        self.tasks().filter_map(Task::handler).any(|handler| handler.isolation(self) == Isolation::Shared)
+        self.handlers().any(|handler| handler.isolation(self) == Isolation::Shared)
     }
 
     /// Returns the number of each stage, and of the listing if the job has one.

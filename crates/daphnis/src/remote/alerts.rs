@@ -14,31 +14,25 @@ impl Commands {
         let rows: Vec<AlertRow> = self.client.query("/alerts", query).await?;
         let header = ["SUBJECT", "EVENT", "COUNT", "SINCE", "OVER AT", "RUN", "DETAIL"];
         let is_filtered = query.subject.is_some() || query.search.is_some() || query.open;
-        self.list(
-            &rows,
-            if is_filtered { "There are no such alerts." } else { "There are no alerts." },
-            header,
-            |row| {
-                let (since, over) = (
-                    output::time_in(Some(row.first_at), &row.timezone),
-                    output::time_in(row.resolved_at, &row.timezone),
-                );
-                let over = match row.closed_because {
-                    Some(closure) if closure != Closure::Expired => format!("{over} (closed: {closure})"),
-                    _ if row.silenced => format!("{over} (silenced)"),
-                    _ => over,
-                };
-                [
-                    row.subject.to_string(),
-                    format!("{}{}", row.event, if row.drill { " (drill)" } else { "" }),
-                    row.count.to_string(),
-                    since,
-                    over,
-                    or_dash(row.run),
-                    row.detail.to_string(),
-                ]
-            },
-        )
+        let if_empty = if is_filtered { "There are no such alerts." } else { "There are no alerts." };
+        self.list(&rows, if_empty, header, |row| {
+            let (since, over) =
+                (output::time_in(Some(row.first_at), &row.timezone), output::time_in(row.resolved_at, &row.timezone));
+            let over = match row.closed_because {
+                Some(closure) if closure != Closure::Expired => format!("{over} (closed: {closure})"),
+                _ if row.silenced => format!("{over} (silenced)"),
+                _ => over,
+            };
+            [
+                row.subject.to_string(),
+                format!("{}{}", row.event, if row.drill { " (drill)" } else { "" }),
+                row.count.to_string(),
+                since,
+                over,
+                or_dash(row.run),
+                row.detail.to_string(),
+            ]
+        })
     }
 
     pub async fn channel(&self, action: cli::Channel) -> Result<()> {
